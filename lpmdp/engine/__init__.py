@@ -1,0 +1,1 @@
+"""The numerical primitives that every algorithm is written on."""

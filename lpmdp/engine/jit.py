@@ -1,0 +1,86 @@
+"""Compiles kernels on first use, and runs them on all cores.
+
+Kernels are serial and release the GIL, and an ordinary thread pool runs them over blocks. numba's own
+``parallel=True`` kills forked children, or aborts under two Python threads, depending on its threading layer.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Kernel:
+    """A function on plain arrays. Calling it runs compiled code; ``.python`` runs it as written, for small inputs.
+
+    Its sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
+    """
+
+    def __init__(self, function: Callable[..., Any]):
+        self.python = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        _explain_waits()
+        scope = self.python.__globals__
+        for name in self.python.__code__.co_names:  # let it call the other kernels of its file
+            if isinstance(scope.get(name), Kernel):
+                scope = {**scope, name: scope[name]._compiled}
+        function = type(self.python)(self.python.__code__, scope, self.python.__name__, self.python.__defaults__)
+        compiler = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+        try:
+            return compiler(cache=True)(function)
+        except RuntimeError:  # no cache folder is writable
+            return compiler()(function)
+
+
+kernel = Kernel
+
+
+@cache
+def _explain_waits() -> None:
+    """Tells a person at a terminal, once, when a kernel is not in the cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):  # type: ignore[misc]
+        pending = True
+
+        def on_start(self, compilation: Any) -> None:
+            ours = compilation.data["dispatcher"].py_func.__module__.startswith("lpmdp.")
+            if ours and self.pending and sys.stderr is not None and sys.stderr.isatty():
+                self.pending = False
+                print("lpmdp: compiling kernels for large models, once after installing...", file=sys.stderr)
+
+        def on_end(self, compilation: Any) -> None:
+            pass
+
+    event.register("numba:compile", Notice())
+
+
+def threads() -> int:
+    """The cores that this process may use, or ``LPMDP_THREADS`` if that is set."""
+    if chosen := os.environ.get("LPMDP_THREADS"):
+        return max(1, int(chosen))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process: a forked child inherits a pool but none of its threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lpmdp")
+
+
+def in_parallel(work: Callable[[T], R], blocks: Sequence[T]) -> list[R]:
+    """``work`` applied to every block at once. The calling thread takes the first."""
+    others = [_pool(os.getpid()).submit(work, block) for block in blocks[1:]]
+    return [work(blocks[0]), *(other.result() for other in others)]

@@ -1,0 +1,50 @@
+"""Every way in which lpmdp declines to answer."""
+
+from collections.abc import Mapping, Sequence
+
+
+class LpmdpError(Exception):
+    """The base of all of lpmdp's errors."""
+
+
+class ModelError(LpmdpError, ValueError):
+    """Bad input. The message names the place, the number and the remedy."""
+
+
+class UnsupportedError(LpmdpError):
+    """A question that lpmdp cannot answer rightly. The message names one that it can."""
+
+
+class UnboundedError(LpmdpError):
+    """The optimum from the start is infinite. The message names the loop."""
+
+
+class InfeasibleError(LpmdpError):
+    """No policy meets the limits, by a proof checked on the model.
+
+    Attributes
+    ----------
+    clash
+        The names of limits that cannot hold together, none of which can be left out.
+    relaxations
+        For each limit that could mend the question alone, the nearest bound that would.
+    """
+
+    def __init__(self, message: str, clash: Sequence[str] = (), relaxations: Mapping[str, float] | None = None):
+        super().__init__(message)
+        self.clash = tuple(clash)
+        self.relaxations = dict(relaxations or {})
+
+
+class ConvergenceError(LpmdpError):
+    """Time or precision ran out.
+
+    Attributes
+    ----------
+    bounds
+        The narrowest interval found that holds the optimum from the start.
+    """
+
+    def __init__(self, message: str, bounds: tuple[float, float] = (float("-inf"), float("inf"))):
+        super().__init__(message)
+        self.bounds = bounds
