@@ -1,0 +1,115 @@
+"""Reads what users say about states: sets of them, a number for each, and where to start."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask
+from lpmdp.errors import ModelError
+from lpmdp.model.names import Names, quoted
+
+ROW_TOLERANCE = 1e-5  # published files miss 1 by up to 5e-6; a slip of the finger misses by far more
+ROUNDING = 4 * float(np.finfo(float).eps)  # a sum this near 1 would gain nothing from being divided again
+
+
+def numbers(values: Any, what: str) -> Floats:
+    """``values`` as an array of floats, which may share the caller's memory."""
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(float).filled(np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "cSUmM":
+            raise TypeError(f"found {quoted(array.flat[0]) if array.size else array.dtype}")
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"Expected real numbers, in rows of equal length, for {what}: {error}") from None
+
+
+def aligned(values: Any, *axes: Names) -> Any:
+    """A pandas object in the model's order, if it is indexed by the model's names. Anything else is left as it is."""
+    if not hasattr(values, "iloc") or values.shape != tuple(map(len, axes)):
+        return values
+    for axis, (names, index) in enumerate(zip(axes, values.axes)):
+        by_position = list(index) == list(range(len(names)))
+        if all(name in names for name in index) or not (by_position or names == range(len(names))):
+            values = values.take(np.argsort(Names.checked(names.kind, map(names.index, index))), axis=axis)
+    return values
+
+
+def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str = "the set of states") -> Mask:
+    """Which states are meant by one state, a label's name, a collection, a boolean mask or a predicate."""
+    mask = np.zeros(len(states), bool)
+    if isinstance(chosen, np.ndarray) and chosen.ndim == 0:
+        chosen = chosen.item()
+    if isinstance(chosen, str) and chosen in labels and chosen not in states:
+        return labels[chosen].copy()
+    if callable(chosen) and chosen not in states:
+        return np.fromiter((bool(chosen(state)) for state in states), bool, len(states))
+    if isinstance(chosen, str | bytes | tuple) or not isinstance(chosen, Iterable) or _is_state(chosen, states):
+        chosen = {chosen}
+    elif isinstance(chosen, Mapping):
+        chosen = {state for state, member in chosen.items() if member}
+    elif not isinstance(chosen, Set | range):
+        if hasattr(chosen, "iloc"):
+            chosen = np.asarray(aligned(chosen, states) if np.asarray(chosen).dtype == bool else chosen)
+        elif not isinstance(chosen, np.ndarray):
+            chosen = list(chosen)
+            flags = all(isinstance(item, bool | np.bool_) for item in chosen)
+            if chosen and flags and not any(isinstance(state, bool) for state in states[:2]):
+                chosen = np.array(chosen)
+        if isinstance(chosen, np.ndarray) and chosen.dtype == bool:
+            if chosen.shape != mask.shape:
+                raise ModelError(f"The mask for {what} has shape {chosen.shape}, but there are {len(states)} states.")
+            return chosen.copy()
+        if len(chosen) == len(states) > 2 and all(np.isscalar(item) and item in (0, 1) for item in chosen):
+            raise ModelError(f"The 0s and 1s for {what} could be states or a mask. Give a mask as True and False.")
+    mask[states.indices(chosen)] = True
+    return mask
+
+
+def _is_state(chosen: Any, states: Names) -> bool:
+    return isinstance(chosen, frozenset) and chosen in states
+
+
+def state_values(states: Names, values: Any, what: str) -> Floats:
+    """A finite number for each state, from one number, a sequence, a mapping (0 where silent) or a function."""
+    if isinstance(values, Mapping):
+        given = numbers(list(values.values()), what)
+        if given.ndim != 1:
+            raise ModelError(f"Give one number for each state in {what}.")
+        array = np.zeros(len(states))
+        array[states.indices(values)] = given
+    else:
+        array = numbers([values(state) for state in states] if callable(values) else aligned(values, states), what)
+        if array.shape not in ((), (len(states),)):
+            raise ModelError(f"Found shape {array.shape} for {what}. Give one number for each of {len(states)} states.")
+        array = np.full(len(states), array)
+    if not np.isfinite(array).all():
+        bad = np.isfinite(array).argmin()
+        raise ModelError(f"Found {array[bad]} for {what} in state {quoted(states[bad])}. Give a finite number.")
+    return array
+
+
+def start_vector(states: Names, start: Any) -> Floats:
+    """The distribution meant by one state, a mapping, a sequence of probabilities, or a set (uniform)."""
+    if isinstance(start, np.ndarray) and start.ndim == 0:
+        start = start.item()
+    if isinstance(start, str | bytes | tuple | Set) or not isinstance(start, Iterable):
+        vector = np.zeros(len(states))
+        vector[states.indices(start if isinstance(start, Set) and not _is_state(start, states) else [start])] = 1
+        vector /= max(vector.sum(), 1)
+    elif isinstance(start, list) and (len(start) != len(states) or any(isinstance(p, str | tuple) for p in start[:1])):
+        raise ModelError(
+            f"A list given as the start holds a probability for each of the {len(states)} states, not {quoted(start)}. "
+            "Or give one state, or {state: probability}."
+        )
+    else:
+        vector = state_values(states, start, "the start")
+    if vector.min() < 0:
+        bad = vector.argmin()
+        raise ModelError(f"The start gives state {quoted(states[bad])} the negative probability {vector[bad]:g}.")
+    total = vector.sum()
+    if abs(total - 1) > ROW_TOLERANCE:
+        raise ModelError(f"The start's probabilities sum to {total:.10g}. Make them sum to 1, or name one state.")
+    return vector if abs(total - 1) <= ROUNDING else vector / total

@@ -1,0 +1,199 @@
+"""What every constructor and reader produces, and the checks that turn it into a model's dynamics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.errors import ModelError
+from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.names import Pairs, quoted
+
+MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
+
+
+@dataclass
+class Draft:
+    """A model as it was given: unchecked, with its rows in any order.
+
+    Attributes
+    ----------
+    matrix
+        CSR with a row for each of ``pairs``, repeats and zeros allowed. The model takes it over and may change it.
+    endings
+        Like ``matrix``, for the transitions that end the episode wherever they arrive.
+    by_row
+        Whether the user knows these rows, and so may give a metric with one entry for each.
+    action_axis
+        Which axis of a three-dimensional metric is the action, if that is known.
+    """
+
+    matrix: Sparse
+    pairs: Pairs
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    start: Any = None
+    terminal: Mask | None = None
+    endings: Sparse | None = None
+    discount: float | None = None
+    by_row: bool = False
+    action_axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Checked transitions, sorted by state and action. ``source`` is each pair's row in the draft, if they differ."""
+
+    pairs: Pairs
+    dynamics: Dynamics
+    terminal: Mask
+    endings: Sparse | None
+    source: Ints | None = None
+
+
+def csr(data: Floats, columns: Ints, indptr: Ints, n_columns: int) -> Sparse:
+    """A matrix on these arrays, with 32-bit indices."""
+    if max(len(data), len(indptr), n_columns) > MAX_INDEX:
+        raise ModelError(f"A model holds at most {MAX_INDEX:,} states, pairs and transitions. Make this one smaller.")
+    arrays = data, columns.astype(np.int32, copy=False), indptr.astype(np.int32, copy=False)
+    return sp.csr_array(arrays, shape=(len(indptr) - 1, n_columns))
+
+
+def starts(counts: Ints) -> Ints:
+    """Where each run of these lengths begins, and where the last one ends."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def row_sums(data: Floats, indptr: Ints) -> Floats:
+    """The sum of each row, added pairwise so that long rows stay accurate."""
+    filled = indptr[1:] > indptr[:-1]
+    with np.errstate(over="ignore", invalid="ignore"):  # the caller reports sums that are not finite
+        if filled.all():
+            return np.add.reduceat(data, indptr[:-1])
+        sums = np.zeros(len(filled))
+        sums[filled] = np.add.reduceat(data, indptr[:-1][filled])
+    return sums
+
+
+def read_only(matrix: Sparse) -> Sparse:
+    """The same matrix, with its arrays made read-only."""
+    for array in (matrix.data, matrix.indices, matrix.indptr):
+        frozen(array)
+    return matrix
+
+
+def settle(draft: Draft, terminal: Mask) -> Structure:
+    """Sorts and checks the draft's rows, and empties those of terminal states."""
+    pairs, offsets, source = _sorted(draft.pairs, terminal)
+    ended = terminal[pairs.state] if terminal.any() else None
+    matrix = _tidy(_rows(draft.matrix, source, ended), pairs)
+    endings = None if draft.endings is None else _tidy(_rows(draft.endings, source, ended), pairs)
+    sums = row_sums(matrix.data, matrix.indptr)
+    if endings is not None:
+        sums += row_sums(endings.data, endings.indptr)
+    if ended is not None:
+        sums[ended] = 1
+    _normalise([matrix] if endings is None else [matrix, endings], sums, pairs)
+    if endings is not None:
+        matrix, endings = _without_terminal_arrivals(matrix, endings, terminal)
+    leak = None if ended is None else ended.astype(float)
+    if endings is not None:
+        leak = row_sums(read_only(endings).data, endings.indptr) + (0 if leak is None else leak)
+    dynamics = Dynamics(read_only(matrix), frozen(offsets), None if leak is None else frozen(leak))
+    return Structure(pairs, dynamics, frozen(terminal), endings, source)
+
+
+def _sorted(given: Pairs, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
+    """The pairs in order, with one more for each terminal state that has none; its source is row 0."""
+    states, actions = given.states, given.actions
+    if not len(given):
+        raise ModelError("The model has no transitions. Give at least one state an action.")
+    state, action, source = given.state.astype(np.int32), given.action.astype(np.int32), None
+    counts = np.bincount(given.state, minlength=len(states))
+    idle = np.flatnonzero(counts == 0)
+    if len(idle):
+        if len(stuck := idle[~terminal[idle]]):
+            raise ModelError(
+                f"No action is available in state {states.mention(stuck)}. "
+                "Give every state an action, or list those where the episode ends in `terminal`."
+            )
+        state, action = np.append(state, idle.astype(np.int32)), np.append(action, np.zeros(len(idle), np.int32))
+        counts[idle] = 1
+    same = state[1:] == state[:-1]
+    if len(idle) or not ((state[1:] > state[:-1]) | (same & (action[1:] > action[:-1]))).all():
+        key = state.astype(np.int64) * len(actions) + action
+        source = np.argsort(key, kind="stable")
+        if len(repeats := np.flatnonzero(np.diff(key[source]) == 0)):
+            first, second = source[repeats[0] : repeats[0] + 2]
+            raise ModelError(f"Rows {first} and {second} are both {given.mention(first)}. Give each pair one row.")
+        state, action = state[source], action[source]
+        source[source >= len(given)] = 0
+    return Pairs(states, actions, frozen(state), frozen(action)), starts(counts), source
+
+
+def _rows(matrix: Sparse, source: Ints | None, ended: Mask | None) -> Sparse:
+    """The rows in their final order, with nothing in those that have ended."""
+    if source is not None:
+        matrix = matrix[source]
+    if ended is None:
+        return matrix if source is None else csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
+    counts = np.diff(matrix.indptr)
+    kept = np.repeat(~ended, counts)
+    return csr(matrix.data[kept], matrix.indices[kept], starts(counts * ~ended), matrix.shape[1])
+
+
+def _tidy(matrix: Sparse, pairs: Pairs) -> Sparse:
+    """Checks the entries, then sorts them, adds repeats and drops zeros."""
+    least = matrix.data.min(initial=1.0)
+    if not least >= 0:
+        bad = int((matrix.data >= 0).argmin())
+        row, target = matrix.indptr.searchsorted(bad, "right") - 1, pairs.states[matrix.indices[bad]]
+        raise ModelError(
+            f"In {pairs.mention(row)}, the probability of moving to {quoted(target)} is {matrix.data[bad]:.10g}. "
+            "Give a number from 0 to 1."
+        )
+    matrix.sum_duplicates()
+    if least == 0:
+        matrix.eliminate_zeros()
+    return matrix
+
+
+def _normalise(matrices: list[Sparse], sums: Floats, pairs: Pairs) -> None:
+    miss = np.abs(sums - 1)
+    worst = miss.max()
+    if worst > ROW_TOLERANCE + ROUNDING:
+        bad = np.flatnonzero(miss > ROW_TOLERANCE + ROUNDING)
+        total = sums[bad[0]]
+        others = f" ({len(bad):,} pairs miss 1.)" if len(bad) > 1 else ""
+        remedy = "Make them sum to 1."
+        if total == 0:
+            remedy = "Remove the action, or list the state in `terminal` if the episode ends there."
+        elif abs(total - 100) < 100 * ROW_TOLERANCE:
+            remedy = "If they are percentages, divide them by 100."
+        elif abs(total - 1) < 0.02:
+            remedy = "Make them sum to 1; if they were rounded, give more digits."
+        raise ModelError(f"The probabilities of {pairs.mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
+    if worst > ROUNDING:
+        sums[miss <= ROUNDING] = 1
+        for matrix in matrices:
+            matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
+
+
+def _without_terminal_arrivals(matrix: Sparse, endings: Sparse, terminal: Mask) -> tuple[Sparse, Sparse | None]:
+    """An ending that arrives in a terminal state is an ordinary transition."""
+    arrives = terminal[endings.indices]
+    if arrives.any():
+        moved = endings.copy()
+        moved.data[~arrives] = 0
+        endings.data[arrives] = 0
+        endings.eliminate_zeros()
+        matrix = matrix + moved
+        matrix = csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
+        matrix.sum_duplicates()
+    return matrix, endings if endings.nnz else None

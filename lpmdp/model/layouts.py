@@ -1,0 +1,159 @@
+"""Drafts from arrays: three-dimensional, a matrix for each action, or a row for each pair."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.errors import ModelError
+from lpmdp.model.by_state import aligned, numbers
+from lpmdp.model.draft import MAX_INDEX, Draft, csr, starts
+from lpmdp.model.names import Names, Pairs, quoted
+
+
+def is_matrix_list(values: Any) -> bool:
+    """Whether this is a sequence of matrices, one for each action, as opposed to nested lists of numbers."""
+    boxed = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    if not (boxed or isinstance(values, list | tuple)):
+        return False
+    return any(getattr(item, "ndim", 0) == 2 for item in values[:1]) or any(map(sp.issparse, values[:2]))
+
+
+def own_matrix(matrix: Any, what: str) -> Sparse:
+    """A CSR copy of a dense or sparse matrix."""
+    if not sp.issparse(matrix):
+        matrix = numbers(matrix, what)
+    if matrix.ndim != 2:
+        raise ModelError(f"Expected a matrix for {what}, but found shape {matrix.shape}.")
+    if not sp.issparse(matrix):
+        stored = matrix != 0
+        columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)[stored]
+        return csr(matrix[stored], columns, starts(np.count_nonzero(stored, axis=1)), matrix.shape[1])
+    matrix = matrix.tocsr()
+    size, width = matrix.indptr[-1], matrix.shape[1]
+    columns, indptr = matrix.indices[:size], matrix.indptr
+    if size and (columns.min() < 0 or columns.max() >= width or (indptr[1:] < indptr[:-1]).any()):
+        raise ModelError(f"The sparse matrix for {what} has indices outside its shape {matrix.shape}. Build it again.")
+    return csr(numbers(matrix.data[:size], what).copy(), columns.astype(np.int32), indptr.copy(), width)
+
+
+def by_action(matrices: Any, what: str) -> Sparse:
+    """Square matrices, one below the other."""
+    blocks = [own_matrix(matrix, what) for matrix in matrices]
+    size = blocks[0].shape[0]
+    for action, block in enumerate(blocks):
+        if block.shape != (size, size):
+            raise ModelError(
+                f"Matrix {action} of {what} has shape {block.shape}, not {(size, size)}. "
+                "A list holds one square matrix for each action; give anything else as one 3-D array."
+            )
+    stacked = sp.vstack(blocks, format="csr")
+    return csr(stacked.data, stacked.indices, stacked.indptr, size)
+
+
+def state_first(array: Floats, action_axis: int | None, what: str) -> Floats:
+    """A view of a three-dimensional array as ``[state, action, next state]``."""
+    shape = array.shape
+    fitting = [axis for axis in range(3) if array.ndim == 3 and shape[axis - 1] == shape[axis - 2]]
+    if not fitting:
+        raise ModelError(
+            f"Found shape {shape} for {what}. Give three axes, two of them as long as the number of states, "
+            "or use MDP.from_pairs for a matrix with a row for each state-action pair."
+        )
+    if action_axis is None:
+        if len(fitting) > 1 and shape[0] > 1:
+            raise ModelError(
+                f"The shape {shape} of {what} does not show which axis is the action. "
+                "Give MDP.from_arrays action_axis=1 for [s, a, s'], or action_axis=0 for [a, s, s']."
+            )
+        action_axis = fitting[0]
+    elif action_axis not in (*fitting, *(axis - 3 for axis in fitting)):
+        raise ModelError(
+            f"action_axis={quoted(action_axis)} does not fit the shape {shape} of {what}. Use {fitting[0]}."
+        )
+    return array.transpose(((1, 0, 2), (0, 1, 2), (0, 2, 1))[int(action_axis)])
+
+
+def draft_from_arrays(
+    transitions: Any,
+    rewards: Any,
+    action_axis: int | None,
+    available: Any,
+    states: Iterable[Any] | None,
+    actions: Iterable[Any] | None,
+) -> Draft:
+    """The rows of the available actions. ``rewards`` is read here only for the actions that it removes."""
+    what = "the transitions"
+    listed = is_matrix_list(transitions) and (not action_axis or any(map(sp.issparse, transitions)))
+    if listed:
+        if action_axis:
+            raise ModelError("A list of sparse matrices has one for each action. Leave out action_axis.")
+        matrix, action_axis = by_action(transitions, what), 0
+        n_states, n_actions = matrix.shape[1], len(transitions)
+    elif sp.issparse(transitions):
+        raise ModelError("Give a list with one sparse matrix for each action, or use MDP.from_pairs for a single one.")
+    else:
+        cube = state_first(numbers(transitions, what), action_axis, what)
+        n_states, n_actions = cube.shape[:2]
+        matrix = own_matrix(cube.reshape(n_states * n_actions, n_states), what)
+    state_names = Names.checked("state", states, n_states)
+    action_names = Names.checked("action", actions, n_actions)
+    allowed = np.ones((n_states, n_actions), bool)
+    if available is not None:
+        flags = numbers(aligned(available, state_names, action_names), "`available`")
+        if flags.shape != allowed.shape or not ((flags == 0) | (flags == 1)).all():
+            raise ModelError(f"`available` must hold True and False in shape {allowed.shape}; it has {flags.shape}.")
+        allowed = flags == 1
+    if listed:
+        matrix = matrix[np.arange(n_states * n_actions).reshape(n_actions, n_states).T.ravel()]
+    allowed &= ~_forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)
+    if not allowed.all():
+        matrix = matrix[np.flatnonzero(allowed)]
+    matrix = csr(matrix.data, matrix.indices, matrix.indptr, n_states) if matrix.indptr.itemsize > 4 else matrix
+    return Draft(matrix, Pairs(state_names, action_names, *allowed.nonzero()), action_axis=action_axis)
+
+
+def _forbidden(rewards: Any, matrix: Sparse, shape: tuple[int, ...], action_axis: int | None) -> Mask:
+    """The pairs whose reward is minus infinity, for every next state or for one that can occur."""
+    none = np.zeros(shape, bool)
+    if is_matrix_list(rewards) and any(map(sp.issparse, rewards)):
+        return none
+    if not isinstance(rewards, list | tuple) and not hasattr(rewards, "__array__"):
+        return none
+    array = numbers(rewards, "metric 'reward'")
+    banned: Any = array == -np.inf
+    if array.shape == shape:
+        return np.asarray(banned)
+    if sorted(array.shape) != sorted((*shape, shape[0])) or not banned.any():
+        return none
+    axis = 0 if is_matrix_list(rewards) and action_axis is None else action_axis if shape[0] == shape[1] else None
+    rows = state_first(banned, axis, "metric 'reward'").reshape(matrix.shape)
+    return np.asarray(rows.all(axis=1) | (matrix.multiply(rows).sum(axis=1) > 0)).reshape(shape)
+
+
+def draft_from_pairs(
+    transitions: Any, state_index: Any, action_index: Any, states: Iterable[Any] | None, actions: Iterable[Any] | None
+) -> Draft:
+    """One row for each pair, as given."""
+    matrix = own_matrix(transitions, "the transitions")
+    n_rows, n_states = matrix.shape
+    state_names = Names.checked("state", states, n_states)
+    action_names = None if actions is None else Names.checked("action", actions)
+    state = _indices(state_index, "state", n_rows, n_states)
+    action = _indices(action_index, "action", n_rows, MAX_INDEX if action_names is None else len(action_names))
+    if action_names is None:
+        action_names = Names("action", range(int(action.max(initial=0)) + 1))
+    return Draft(matrix, Pairs(state_names, action_names, state, action), by_row=True)
+
+
+def _indices(given: Any, kind: str, n_rows: int, count: int) -> Ints:
+    index: Any = given if isinstance(given, np.ndarray) and given.dtype.kind == "i" else numbers(given, f"{kind}_index")
+    if index.shape != (n_rows,):
+        raise ModelError(f"{kind}_index has shape {index.shape}. Give one entry for each of the {n_rows} rows.")
+    whole = index.dtype.kind == "i"
+    if n_rows and not (index.min() >= 0 and index.max() < count and (whole or (index == index.round()).all())):
+        bad = ((index >= 0) & (index < count) & (index == index.round())).argmin()
+        raise ModelError(f"{kind}_index is {index[bad]:g} in row {bad}. Give a whole number from 0 to {count - 1}.")
+    return np.asarray(index) if whole else np.asarray(index, np.int64)

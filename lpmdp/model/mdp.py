@@ -1,0 +1,297 @@
+"""The model: states, actions, transitions and metrics, with no criterion."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.errors import ModelError
+from lpmdp.model import by_state
+from lpmdp.model.draft import Draft, Structure, read_only, settle
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
+from lpmdp.model.metrics import MetricReader
+from lpmdp.model.names import Names, Pairs, quoted, unknown
+
+
+class Options(TypedDict, total=False):
+    """What every constructor and reader also takes. `MDP` describes each."""
+
+    metrics: Mapping[str, Any] | None
+    labels: Mapping[str, Any] | None
+    start: Any
+    terminal: Any
+    discount: float | None
+
+
+class MDP:
+    """An immutable Markov decision process. Build one with a ``from_`` method, or with `lpmdp.read`.
+
+    Every constructor also takes these.
+
+    Parameters
+    ----------
+    metrics
+        Named rewards and costs. Each is one number, an array by state, by state and action or by transition, a
+        ``{state: value}`` mapping, a function of the state or of the state and action, or `by_period` of these.
+    labels
+        Named sets of states: lists, sets, boolean masks or predicates. A string or a tuple is one state.
+    start
+        A state, a ``{state: probability}`` mapping, or a list of probabilities. By default it is uniform over the
+        states that are not terminal.
+    terminal
+        The states where the episode ends, given like a label or by a label's name. Their labels, and metrics given
+        by state, count once on arrival. Nothing else is earned there.
+    discount
+        A discount to keep with the model, as some file formats do. A question still names its own criterion.
+
+    Attributes
+    ----------
+    states, actions, pairs
+        The names, as read-only sequences. Pairs are ``(state, action)``, sorted by state and then by action.
+    transitions
+        Sparse, with a row for each pair and a column for each state. The rows of terminal states are empty.
+    endings
+        Like ``transitions``, for those that end the episode in a state that is not terminal; usually ``None``.
+    metrics
+        The expected value of each metric for each pair: ``(n_pairs,)``, or ``(periods, n_pairs)``.
+    labels, terminal
+        Boolean masks over the states.
+    start, has_start
+        The first state's distribution, and whether it was given.
+    """
+
+    states: Names
+    actions: Names
+    pairs: Pairs
+    pair_state: Ints
+    pair_action: Ints
+    n_states: int
+    n_actions: int
+    n_pairs: int
+    dynamics: Dynamics
+    transitions: Sparse
+    endings: Sparse | None
+    terminal: Mask
+    metrics: Mapping[str, Floats]
+    labels: Mapping[str, Mask]
+    start: Floats
+    has_start: bool
+    discount: float | None
+    _structure: Structure
+
+    def __init__(self, draft: Draft, **options: Unpack[Options]):
+        if not isinstance(draft, Draft):
+            raise ModelError("Build a model with MDP.from_arrays, from_pairs, from_table, from_function or lpmdp.read.")
+        for option in options.keys() - Options.__annotations__.keys():
+            raise unknown("option", option, Options.__annotations__)
+        states = draft.pairs.states
+        labels = _masks(states, {**draft.labels, **_named(options.get("labels"), "labels")})
+        terminal = np.zeros(len(states), bool) if draft.terminal is None else draft.terminal.copy()
+        if options.get("terminal") is not None:
+            terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
+        structure = settle(draft, terminal)
+        reader = MetricReader(structure, len(draft.pairs) if draft.by_row else None, draft.action_axis)
+        given = {**draft.metrics, **_named(options.get("metrics"), "metrics")}
+        metrics = {name: reader.read(name, values) for name, values in given.items()}
+        start = draft.start if options.get("start") is None else options["start"]
+        start = None if start is None else by_state.start_vector(states, start)
+        discount = draft.discount if options.get("discount") is None else options["discount"]
+        self.__setstate__((replace(structure, source=None), metrics, labels, start, _discount(discount)))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any = None,
+        *,
+        action_axis: int | None = None,
+        available: Any = None,
+        states: Iterable[Hashable] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A model from a three-dimensional array, or from a list with one (sparse) matrix for each action.
+
+        Parameters
+        ----------
+        transitions
+            A state's axis comes before the next state's. The shape shows which axis is the action.
+        rewards
+            The metric ``"reward"``: shape ``(S,)``, ``(S, A)`` or that of the transitions. ``-inf`` removes an action.
+        action_axis
+            Needed when there are as many actions as states: 1 for ``P[s, a, s']``, 0 for ``P[a, s, s']``.
+        available
+            ``(S, A)``, false where a state lacks an action.
+
+        Examples
+        --------
+        >>> stay, swap = np.eye(2), np.eye(2)[::-1]
+        >>> MDP.from_arrays([stay, swap], [[0, 1], [2, -np.inf]], states=["a", "b"], actions=["stay", "swap"]).pairs
+        [('a', 'stay'), ('a', 'swap'), ('b', 'stay')]
+        """
+        metrics = options["metrics"] = _with_rewards(options.get("metrics"), rewards)
+        draft = draft_from_arrays(transitions, metrics.get("reward"), action_axis, available, states, actions)
+        return cls(draft, **options)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        transitions: Any,
+        state_index: Any,
+        action_index: Any,
+        rewards: Any = None,
+        *,
+        states: Iterable[Hashable] | None = None,
+        actions: Iterable[Hashable] | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A model from a (sparse) matrix with one row for each state-action pair, in any order.
+
+        Row ``i`` is action number ``action_index[i]`` in state number ``state_index[i]``. Rewards and metrics have
+        one entry for each row.
+
+        Examples
+        --------
+        >>> MDP.from_pairs([[0, 1], [1, 0], [0.5, 0.5]], [1, 0, 0], [0, 0, 1], [5, 6, 7]).metrics["reward"]
+        array([6., 7., 5.])
+        """
+        options["metrics"] = _with_rewards(options.get("metrics"), rewards)
+        return cls(draft_from_pairs(transitions, state_index, action_index, states, actions), **options)
+
+    def replace(
+        self, *, metrics: Mapping[str, Any] | None = None, labels: Mapping[str, Any] | None = None, start: Any = None
+    ) -> Self:
+        """A changed copy that shares the transitions.
+
+        Metrics and labels are added or overridden by name, and ``{name: None}`` removes one. A metric may also have
+        one entry for each of ``pairs``.
+        """
+        # With one action in every state, an entry for each pair is also one for each state.
+        reader = MetricReader(self._structure, self.n_pairs if self.n_pairs > self.n_states else None)
+        metrics, labels = _named(metrics, "metrics"), _named(labels, "labels")
+        new_metrics = {name: reader.read(name, values) for name, values in metrics.items() if values is not None}
+        new_labels = _masks(self.states, {name: states for name, states in labels.items() if states is not None})
+        all_metrics = _without({**self.metrics, **new_metrics}, metrics, "metric")
+        all_labels = _without({**self.labels, **new_labels}, labels, "label")
+        vector = self.start_vector(start) if self.has_start or start is not None else None
+        changed = object.__new__(type(self))
+        changed.__setstate__((self._structure, all_metrics, all_labels, vector, self.discount))
+        return changed
+
+    def state_index(self, state: Hashable) -> int:
+        """A state's position in ``states``."""
+        return self.states.index(state)
+
+    def action_index(self, action: Hashable) -> int:
+        """An action's position in ``actions``."""
+        return self.actions.index(action)
+
+    def pair_index(self, state: Hashable, action: Hashable) -> int:
+        """A pair's position in ``pairs``."""
+        return self.pairs.index((state, action))
+
+    def state_mask(self, states: Any) -> Mask:
+        """The ``(S,)`` mask for a label's name, or for anything that can be given as a label."""
+        return by_state.state_mask(self.states, states, self.labels)
+
+    def state_values(self, values: Any, what: str) -> Floats:
+        """Finite ``(S,)`` floats from a number, a sequence, a mapping or a function; messages call them ``what``."""
+        return by_state.state_values(self.states, values, what)
+
+    def start_vector(self, start: Any = None) -> Floats:
+        """The read-only ``(S,)`` distribution for any form of start, or the model's own."""
+        return self.start if start is None else frozen(by_state.start_vector(self.states, start))
+
+    def name_states(self, indices: Sequence[int] | Ints) -> str:
+        """Short text that names these states, for a message."""
+        return self.states.mention(indices)
+
+    def __repr__(self) -> str:
+        counts = {"state": self.n_states, "action": self.n_actions, "pair": self.n_pairs}
+        parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
+        parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
+        named: dict[str, Iterable[str]] = {"metrics": self.metrics, "labels": self.labels}
+        parts += [f"{kind}: {', '.join(names)}" for kind, names in named.items() if names]
+        return f"<MDP with {'; '.join(parts)}>"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"An MDP cannot be changed, so {name} cannot be set. Use replace() for a changed copy.")
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # Fresh dynamics, so that what solvers have cached on these stays behind.
+        dynamics = Dynamics(self.transitions, self.dynamics.offsets, self.dynamics.leak)
+        start = self.start if self.has_start else None
+        return replace(self._structure, dynamics=dynamics), dict(self.metrics), dict(self.labels), start, self.discount
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        structure, metrics, labels, start, discount = state
+        for name in metrics.keys() & labels.keys():
+            raise ModelError(f"{name!r} names both a metric and a label. Rename one of them.")
+        pairs, dynamics, terminal = structure.pairs, structure.dynamics, structure.terminal
+        has_start = start is not None
+        if not has_start:
+            live = terminal if terminal.all() else ~terminal
+            start = live / np.count_nonzero(live)
+        arrays = start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.leak
+        for array in (*arrays, *metrics.values(), *labels.values()):
+            if array is not None:
+                frozen(array)
+        vars(self).update(
+            _structure=structure,
+            states=pairs.states,
+            actions=pairs.actions,
+            pairs=pairs,
+            pair_state=pairs.state,
+            pair_action=pairs.action,
+            n_states=len(pairs.states),
+            n_actions=len(pairs.actions),
+            n_pairs=len(pairs),
+            dynamics=dynamics,
+            transitions=read_only(dynamics.matrix),
+            endings=None if structure.endings is None else read_only(structure.endings),
+            terminal=terminal,
+            metrics=MappingProxyType(metrics),
+            labels=MappingProxyType(labels),
+            start=start,
+            has_start=has_start,
+            discount=discount,
+        )
+
+
+def _named(given: Mapping[str, Any] | None, option: str) -> Mapping[str, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name for name in given):
+        raise ModelError(f"`{option}` must be a dict whose keys are names, as text. Found {quoted(given)}.")
+    return given
+
+
+def _with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str, Any]:
+    metrics = _named(metrics, "metrics")
+    if rewards is not None and "reward" in metrics:
+        raise ModelError("The metric 'reward' was given twice, as `rewards` and in `metrics`. Leave one out.")
+    return metrics if rewards is None else {"reward": rewards, **metrics}
+
+
+def _masks(states: Names, labels: Mapping[str, Any]) -> dict[str, Mask]:
+    return {name: by_state.state_mask(states, chosen, {}, f"label {name!r}") for name, chosen in labels.items()}
+
+
+def _without(known: dict[str, Any], changes: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    for name, values in changes.items():
+        if values is None and known.pop(name, None) is None:
+            raise unknown(kind, name, known)
+    return known
+
+
+def _discount(given: Any) -> float | None:
+    if given is None:
+        return None
+    value = by_state.numbers(given, "the discount")
+    if value.ndim or not 0 <= value <= 1:
+        raise ModelError(f"The discount is {quoted(given)}. Give a number from 0 to 1.")
+    return float(value)
