@@ -1,0 +1,156 @@
+"""A partially observed problem with no names attached: the form that both solvers work on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from lpmdp.arrays import Floats, Ints, Sparse
+
+BLOCK_CELLS = 1 << 18  # dense work is done in blocks that stay in the processor's cache
+DENSE_SHARE = 0.1  # beliefs fuller than this are multiplied faster by BLAS than entry by entry
+
+
+@dataclass(frozen=True, eq=False)
+class Branches:
+    """Every belief that can follow some others, one for each action and possible observation.
+
+    Attributes
+    ----------
+    beliefs
+        CSR, a row for each branch.
+    source
+        Where each one came from: ``row * n_actions + action``.
+    observation, chance
+        What was seen, and how likely that was.
+    """
+
+    beliefs: Sparse
+    source: Ints
+    observation: Ints
+    chance: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """Rewards to maximise in a hidden chain that never ends and always offers every action.
+
+    Attributes
+    ----------
+    transitions, sensor
+        CSR, with row ``action * n_states + state``: where that state leads, and what is seen on arriving in it.
+    rewards
+        ``(S, A)``.
+    """
+
+    transitions: Sparse
+    sensor: Sparse
+    rewards: Floats
+    discount: float
+
+    @property
+    def n_states(self) -> int:
+        return int(self.rewards.shape[0])
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.rewards.shape[1])
+
+    @property
+    def n_observations(self) -> int:
+        return int(self.sensor.shape[1])
+
+    @cached_property
+    def by_action(self) -> list[tuple[Sparse, Sparse]]:
+        """Each action's transition matrix and sensor."""
+        cuts = [slice(a * self.n_states, (a + 1) * self.n_states) for a in range(self.n_actions)]
+        return [(self.transitions[cut], self.sensor[cut]) for cut in cuts]
+
+    @cached_property
+    def _side_by_side(self) -> Sparse:
+        return sparse.hstack([moves for moves, _ in self.by_action], format="csr")
+
+    def branch_sizes(self, beliefs: Sparse) -> Floats:
+        """For each belief, an upper limit on the entries that `branch` would store."""
+        sizes = np.bincount(row_of_entries(beliefs), self._fan_out[beliefs.indices], beliefs.shape[0])
+        return np.minimum(sizes, float(self.sensor.nnz))
+
+    @cached_property
+    def _fan_out(self) -> Floats:
+        moves = self._side_by_side
+        return np.bincount(row_of_entries(moves), np.diff(self.sensor.indptr)[moves.indices]).astype(float)
+
+    def branch(self, beliefs: Sparse) -> Branches:
+        """Bayes' rule for every row of ``beliefs``, action and observation, in time linear in the result."""
+        predicted = beliefs @ self._side_by_side
+        predicted.sort_indices()
+        action, state = np.divmod(predicted.indices, self.n_states)
+        joint = self.sensor[predicted.indices]
+        joint.data *= predicted.data.repeat(np.diff(joint.indptr))
+        joint.eliminate_zeros()
+        joint = joint.tocsc()  # a counting sort, after which each branch's entries lie together
+        source = (row_of_entries(predicted) * self.n_actions + action)[joint.indices]
+        cut = np.zeros(joint.nnz + 1, dtype=bool)
+        cut[1:-1] = source[1:] != source[:-1]
+        cut[joint.indptr] = True
+        offsets = np.flatnonzero(cut).astype(joint.indptr.dtype)
+        first = offsets[:-1]
+        chance = np.add.reduceat(joint.data, first)
+        posterior = (joint.data / chance.repeat(np.diff(offsets)), state[joint.indices], offsets)
+        observation = np.searchsorted(joint.indptr, first, side="right") - 1
+        return Branches(sparse.csr_array(posterior, (len(first), self.n_states)), source[first], observation, chance)
+
+    def look_ahead(self, beliefs: Sparse, branches: Branches, values: Floats) -> Floats:
+        """The worth of each action at each belief, if its branches are worth ``values``."""
+        now: Floats = beliefs @ self.rewards
+        later = np.bincount(branches.source, branches.chance * values, now.size)
+        return now + self.discount * later.reshape(now.shape)
+
+    def plan_values(self, actions: Ints, successors: Ints, later: Floats) -> Floats:
+        """The alpha vector of each plan: take its action, then on seeing ``z`` earn ``later[successors[plan, z]]``."""
+        vectors = np.empty((len(actions), self.n_states))
+        for action, (moves, sensor) in enumerate(self.by_action):
+            plans = np.flatnonzero(actions == action)
+            arrival = self.handover(sensor, successors[plans], len(later)) @ later.ravel()
+            vectors[plans] = self.rewards[:, action] + self.discount * (moves @ arrival.reshape(self.n_states, -1)).T
+        return vectors
+
+    def handover(self, sensor: Sparse, successors: Ints, n_later: int) -> Sparse:
+        """The chance that arriving in a state under a plan, row ``(state, plan)``, leads on to ``(plan, state)``."""
+        count, size = len(successors), self.n_states
+        rows = sensor[np.arange(size).repeat(count)]
+        state, plan = np.divmod(np.arange(size * count), max(count, 1))
+        lengths = np.diff(rows.indptr)
+        columns = successors[plan.repeat(lengths), rows.indices] * size + state.repeat(lengths)
+        return sparse.csr_array((rows.data, columns, rows.indptr), (size * count, n_later * size))
+
+
+def row_of_entries(matrix: Sparse) -> Ints:
+    """The row of each stored entry of a CSR matrix."""
+    return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+
+
+def best_vectors(beliefs: Sparse, vectors: Floats) -> tuple[Ints, Floats]:
+    """For each belief, which of the alpha vectors is highest there, and its height."""
+    count = beliefs.shape[0]
+    best, height = np.empty(count, dtype=np.intp), np.empty(count)
+    columns = np.ascontiguousarray(vectors.T)
+    full = beliefs.nnz > DENSE_SHARE * count * beliefs.shape[1]
+    step = max(1, BLOCK_CELLS // max(vectors.shape))
+    for start in range(0, count, step):
+        cut = slice(start, start + step)
+        block = beliefs[cut] if count > step else beliefs
+        heights = (block.toarray() if full else block) @ columns
+        best[cut] = heights.argmax(axis=1)
+        height[cut] = heights[np.arange(len(heights)), best[cut]]
+    return best, height
+
+
+def fingerprints(beliefs: Sparse) -> Ints:
+    """A hash of each belief that ignores its last four digits, so that two routes to one belief nearly always agree."""
+    mixed = (beliefs.data.view(np.uint64) + np.uint64(1 << 11)) >> np.uint64(12)
+    mixed += beliefs.indices.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for odd in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
+    return np.add.reduceat(mixed ^ (mixed >> np.uint64(32)), beliefs.indptr[:-1])
