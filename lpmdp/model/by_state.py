@@ -17,7 +17,7 @@ def numbers(values: Any, what: str) -> Floats:
     """``values`` as an array of floats, which may share the caller's memory."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         array = np.asarray(values)
         if array.dtype.kind in "cSUmM":
             raise TypeError(f"found {quoted(array.flat[0]) if array.size else array.dtype}")

@@ -1,6 +1,6 @@
 """What every constructor and reader produces, and the checks that turn it into a model's dynamics."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.names import Pairs, quoted
+from lpmdp.model.names import Pairs, nearest, quoted
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
 
@@ -30,6 +30,8 @@ class Draft:
         Whether the user knows these rows, and so may give a metric with one entry for each.
     action_axis
         Which axis of a three-dimensional metric is the action, if that is known.
+    locate_row, locate_state
+        Where in a file or table a row begins, or a state is first mentioned, such as ``"line 7"``.
     """
 
     matrix: Sparse
@@ -42,6 +44,8 @@ class Draft:
     discount: float | None = None
     by_row: bool = False
     action_axis: int | None = None
+    locate_row: Callable[[int], str] | None = None
+    locate_state: Callable[[int], str] | None = None
 
 
 @dataclass(frozen=True)
@@ -90,16 +94,21 @@ def read_only(matrix: Sparse) -> Sparse:
 
 def settle(draft: Draft, terminal: Mask) -> Structure:
     """Sorts and checks the draft's rows, and empties those of terminal states."""
-    pairs, offsets, source = _sorted(draft.pairs, terminal)
+    pairs, offsets, source = _sorted(draft, terminal)
+
+    def mention(row: int) -> str:
+        place = draft.locate_row and draft.locate_row(row if source is None else int(source[row]))
+        return pairs.mention(row) + (f" (from {place})" if place else "")
+
     ended = terminal[pairs.state] if terminal.any() else None
-    matrix = _tidy(_rows(draft.matrix, source, ended), pairs)
-    endings = None if draft.endings is None else _tidy(_rows(draft.endings, source, ended), pairs)
+    matrix = _tidy(_rows(draft.matrix, source, ended), pairs, mention)
+    endings = None if draft.endings is None else _tidy(_rows(draft.endings, source, ended), pairs, mention)
     sums = row_sums(matrix.data, matrix.indptr)
     if endings is not None:
         sums += row_sums(endings.data, endings.indptr)
     if ended is not None:
         sums[ended] = 1
-    _normalise([matrix] if endings is None else [matrix, endings], sums, pairs)
+    _normalise([matrix] if endings is None else [matrix, endings], sums, mention)
     if endings is not None:
         matrix, endings = _without_terminal_arrivals(matrix, endings, terminal)
     leak = None if ended is None else ended.astype(float)
@@ -109,8 +118,9 @@ def settle(draft: Draft, terminal: Mask) -> Structure:
     return Structure(pairs, dynamics, frozen(terminal), endings, source)
 
 
-def _sorted(given: Pairs, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
+def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
     """The pairs in order, with one more for each terminal state that has none; its source is row 0."""
+    given = draft.pairs
     states, actions = given.states, given.actions
     if not len(given):
         raise ModelError("The model has no transitions. Give at least one state an action.")
@@ -119,10 +129,7 @@ def _sorted(given: Pairs, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
     idle = np.flatnonzero(counts == 0)
     if len(idle):
         if len(stuck := idle[~terminal[idle]]):
-            raise ModelError(
-                f"No action is available in state {states.mention(stuck)}. "
-                "Give every state an action, or list those where the episode ends in `terminal`."
-            )
+            raise _no_action(draft, stuck)
         state, action = np.append(state, idle.astype(np.int32)), np.append(action, np.zeros(len(idle), np.int32))
         counts[idle] = 1
     same = state[1:] == state[:-1]
@@ -137,6 +144,19 @@ def _sorted(given: Pairs, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
     return Pairs(states, actions, frozen(state), frozen(action)), starts(counts), source
 
 
+def _no_action(draft: Draft, stuck: Ints) -> ModelError:
+    states, place, guess = draft.pairs.states, "", []
+    if draft.locate_state:  # in a table, a misspelt next state looks like a state with no action
+        place = f" (see {draft.locate_state(int(stuck[0]))})"
+        if isinstance(states[stuck[0]], str):
+            guess = nearest(states[stuck[0]], map(states.__getitem__, np.unique(draft.pairs.state).tolist()))
+    return ModelError(
+        f"No action is available in state {states.mention(stuck)}{place}. "
+        + "".join(f"Did you mean {quoted(name)}? " for name in guess)
+        + "Give every state an action, or list those where the episode ends in `terminal`."
+    )
+
+
 def _rows(matrix: Sparse, source: Ints | None, ended: Mask | None) -> Sparse:
     """The rows in their final order, with nothing in those that have ended."""
     if source is not None:
@@ -148,14 +168,14 @@ def _rows(matrix: Sparse, source: Ints | None, ended: Mask | None) -> Sparse:
     return csr(matrix.data[kept], matrix.indices[kept], starts(counts * ~ended), matrix.shape[1])
 
 
-def _tidy(matrix: Sparse, pairs: Pairs) -> Sparse:
+def _tidy(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> Sparse:
     """Checks the entries, then sorts them, adds repeats and drops zeros."""
     least = matrix.data.min(initial=1.0)
     if not least >= 0:
         bad = int((matrix.data >= 0).argmin())
         row, target = matrix.indptr.searchsorted(bad, "right") - 1, pairs.states[matrix.indices[bad]]
         raise ModelError(
-            f"In {pairs.mention(row)}, the probability of moving to {quoted(target)} is {matrix.data[bad]:.10g}. "
+            f"In {mention(row)}, the probability of moving to {quoted(target)} is {matrix.data[bad]:.10g}. "
             "Give a number from 0 to 1."
         )
     matrix.sum_duplicates()
@@ -164,7 +184,7 @@ def _tidy(matrix: Sparse, pairs: Pairs) -> Sparse:
     return matrix
 
 
-def _normalise(matrices: list[Sparse], sums: Floats, pairs: Pairs) -> None:
+def _normalise(matrices: list[Sparse], sums: Floats, mention: Callable[[int], str]) -> None:
     miss = np.abs(sums - 1)
     worst = miss.max()
     if worst > ROW_TOLERANCE + ROUNDING:
@@ -178,7 +198,7 @@ def _normalise(matrices: list[Sparse], sums: Floats, pairs: Pairs) -> None:
             remedy = "If they are percentages, divide them by 100."
         elif abs(total - 1) < 0.02:
             remedy = "Make them sum to 1; if they were rounded, give more digits."
-        raise ModelError(f"The probabilities of {pairs.mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
+        raise ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
     if worst > ROUNDING:
         sums[miss <= ROUNDING] = 1
         for matrix in matrices:

@@ -141,19 +141,22 @@ def draft_from_pairs(
     n_rows, n_states = matrix.shape
     state_names = Names.checked("state", states, n_states)
     action_names = None if actions is None else Names.checked("action", actions)
-    state = _indices(state_index, "state", n_rows, n_states)
-    action = _indices(action_index, "action", n_rows, MAX_INDEX if action_names is None else len(action_names))
+    state = checked_indices(state_index, "state_index", n_rows, n_states)
+    action = checked_indices(
+        action_index, "action_index", n_rows, MAX_INDEX if action_names is None else len(action_names)
+    )
     if action_names is None:
         action_names = Names("action", range(int(action.max(initial=0)) + 1))
     return Draft(matrix, Pairs(state_names, action_names, state, action), by_row=True)
 
 
-def _indices(given: Any, kind: str, n_rows: int, count: int) -> Ints:
-    index: Any = given if isinstance(given, np.ndarray) and given.dtype.kind == "i" else numbers(given, f"{kind}_index")
+def checked_indices(given: Any, what: str, n_rows: int, count: int) -> Ints:
+    """A whole number below ``count`` for each row."""
+    index: Any = given if isinstance(given, np.ndarray) and given.dtype.kind == "i" else numbers(given, what)
     if index.shape != (n_rows,):
-        raise ModelError(f"{kind}_index has shape {index.shape}. Give one entry for each of the {n_rows} rows.")
+        raise ModelError(f"{what} has shape {index.shape}. Give one entry for each of the {n_rows} rows.")
     whole = index.dtype.kind == "i"
     if n_rows and not (index.min() >= 0 and index.max() < count and (whole or (index == index.round()).all())):
         bad = ((index >= 0) & (index < count) & (index == index.round())).argmin()
-        raise ModelError(f"{kind}_index is {index[bad]:g} in row {bad}. Give a whole number from 0 to {count - 1}.")
+        raise ModelError(f"{what} is {index[bad]:g} in row {bad}. Give a whole number from 0 to {count - 1}.")
     return np.asarray(index) if whole else np.asarray(index, np.int64)

@@ -1,6 +1,6 @@
 """The model: states, actions, transitions and metrics, with no criterion."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Self, TypedDict, Unpack
@@ -12,9 +12,12 @@ from lpmdp.errors import ModelError
 from lpmdp.model import by_state
 from lpmdp.model.draft import Draft, Structure, read_only, settle
 from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
 from lpmdp.model.metrics import MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.search import MAX_STATES, draft_from_function
+from lpmdp.model.table import draft_from_table
 
 
 class Options(TypedDict, total=False):
@@ -161,6 +164,72 @@ class MDP:
         """
         options["metrics"] = _with_rewards(options.get("metrics"), rewards)
         return cls(draft_from_pairs(transitions, state_index, action_index, states, actions), **options)
+
+    @classmethod
+    def from_table(
+        cls, frame: Any, *, decimal: str | None = None, ignore: Iterable[str] = (), **options: Unpack[Options]
+    ) -> Self:
+        """A model from a DataFrame with the columns ``state``, ``action``, ``next_state`` and ``probability``.
+
+        Every other numeric column is a metric, and repeated outcomes add up. A next state with no rows of its own
+        must be in ``terminal``.
+
+        Parameters
+        ----------
+        frame
+            A DataFrame, or anything that makes one.
+        decimal
+            ``"."`` or ``","``, where text such as ``1,250`` leaves the decimal mark in doubt.
+        ignore
+            Columns that are not metrics, although they hold numbers.
+        """
+        return cls(draft_from_table(frame, decimal, ignore), **options)
+
+    @classmethod
+    def from_function(
+        cls,
+        step: Callable[[Any, Any], Iterable[Any]],
+        *,
+        actions: Iterable[Hashable] | Callable[[Any], Iterable[Hashable]],
+        states: Iterable[Hashable] | None = None,
+        max_states: int = MAX_STATES,
+        **options: Unpack[Options],
+    ) -> Self:
+        """A model from a function that lists what can happen.
+
+        Parameters
+        ----------
+        step
+            ``step(state, action)`` yields ``(probability, next_state, {metric: value})``. A metric that an outcome
+            leaves out is 0 there, and a bare number is the reward. It is never called in a terminal state.
+        actions
+            A list, or a function of the state.
+        states
+            All states in order. Without it they are found by search from ``start``.
+        max_states
+            The search stops with an error beyond this many.
+
+        Examples
+        --------
+        >>> def step(height, climb):
+        ...     yield 0.5, min(height + climb, 3), {"effort": climb}
+        ...     yield 0.5, 0, {"effort": climb, "falls": 1}
+        >>> MDP.from_function(step, actions=[1, 2], start=0, terminal=3)
+        <MDP with 4 states, 2 actions, 7 pairs; 1 terminal; metrics: effort, falls>
+        """
+        terminal = options.get("terminal")
+        if isinstance(terminal, str):
+            terminal = _named(options.get("labels"), "labels").get(terminal, terminal)
+        return cls(draft_from_function(step, actions, states, options.get("start"), terminal, max_states), **options)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any, **options: Unpack[Options]) -> Self:
+        """The model of a Gymnasium toy-text environment, with its state numbers and its start.
+
+        A transition marked ``terminated`` arrives, and then the episode ends. The environment's time limit is not
+        part of the model: ask a question with a ``Horizon`` for that.
+        """
+        return cls(draft_from_gymnasium(env), **options)
 
     def replace(
         self, *, metrics: Mapping[str, Any] | None = None, labels: Mapping[str, Any] | None = None, start: Any = None

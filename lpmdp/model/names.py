@@ -98,7 +98,7 @@ class Names(_Listed):
 
     def __init__(self, kind: str, source: range | Sequence[Hashable] | NDArray[Any]):
         self.kind = kind
-        self._source = source
+        self.source = source
 
     @classmethod
     def checked(cls, kind: str, given: Iterable[Any] | None, count: int | None = None) -> "Names":
@@ -108,7 +108,7 @@ class Names(_Listed):
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise ModelError(f"The {kind}s must be a list of names, not {quoted(given)}.")
         if isinstance(given, Names | range):
-            names = cls(kind, given._source if isinstance(given, Names) else given)
+            names = cls(kind, given.source if isinstance(given, Names) else given)
         else:
             names = cls(kind, _distinct(kind, given))
         if count is not None and len(names) != count:
@@ -118,7 +118,7 @@ class Names(_Listed):
     @cached_property
     def values(self) -> Sequence[Any]:
         """The names as a range or a tuple."""
-        source = self._source
+        source = self.source
         if isinstance(source, np.ndarray):
             return tuple(source.tolist() if source.ndim == 1 else zip(*source.T.tolist()))
         return source if isinstance(source, range) else tuple(source)
@@ -128,7 +128,7 @@ class Names(_Listed):
         return dict(zip(self.values, range(len(self))))
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self.source)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values)
@@ -140,12 +140,12 @@ class Names(_Listed):
         return self.find(name) is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Names, (self.kind, self._source)
+        return Names, (self.kind, self.source)
 
     def find(self, name: Any) -> int | None:
         """The position of a name, or ``None``."""
-        if isinstance(self._source, range) and isinstance(name, int | np.integer | str):
-            return None if isinstance(name, str) or int(name) not in self._source else self._source.index(int(name))
+        if isinstance(self.source, range) and isinstance(name, int | np.integer | str):
+            return None if isinstance(name, str) or int(name) not in self.source else self.source.index(int(name))
         try:
             return self._positions.get(name)
         except TypeError:  # what cannot be hashed is nobody's name
@@ -161,7 +161,7 @@ class Names(_Listed):
     def indices(self, names: Iterable[Any]) -> Ints:
         """The position of each name."""
         if isinstance(names, np.ndarray):
-            numbered = isinstance(self._source, range) and self._source == range(len(self))
+            numbered = isinstance(self.source, range) and self.source == range(len(self))
             if numbered and names.ndim == 1 and names.dtype.kind in "iu" and ((names >= 0) & (names < len(self))).all():
                 return names.astype(np.int64)
             names = map(tuple, names.tolist()) if names.ndim == 2 else names.tolist()

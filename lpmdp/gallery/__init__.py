@@ -1,0 +1,6 @@
+"""Ready-made models, for learning, testing and timing."""
+
+from lpmdp.gallery.classics import forest, gambler, garnet, inventory, maintenance, queue
+from lpmdp.gallery.grids import gridworld
+
+__all__ = ["forest", "gambler", "garnet", "gridworld", "inventory", "maintenance", "queue"]

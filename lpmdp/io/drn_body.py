@@ -1,0 +1,165 @@
+"""Reads the states, choices and transitions of a DRN file, a block at a time."""
+
+import math
+import re
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any, TextIO
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.engine import scanner
+from lpmdp.errors import ModelError
+from lpmdp.io.drn_header import MAX_LINE, Header, too_long
+from lpmdp.model.names import quoted
+
+_BLOCK = 1 << 20  # characters read at once
+_COMPILED_FROM = 1 << 18  # below this, Python has finished before numba has loaded
+_SMALL = 1 << 15  # below this, nothing is compiled even if numba is at hand
+MAX_SIZE = 8 << 30  # characters, after unpacking
+_LABEL = re.compile(r'"([^"]+)"|(\S+)')
+
+
+class Body:
+    """The columns of a file's body. Memory grows with what the file holds, never with what its header claims.
+
+    Attributes
+    ----------
+    actions, label_sets
+        The number of each different action name, and of each different set of labels.
+    """
+
+    def __init__(self, file: TextIO, header: Header):
+        self._header = header
+        self._parts: dict[str, list[Any]] = defaultdict(list)
+        self._seen = np.array([header.n_lines, 0, 0, 0, 0])
+        self.actions: dict[str, int] = {}
+        self.label_sets: dict[tuple[str, ...], int] = {}
+        self._unnamed_rewards = False
+        size = 0
+        while block := file.read(_BLOCK):
+            rest = file.readline(MAX_LINE + 1)
+            if len(rest) > MAX_LINE:
+                raise too_long(self._seen[0] + block.count("\n") + 1)
+            size += len(block) + len(rest)
+            if size > MAX_SIZE:
+                raise ModelError(f"The file passes the limit of {MAX_SIZE >> 30} GiB at line {self._seen[0]}.")
+            text = (block + rest).removesuffix("\n") + "\n"
+            self._scan(
+                text.encode(errors="surrogateescape"),
+                compiled=size > (_SMALL if "numba" in sys.modules else _COMPILED_FROM),
+            )
+        line, n_states, self.n_choices, self.n_moves, _ = self._seen.tolist()
+        for noun, found, declared in (
+            ("states", n_states, header.n_states),
+            ("choices", self.n_choices, header.n_choices),
+        ):
+            if declared not in (None, found):
+                raise ModelError(
+                    f"The file ends at line {line} after {found:,} {noun}, but its header declares {declared:,}. "
+                    "It is cut short, or the header is wrong."
+                )
+
+    @property
+    def reward_models(self) -> list[str]:
+        """The names of the rewards. An editor that trims spaces erases the declaration of a single unnamed one."""
+        return self._header.reward_models or ["reward"] * self._unnamed_rewards
+
+    def column(self, name: str) -> Any:
+        """Takes one of the columns named in `_scan`, whole."""
+        return np.concatenate(self._parts.pop(name))
+
+    def _scan(self, text: bytes, compiled: bool) -> None:
+        rows = len(text) // 4 + 1  # no line with anything to keep is shorter than "0:1\n"
+        tables: Any = np.empty((2, len(text) // len("action\n") + 1, 4), np.int64)
+        states, choices = tables
+        moves, origins = np.empty((rows, 2), np.int32), np.empty((4, rows), np.int64)
+        pool = np.empty((4, len(text) + 1), np.uint8)
+        before = self._seen[0]
+        scan: Any = scanner.scan_drn if compiled else scanner.scan_drn.python
+        data = np.frombuffer(text, np.uint8) if compiled else text
+        fault, *filled, used, _ = scan(data, self._header.n_states, self._seen, states, choices, moves, pool, origins)
+        if fault:
+            raise self._fault(fault, text.split(b"\n")[self._seen[0] - before - 1])
+        states, choices, moves = (table[:count] for table, count in zip((states, choices, moves), filled))
+        texts = [pool[kind, :size].tobytes().split(b"\n")[:-1] for kind, size in enumerate(used)]
+        pools: list[Any] = list(zip(texts, origins))
+        rewards = self._rewards(*pools[scanner.REWARDS])
+        names = [self.actions.setdefault(name, len(self.actions)) for name in _words(*pools[scanner.ACTION])]
+        sets = (tuple(a or b for a, b in _LABEL.findall(labels)) for labels in _words(*pools[scanner.LABELS]))
+        labels = [self.label_sets.setdefault(members, len(self.label_sets)) for members in sets]
+        columns = {
+            "state line": states[:, 0].copy(),
+            "first choice": states[:, 1].copy(),
+            "state rewards": rewards.take(states[:, 2], axis=0),
+            "label set": np.array(labels, np.int32)[states[:, 3]],
+            "choice line": choices[:, 0].copy(),
+            "first move": choices[:, 1].copy(),
+            "choice rewards": rewards.take(choices[:, 2], axis=0),
+            "action": np.array(names, np.int32)[choices[:, 3]],
+            "target": moves[:, 0].copy(),
+            "probability": _numbers(*pools[scanner.PROBABILITY]).take(moves[:, 1]),
+        }
+        for name, part in columns.items():
+            self._parts[name].append(part)
+
+    def _rewards(self, texts: list[bytes], lines: Ints) -> Floats:
+        """A row of numbers for each bracket. A line with no bracket earns nothing."""
+        width = max(len(self._header.reward_models), 1)
+        given = [number for number, text in enumerate(texts) if text and not text[1:-1].isspace() and text != b"[]"]
+        if given and not self._header.reward_models:
+            self._unnamed_rewards = True
+        inner = [texts[number][1:-1] for number in given]
+        for number, text in zip(given, inner):
+            if text.count(b",") != width - 1:
+                raise ModelError(
+                    f"Line {lines[number]} has the rewards {_shown(texts[number])}, but the header declares "
+                    f"{len(self._header.reward_models)} reward models. Give one number for each."
+                )
+        rewards = np.zeros((len(texts), width))
+        if given:
+            rewards[given] = _numbers(b",".join(inner).split(b","), lines[given].repeat(width)).reshape(-1, width)
+        return rewards
+
+    def _fault(self, fault: int, line: bytes) -> ModelError:
+        expected = {
+            scanner.MALFORMED: "Expected 'state N [rewards] labels', 'action name [rewards]' or 'N : probability'.",
+            scanner.OUT_OF_ORDER: f"Expected state {self._seen[1]}: states must come in order, once each.",
+            scanner.NO_SUCH_STATE: f"The header declares only the states 0 to {self._header.n_states - 1}.",
+            scanner.MISPLACED: "An action must follow its state, and a transition its action.",
+        }
+        return ModelError(f"Line {self._seen[0]} has {_shown(line)}. {expected[fault]}")
+
+
+def _shown(text: bytes) -> str:
+    return quoted(text.strip().decode(errors="replace"))
+
+
+def _words(texts: list[bytes], lines: Ints) -> list[str]:
+    words = []
+    for text, line in zip(texts, lines):
+        try:
+            words.append(text.decode().strip())
+        except UnicodeDecodeError:
+            raise ModelError(f"Line {line} has {_shown(text)}, which is not UTF-8. Save the file as UTF-8.") from None
+    return words
+
+
+def _numbers(texts: list[bytes], lines: Ints) -> Floats:
+    with suppress(ValueError):
+        values = np.fromiter(map(float, texts), float, len(texts))
+        if np.isfinite(values).all():
+            return values
+    return np.array([_number(text, line) for text, line in zip(texts, lines)])
+
+
+def _number(text: bytes, line: int) -> float:
+    top, slash, bottom = text.partition(b"/")
+    with suppress(ValueError, ArithmeticError):
+        value = int(top) / int(bottom) if slash else float(text)
+        if math.isfinite(value):
+            return value
+    remedy = "lpmdp does not solve interval models. " if b"[" in text else ""
+    raise ModelError(f"Line {line} has {_shown(text)} for a number. {remedy}Give a finite decimal or a fraction.")

@@ -1,0 +1,210 @@
+"""Names, numbers and flags as people type them into the cells of a table."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.errors import ModelError
+from lpmdp.model.names import plain, quoted
+
+_LONGEST = 400  # characters of a number, or of a name that could be one or a tuple
+_NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_TIDY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": " ", "'": " "} | dict.fromkeys("$€£¥₩₹"))
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} ]\d{{2,3}})*[{other} ]\d{{3}}([{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+_PLAIN = {mark: re.compile(rf"[+-]?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d{{1,4}})?") for mark in ".,"}
+_WITH_UNIT = re.compile(r"([A-Z]{3} ?)?[+-]?\d[\d.,]*( ?[^\W\d]{1,10}\.?)?")
+
+
+def distinct(cells: NDArray[Any]) -> tuple[Ints, list[Any]]:
+    """A column's different cells, trimmed and with ``None`` for a blank, and which of them each row holds."""
+    import pandas as pd
+
+    try:
+        codes, found = pd.factorize(cells)
+    except TypeError:  # Parquet and JSON turn tuples into arrays and lists
+        try:
+            boxed = (tuple(cell) if isinstance(cell, list | np.ndarray) else cell for cell in cells)
+            codes, found = pd.factorize(np.fromiter(boxed, object))
+        except TypeError as error:
+            raise ModelError(f"A cell of the table is neither a name nor a number ({error}).") from None
+    values = [(cell.strip() or None) if isinstance(cell, str) else plain(cell) for cell in found.tolist()]
+    if (codes < 0).any():
+        codes[codes < 0] = len(values)
+        values.append(None)
+    return codes, values
+
+
+def typed_names(cells: Sequence[Any]) -> list[Any]:
+    """The names that a file's cells stand for: integers, decimals and tuples, where written as Python would.
+
+    If any numeral is not, as with ``007``, then the numerals are codes and all stay text.
+
+    Examples
+    --------
+    >>> typed_names(["1", "NA", "(0, 2)"]), typed_names(["007", "100"])
+    ([1, 'NA', (0, 2)], ['007', '100'])
+    """
+    texts = [unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in cells]
+    short = [text for text in texts if isinstance(text, str) and len(text) <= _LONGEST]
+    meaning: dict[str, Any] = {
+        text: float(text) if "." in text else int(text) for text in filter(_NUMERAL.fullmatch, short)
+    }
+    if any(repr(number) != text for text, number in meaning.items()):
+        meaning = {}
+    meaning |= {text: _tuple(text) for text in short if text.startswith("(") and text.endswith(")")}
+    return [meaning.get(text, text) if isinstance(text, str) else text for text in texts]
+
+
+def _tuple(text: str) -> Any:
+    with suppress(ValueError):  # the common kind, many times faster than the parser
+        if len(whole := tuple(map(int, text[1:-1].split(",")))) > 1 and repr(whole).replace(" ", "") == text.replace(
+            " ", ""
+        ):
+            return whole
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        value = ast.literal_eval(text)
+        hash(value)
+        if isinstance(value, tuple) and repr(value) == text:
+            return value
+    return text
+
+
+def _readings(cell: Any) -> dict[str, float]:
+    """A cell's value under each decimal mark that makes a number of it."""
+    if not isinstance(cell, str):
+        return dict.fromkeys(".,", _real(cell)) if isinstance(cell, Real | Decimal) else {}
+    if len(cell) > _LONGEST:
+        return {}
+    if cell.casefold() in ("true", "false"):
+        return dict.fromkeys(".,", _FLAGS[cell.casefold()])
+    text = " ".join(unicodedata.normalize("NFKC", cell).translate(_TIDY).replace("\u2044", "/").split())
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = "-" + text[1:-1].strip()
+    text = text.replace("- ", "-", 1) if text.startswith("- ") else text
+    shift = -2 if text.endswith("%") else 0
+    top, slash, bottom = (part.strip() for part in text.removesuffix("%").partition("/"))
+    readings = {}
+    for mark in ".,":
+        numerator, denominator = _digits(top, mark), _digits(bottom, mark) if slash else "1"
+        if numerator and denominator and float(denominator):
+            readings[mark] = float(Decimal(numerator).scaleb(shift) if shift else numerator) / float(denominator)
+    return readings
+
+
+def _real(number: Any) -> float:
+    try:
+        return float(number)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
+def _digits(text: str, mark: str) -> str | None:
+    """The numeral as Python writes one."""
+    if _PLAIN[mark].fullmatch(text):
+        return text.replace(mark, ".")
+    if _GROUPED[mark].fullmatch(text):
+        return text.replace("," if mark == "." else ".", "").replace(" ", "").replace(mark, ".")
+    return None
+
+
+def number_columns(
+    columns: Mapping[str, NDArray[Any]],
+    place: Callable[[int], str],
+    optional: Sequence[str] = (),
+    decimal: str | None = None,
+    commas_likely: bool = False,
+) -> dict[str, Floats]:
+    """Finite numbers from columns of cells such as ``0.7``, ``0,7``, ``70%``, ``1/3`` and ``$1,200.50``.
+
+    Parameters
+    ----------
+    place
+        Names a row for a message.
+    optional
+        The columns that are left out if they hold no number at all.
+    decimal
+        The decimal mark. By default the cells that can be read only one way settle it for the rest.
+    commas_likely
+        Whether even ``1.250`` is in doubt, as it is in a file with semicolons.
+    """
+    if decimal not in (None, ".", ","):
+        raise ModelError(f"The decimal mark is '.' or ',', not {quoted(decimal)}.")
+    done = {name: array for name, cells in columns.items() if (array := _clean(cells)) is not None}
+    spelled = {name: distinct(cells) for name, cells in columns.items() if name not in done}
+    read = {name: list(map(_readings, cells)) for name, (_, cells) in spelled.items()}
+    seen = (readings for column in read.values() for readings in column)
+    if commas_likely or decimal == "," or any(r.get(".") != r.get(",") and "," in r for r in seen):
+        for name in [name for name in done if columns[name].dtype == object]:  # its points need a second look
+            del done[name]
+            spelled[name] = distinct(columns[name])
+            read[name] = list(map(_readings, spelled[name][1]))
+    marks = {decimal} if decimal else {mark for column in read.values() for r in column if len(r) == 1 for mark in r}
+    for name, (codes, cells) in spelled.items():
+        if name in optional and not any(read[name]) and not _measurements(cells):
+            continue
+        values = np.empty(len(cells))
+        for code, (cell, readings) in enumerate(zip(cells, read[name])):
+            meant = {readings[decimal]} if decimal in readings else set() if decimal else set(readings.values())
+            if len(meant) > 1 and (len(marks) == 1 or not (marks or commas_likely or "," in cell)):
+                meant = {readings[next(iter(marks), ".")]}
+            if len(meant) != 1 or not math.isfinite(min(meant)):
+                raise _bad_number(name, cell, meant, place(int((codes == code).argmax())), name in optional)
+            values[code] = meant.pop()
+        done[name] = values[codes]
+    return {name: done[name] for name in columns if name in done}
+
+
+def _clean(cells: NDArray[Any]) -> Floats | None:
+    """The column, if it holds nothing but finite numbers as Python reads them."""
+    if cells.dtype.kind in "biufO":
+        with suppress(TypeError, ValueError, OverflowError):
+            array = cells.astype(float)
+            return array if np.isfinite(array).all() else None
+    return None
+
+
+def _measurements(cells: Sequence[Any]) -> bool:
+    """Whether text that holds no number is still meant as a metric, such as ``5 hours``."""
+    filled = [cell for cell in cells if cell is not None]
+    return bool(filled) and all(isinstance(c, str) and len(c) <= _LONGEST and _WITH_UNIT.fullmatch(c) for c in filled)
+
+
+def _bad_number(column: str, cell: Any, meant: set[float], place: str, optional: bool) -> ModelError:
+    where = f"In {place}, column {quoted(column)}"
+    if len(meant) > 1:
+        return ModelError(
+            f"{where} holds {quoted(cell)}, which could be {min(meant):g} or {max(meant):g}. "
+            "Write it without a thousands separator, or give decimal='.' or decimal=','."
+        )
+    other = f" If the column is not a metric, remove it or give ignore=[{quoted(column)}]." if optional else ""
+    if cell is None:
+        return ModelError(f"{where} is blank. Give a number, even if it is 0.{other}")
+    if hasattr(cell, "month"):
+        other = " A spreadsheet turns a fraction such as 1/3 into a date; type =1/3."
+    return ModelError(f"{where} holds {quoted(cell)}. Give a finite number, with no unit.{other}")
+
+
+def flag_column(name: str, cells: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.bool_]:
+    """True and false from a column of ``true``, ``no``, ``1`` and the like. A blank is false."""
+    codes, found = distinct(cells)
+    known = _FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+    flags = [0.0 if cell is None else known.get(str(cell).casefold()) for cell in found]
+    if None in flags:
+        bad = flags.index(None)
+        where = f"In {place(int((codes == bad).argmax()))}, column {quoted(name)}"
+        raise ModelError(f"{where} holds {quoted(found[bad])}. Give true or false.")
+    return np.array(flags, bool)[codes]

@@ -1,0 +1,110 @@
+"""Finds a table's columns under the headings that people give them, and drops what is not data."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lpmdp.errors import ModelError
+from lpmdp.model.cells import distinct
+from lpmdp.model.names import listing, nearest, quoted
+
+OBJECTIVES = ("reward", "cost")  # a question falls back on these names, so their case never matters
+_SYNONYMS = {
+    "idstatefrom": "state",
+    "idstate": "state",
+    "idaction": "action",
+    "idstateto": "nextstate",
+    "prob": "probability",
+}
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # pandas's name for a column without a heading
+
+
+def _key(heading: Any) -> str:
+    key = re.sub(r"[\s_.\-\ufeff]+", "", str(heading).casefold())
+    return _SYNONYMS.get(key, key)
+
+
+def missing(headings: Iterable[Any], required: Sequence[str]) -> list[str]:
+    """The required columns that these headings lack."""
+    keys = set(map(_key, headings))
+    return [name for name in required if _key(name) not in keys]
+
+
+def lacking(headings: Sequence[Any], required: Sequence[str]) -> str:
+    """A message about the columns that these headings lack."""
+    absent = missing(headings, required)
+    others = [heading for heading in headings if _key(heading) not in map(_key, required)]
+    guess = "".join(f" Is {quoted(name)} meant for it?" for name in nearest(absent[0], others))
+    return (
+        f"The table has no column {quoted(absent[0])}.{guess} It needs {listing(required, len(required), 9)}, "
+        f"and has {listing(headings, len(headings), 9) or 'none'}."
+    )
+
+
+def column_names(headings: Sequence[Any], required: Sequence[str]) -> list[str]:
+    """The clean name of each column, or ``""`` if it has none.
+
+    A table that capitalises even the required headings does not mean the capitals of the others.
+    """
+    texts = ["" if heading is None else str(heading).strip() for heading in headings]
+    standard = {_key(name): name for name in (*required, *OBJECTIVES)}
+    exact = set(texts)
+    styled = any(text != text.lower() for text in texts if standard.get(_key(text)) in required)
+    names = []
+    for text in texts:
+        name = standard.get(_key(text), text.lower() if styled else text)
+        names.append("" if _UNNAMED.fullmatch(text) else text if name in exact and name != text.lower() else name)
+    return names
+
+
+def place_of(frame: Any, row: int) -> str:
+    """Where a row came from: its line in a file, or its index in a DataFrame."""
+    return f"{'line' if frame.attrs.get('lines') else 'row'} {quoted(frame.index[row])}"
+
+
+def tidy(frame: Any, required: Sequence[str]) -> Any:
+    """The frame under clean headings, without empty rows, comment rows, repeated headings and unnamed margins."""
+    headings = list(frame.columns)
+    if missing(headings, required):
+        raise ModelError(lacking(headings, required))
+    names = column_names(headings, required)
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise ModelError(f"The table has {count} columns called {quoted(name)}. Rename or remove one.")
+    named = [position for position, name in enumerate(names) if name]
+    frame = frame.iloc[:, named[0] :].set_axis(names[named[0] :], axis=1)  # what is left of them is row numbers
+    frame = _data_rows(frame, required)
+    for position in (position for position, name in enumerate(frame.columns) if not name):
+        codes, cells = distinct(frame.iloc[:, position].to_numpy())
+        for code in (code for code, cell in enumerate(cells) if cell is not None):
+            raise ModelError(
+                f"In {place_of(frame, int((codes == code).argmax()))}, {quoted(cells[code])} has no heading above it. "
+                "Give its column one; or, if a comma split a number or a name, put that in double quotes."
+            )
+    return frame.loc[:, [bool(name) for name in frame.columns]]
+
+
+def _data_rows(frame: Any, required: Sequence[str]) -> Any:
+    # Rows are judged in full only if one required column, not the first, already looks like no data.
+    probe = next((name for name in required if name != frame.columns[0]), required[0])
+    codes, cells = distinct(frame[probe].to_numpy())
+    key = _key(probe)
+    odd = np.array(
+        [cell is None or (isinstance(cell, str) and cell[0].isalpha() and _key(cell) == key) for cell in cells], bool
+    )
+    rows = np.flatnonzero(odd[codes])
+    if not len(rows):
+        return frame
+    blank, heading = np.ones((2, len(rows)), bool)
+    for position, name in enumerate(frame.columns):
+        codes, cells = distinct(frame.iloc[rows, position].to_numpy())
+        empty = [cell is None or (position == 0 and str(cell).startswith("#")) for cell in cells]
+        blank &= np.array(empty)[codes]
+        if name in required:
+            heading &= np.array([_key(cell) == _key(name) for cell in cells])[codes]
+    keep = np.ones(len(frame), bool)
+    keep[rows[blank | heading]] = False
+    return frame.iloc[keep]

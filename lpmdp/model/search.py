@@ -1,0 +1,169 @@
+"""A draft from the user's own step function, whose states are found by breadth-first search."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.errors import ModelError
+from lpmdp.model.by_state import numbers, state_mask
+from lpmdp.model.draft import Draft
+from lpmdp.model.names import Names, Pairs, plain, quoted, unknown
+from lpmdp.model.outcomes import draft_from_outcomes, in_natural_order
+
+MAX_STATES = 1_000_000  # a search that never ends gets here in seconds
+
+
+def draft_from_function(
+    step: Callable[[Any, Any], Iterable[Any]],
+    actions: Any,
+    states: Iterable[Any] | None,
+    start: Any,
+    terminal: Any,
+    max_states: int,
+) -> Draft:
+    """Calls ``step`` once for each pair of a state that is not terminal."""
+    if not callable(step):
+        raise ModelError(f"`step` must be a function of the state and the action, not {quoted(step)}.")
+    fixed = None if states is None else Names.checked("state", states)
+    menu = None if callable(actions) else Names.checked("action", actions)
+    search = _Search(list(_roots(start) if fixed is None else fixed), fixed, max_states)
+    search.run(step, actions if menu is None else lambda state: menu.values, _stops(terminal, fixed))
+
+    chosen = search.pair_action
+    try:
+        numbered = {action: number for number, action in enumerate(dict.fromkeys(chosen) if menu is None else menu)}
+    except TypeError as error:
+        raise ModelError(f"Actions must be hashable ({error}). Use tuples in place of lists.") from None
+    action: Any = np.fromiter(map(numbered.__getitem__, chosen), np.int64, len(chosen))
+    if menu is None:
+        menu, action = in_natural_order("action", list(map(plain, numbered)), action)
+    pairs = Pairs(fixed or Names("state", search.found), menu, np.array(search.pair_state, np.int64), action)
+    probability = _floats(search.probabilities, "the probabilities that step() yields")
+    target = np.array(search.targets, np.int32)
+    draft = draft_from_outcomes(pairs, np.array(search.indptr), target, probability, search.metrics())
+    draft.locate_row = lambda row: "step()"
+    return draft
+
+
+class _Search:
+    """Flat lists of everything that ``step`` has yielded. They keep no tuple or dict, which the user may reuse."""
+
+    def __init__(self, found: list[Any], fixed: Names | None, max_states: int):
+        self.found, self.fixed, self.max_states = found, fixed, max_states
+        self.index = {state: number for number, state in enumerate(found)}
+        self.pair_state: list[int] = []
+        self.pair_action: list[Any] = []
+        self.indptr = [0]
+        self.probabilities: list[Any] = []
+        self.targets: list[int] = []
+        self.sizes: list[int] = []
+        self.keys: list[Any] = []
+        self.values: list[Any] = []
+
+    def run(self, step: Any, actions: Any, stops: Callable[[Any], Any] | None) -> None:
+        index, probabilities, targets, indptr = self.index, self.probabilities, self.targets, self.indptr
+        sizes, keys, values = self.sizes, self.keys, self.values
+        pair_state, pair_action = self.pair_state, self.pair_action
+        for number, state in enumerate(self.found):  # the list grows as the loop goes
+            if stops is not None and stops(state):
+                continue
+            available = actions(state)
+            if isinstance(available, str) or not hasattr(available, "__iter__"):
+                raise ModelError(f"actions({quoted(state)}) gave {quoted(available)}. Return a list of actions.")
+            for action in available:
+                outcomes = step(state, action)
+                if not hasattr(outcomes, "__iter__"):
+                    raise _malformed(state, action, outcomes)
+                for outcome in outcomes:
+                    try:
+                        probability, arrival, earned = outcome
+                        target, amounts, impossible = index.get(arrival), earned.values(), bool(probability == 0)
+                    except (TypeError, ValueError, AttributeError):
+                        probability, arrival, earned = _shorthand(state, action, outcome)
+                        target, amounts, impossible = index.get(arrival), earned.values(), probability == 0
+                    if target is None:  # what cannot happen may well name a state that does not exist
+                        target = number if impossible else self._add(arrival, state, action)
+                    probabilities.append(probability)
+                    targets.append(target)
+                    sizes.append(len(earned))
+                    keys.extend(earned)
+                    values.extend(amounts)
+                pair_state.append(number)
+                pair_action.append(action)
+                indptr.append(len(targets))
+
+    def _add(self, arrival: Any, state: Any, action: Any) -> int:
+        number = len(self.found)
+        if self.fixed is not None:
+            error = unknown("state", arrival, self.fixed)
+            raise ModelError(f"step({quoted(state)}, {quoted(action)}) leads outside `states`. {error}")
+        if number >= self.max_states:
+            raise ModelError(
+                f"The search found more than max_states={self.max_states:,} states; the last was {quoted(arrival)}. "
+                "Bound what grows without end, round states that hold floats, or raise max_states."
+            )
+        self.found.append(plain(arrival))
+        self.index[arrival] = number
+        return number
+
+    def metrics(self) -> dict[str, Floats]:
+        """The value of each metric for each outcome."""
+        names = {name: number for number, name in enumerate(dict.fromkeys(self.keys))}
+        for name in names:
+            if not (isinstance(name, str) and name):
+                raise ModelError(f"step() yields a metric called {quoted(name)}. Name metrics with text.")
+        table = np.zeros((len(names), len(self.targets)))
+        column = np.fromiter(map(names.__getitem__, self.keys), np.int32, len(self.keys))
+        outcome = np.arange(len(self.sizes)).repeat(np.array(self.sizes, np.int64))
+        table[column, outcome] = _floats(self.values, "the metrics that step() yields")
+        table[:, np.array(self.probabilities, float) == 0] = 0
+        return dict(zip(names, table))
+
+
+def _floats(values: list[Any], what: str) -> Floats:
+    array = numbers(values, what)
+    if array.ndim != 1:
+        raise ModelError(f"Expected single numbers for {what}, but found {quoted(values[0])}.")
+    return array
+
+
+def _shorthand(state: Any, action: Any, outcome: Any) -> tuple[float, Any, Mapping[str, Any]]:
+    """An outcome that gives no metrics, or just a reward."""
+    try:
+        probability, arrival, *rest = outcome
+        hash(arrival)
+        (reward,) = rest or [None]
+        return float(probability), arrival, {} if reward is None else {"reward": float(reward)}
+    except (TypeError, ValueError):
+        raise _malformed(state, action, outcome) from None
+
+
+def _malformed(state: Any, action: Any, given: Any) -> ModelError:
+    return ModelError(
+        f"step({quoted(state)}, {quoted(action)}) gave {quoted(given)}. It must yield "
+        "(probability, next_state, {metric: value}), where the state is hashable: a tuple, not a list or an array."
+    )
+
+
+def _roots(start: Any) -> Names:
+    if start is None or isinstance(start, list | np.ndarray):
+        raise ModelError("Give `start` as a state or {state: probability} to search from, or list all `states`.")
+    return Names.checked("state", start if isinstance(start, Mapping | set) else [start])
+
+
+def _stops(terminal: Any, fixed: Names | None) -> Callable[[Any], Any] | None:
+    """Whether a state is terminal, which the search must know before it has found them all."""
+    if terminal is None or callable(terminal):
+        return terminal if callable(terminal) else None
+    if fixed is not None:
+        mask = state_mask(fixed, terminal, {}, "`terminal`")
+        return lambda state: mask[fixed.index(state)]
+    if isinstance(terminal, str | bytes | tuple) or not isinstance(terminal, Iterable):
+        terminal = [terminal]
+    elif isinstance(terminal, Mapping):
+        terminal = [state for state, member in terminal.items() if member]
+    elif iter(terminal) is terminal:
+        raise ModelError("Give `terminal` as a list, a set or a predicate. An iterator can be read only once.")
+    return (terminal if isinstance(terminal, Set | range) else Names.checked("terminal state", terminal)).__contains__

@@ -1,0 +1,147 @@
+"""A draft from a table with a row for each outcome."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lpmdp.arrays import Ints
+from lpmdp.errors import ModelError
+from lpmdp.model.cells import distinct, flag_column, number_columns, typed_names
+from lpmdp.model.columns import OBJECTIVES, place_of, tidy
+from lpmdp.model.draft import Draft
+from lpmdp.model.metrics import Earnings
+from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.outcomes import draft_from_outcomes, in_natural_order
+
+COLUMNS = ("state", "action", "next_state", "probability")
+# Optional columns, which let a table hold a whole model.
+TERMINATED, START, TERMINAL, LABEL, DISCOUNT = "terminated", "state:start", "state:terminal", "label:", "model:discount"
+
+
+def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[str] = ()) -> Draft:
+    """Groups the rows by state and action."""
+    frame = _without(tidy(_as_frame(frame), COLUMNS), ignore)
+    if not len(frame):
+        raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
+    if any(name.casefold() == "idoutcome" for name in frame.columns):
+        _one_model(frame)
+        frame = frame.drop(columns=[name for name in frame.columns if name.casefold() == "idoutcome"])
+    place = partial(place_of, frame)
+    cells = {name: frame[name].to_numpy() for name in frame.columns}
+    from_file = bool(frame.attrs.get("from_file"))
+    states, (state, target) = _names("state", cells, ("state", "next_state"), from_file, place)
+    actions, (action,) = _names("action", cells, ("action",), from_file, place)
+    flags = {
+        name: flag_column(name, cells.pop(name), place)
+        for name in list(cells)
+        if name in (TERMINATED, TERMINAL) or (name.startswith(LABEL) and name != LABEL)
+    }
+    optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
+    values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
+    probability = values.pop("probability")
+    if probability.min() < 0:
+        bad = int((probability < 0).argmax())
+        raise ModelError(
+            f"In {place(bad)}, {Pairs(states, actions, state, action).mention(bad)} has the probability "
+            f"{probability[bad]:.10g}. Give a number from 0 to 1."
+        )
+    start, discount = values.pop(START, None), values.pop(DISCOUNT, None)
+
+    key = state * len(actions) + action
+    order = np.argsort(key, kind="stable")
+    indptr = np.append(np.flatnonzero(np.diff(key[order], prepend=-1)), len(key))
+    first = order[indptr[:-1]]
+    pairs = Pairs(states, actions, state[first], action[first])
+    ends = flags.pop(TERMINATED)[order] if TERMINATED in flags else None
+    metrics = {name: column[order] for name, column in values.items()}
+    draft = draft_from_outcomes(pairs, indptr, target[order], probability[order], metrics, ends)
+    draft.locate_row = lambda row: place(int(first[row]))
+    draft.locate_state = lambda number: place(int((target == number).argmax()))
+
+    by_state = partial(_shared, state, len(states), place, "for all rows of a state")
+    if TERMINAL in flags:
+        marked = flags.pop(TERMINAL)
+        draft.terminal = by_state(TERMINAL, marked)
+        arrival = {name: by_state(name, column * marked) for name, column in values.items()}
+        draft.metrics = {name: Earnings(earned.rows, arrival[name]) for name, earned in draft.metrics.items()}
+    draft.labels = {name.removeprefix(LABEL).strip(): by_state(name, column) for name, column in flags.items()}
+    draft.start = None if start is None else by_state(START, start)
+    if discount is not None:
+        draft.discount = _shared(np.zeros_like(state), 1, place, "in every row", DISCOUNT, discount)[0]
+    return draft
+
+
+def _as_frame(given: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(given, str) or hasattr(given, "__fspath__"):
+        raise ModelError("MDP.from_table takes a DataFrame. For a file, use lpmdp.read(path).")
+    try:
+        frame = given if isinstance(given, pd.DataFrame) else pd.DataFrame(given)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"MDP.from_table takes a DataFrame, or a dict of columns: {error}") from None
+    keys = [name for name in frame.index.names if name in COLUMNS and name not in frame.columns]
+    return frame.reset_index(keys) if keys else frame
+
+
+def _without(frame: Any, ignore: Iterable[str]) -> Any:
+    others = {name.casefold(): name for name in frame.columns if name not in COLUMNS}
+    for name in [ignore] if isinstance(ignore, str) else ignore:
+        if str(name).casefold() not in others:
+            raise unknown("column to ignore called", name, others.values())
+        frame = frame.drop(columns=others.pop(name.casefold()))
+    return frame
+
+
+def _one_model(frame: Any) -> None:
+    codes, outcomes = distinct(frame[next(name for name in frame.columns if name.casefold() == "idoutcome")].to_numpy())
+    if len(outcomes) > 1:
+        raise ModelError(
+            f"The column 'idoutcome' packs {len(outcomes)} models into one table; the second begins in "
+            f"{place_of(frame, int(codes.astype(bool).argmax()))}. Keep the rows of one."
+        )
+
+
+def _names(
+    kind: str, cells: dict[str, NDArray[Any]], columns: Sequence[str], from_file: bool, place: Callable[[int], str]
+) -> tuple[Names, list[Ints]]:
+    """Takes these columns out of ``cells``, and gives the names in them with each row's numbers."""
+    found: list[Any] = []
+    coded = []
+    for column in columns:
+        codes, names = distinct(cells.pop(column))
+        if None in names:
+            row = int(np.array([name is None for name in names])[codes].argmax())
+            hint = "" if from_file else " (pandas reads names such as NA as blank; lpmdp.read does not.)"
+            raise ModelError(f"In {place(row)}, column {column!r} is blank. Name the {kind} in every row.{hint}")
+        coded.append(codes + len(found))
+        found += names
+    kinds = set(map(type, found))
+    if str in kinds and (from_file or kinds & {int, float}):
+        typed = typed_names(found)
+        numerals = {name for name in found if not isinstance(name, str)}  # pandas types each column by itself
+        found = typed if from_file else [new if new in numerals else old for old, new in zip(found, typed)]
+    if all(type(name) is int or (type(name) is float and name.is_integer()) for name in found):
+        found = list(map(int, found))  # one empty row makes pandas hold integers as floats
+    number: dict[Any, int] = {}
+    merged = np.array([number.setdefault(name, len(number)) for name in found])
+    ordered, merged = in_natural_order(kind, list(number), merged)
+    return ordered, [merged[codes] for codes in coded]
+
+
+def _shared(
+    group: Ints, n_groups: int, place: Callable[[int], str], rule: str, name: str, column: NDArray[Any]
+) -> NDArray[Any]:
+    """The one value that a column has in each group of rows."""
+    values = np.zeros(n_groups, column.dtype)
+    values[group[::-1]] = column[::-1]
+    if (differs := values[group] != column).any():
+        bad = int(differs.argmax())
+        raise ModelError(
+            f"In {place(bad)}, column {quoted(name)} holds {column[bad]}, but earlier it holds {values[group[bad]]}. "
+            f"It must be the same {rule}."
+        )
+    return values
