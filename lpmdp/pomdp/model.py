@@ -104,7 +104,7 @@ class POMDP:
 
     def belief_rows(self, belief: Any) -> Sparse:
         """One belief or a batch, checked, as the rows of a new CSR matrix."""
-        if not _is_batch(belief):
+        if not is_batch(belief):
             try:
                 return sparse.csr_array(self.mdp.start_vector(_unwrapped(belief, self.mdp))[None])
             except ModelError as error:
@@ -176,7 +176,8 @@ def positions(names: Names, given: Any, count: int) -> Ints:
     return names.indices(given)
 
 
-def _is_batch(belief: Any) -> bool:
+def is_batch(belief: Any) -> bool:
+    """Whether this is several beliefs, or one in sparse form."""
     nested = isinstance(belief, list) and bool(belief) and isinstance(belief[0], list | np.ndarray)
     return nested or sparse.issparse(belief) or getattr(belief, "ndim", 1) == 2
 
@@ -190,7 +191,7 @@ def _unwrapped(belief: Any, mdp: MDP) -> Any:
 def _like(belief: Any, rows: Sparse) -> Any:
     if sparse.issparse(belief):
         return rows.reshape(belief.shape).tocsr()
-    return rows.toarray() if _is_batch(belief) else rows.toarray()[0]
+    return rows.toarray() if is_batch(belief) else rows.toarray()[0]
 
 
 def _check_hideable(mdp: MDP) -> None:
