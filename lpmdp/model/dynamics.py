@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,7 @@ class Dynamics:
     Attributes
     ----------
     matrix
-        CSR, pairs by states, with 32-bit indices and no stored zeros.
+        CSR, pairs by states, with sorted 32-bit indices, no duplicates and no stored zeros.
     offsets
         State ``s`` owns rows ``offsets[s]:offsets[s + 1]``, at least one.
     leak
@@ -39,3 +40,50 @@ class Dynamics:
     def owner(self) -> Ints:
         """The state of each pair."""
         return np.arange(self.n_states, dtype=np.int32).repeat(self.offsets[1:] - self.offsets[:-1])
+
+    def select(self, pairs: Ints, owners: Ints, image: Ints | None = None) -> "Dynamics":
+        """The model made of these pairs, which now belong to ``owners`` (ascending), with state ``s`` as ``image[s]``.
+
+        States with one image are merged. A state that the pairs never enter may have any image. The number
+        ``n_pairs`` stands for a new pair that ends the episode.
+        """
+        n, matrix, leak = int(owners[-1]) + 1, self.matrix, self.leak
+        if pairs.max() == self.n_pairs:
+            ends = np.append(matrix.indptr, matrix.indptr[-1])
+            matrix = sp.csr_array((matrix.data, matrix.indices, ends), (self.n_pairs + 1, matrix.shape[1]))
+            leak = np.append(np.zeros(self.n_pairs) if leak is None else leak, 1.0)
+        matrix = matrix[pairs]
+        if image is not None:
+            matrix = sp.csr_array((matrix.data, image.astype(np.int32)[matrix.indices], matrix.indptr), (len(pairs), n))
+            matrix.sum_duplicates()
+        offsets = np.concatenate([[0], np.cumsum(np.bincount(owners))])
+        return Dynamics(matrix, offsets, None if leak is None else leak[pairs])
+
+    def restricted(self, kept: Mask) -> tuple["Dynamics", Ints, Ints]:
+        """The model of these pairs, which lead only to each other's states, and the former pair and state numbers."""
+        if kept.all():
+            return self, np.arange(self.n_pairs), np.arange(self.n_states)
+        pairs = np.flatnonzero(kept)
+        states = np.zeros(self.n_states, bool)
+        states[self.owner[pairs]] = True
+        image = np.cumsum(states) - 1
+        return self.select(pairs, image[self.owner[pairs]], image), pairs, np.flatnonzero(states)
+
+    def reordered(self, order: Ints) -> tuple["Dynamics", Ints]:
+        """The same model with ``order[i]`` as its state ``i``, and the former number of each pair."""
+        counts = np.diff(self.offsets)[order]
+        owners = np.arange(len(order)).repeat(counts)
+        pairs = np.arange(self.n_pairs) + (self.offsets[order] - np.cumsum(counts) + counts)[owners]
+        rank = np.empty(len(order), np.int32)
+        rank[order] = np.arange(len(order))
+        return self.select(pairs, owners, rank), pairs
+
+    def ending_at(self, pairs: Mask) -> "Dynamics":
+        """The same model, except that these pairs end the episode."""
+        widths = np.diff(self.matrix.indptr)
+        if not widths[pairs].any():
+            return self
+        kept = (~pairs).repeat(widths)
+        ends = np.concatenate([[0], np.cumsum(widths * ~pairs)]).astype(np.int32)
+        matrix = sp.csr_array((self.matrix.data[kept], self.matrix.indices[kept], ends), self.matrix.shape)
+        return Dynamics(matrix, self.offsets, np.where(pairs, 1.0, 0.0 if self.leak is None else self.leak))

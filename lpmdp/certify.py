@@ -1,0 +1,205 @@
+"""The check that every answer passes. It trusts nothing about a candidate but its shape.
+
+The policy is evaluated on the user's model. The optimum is bounded from the other side by weak duality: for prices of
+the right signs, no policy that meets the limits earns more than the best price-adjusted reward plus the bounds' worth.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.criteria.base import Criterion, Estimate, Plan, Process
+from lpmdp.dp.proper import Loop
+from lpmdp.errors import ConvergenceError
+from lpmdp.evaluation import Evaluation
+from lpmdp.policy import AnyPolicy
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import EachPeriod, Limit
+from lpmdp.question import Question
+from lpmdp.tolerances import EPSILON, LIMIT, TERMS
+
+NO_PRICES = np.zeros(0)
+
+
+class Candidate(NamedTuple):
+    """A method's proposal.
+
+    Attributes
+    ----------
+    plan
+        Claimed to be optimal for the reward less the priced limits.
+    prices
+        The slope of the maximised objective in each limit row's bound.
+    policy, rule
+        With limits, the policy, and the same as a rule of the process if it is one. Otherwise the plan's is meant.
+    repair
+        What went wrong before, if this is not the method's own answer.
+    """
+
+    plan: Plan
+    prices: Floats = NO_PRICES
+    policy: AnyPolicy | None = None
+    rule: Rule | None = None
+    repair: str | None = None
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What has been proven about a solution, allowing for the rounding of float64.
+
+    Attributes
+    ----------
+    bound
+        No policy that meets the limits does better.
+    gap
+        The distance from the objective to ``bound``. What the policy truly earns is also this near the objective.
+    value_error
+        No finite entry of ``values`` is further from the truth.
+    kind
+        ``"duality"``, or ``"solver"`` if the bound is a solver's word and only the policy has been checked.
+    """
+
+    bound: float
+    gap: float
+    value_error: float
+    kind: Literal["duality", "solver"] = "duality"
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The certifier's findings. The objective and the certificate are in the user's sense."""
+
+    candidate: Candidate
+    objective: float
+    certificate: Certificate
+    flaw: str | None
+    """Why the candidate is not an answer."""
+    tight: bool = True
+    """Whether the gap is also small on the scale of the start, and not only of the largest value."""
+    errors: Floats | None = None
+    evaluation: Evaluation | None = None
+    usage: dict[str, Any] = field(default_factory=dict)
+
+
+class Certifier:
+    def __init__(self, question: Question, criterion: Criterion, process: Process, tolerance: float):
+        self.question, self.criterion, self.process, self.tolerance = question, criterion, process, tolerance
+
+    def first(self, candidates: Iterable[Candidate]) -> Verdict:
+        """The first candidate that passes, unless a later one is needed to make the gap small at the start."""
+        best = verdict = None
+        for candidate in candidates:
+            verdict = self.check(candidate)
+            if verdict.flaw is None:
+                if verdict.tight:
+                    return verdict
+                if best is None or verdict.certificate.gap < best.certificate.gap / 2:
+                    best = verdict
+        if best is not None:
+            return best
+        if verdict is None:
+            raise ConvergenceError(
+                "float64 is too coarse to find a policy that meets these limits. Loosen them a little."
+            )
+        objective, bound = verdict.objective, verdict.certificate.bound
+        sign = self.question.sign
+        other = -sign * inf if self.question.limits else 2 * objective - bound
+        raise ConvergenceError(
+            f"No answer could be certified in float64: {verdict.flaw}. Raise the tolerance, or shorten the time that "
+            "matters with a lower discount or a horizon.",
+            (min(other, bound), max(other, bound)) if np.isfinite(bound) else (-inf, inf),
+        )
+
+    def check(self, candidate: Candidate) -> Verdict:
+        return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
+
+    def _without_limits(self, candidate: Candidate) -> Verdict:
+        process, plan, sign = self.process, candidate.plan, self.question.sign
+        reward, sizes = process.reward([1.0]), np.abs(plan.values)
+        scale = _dot(process.start, sizes)
+        above, below = process.enclose(reward, plan, self.tolerance * scale)
+        errors = above if above is below else np.maximum(above, below)
+        if (values := process.settled(reward, plan, errors)) is not plan.values:
+            errors = errors + np.abs(values - plan.values)
+            candidate = candidate._replace(plan=plan._replace(values=values))
+        constant = float(process.constants[0])
+        objective, error = _dot(process.start, values) + constant, float(errors.max())
+        proven = _dot(process.start, errors)
+        gap = proven + 4 * EPSILON * (scale + abs(constant))
+        flaw, allowed = None, self.tolerance * float(sizes.max())
+        if not error <= allowed and not error <= allowed + TERMS * np.abs(process.played(reward, plan.rule)).max():
+            flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
+        certificate = Certificate(sign * (objective + gap), gap, error)
+        return Verdict(candidate, sign * objective + 0.0, certificate, flaw, proven <= self.tolerance * scale, errors)
+
+    def _with_limits(self, candidate: Candidate) -> Verdict:
+        question, sign = self.question, self.question.sign
+        assert candidate.policy is not None
+        evaluation = Evaluation(question.mdp, candidate.policy, self.criterion, question.start)
+        usage, flaw = check_limits(question, evaluation)
+        if flaw is not None:
+            return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), flaw)
+        earned, doubt = map(float, evaluation.estimate(question.objective))
+        values, errors = evaluation.by_state(question.objective)
+        top = dual_bound(self.process, 1.0, candidate.prices, candidate.plan, self.tolerance * abs(earned) / 2)
+        gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
+        if not gap <= self.tolerance * abs(earned):
+            used = np.concatenate([np.ravel(value) for value in usage.values()])
+            size = evaluation.size_of(question.objective)
+            allowed = self.tolerance * size + 10 * TERMS * _dot(np.abs(candidate.prices), np.abs(used))
+            if size == 0:  # nothing is earned, so the rewards that were passed over set the scale of the rounding
+                allowed += TERMS * float(np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0))
+            if not gap <= allowed:
+                flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
+        if not self.criterion.admits(evaluation.policy, question.start):
+            flaw = f"the policy does not do what {self.criterion} requires"
+        certificate = Certificate(earned + sign * gap, gap, float(errors[np.isfinite(values)].max(initial=0)))
+        return Verdict(candidate, earned, certificate, flaw, True, None, evaluation, usage)
+
+
+def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, Any], str | None]:
+    """What the policy uses of each limit, and a description of the first that it is not proven to meet."""
+    usage, flaw = {}, None
+    for name, limit in question.limits.items():
+        estimate = evaluation.estimate(EachPeriod(limit.quantity) if limit.each_period else limit.quantity)
+        usage[name] = estimate.values if limit.each_period else float(estimate.values)
+        excess = np.max(_excess(limit, estimate))
+        if flaw is None and not excess <= 0 and not excess <= TERMS * evaluation.size_of(limit.quantity):
+            flaw = f"the policy may break the limit {name!r} by {excess:.3g}"
+    return usage, flaw
+
+
+def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal: float) -> float:
+    """A proven bound on ``worth`` times the objective of any policy that meets the limits.
+
+    With ``worth`` 0, a negative bound shows that there is no such policy.
+    """
+    limits = process.rows[1:]
+    if any(price * row.side < 0 for price, row in zip(prices, limits)):
+        return inf
+    weights = np.concatenate([[worth], -prices])
+    try:
+        above = process.enclose(process.reward(weights), plan, goal)[0]
+    except Loop:
+        return inf
+    terms = np.concatenate([weights * process.constants, prices * [row.bound for row in limits]])
+    size = _dot(process.start, np.abs(plan.values)) + np.abs(terms).sum()
+    return float(_dot(process.start, plan.values) + terms.sum() + _dot(process.start, above) + 4 * EPSILON * size)
+
+
+def _excess(limit: Limit, estimate: Estimate) -> Floats:
+    bound = np.asarray(limit.bound)
+    over = estimate.values - bound
+    side = np.abs(over) if limit.relation == "==" else over if limit.relation == "<=" else -over
+    excess: Floats = side + estimate.error - LIMIT * np.abs(bound)
+    return excess
+
+
+def _dot(weights: Floats, values: Floats) -> float:
+    """A pairwise sum, whose rounding does not grow with the length. Where the weight is 0, any value counts 0."""
+    total = float((weights * values).sum()) if values.max(initial=0) < inf else np.nan
+    return total if total == total else float((weights[weights > 0] * values[weights > 0]).sum())

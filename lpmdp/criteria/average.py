@@ -1,0 +1,252 @@
+"""The long-run average per step, for any chain structure.
+
+Each maximal end component has one optimal gain. Which component to stay in is then a shortest-path problem.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
+from lpmdp.criteria.stationary import Tabular, chain_values, mean_reward, outflow
+from lpmdp.dp.bounds import enclose
+from lpmdp.dp.iteration import iterate
+from lpmdp.dp.relative import Groups, enclose_gains, relative_values
+from lpmdp.dp.search import Search
+from lpmdp.dp.visits import stationary, visits
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
+from lpmdp.engine.size import is_modest
+from lpmdp.errors import UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Row
+from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.transforms.quotient import Quotient
+from lpmdp.transforms.space import Space
+
+
+@dataclass(frozen=True)
+class Average(Criterion):
+    """The limit of ``(r_0 + ... + r_{n-1}) / n`` in expectation: the gain. An episode that ends has a gain of 0."""
+
+    periods = None
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for event in quantity.events:
+            raise UnsupportedError(
+                f"{event} is not a rate, so it has no long-run average. Use Total() or Horizon(periods), or "
+                f"expected({event.label!r}) for the share of time spent there."
+            )
+
+    def needs_start(self, mdp: MDP) -> bool:
+        return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.leak is not None
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
+        return _Process(space, rows, start)
+
+    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
+        return _Course(space, rule, start)
+
+    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        """``r - gain + P bias``, or infinite for an action that changes the gain itself."""
+        matrix, gains = space.dynamics.matrix, values[space.dynamics.owner]
+        change = matrix @ values - gains
+        kept = np.abs(change) <= 10 * EVALUATION * np.abs(values).max()
+        return np.where(kept, space.earnings(quantity) - gains + matrix @ bias, np.copysign(np.inf, change))
+
+
+class _Recurrence:
+    """A Markov chain, split into its closed classes and the way into them."""
+
+    def __init__(self, chain: Engine):
+        self.chain = chain
+        classes, self.closed = chain.graph.end_components()
+        self.single = classes.max() == 0 and chain.dynamics.leak is None
+        if self.closed.any():
+            self.groups = Groups(classes[self.closed])
+            self.inner = self._like(chain.dynamics.restricted(self.closed)[0])
+
+    @cached_property
+    def entry(self) -> Engine:
+        return self._like(self.chain.dynamics.ending_at(self.closed))
+
+    def gains(
+        self, reward: Floats, doubt: Floats | float, goal: float | None = None, bias: Floats | None = None
+    ) -> tuple[Estimate, Floats]:
+        """Each state's gain, and relative values in the closed classes."""
+        n, closed = len(reward), self.closed
+        if not closed.any():
+            return Estimate(np.zeros(n), np.zeros(n)), np.zeros(0)
+        groups, own, doubt = self.groups, reward[closed], np.broadcast_to(doubt, n)[closed]
+        search = Search(tolerance=0 if is_modest(self.inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
+        only, gain, bias = relative_values(self.inner, groups, own, search, None if bias is None else bias[closed])
+        goal = EVALUATION * np.abs(gain).min() if goal is None else goal
+        low, high = enclose_gains(self.inner, groups, own, only, bias, goal, doubt)
+        low, high = np.maximum(low, groups.least(own - doubt)), np.minimum(high, groups.greatest(own + doubt))
+        gain = np.clip(gain, low, high)
+        error = np.maximum(high - gain, gain - low)
+        if self.single:
+            return Estimate(np.full(n, gain[0]), np.full(n, error[0])), bias
+        ends = np.zeros((2, n))
+        ends[:, closed] = gain[groups.labels], error[groups.labels]
+        return Estimate(*ends) if closed.all() else chain_values(self.entry, ends[0], ends[1]), bias
+
+    def shares(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The long-run share of time in each state."""
+        shares, closed = np.zeros(len(start)), self.closed
+        if closed.any():
+            labels = self.groups.labels
+            mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
+            first = None if guess is None else guess[closed]
+            shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, 1e-13), first)
+        return shares
+
+    def _like(self, dynamics: Dynamics) -> Engine:
+        if dynamics is self.chain.dynamics:
+            return self.chain
+        engine = engine_for(dynamics, 1.0)
+        engine.rounding = self.chain.rounding
+        return engine
+
+
+class _Process(Tabular):
+    """The two-layer LP of Hordijk and Kallenberg: shares of time ``x``, and the passing flow ``y`` that leads there."""
+
+    may_need_mixture = True
+
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
+        super().__init__(space, rows, start)
+        self.dynamics, self.start = space.dynamics, start
+        self.table = [space.earnings(row.quantity) for row in rows]
+        self.engine = engine_for(self.dynamics, 1.0)
+        self._classes, self._inside = self.engine.graph.end_components()
+        self._single = self._classes.max() == 0 and self.dynamics.leak is None
+        if self._inside.any():
+            inner, self._pairs, self._states = self.dynamics.restricted(self._inside)
+            self._inner = self.engine if inner is self.dynamics else engine_for(inner, 1.0)
+            self._groups = Groups(self._classes[self._states])
+
+    def optimise(self, reward: Floats, search: Search, guess: Plan | None = None) -> Plan:
+        n = self.dynamics.n_states
+        bias, choice, values = np.zeros(n), self.dynamics.offsets[:-1], np.zeros(n)
+        if self._inside.any():
+            own, first = reward[self._pairs], None if guess is None or guess.bias is None else guess.bias[self._states]
+            current = None if first is None else self._inner.improver(own)(first, None).choice
+            staying, gain, bias[self._states] = relative_values(self._inner, self._groups, own, search, first, current)
+            gain = np.clip(gain, self._groups.least(own[staying]), self._groups.greatest(own[staying]))
+            if self._single:
+                choice, values = self.engine.graph.approach(self._inside), np.full(n, gain[0])
+            else:
+                quotient, engine = self._routes
+                routing = replace(search, final=False, tolerance=search.tolerance / 100)
+                route, values = iterate(engine, self._route_rewards(gain), routing, quotient.gather(self.start))
+                choice, values = quotient.lift(route), values[quotient.image]
+            resting = (choice[self._states] < 0) | self._single
+            choice[self._states[resting]] = self._pairs[staying[resting]]
+        if search.final and not self._inside.all():
+            choice = self._hastened(reward, search, choice, values, bias)
+        return Plan(Rule(choice), values, bias)
+
+    def enclose(self, reward: Floats, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+        rule, values, bias = plan
+        assert bias is not None
+        earned = _Recurrence(self.engine.under(rule)).gains(reward[rule.pairs], 0.0, goal, bias)[0]
+        below = np.maximum(values - earned.values + earned.error, 0)
+        if not self._inside.any():
+            return np.maximum(-values, 0), below
+        own, first = reward[self._pairs], bias[self._states]
+        greedy = self._inner.improver(own)(first, None).choice
+        high = enclose_gains(self._inner, self._groups, own, greedy, first, goal)[1]
+        high = np.minimum(high, self._groups.greatest(self._inner.greatest(own)))
+        if self._single:
+            return np.maximum(high[0] - values, 0), below
+        quotient, engine = self._routes
+        rewards, merged = self._route_rewards(high), values[quotient.states]
+        route = engine.improver(rewards)(merged, None).choice
+        above = enclose(engine, rewards, route, merged, goal)[0]
+        return np.maximum(above[quotient.image] + (merged[quotient.image] - values), 0), below
+
+    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        return _Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
+
+    def passage(self, rule: Rule) -> Floats:
+        recurrence = _Recurrence(self.engine.under(rule))
+        return visits(recurrence.entry, self.start, 1e-12) * ~recurrence.closed
+
+    def balance(self, start: Floats) -> tuple[Sparse, Floats]:
+        n_pairs, out = self.dynamics.n_pairs, outflow(self.dynamics, 1.0)
+        own = sp.csr_array((np.ones(n_pairs), np.arange(n_pairs), self.dynamics.offsets))
+        return sp.block_array([[own, out], [out, None]], format="csr"), np.concatenate([start, np.zeros(len(start))])
+
+    def basis(self, rule: Rule) -> Ints:
+        recurrence = _Recurrence(self.engine.under(rule))
+        passing = np.ones(self.dynamics.n_states, bool)
+        if recurrence.closed.any():  # within a class the passing flow is determined only up to a constant
+            passing[np.flatnonzero(recurrence.closed)[np.unique(recurrence.groups.labels, return_index=True)[1]]] = (
+                False
+            )
+        onward = rule.likeliest()[passing] + self.dynamics.n_pairs
+        return np.concatenate([rule.pairs, onward])
+
+    @cached_property
+    def _routes(self) -> tuple[Quotient, Engine]:
+        quotient = Quotient(self.engine.graph, self._classes, self._inside, rests=True)
+        return quotient, engine_for(quotient.dynamics, 1.0)
+
+    def _route_rewards(self, gain: Floats) -> Floats:
+        quotient = self._routes[0]
+        rewards = np.zeros(len(quotient.pairs))
+        rewards[quotient.dynamics.offsets[quotient.image[quotient.leaders]]] = gain
+        return rewards
+
+    def _hastened(self, reward: Floats, search: Search, choice: Ints, gains: Floats, bias: Floats) -> Ints:
+        """Of the policies with these gains, one that also does best on the way: it meets the bias equation."""
+        engine = self.engine
+        fall, error = engine.advantages(np.zeros(len(reward)), gains)
+        kept = fall >= -TERMS * error / engine.rounding
+        kept[choice] = True
+        if kept.sum() == len(choice):
+            return choice
+        part, pairs, _ = self.dynamics.restricted(kept)
+        excess = reward[pairs] - gains[part.owner]
+        goal = max(search.tolerance, TERMS) * np.abs(gains).max()
+        groups = Groups(np.zeros(len(choice), int)) if self._single else None
+        faster = relative_values(
+            engine_for(part, 1.0), groups, excess, Search(residual=goal), bias, pairs.searchsorted(choice)
+        )
+        return pairs[faster[0]]
+
+
+class _Course(Course):
+    def __init__(self, space: Space, rule: Rule, start: Floats):
+        super().__init__(space, rule, start)
+        self._recurrence = _Recurrence(engine_for(space.dynamics, 1.0).under(rule))
+
+    def values(self, quantity: Quantity) -> Estimate:
+        return self._recurrence.gains(*self._reward(quantity))[0]
+
+    def occupancy(self) -> Floats:
+        return self.flow(self._recurrence.shares(self.start))
+
+    def bias(self, quantity: Quantity) -> Floats:
+        """The expected total of ``r - gain``, which averages to 0 in each closed class."""
+        recurrence, (reward, doubt) = self._recurrence, self._reward(quantity)
+        (gains, _), relative = recurrence.gains(reward, doubt)
+        excess = reward - gains
+        if recurrence.closed.any():
+            labels = recurrence.groups.labels
+            shares = stationary(recurrence.inner.dynamics, labels)
+            excess[recurrence.closed] = relative - np.bincount(labels, shares * relative)[labels]
+        return chain_values(recurrence.entry, excess).values
+
+    def _reward(self, quantity: Quantity) -> tuple[Floats, Floats | float]:
+        return mean_reward(self._recurrence.chain, self.rule, self.space.earnings(quantity))

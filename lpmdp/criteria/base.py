@@ -1,0 +1,269 @@
+"""What a criterion must provide. Limits, linear programs and certificates are written once, on these three classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.dp.search import Search
+from lpmdp.engine.size import is_modest
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.policy import AnyPolicy, MemoryPolicy, Policy
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Question, Row
+from lpmdp.tolerances import EPSILON
+from lpmdp.transforms.space import Space
+
+
+class Plan(NamedTuple):
+    """A deterministic rule with the values that are claimed for it, and for an average the bias that supports them."""
+
+    rule: Rule
+    values: Floats
+    bias: Floats | None = None
+
+
+class Estimate(NamedTuple):
+    """Values, and a proven bound on the error of each."""
+
+    values: Floats
+    error: Floats
+
+
+class Criterion(ABC):
+    """How a policy's rewards add up to one number."""
+
+    periods: int | None
+    """The number of decisions, if it is finite."""
+
+    def pose(self, question: Question) -> "Process":
+        """The question as a problem over unnamed states and pairs."""
+        mdp, rows = question.mdp, question.rows(self.periods)
+        quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
+        for quantity in quantities:
+            self.accept(mdp, quantity)
+        ends, events = self.ends(mdp), question.objective.events
+        if ends is None and len(events) == len(question.objective.terms) == len(rows) == 1:
+            ends = next(iter(events)).decided(mdp)  # nothing matters afterwards, so nothing need be remembered
+        return self.process(Space.tracking(mdp, quantities, ends), rows, question.start)
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        """Raises unless the quantity has a meaning under this criterion."""
+        for name in quantity.metrics:
+            if name in mdp.metrics and mdp.metrics[name].ndim == 2:
+                if self.periods is None:
+                    periods = len(mdp.metrics[name])
+                    raise UnsupportedError(f"The metric {name!r} varies by period. Use Horizon({periods}).")
+                if len(mdp.metrics[name]) < self.periods:
+                    raise ModelError(
+                        f"The metric {name!r} is given for {len(mdp.metrics[name])} periods, but the horizon has "
+                        f"{self.periods}. Give it for every period, or shorten the horizon."
+                    )
+
+    def ends(self, mdp: MDP) -> Mask | None:
+        """The states in which the criterion stops counting, beside the terminal ones."""
+        return None
+
+    def admits(self, policy: AnyPolicy, start: Floats) -> bool:
+        """Whether the policy is among those that the criterion compares."""
+        return True
+
+    def needs_start(self, mdp: MDP) -> bool:
+        """Whether what limits allow depends on where the process starts."""
+        return True
+
+    @abstractmethod
+    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> "Process": ...
+
+    @abstractmethod
+    def follow(self, space: Space, rule: Rule, start: Floats) -> "Course":
+        """What becomes of any one policy."""
+
+    @abstractmethod
+    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        """The worth of each pair, if these values follow it."""
+
+
+class Course(ABC):
+    """One policy under one criterion. Arrays are over a `Space`, with a leading axis if there are periods."""
+
+    def __init__(self, space: Space, rule: Rule, start: Floats):
+        self.space, self.rule, self.start = space, rule, space.entering(start)
+
+    def flow(self, visits: Floats) -> Floats:
+        """The flow through each pair, given that through each state."""
+        flow = np.zeros(len(visits) // self.space.dynamics.n_states * self.space.dynamics.n_pairs)
+        flow[self.rule.pairs] = self.rule.spread(visits)
+        return flow
+
+    @abstractmethod
+    def values(self, quantity: Quantity) -> Estimate:
+        """What the policy collects from each state, not counting the quantity's head start."""
+
+    @abstractmethod
+    def occupancy(self) -> Floats:
+        """The flow through each pair."""
+
+    def bias(self, quantity: Quantity) -> Floats | None:
+        """The relative values that go with long-run averages."""
+        return None
+
+    def each_period(self, quantity: Quantity) -> Estimate:
+        """The quantity's undiscounted expectation in each period."""
+        raise UnsupportedError("each_period needs periods. Use Horizon(periods).")
+
+
+class Process(ABC):
+    """A criterion's problem: choose a flow ``z >= 0`` with ``B z = b``, judged by linear ``rows`` of it.
+
+    Row 0 is maximised. The process numbers its own states and pairs, and `lift` and `unfold` lead back to the space.
+    A reward is whatever `reward` returns.
+    """
+
+    start: Floats
+    """The distribution of the first state."""
+
+    owner: Ints
+    """The state of each pair."""
+
+    periods: int | None = None
+
+    omits_policies = False
+    """Whether there are policies with an infinite total, which no flow describes."""
+
+    may_need_mixture = False
+    """Whether a flow may be that of no stationary policy."""
+
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
+        self.space, self.rows = space, rows
+        self.modest = is_modest(space.dynamics)
+        self._model_start = start
+
+    @cached_property
+    def constants(self) -> Floats:
+        """What each row has before any flow."""
+        heads = (self.space.head_start(row.quantity) for row in self.rows)
+        return np.array([head if isinstance(head, float) else (self._model_start * head).sum() for head in heads])
+
+    @abstractmethod
+    def reward(self, weights: Sequence[float] | Floats) -> Any:
+        """The weighted sum of the leading rows, rounded up so that a bound for it holds for the exact sum."""
+
+    @abstractmethod
+    def optimise(self, reward: Any, search: Search, guess: Plan | None = None) -> Plan:
+        """A rule that is best in every state. It raises `lpmdp.dp.proper.Loop` if there is no end to the reward."""
+
+    @abstractmethod
+    def enclose(self, reward: Any, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+        """Proves how far the optimum may lie above the plan's values, and how far its rule's values may lie below."""
+
+    @abstractmethod
+    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The rule's flow through each state."""
+
+    @abstractmethod
+    def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
+        """Each row's total for a flow through these pairs, and the total size of its terms."""
+
+    @abstractmethod
+    def played(self, reward: Any, rule: Rule) -> Floats:
+        """The reward of each pair that the rule plays."""
+
+    @abstractmethod
+    def balance(self, start: Floats) -> tuple[Sparse, Floats]:
+        """``B`` and ``b``. The first variables are the pairs' flows, and the first rows' duals the states' values."""
+
+    @abstractmethod
+    def coefficients(self) -> Sparse:
+        """The rows as a matrix over the pairs."""
+
+    @abstractmethod
+    def reached(self, rule: Rule) -> Mask:
+        """The states that the rule may visit, however rarely."""
+
+    def polish(self, reward: Any, plan: Plan) -> Plan:
+        """The plan made as accurate as float64 allows."""
+        return self.optimise(reward, Search(), plan)
+
+    def method_name(self, method: str) -> str:
+        """What a method of dynamic programming comes to here."""
+        return (
+            "inexact_policy_iteration"
+            if method == "auto" and not self.modest
+            else "policy_iteration"
+            if method == "auto"
+            else method
+        )
+
+    def basis(self, rule: Rule) -> Ints:
+        """The variables that are basic at the rule's vertex."""
+        return rule.pairs
+
+    def passage(self, rule: Rule) -> Floats | None:
+        """Visits to each state that earn nothing and are not in `visits`, but are needed to bring that flow about."""
+        return None
+
+    def settled(self, reward: Any, plan: Plan, error: Floats) -> Floats:
+        """The plan's values, with those within ``error`` of 0 made exactly 0 where its graph shows that they are."""
+        return plan.values
+
+    def guess(self, rule: Rule | None, values: Floats | None, reward: Any) -> Plan | None:
+        """A first plan from a rule or values over the space, if the process has a use for one."""
+        return None
+
+    def lift(self, rule: Rule) -> Rule:
+        """The rule over the space."""
+        return rule
+
+    def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
+        """The values of a weighted sum of the rows, over the space."""
+        return values
+
+    def unfold_flow(self, flow: Floats) -> Floats:
+        """The flow through the pairs of the space."""
+        return flow
+
+    def name(self, states: Ints) -> str:
+        """Text that names these states, for a message."""
+        return self.space.name(states)
+
+    def policy(self, rule: Rule, everywhere: bool = False) -> Policy | MemoryPolicy:
+        """The user's form of a rule: the same from the start, or from every state."""
+        sources = np.ones(len(self._model_start)) if everywhere else self._model_start
+        return self.space.policy(self.lift(rule), self.periods, self.space.entering(sources) > 0)
+
+
+class Transient(Process):
+    """A process in which a rule's totals change by its advantages, weighted by the new rule's flow."""
+
+    @abstractmethod
+    def evaluate(self, rule: Rule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The values of any rule that it `admits`."""
+
+    @abstractmethod
+    def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
+        """``r + discount * P v - v`` for these pairs, or for all."""
+
+    def admits(self, rule: Rule) -> bool:
+        """Whether the rule has a finite flow."""
+        return True
+
+
+def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floats:
+    """A weighted sum that is no smaller than the exact one. A single term is only scaled."""
+    terms = [(array, weight) for array, weight in zip(arrays, weights) if weight]
+    if len(terms) <= 1:
+        array, weight = terms[0] if terms else (arrays[0], 0.0)
+        return array if weight == 1 else weight * array
+    total, size = np.zeros((2, len(arrays[0])))
+    for array, weight in terms:
+        part = weight * array
+        total += part
+        size += np.abs(part, out=part)
+    size *= len(terms) * EPSILON
+    return total + size

@@ -1,0 +1,86 @@
+"""The expected discounted sum."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
+from lpmdp.criteria.stationary import Stationary, chain_values, mean_reward
+from lpmdp.dp.visits import visits
+from lpmdp.engine.compiled import engine_for
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Row
+from lpmdp.transforms.space import Space
+
+
+@dataclass(frozen=True)
+class Discounted(Criterion):
+    """The expectation of ``r_0 + discount * r_1 + discount**2 * r_2 + ...``, for ``0 <= discount < 1``."""
+
+    discount: float
+    periods = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.discount, float | Real) or not 0 <= self.discount <= 1:
+            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 up to, but not including, 1.")
+        if self.discount == 1:
+            raise ModelError(
+                "With a discount of 1 nothing is discounted. Use Total() for the sum until the episode ends, "
+                "Average() for the long-run rate, or Horizon(periods) for a fixed number of decisions."
+            )
+        object.__setattr__(self, "discount", float(self.discount))
+
+    def __repr__(self) -> str:
+        return f"Discounted({self.discount})"
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for event in quantity.events:
+            raise UnsupportedError(
+                f"{event} cannot be discounted: an event at step t would count only {self.discount}**t, so the figure "
+                "would understate the real risk, and a policy could meet a limit just by putting the event off. "
+                f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
+            )
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
+        return _Process(space, rows, start, self.discount)
+
+    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
+        return _Course(space, rule, start, self.discount)
+
+    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        return space.earnings(quantity, self.discount) + engine_for(space.dynamics, self.discount).expect(values)
+
+
+class _Process(Stationary):
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, discount: float):
+        super().__init__(space, rows, start)
+        self.dynamics, self.start = space.dynamics, start
+        self.engine = engine_for(space.dynamics, discount)
+        self.table = [space.earnings(row.quantity, discount) for row in rows]
+
+    def guess(self, rule: Rule | None, values: Floats | None, reward: Floats) -> Plan | None:
+        if values is None or not np.isfinite(values).all():
+            return None if rule is None else Plan(Rule(rule.likeliest()), self.evaluate(rule, reward))
+        return Plan(
+            Rule(self.engine.improver(reward)(values, None).choice if rule is None else rule.likeliest()), values
+        )
+
+
+class _Course(Course):
+    def __init__(self, space: Space, rule: Rule, start: Floats, discount: float):
+        super().__init__(space, rule, start)
+        self._engine = engine_for(space.dynamics, discount).under(rule)
+
+    def values(self, quantity: Quantity) -> Estimate:
+        reward = self.space.earnings(quantity, self._engine.discount)
+        return chain_values(self._engine, *mean_reward(self._engine, self.rule, reward), self.start)
+
+    def occupancy(self) -> Floats:
+        return self.flow(visits(self._engine, self.start))

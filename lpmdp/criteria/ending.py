@@ -1,0 +1,285 @@
+"""The total criterion's process: the part of a model in which a policy can be sure to end.
+
+The graph decides first where totals are infinite. Staying for ever where nothing is earned becomes a pair that ends
+the episode. What is left is a shortest-path problem, once loops of zero reward are collapsed.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria.base import Plan
+from lpmdp.criteria.loops import classify, tempting
+from lpmdp.criteria.stationary import Stationary
+from lpmdp.dp.bounds import enclose
+from lpmdp.dp.iteration import iterate
+from lpmdp.dp.proper import Loop, raise_best_loop, trapped
+from lpmdp.dp.search import Search
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
+from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.policy.rule import Rule
+from lpmdp.question import Row
+from lpmdp.transforms.quotient import Quotient
+from lpmdp.transforms.space import Space
+
+_INSTEAD = "Average(), Discounted(...) and Horizon(periods) are always defined."
+
+
+class _Collapsed(NamedTuple):
+    zeros: Mask
+    quotient: Quotient | None
+    engine: Engine
+    loops: bool
+
+
+class Ending(Stationary):
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, until: str | None):
+        super().__init__(space, rows, start)
+        self._graph = graph = Graph(space.dynamics)
+        self._until, self._starts = until, space.entering(start) > 0
+        owner = space.dynamics.owner
+        table = [space.gains(row.quantity) for row in rows]
+
+        allowed = np.ones(len(owner), bool) if until is None else self._reaching_label()
+        if len(rows) > 1:  # a loop that cannot be entered must not count against the limits
+            allowed &= graph.reachable(self._starts, allowed)[owner]
+        inside = graph.end_components(allowed)[1]
+        self._resting = np.zeros_like(inside)
+        self._rests = np.full(len(self._starts), -1)
+        if until is None:
+            self._rests, self._resting = graph.end_components(inside & ~np.any(table, axis=0))
+        self._outside, self._potential = np.full(len(self._starts), np.nan), np.zeros(len(self._starts))
+        self._rich = np.zeros_like(inside)
+        if (inside & ~self._resting).any():
+            allowed = self._finite(allowed, inside, table) if len(rows) == 1 else self._sure(allowed, inside, table)
+        elif len(rows) == 1:
+            self._outside[:] = -np.inf
+        self._restrict(allowed, inside, table, space.entering(start))
+        self._collapsed: _Collapsed | None = None
+        self.may_need_mixture = until is None
+
+    def _reaching_label(self) -> Mask:
+        """The pairs that keep it possible to reach the label surely."""
+        graph = self._graph
+        allowed = graph.surely(graph.leaking, ~self.space.ending_elsewhere)
+        if (lost := self._starts & ~graph.owning(allowed)).any():
+            raise InfeasibleError(
+                f"No policy is sure to reach {self._until!r} from {self._name(lost)}. Use Total() with "
+                f"maximize=probability({self._until!r}) to see how near one comes, or start elsewhere."
+            )
+        return allowed
+
+    def _finite(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
+        """Without limits: the pairs of the states with a finite optimum. It notes the others' values."""
+        graph, owner = self._graph, self._graph.dynamics.owner
+        self._rich, balanced, potential = classify(graph, inside, table[0])
+        safe = allowed if self._until else graph.surely(graph.leaking | self._resting | self._rich | balanced, allowed)
+        self._safe = safe
+        infinite = graph.reaching(graph.owning(self._rich), safe)
+        if (infinite & self._starts).any():
+            loop = graph.reachable(self._starts, safe) & graph.owning(self._rich)
+            raise UnboundedError(
+                f"The total has no bound: a policy can improve it for ever by looping through {self._name(loop)}. "
+                f"Limit that loop, or change the criterion: {_INSTEAD}"
+            )
+        undefined = np.zeros_like(infinite)
+        if self._until is None:
+            undefined = graph.reaching(graph.owning(self._rich)) & ~graph.owning(safe) | graph.owning(balanced)
+            undefined = graph.reaching(undefined) & ~infinite
+            if (undefined & self._starts).any():
+                loop = graph.reachable(self._starts) & graph.owning(balanced | self._rich)
+                raise UnsupportedError(
+                    f"The total has no value: in {self._name(loop)} gains and losses go on for ever, and neither "
+                    f"wins. Use Total(until=label) if the episode must end. {_INSTEAD}"
+                )
+        elif balanced.any():
+            shaped = table[0] + graph.dynamics.matrix @ potential - potential[owner]
+            self._potential, table[0] = potential, np.where(balanced, 0.0, shaped)
+            self.constants[0] += (self.space.entering(self._model_start) * potential).sum()
+        self._require_start(safe, inside)
+        self._outside = np.select([infinite, undefined], [np.inf, np.nan], -np.inf)
+        return safe & ~(infinite | undefined)[owner]
+
+    def _sure(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
+        """With limits: the pairs of the policies whose totals are all finite, if no other policy can compete."""
+        if self._until:
+            return allowed
+        graph = self._graph
+        safe = graph.surely(graph.leaking | self._resting, allowed)
+        # Of a loop that can be left and that changes the objective, prices will show whether it loses.
+        left = tempting(graph, inside, table, self.rows)
+        left = left & ~safe | graph.end_components(left & (table[0] == 0))[1]
+        if (left & np.any(table, axis=0)).any():
+            raise UnsupportedError(
+                f"A policy could stay for ever in {self._name(graph.owning(left & np.any(table, axis=0)))}, where a "
+                f"total is infinite or has no value, without breaking a limit. Make those states terminal, or use "
+                f"Total(until=label). {_INSTEAD}"
+            )
+        if (self._starts & ~graph.owning(safe)).any() and not table[0][inside].any():
+            raise InfeasibleError(
+                f"Every policy may stay for ever in {self._name(self._traps(safe, inside))}, which breaks a limit."
+            )
+        self._require_start(safe, inside)
+        self.omits_policies = True
+        return safe & graph.reachable(self._starts, safe)[graph.dynamics.owner]
+
+    def _require_start(self, safe: Mask, inside: Mask) -> None:
+        if (self._starts & ~self._graph.owning(safe)).any():
+            raise UnboundedError(
+                f"The total is infinitely bad: every policy may be caught for ever in a loop that costs, through "
+                f"{self._name(self._traps(safe, inside))}. Make those states terminal, or start elsewhere. {_INSTEAD}"
+            )
+
+    def _traps(self, safe: Mask, inside: Mask) -> Mask:
+        return self._graph.reachable(self._starts) & self._graph.owning(inside) & ~self._graph.owning(safe)
+
+    def _restrict(self, allowed: Mask, inside: Mask, table: list[Floats], start: Floats) -> None:
+        """Builds the process from the allowed pairs, and a pair that rests for each place where one can."""
+        graph, dynamics = self._graph, self._graph.dynamics
+        kept = graph.owning(allowed)
+        self._states, image = np.flatnonzero(kept), np.cumsum(kept) - 1
+        members = np.flatnonzero((self._rests >= 0) & kept)
+        _, firsts, sizes = np.unique(self._rests[members], return_index=True, return_counts=True)
+        alone = np.zeros_like(kept)
+        alone[members[firsts[sizes == 1]]] = True
+        pairs = np.flatnonzero(allowed & ~(self._resting & alone[dynamics.owner]))
+        places = pairs.searchsorted(dynamics.offsets[members[firsts]])
+        order = np.argsort(members[firsts])
+        owners = np.insert(dynamics.owner[pairs], places[order], members[firsts][order])
+        self._pairs = pairs = np.insert(pairs, places[order], dynamics.n_pairs)
+        if kept.all() and not len(members) and len(pairs) == dynamics.n_pairs:
+            self.dynamics, self.table, self._looping = dynamics, table, inside
+        else:
+            self.dynamics = dynamics.select(pairs, image[owners], None if kept.all() else image)
+            self.table = [np.append(row, 0.0)[pairs] for row in table]
+            self._looping = np.append(inside, False)[pairs]
+        self.start, self.engine = start[self._states], engine_for(self.dynamics, 1.0)
+        if self.dynamics is dynamics:
+            self.engine.graph = graph
+
+    def optimise(self, reward: Floats, search: Search, guess: Plan | None = None) -> Plan:
+        _, quotient, engine, loops = self._collapse(reward)
+        start, values, choice = self.start, None, None
+        if guess is not None:
+            values, choice = guess.values, guess.rule.pairs
+        if quotient is not None:
+            start = quotient.gather(start)
+            if values is not None and choice is not None:
+                values, choice = values[quotient.states], quotient.project(choice)
+        if loops and (choice is None or trapped(engine.graph, choice).any()):
+            values, choice = None, engine.graph.approach(engine.graph.leaking)
+        with self._lifting_loops(reward):
+            own = reward if quotient is None else reward[quotient.pairs]
+            choice, values = iterate(engine, own, search, start, values, choice, loops)
+        if quotient is not None:
+            choice, values = self._staying(quotient.lift(choice)), values[quotient.image]
+        return Plan(Rule(choice), values)
+
+    def enclose(self, reward: Floats, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+        _, quotient, engine, loops = self._collapse(reward)
+        choice, values = plan.rule.pairs, plan.values
+        if not self.admits(plan.rule) or (quotient is not None and not quotient.represents(choice, values)):
+            return np.full(len(values), np.inf), np.full(len(values), np.inf)
+        with self._lifting_loops(reward):
+            if quotient is None:
+                return enclose(engine, reward, choice, values, goal, loops)
+            own = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
+            above, below = enclose(engine, *own, goal, loops)
+        return above[quotient.image], below[quotient.image]
+
+    def admits(self, rule: Rule) -> bool:
+        return not (self._looping.any() and trapped(self.engine.graph, rule.pairs).any())
+
+    def guess(self, rule: Rule | None, values: Floats | None, reward: Floats) -> Plan | None:
+        if values is None or not np.isfinite(values := (values - self._potential)[self._states]).all():
+            return None
+        return Plan(Rule(self.engine.improver(reward)(values, None).choice), values)
+
+    def lift(self, rule: Rule) -> Rule:
+        if self.dynamics is self.space.dynamics:
+            return rule
+        dynamics = self.space.dynamics
+        pairs, owners = self._pairs[rule.pairs], self._states[rule.states]
+        # Where the rule may rest, it stays for good. If it may also leave, that is another policy, and fails its proof.
+        replaced = np.isin(self._rests, self._rests[owners[pairs == dynamics.n_pairs]])
+        choice = self._elsewhere.copy()
+        staying = np.flatnonzero(self._resting & replaced[dynamics.owner])[::-1]
+        choice[dynamics.owner[staying]] = staying
+        own = ~replaced[owners]
+        choice[owners[own]] = pairs[own]
+        if rule.weights is None:
+            return Rule(choice)
+        weights = np.zeros(dynamics.n_pairs)
+        weights[choice], weights[pairs[own]] = 1.0, rule.weights[own]
+        return Rule.proportional(np.arange(len(weights)), weights, dynamics.owner)
+
+    def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
+        unfolded = self._outside.copy()
+        unfolded[self._states] = values
+        return unfolded + self._potential
+
+    def unfold_flow(self, flow: Floats) -> Floats:
+        n_pairs = self.space.dynamics.n_pairs
+        return np.asarray(np.bincount(self._pairs, flow, n_pairs + 1)[:n_pairs], float)
+
+    def name(self, states: Ints) -> str:
+        return self.space.name(self._states[states])
+
+    @cached_property
+    def _elsewhere(self) -> Ints:
+        """What to play outside the process: toward an endless gain if there is one, or else toward an end."""
+        graph = self._graph
+        choice = graph.dynamics.offsets[:-1].copy()
+        if len(self._states) < len(choice):
+            goals = graph.leaking | self._resting
+            safe = graph.surely(goals) if self._until is None else self._reaching_label()
+            choice = np.maximum(choice, graph.approach(goals & safe, safe))
+            if self._rich.any() and self._until is None:
+                rich = graph.approach(self._rich, self._safe)
+                choice = np.where(rich >= 0, rich, choice)
+        return choice
+
+    def _collapse(self, reward: Floats) -> _Collapsed:
+        """The process with this reward's zero loops collapsed, and whether other loops may remain."""
+        zeros = self._looping & (reward == 0)
+        if self._collapsed is None or (self._collapsed.zeros != zeros).any():
+            classes, inside = self.engine.graph.end_components(zeros) if zeros.any() else (None, zeros)
+            quotient = Quotient(self.engine.graph, classes, inside) if classes is not None and inside.any() else None
+            engine = self.engine if quotient is None else engine_for(quotient.dynamics, 1.0)
+            self._collapsed = _Collapsed(zeros, quotient, engine, bool((self._looping & ~inside).any()))
+        return self._collapsed
+
+    def _staying(self, choice: Ints) -> Ints:
+        """The choice, with the states around each rest that it takes moving only as they will once it rests."""
+        resting = self._pairs[choice] == self.space.dynamics.n_pairs
+        if len(self.rows) == 1 or not resting.any():
+            return choice
+        graph = self.engine.graph
+        inner = graph.approach(graph.pair_mask(choice[resting]), np.append(self._resting, False)[self._pairs])
+        return np.where(inner >= 0, inner, choice)
+
+    @contextmanager
+    def _lifting_loops(self, reward: Floats) -> Iterator[None]:
+        """Restates a loop of the collapsed process as one of this. Without limits, it is one too faint to classify."""
+        try:
+            yield
+        except Loop as loop:
+            quotient = self._collapse(reward).quotient
+            pairs = loop.pairs if quotient is None else quotient.pairs[loop.pairs]
+            if len(self.rows) == 1:
+                raise UnsupportedError(
+                    f"Looping through {self.name(self.owner[pairs])} gains or loses too little for float64 to tell "
+                    f"which, so the total cannot be proven. {_INSTEAD}"
+                ) from None
+            if quotient is not None:
+                raise_best_loop(self.engine.graph, 1.0 * self.engine.graph.pair_mask(pairs), quotient.lift(loop.choice))
+            raise
+
+    def _name(self, states: Mask) -> str:
+        return self.space.name(np.flatnonzero(states))

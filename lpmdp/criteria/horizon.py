@@ -1,0 +1,248 @@
+"""The expected sum over a fixed number of decisions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine
+from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce
+from lpmdp.dp.search import Search
+from lpmdp.engine.compiled import engine_for
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.model.names import unknown
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Row
+from lpmdp.transforms.space import Space
+
+_MOST_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
+
+
+@dataclass(frozen=True)
+class Horizon(Criterion):
+    """The expectation of ``r_0 + discount * r_1 + ...`` over ``periods`` decisions.
+
+    Parameters
+    ----------
+    terminal_values
+        ``{metric: values}``: what the state after the last decision adds to a metric, discounted like one more period.
+        Values are given by state, as a list, a mapping or a function.
+    """
+
+    periods: int
+    discount: float = 1.0
+    terminal_values: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.periods, Integral) or self.periods < 1:
+            raise ModelError(f"The horizon is {self.periods!r}. Give a whole number of periods, at least 1.")
+        if not isinstance(self.discount, Real) or not 0 <= self.discount <= 1:
+            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 to 1.")
+        if not isinstance(self.terminal_values, Mapping | None):
+            raise ModelError("terminal_values must say which metric they belong to, as in {'reward': values}.")
+        object.__setattr__(self, "periods", int(self.periods))
+        object.__setattr__(self, "discount", float(self.discount))
+
+    def __repr__(self) -> str:
+        discount = "" if self.discount == 1 else f", discount={self.discount}"
+        return f"Horizon({self.periods}{discount}{', terminal_values=...' if self.terminal_values else ''})"
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for name in (self.terminal_values or {}).keys() - mdp.metrics.keys() - mdp.labels.keys():
+            raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
+        if self.periods * max(mdp.n_states, 100) > _MOST_DECISIONS:
+            raise UnsupportedError(
+                f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
+                "Over so long a time, use Average(), Discounted(...) or Total()."
+            )
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
+        return _Process(space, rows, start, self)
+
+    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
+        return _Course(space, rule, start, self)
+
+    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        process = _Process(space, [Row(quantity)], space.mdp.start, self)
+        reward = process.reward([1.0])
+        return np.array([reward.at(t) + process.engine.expect(values[t + 1]) for t in range(self.periods)])
+
+
+class _Process(Transient):
+    """Period ``t`` numbers its states from ``t * n_states`` and its pairs from ``t * n_pairs``.
+
+    A row is a few arrays over the model's pairs with a factor for each period, so nothing is ever unrolled.
+    """
+
+    periods: int
+
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, horizon: Horizon):
+        super().__init__(space, rows, start)
+        self.periods = periods = horizon.periods
+        self._n, self._pairs = space.dynamics.n_states, space.dynamics.n_pairs
+        self.start = np.zeros(periods * self._n)
+        self.start[: len(start)] = start
+        # With anything undiscounted among the rows, the discount moves from the recursion into the factors.
+        undiscounted = any(row.quantity.events or row.period is not None for row in rows)
+        self.engine = engine_for(space.dynamics, 1.0 if undiscounted else horizon.discount)
+        fading = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
+
+        self._arrays: list[Floats] = []
+        self._uses: list[tuple[int, int, slice, Floats | float]] = []  # a row, an array, its periods, its factors
+        self._finals: dict[int, Floats] = {}
+        for k, row in enumerate(rows):
+            if row.period is not None:
+                if row.period == 0:
+                    self._arrays.append(space.earnings(row.quantity))
+                self._uses.append((k, len(self._arrays) - 1, slice(row.period, row.period + 1), 1.0))
+                continue
+            if row.quantity.metrics or not row.quantity.events:
+                self._arrays.append(space.earnings(row.quantity, horizon.discount))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), fading[:-1]))
+            if row.quantity.events:
+                self._arrays.append(space.chances(row.quantity))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
+            for name, values in (horizon.terminal_values or {}).items():
+                if name in row.quantity.metrics:
+                    final = space.tiled(space.mdp.state_values(values, f"the terminal values of {name!r}"))
+                    self._finals[k] = self._finals.get(k, 0.0) + fading[-1] * row.quantity.metrics[name] * final
+
+    @cached_property
+    def owner(self) -> Ints:  # type: ignore[override]
+        return (np.arange(self.periods, dtype=np.int32)[:, None] * self._n + self.space.dynamics.owner).ravel()
+
+    def reward(self, weights: Sequence[float] | Floats) -> Schedule:
+        factors = np.zeros((self.periods, len(self._arrays)))
+        for k, array, periods, factor in self._uses:
+            if k < len(weights):
+                factors[periods, array] += weights[k] * factor
+        finals = [(final, weights[k]) for k, final in self._finals.items() if k < len(weights)]
+        final = combine(*zip(*finals)) if finals else np.zeros(self._n)
+
+        def at(t: int) -> Floats:
+            return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
+
+        if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
+            return Schedule(self.periods, lambda t, same=at(0): same, final, constant=True)  # type: ignore[misc]
+        return Schedule(self.periods, at, final)
+
+    def optimise(self, reward: Schedule, search: Search, guess: Plan | None = None) -> Plan:
+        choice, values = induce(self.engine, reward)
+        if search.final:
+            watch.report(0.0)
+        return Plan(Rule(choice.ravel()), values[:-1].ravel())
+
+    def enclose(self, reward: Schedule, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+        shape = self.periods, self._n
+        above, below = enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape), goal)
+        return above.ravel(), below.ravel()
+
+    def evaluate(self, rule: Rule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        return follow_backward(self.engine, reward, rule)[:-1].ravel()
+
+    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        return follow_forward(self.engine, self.periods, rule, self.start[: self._n]).ravel()
+
+    def advantages(self, reward: Schedule, values: Floats, pairs: Ints | None = None) -> Floats:
+        by_period = [*values.reshape(self.periods, -1), reward.final]
+        parts = []
+        for t, chosen in enumerate([slice(None)] * self.periods if pairs is None else self._split(pairs)):
+            q = reward.at(t) + self.engine.expect(by_period[t + 1])
+            parts.append(q[chosen] - by_period[t][self.space.dynamics.owner[chosen]])
+        return np.concatenate(parts)
+
+    def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
+        sums, totals = np.zeros((2, len(self._arrays), self.periods)), np.zeros((2, len(self.rows)))
+        for t, (chosen, flow) in enumerate(zip(self._split(pairs), np.split(amounts, self._cuts(pairs)))):
+            for j, array in enumerate(self._arrays):
+                terms = (array if array.ndim == 1 else array[t])[chosen] * flow
+                sums[:, j, t] = terms.sum(), np.abs(terms).sum()
+        for k, j, periods, factor in self._uses:
+            totals[:, k] += (sums[:, j, periods] * factor).sum(axis=1)
+        for k, final in self._finals.items():
+            totals[:, k] += [(self.engine.expect(values)[chosen] * flow).sum() for values in (final, np.abs(final))]
+        return totals[0], totals[1]
+
+    def played(self, reward: Schedule, rule: Rule) -> Floats:
+        parts = [reward.at(t)[chosen] for t, chosen in enumerate(self._split(rule.pairs))]
+        return np.concatenate([*parts, reward.final])
+
+    def balance(self, start: Floats) -> tuple[Sparse, Floats]:
+        dynamics = self.space.dynamics
+        own = sp.csr_array((np.ones(self._pairs), np.arange(self._pairs), dynamics.offsets))
+        arrivals = sp.kron(sp.eye_array(self.periods, k=-1), self.engine.discount * dynamics.matrix.T, format="csr")
+        return sp.kron(sp.eye_array(self.periods), own, format="csr") - arrivals, start
+
+    def coefficients(self) -> Sparse:
+        def unrolled(weights: Floats) -> Sparse:
+            reward = self.reward(weights)
+            table = np.array([reward.at(t) for t in range(self.periods)])
+            table[-1] += self.engine.expect(reward.final)
+            return sp.csr_array(table.reshape(1, -1))
+
+        return sp.vstack([unrolled(weights) for weights in np.eye(len(self.rows))], format="csr")
+
+    def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
+        return np.vstack([values.reshape(self.periods, -1), self.reward(weights).final])
+
+    def unfold_flow(self, flow: Floats) -> Floats:
+        return flow.reshape(self.periods, -1)
+
+    def reached(self, rule: Rule) -> Mask:
+        return self.space.reached(rule, self.periods, self.start[: self._n] > 0)
+
+    def method_name(self, method: str) -> str:
+        return "backward_induction"
+
+    def name(self, states: Ints) -> str:
+        return self.space.name(states % self._n)
+
+    def _cuts(self, pairs: Ints) -> Ints:
+        return pairs.searchsorted(np.arange(1, self.periods) * self._pairs)
+
+    def _split(self, pairs: Ints) -> list[Any]:
+        """Ascending pairs, as those of the model in each period."""
+        return [part - t * self._pairs for t, part in enumerate(np.split(pairs, self._cuts(pairs)))]
+
+
+class _Course(Course):
+    def __init__(self, space: Space, rule: Rule, start: Floats, horizon: Horizon):
+        super().__init__(space, rule, start)
+        self._horizon = horizon
+        self._engine = engine_for(space.dynamics, 1.0)
+
+    def values(self, quantity: Quantity) -> Estimate:
+        process = _Process(self.space, [Row(quantity)], self.space.mdp.start, self._horizon)
+        reward = process.reward([1.0])
+        values = follow_backward(process.engine, reward, self.rule)
+        sizes = np.abs(values) if reward.one_signed else follow_backward(process.engine, abs(reward), self.rule)
+        return Estimate(values, sizes * self._rounding(self._engine.rounding))
+
+    def occupancy(self) -> Floats:
+        flow = self.flow(self._presence).reshape(self._horizon.periods, -1)
+        flow *= self._horizon.discount ** np.arange(self._horizon.periods)[:, None]
+        return flow
+
+    def each_period(self, quantity: Quantity) -> Estimate:
+        periods = self._horizon.periods
+        rows = [Row(quantity, t) for t in range(periods)]
+        process = _Process(self.space, rows, self.space.mdp.start, self._horizon)
+        totals, sizes = process.totals(self.rule.pairs, self.rule.spread(self._presence))
+        # Rounding errors of the sums into each state do not line up, so the widest row stands in for the widest column.
+        return Estimate(totals, sizes * self._rounding(self._engine.rounding + 8e-15))
+
+    @cached_property
+    def _presence(self) -> Floats:
+        return follow_forward(self._engine, self._horizon.periods, self.rule, self.start).ravel()
+
+    def _rounding(self, each: float) -> float:
+        return (self._horizon.periods + 1) * each * (1 if self.rule.weights is None else 2)

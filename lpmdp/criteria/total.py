@@ -1,0 +1,116 @@
+"""The expected undiscounted sum, for ever or until a label is reached."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria.base import Course, Criterion, Estimate, Process
+from lpmdp.criteria.ending import Ending
+from lpmdp.criteria.stationary import chain_values, mean_reward
+from lpmdp.dp.proper import trapped
+from lpmdp.dp.relative import Groups, enclose_gains, relative_values
+from lpmdp.dp.search import Search
+from lpmdp.dp.visits import visits
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
+from lpmdp.errors import ModelError
+from lpmdp.model import MDP
+from lpmdp.policy import AnyPolicy, Mixture
+from lpmdp.policy.rule import Rule
+from lpmdp.quantities import Quantity, label_mask
+from lpmdp.question import Row
+from lpmdp.transforms.space import Space
+
+
+@dataclass(frozen=True)
+class Total(Criterion):
+    """The expectation of ``r_0 + r_1 + ...``.
+
+    Parameters
+    ----------
+    until
+        A label. The sum stops there, and only policies that reach it with probability 1 compete. Without one the sum
+        runs for ever, and a policy may choose never to stop.
+    """
+
+    until: str | None = None
+    periods = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.until, str | None):
+            raise ModelError(f"until takes a label's name, not {self.until!r}. Name it first, in the model's labels=.")
+
+    def __repr__(self) -> str:
+        return "Total()" if self.until is None else f"Total(until={self.until!r})"
+
+    def ends(self, mdp: MDP) -> Mask | None:
+        return None if self.until is None else label_mask(mdp, self.until)
+
+    def admits(self, policy: AnyPolicy, start: Floats) -> bool:
+        if isinstance(policy, Mixture):
+            return all(self.admits(part, start) for part, weight in zip(policy.policies, policy.weights) if weight)
+        if self.until is None:
+            return True
+        space, rule = Space.of(policy, None, self.ends(policy.mdp))
+        graph = Graph(space.dynamics)
+        played = graph.pair_mask(rule.pairs)
+        lost = trapped(graph, rule.pairs) | graph.owning(played & space.ending_elsewhere)
+        return not (lost & graph.reachable(space.entering(start) > 0, played)).any()
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
+        return Ending(space, rows, start, self.until)
+
+    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
+        return _Course(space, rule, start)
+
+    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        q: Floats = space.gains(quantity) + space.dynamics.matrix @ values
+        return q
+
+
+class _Course(Course):
+    """The chain is cut where it enters a closed class, which adds either nothing or an infinite amount."""
+
+    def __init__(self, space: Space, rule: Rule, start: Floats):
+        super().__init__(space, rule, start)
+        self._whole = whole = engine_for(space.dynamics, 1.0).under(rule)
+        self._classes, self._closed = whole.graph.end_components()
+        self._engine = engine_for(whole.dynamics.ending_at(self._closed), 1.0)
+        self._engine.rounding = whole.rounding
+
+    def values(self, quantity: Quantity) -> Estimate:
+        gains, rule = self.space.gains(quantity), self.rule
+        reward, doubt = mean_reward(self._whole, rule, gains)
+        endless = np.zeros(len(reward))
+        if (self._closed[rule.states] & (gains[rule.pairs] != 0)).any():
+            rising, falling = (self._whole.graph.reaching(signs) for signs in self._drifts(gains))
+            endless = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
+        finite = endless == 0
+        values, error = chain_values(self._engine, reward * finite, doubt * finite, self._scale(finite))
+        return Estimate(values + endless, error * finite)
+
+    def occupancy(self) -> Floats:
+        return self.flow(self._visits)
+
+    @cached_property
+    def _visits(self) -> Floats:
+        return visits(self._engine, self.start)
+
+    def _scale(self, finite: Mask) -> Floats | None:
+        return self.start if self.start[finite].any() else None
+
+    def _drifts(self, gains: Floats) -> tuple[Mask, Mask]:
+        """The closed states where the sum rises without end, and where it falls. One that oscillates is in both."""
+        rule, closed = self.rule, self._closed
+        played, groups = gains[rule.pairs], Groups(self._classes[closed])
+        rising, falling = (groups.greatest(rule.mean(1.0 * signs)[closed]) > 0 for signs in (played > 0, played < 0))
+        if (rising & falling).any():
+            engine = engine_for(self._whole.dynamics.restricted(closed)[0], 1.0)
+            reward, doubt = rule.mean(played)[closed], self._whole.rounding * rule.mean(np.abs(played))[closed]
+            only, _, bias = relative_values(engine, groups, reward, Search())
+            low, high = enclose_gains(engine, groups, reward, only, bias, np.inf, doubt)
+            rising, falling = rising & (high >= 0), falling & (low <= 0)
+        return closed & rising[self._classes], closed & falling[self._classes]

@@ -1,0 +1,1 @@
+"""Dynamic programming: the loops that run on an engine."""

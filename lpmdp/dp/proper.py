@@ -1,0 +1,46 @@
+"""Keeps undiscounted policy iteration among the policies that end."""
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.dp.visits import stationary
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.graph import Graph
+
+
+class Loop(Exception):
+    """A way to earn without bound: playing these pairs for ever, for these shares of the time.
+
+    ``choice`` is a policy that has the loop as a closed class.
+    """
+
+    def __init__(self, choice: Ints, pairs: Ints, shares: Floats):
+        self.choice, self.pairs, self.shares = choice, pairs, shares
+
+
+def trapped(graph: Graph, pairs: Ints) -> Mask:
+    """The states from which playing only these pairs can never end the episode."""
+    played = graph.pair_mask(pairs)
+    return ~graph.reaching(graph.owning(played & graph.leaking), played)
+
+
+def keep_proper(engine: Engine, reward: Floats, choice: Ints, proper: Ints) -> Ints:
+    """``choice``, with the pairs of ``proper`` wherever it would never end. Raises `Loop` if not ending pays."""
+    stuck = trapped(engine.graph, choice)
+    if not stuck.any():
+        return choice
+    if (reward[choice[stuck]] > 0).any():
+        raise_best_loop(engine.graph, reward, choice)
+    return np.where(stuck, proper, choice)
+
+
+def raise_best_loop(graph: Graph, reward: Floats, choice: Ints) -> None:
+    """Raises the policy's most rewarding closed class, if any earns more than nothing."""
+    classes, inside = graph.end_components(graph.pair_mask(choice))
+    chain, pairs, states = graph.dynamics.restricted(inside)
+    classes = classes[states]
+    shares = stationary(chain, classes)
+    gains = np.bincount(classes, shares * reward[pairs])
+    if gains.max() > 0:
+        best = classes == gains.argmax()
+        raise Loop(choice, pairs[best], shares[best])

@@ -1,0 +1,121 @@
+"""The best long-run average in each of several end components at once.
+
+For any ``h``, a component's optimal gain lies between the least and the largest of its states' ``max(r + P h - h)``,
+and the greedy policy earns at least the least (Odoni). The loop narrows that range. It evaluates a policy with a
+discount just below 1, which needs no care for periods or for several closed classes, and corrects what that misses in
+the next round.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints
+from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
+from lpmdp.dp.visits import FIRST_FADE, LAST_FADE
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.size import is_small
+from lpmdp.errors import UnsupportedError
+from lpmdp.policy.rule import Rule
+
+_DAMPING = 0.75  # a sweep that stays put some of the time cannot be periodic
+
+
+class Groups:
+    """A partition of the states, given each one's group."""
+
+    def __init__(self, labels: Ints):
+        self.labels = labels
+        self.count = int(labels.max()) + 1
+
+    def greatest(self, per_state: Floats) -> Floats:
+        if self.count == 1:
+            return per_state.max(keepdims=True)
+        order, firsts = self._sorted
+        return np.maximum.reduceat(per_state[order], firsts)
+
+    def least(self, per_state: Floats) -> Floats:
+        return -self.greatest(-per_state)
+
+    @cached_property
+    def _sorted(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.labels, kind="stable")
+        return order, np.searchsorted(self.labels[order], np.arange(self.count))
+
+
+def relative_values(
+    engine: Engine,
+    groups: Groups | None,
+    reward: Floats,
+    search: Search,
+    bias: Floats | None = None,
+    choice: Ints | None = None,
+) -> tuple[Ints, Floats, Floats]:
+    """An optimal choice in each state, each group's gain, and relative values that prove both.
+
+    Without groups, the best gain is known to be 0 everywhere, and episodes may end.
+    """
+    n, method = engine.dynamics.n_states, search.method
+    if method == "gauss_seidel":
+        raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
+    bias = np.zeros(n) if bias is None else bias.copy()
+    improve, stalled = engine.improver(reward), Stall(method, n)
+    fade, last = (FIRST_FADE if is_small(engine.dynamics) or choice is not None else 2.0**-10), np.inf
+    faded = type(engine)(engine.dynamics, 1 - fade, engine.experience)
+    while True:
+        new, residual, noise = improve(bias, choice)
+        changes = n if choice is None else np.count_nonzero(new != choice)
+        choice = new
+        if groups is None:
+            high = (np.abs(residual) - noise).max(keepdims=True)
+            low = -high
+        else:
+            high, low = groups.greatest(residual - noise), groups.least(residual + noise)
+        gain = (high + low) / 2
+        size, floor = float((high - low).max()), float(noise.max())
+        if search.final:
+            watch.report(max(size, 0.0))
+        else:
+            watch.check()
+        goal = np.maximum(search.tolerance * np.abs(gain), search.residual) / 2
+        if (high - low <= goal).all():
+            return choice, gain, bias
+        slowing = size > last / 8 and changes <= n // 100 and fade > LAST_FADE and method not in SWEEPING
+        busy = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
+        if stalled(size, max(goal.max(), floor, 1e-300), busy):
+            return choice, gain, bias
+        last = size
+        residual -= 0 if groups is None else gain[groups.labels]
+        if method in SWEEPING:
+            sweeps = 0 if method == "value_iteration" else search.sweeps
+            bias += partial_sum(engine.chain(choice), residual, sweeps, _DAMPING) if sweeps else _DAMPING * residual
+        else:
+            if slowing:
+                fade = max(fade / 64, LAST_FADE)
+                faded = type(engine)(engine.dynamics, 1 - fade, engine.experience)
+            bias += _centred(groups, faded.chain(choice).solve(residual, 0.01 if changes else 1e-4))
+        bias = _centred(groups, bias)
+
+
+def enclose_gains(
+    engine: Engine, groups: Groups, reward: Floats, choice: Ints, bias: Floats, goal: float, doubt: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """Proven bounds in each group: below the policy's gain, and above the optimal one."""
+    excess, shortfall = engine.residuals(reward, bias, choice)
+    low, high = groups.least(shortfall - doubt), groups.greatest(excess + doubt)
+    if (high - low).max() <= goal:
+        return low, high
+    # Rounding of large relative values hides the gain. A second set, solved for what the first leaves, shows it.
+    advantage, error = engine.advantages(reward, bias)
+    gain, own = advantage + error + doubt, (advantage - error - doubt)[choice]
+    best, _, more = relative_values(engine, groups, gain, Search(), choice=choice)
+    high = np.minimum(high, groups.greatest(engine.residuals(gain, more, best)[0]))
+    chain = engine.under(Rule(choice))
+    only, _, more = relative_values(chain, groups, own, Search())
+    return np.maximum(low, groups.least(chain.residuals(own, more, only)[1])), high
+
+
+def _centred(groups: Groups | None, values: Floats) -> Floats:
+    """The values with each group's best at 0. The states that matter are near the best, so they keep their digits."""
+    return values if groups is None else values - groups.greatest(values)[groups.labels]

@@ -1,0 +1,72 @@
+"""Where a Markov chain spends its time."""
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.size import DENSE_STATES
+from lpmdp.errors import ConvergenceError
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.tolerances import NOISE
+
+FIRST_FADE, LAST_FADE = 2.0**-22, 2.0**-52
+"""A chain that never stops is solved with a discount this far below 1, and then nearer while that converges slowly."""
+
+_ROUNDS = 60
+
+
+def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    """The discounted visits ``x = start + discount * x P`` of a chain that is discounted or ends.
+
+    The flow that is left unbalanced is at most ``tolerance``, or what rounding explains.
+    """
+    chain = engine.chain(np.arange(len(start)))
+    if chain.exact or guess is None:
+        guess = chain.solve(start, max(tolerance / 4, 1e-10), transposed=True)
+        if chain.exact:
+            return np.maximum(guess, 0)
+    least = np.inf
+    for _ in range(_ROUNDS):
+        residual = start + chain.step(guess, transposed=True) - guess
+        size, goal = np.abs(residual).sum(), max(tolerance, NOISE * guess.sum())
+        if size <= goal or (size > least / 2 and size < 1e3 * goal):
+            return np.maximum(guess, 0)
+        least = min(least, size)
+        guess = guess + chain.solve(residual, max(goal / size / 4, 1e-10), transposed=True)
+    raise ConvergenceError(f"The policy's occupancy leaves a flow of {size:.3g} unbalanced. Lower the discount.")
+
+
+def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: Floats | None = None) -> Floats:
+    """The stationary distribution of each class of a chain that has closed classes only, by inverse iteration."""
+    n = chain.n_states
+
+    def normalised(weights: Floats) -> Floats:
+        return weights / np.bincount(classes, weights)[classes]
+
+    shares = normalised(np.ones(n) if guess is None else guess + 1e-30)
+    if classes.max() == n - 1:
+        return shares
+    fade = 0.0 if n <= DENSE_STATES else FIRST_FADE  # dense elimination is accurate however singular the system is
+    engine, last = engine_for(chain, 1 - fade), np.inf
+    for _ in range(_ROUNDS):
+        watch.check()
+        system = engine.chain(np.arange(n))
+        if system.exact:
+            new = np.abs(system.solve(shares, 0, transposed=True))
+        else:
+            imbalance = system.step(shares, transposed=True) / engine.discount - shares
+            if np.abs(imbalance).sum() <= NOISE * shares.sum():
+                break
+            imbalance -= shares * np.bincount(classes, imbalance)[classes]
+            new = np.maximum(shares + system.solve(imbalance, 1e-4, transposed=True), 0)
+        new = normalised(new)
+        change, shares = np.bincount(classes, np.abs(new - shares)).max(), new
+        if change <= tolerance or (change > last / 2 and fade <= LAST_FADE):
+            break
+        if change > last / 10 and fade > LAST_FADE:
+            fade /= 1024
+            engine = type(engine)(chain, 1 - fade, engine.experience)
+        last = change
+    return shares

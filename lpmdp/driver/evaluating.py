@@ -1,0 +1,31 @@
+"""Evaluates a policy that the user brings."""
+
+from typing import Any
+
+from lpmdp.criteria import Criterion
+from lpmdp.driver.options import require_criterion
+from lpmdp.evaluation import Evaluation
+from lpmdp.model import MDP
+from lpmdp.policy.forms import as_policy
+from lpmdp.question import require_model
+
+
+def evaluate(mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None) -> Evaluation:
+    """What a policy earns: any quantity from the start or from each state, its Q, its occupancy and its chain.
+
+    Parameters
+    ----------
+    policy
+        A solution's policy, a list with an action for each state, an ``(S, A)`` array of probabilities, a mapping from
+        states to actions or to ``{action: probability}``, or a table. Under `Horizon` there may be one for each period.
+
+    Examples
+    --------
+    >>> from lpmdp import Discounted
+    >>> mdp = MDP.from_pairs([[1.0], [1.0]], [0, 0], [0, 1], [1, 3])
+    >>> evaluate(mdp, [[0.5, 0.5]], Discounted(0.5)).measure("reward")
+    4.0
+    """
+    require_model(mdp)
+    require_criterion(criterion)
+    return Evaluation(mdp, as_policy(mdp, policy, criterion.periods), criterion, mdp.start_vector(start))

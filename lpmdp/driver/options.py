@@ -1,0 +1,78 @@
+"""Checks the arguments of `solve` that are not part of the question."""
+
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from lpmdp.criteria import Criterion
+from lpmdp.criteria.base import Plan, Process
+from lpmdp.dp import search
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model.names import unknown
+from lpmdp.policy import Policy
+from lpmdp.policy.forms import as_policy
+from lpmdp.question import Question
+from lpmdp.solution import Solution
+
+LP_METHODS = ("primal_lp", "dual_lp")
+METHODS = ("auto", *LP_METHODS, *search.METHODS)
+
+
+def require_criterion(criterion: object) -> None:
+    if not isinstance(criterion, Criterion):
+        raise ModelError(
+            f"{criterion!r} is not a criterion. Use Discounted(discount), Horizon(periods), Total() or Average()."
+        )
+
+
+def search_for(
+    question: Question, method: str, tolerance: float, sweeps: int | None, time_limit: float | None
+) -> search.Search:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    if question.limits and method in search.METHODS:
+        raise UnsupportedError(f"The method {method!r} cannot take limits. Use 'auto', 'dual_lp' or 'primal_lp'.")
+    if not isinstance(tolerance, float | Real) or not 0 < tolerance < 1:
+        raise ModelError(f"The tolerance is {tolerance!r}. Give a relative error between 0 and 1, such as 1e-8.")
+    if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) >= 0):
+        raise ModelError(f"The time limit is {time_limit!r}. Give a number of seconds, or None.")
+    if sweeps is None:
+        return search.Search(method, float(tolerance), final=True)
+    if not isinstance(sweeps, Integral) or sweeps < 0:
+        raise ModelError(f"sweeps is {sweeps!r}. Give a whole number, 0 or more.")
+    return search.Search(method, float(tolerance), int(sweeps), final=True)
+
+
+def first_plan(question: Question, process: Process, initial: Any) -> Plan | None:
+    """The plan that ``initial`` suggests. Floats, one for each state, are values; anything else is a policy."""
+    mdp, values, policy = question.mdp, None, initial
+    if isinstance(initial, Solution):
+        if initial.mdp.n_states != mdp.n_states:
+            raise ModelError(
+                f"`initial` solves a model of {initial.mdp.n_states} states, not this one of {mdp.n_states}."
+            )
+        values, policy = initial.lagrangian_values, initial.policy if initial.mdp.pairs == mdp.pairs else None
+    elif _holds_values(question, initial):
+        values, policy = mdp.state_values(initial, "the initial values"), None
+    else:
+        policy = as_policy(mdp, initial, process.periods)
+    if process.space.copies > 1 or process.periods is not None or (values is not None and values.ndim > 1):
+        return None
+    if values is not None:
+        values = question.sign * (values - process.space.head_start(question.objective))
+    rule = policy.rule if isinstance(policy, Policy) and policy.periods is None else None
+    return process.guess(rule, values, process.reward([1.0]))
+
+
+def _holds_values(question: Question, initial: Any) -> bool:
+    items = list(initial.values()) if isinstance(initial, Mapping) else initial
+    if isinstance(items, np.ndarray) and items.dtype != object:
+        floats = items.dtype.kind == "f"
+        return items.ndim == 1 and (
+            floats or (items.dtype.kind == "i" and not set(items.tolist()) <= set(question.mdp.actions))
+        )
+    if not isinstance(items, list | tuple) or not all(isinstance(item, Real) for item in items):
+        return False
+    return any(isinstance(item, float) for item in items) or not set(items) <= set(question.mdp.actions)

@@ -1,0 +1,207 @@
+"""The Bellman operator of one model, in NumPy. Other engines override its primitives."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.engine import kernels
+from lpmdp.engine.chain import Chain, Experience, SparseChain
+from lpmdp.engine.dense import DenseChain
+from lpmdp.engine.graph import Graph
+from lpmdp.engine.size import DENSE_STATES, is_small
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.policy.rule import Rule
+from lpmdp.tolerances import EPSILON, NOISE
+
+_INTERPRETED_ENTRIES = 1_000_000  # after sweeping this many in Python, loading the compiled sweep has paid off
+
+
+class Step(NamedTuple):
+    """One round of policy improvement, with an entry for each state."""
+
+    choice: Ints
+    residual: Floats
+    """The advantage of the chosen pair."""
+    noise: Floats
+    """How much of the residual rounding could explain."""
+
+
+Improver = Callable[[Floats, Ints | None], Step]
+
+
+class Engine:
+    """Computes with ``r + discount * P v`` for any rewards ``r`` and values ``v``.
+
+    The advantage of a pair, ``r + discount * P v - v``, is always taken as ``r + discount * sum(p (v' - v)) - stop v``
+    with ``stop = 1 - discount + discount * leak``. That form loses nothing to cancellation when the discount is near 1
+    or a state is left rarely.
+    """
+
+    def __init__(self, dynamics: Dynamics, discount: float, experience: Experience | None = None):
+        self.dynamics = dynamics
+        self.discount = discount
+        self.experience = experience or Experience(dynamics)
+        self.stop = 1 - discount if dynamics.leak is None else 1 - discount + discount * dynamics.leak
+        self.has_choices = dynamics.n_pairs > dynamics.n_states
+        self._latest: tuple[Ints, Chain] | None = None
+
+    def under(self, rule: Rule) -> Self:
+        """The engine for a rule's Markov chain."""
+        engine = type(self)(rule.chain(self.dynamics), self.discount, self.experience)
+        if rule.weights is not None:  # its rows are sums, with rounding of their own
+            engine.rounding = self.rounding + engine.rounding + np.bincount(rule.states).max() * EPSILON
+        return engine
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.dynamics)
+
+    @cached_property
+    def rounding(self) -> float:
+        """A bound on the rounding error of any advantage, relative to the size of its terms."""
+        return (int(self._widths.max()) + 4) * EPSILON
+
+    def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
+        """``discount * P v`` for these pairs, or for all."""
+        expectation: Floats = self.discount * (self.dynamics.matrix @ values)
+        return expectation if pairs is None else expectation[pairs]
+
+    def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
+        """The discounted flow into each state that these flows through the pairs bring."""
+        flow = np.zeros(self.dynamics.n_pairs)
+        flow[pairs] = self.discount * amounts
+        arriving = flow[self._entry_rows] * self.dynamics.matrix.data
+        return np.asarray(np.bincount(self._entry_columns, arriving, self.dynamics.n_states), float)
+
+    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
+        """The advantage of these pairs or of all, and a bound on the rounding error of each."""
+        matrix, rows, n = self.dynamics.matrix, self._entry_rows, len(reward)
+        own = values[self._owner]
+        moves = values[self._entry_columns]
+        moves -= own[rows]
+        moves *= matrix.data
+        lost = self.stop * own
+        advantage = reward + self.discount * np.bincount(rows, moves, n) - lost
+        error = (np.abs(reward) + np.bincount(rows, np.abs(moves), n) + np.abs(lost)) * self.rounding
+        return (advantage, error) if pairs is None else (advantage[pairs], error[pairs])
+
+    def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
+        """In each state, proven bounds on the best advantage from above and on that of ``choice`` from below."""
+        advantage, error = self.advantages(reward, values)
+        return self.greatest(advantage + error), (advantage - error)[choice]
+
+    def improver(self, reward: Floats) -> Improver:
+        """Makes greedy choices for these rewards, keeping a current one unless another is better beyond rounding."""
+
+        def improve(values: Floats, current: Ints | None) -> Step:
+            advantage, error = self.advantages(reward, values)
+            error += self._jitter * np.abs(values)[self._owner]
+            merit = advantage - error
+            if current is not None:
+                merit[current] = np.nextafter((advantage + error)[current], np.inf)
+            choice = self.best(merit)
+            return Step(choice, advantage[choice], error[choice])
+
+        return improve
+
+    def backup(self, reward: Floats, following: Floats, values: Floats, choice: Ints, offset: int) -> None:
+        """Fills in each state's largest ``r + discount * P following``, and its pair counted from ``offset``."""
+        q = reward + self.expect(following)
+        best = self.best(q)
+        values[:], choice[:] = q[best], best + offset
+
+    def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
+        """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""
+        order = self.experience.order
+        dynamics = self.dynamics
+        if order is not None:
+            dynamics, pairs = dynamics.reordered(order)
+            reward = reward[pairs]
+        arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
+        done = 0
+
+        def sweep(values: Floats, count: int) -> None:
+            nonlocal done
+            ordered = values if order is None else values[order]
+            for _ in range(count):
+                interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
+                (kernels.sweep.python if interpret else kernels.sweep)(*arrays, ordered, done % 2 == 1)
+                done += 1
+            if order is not None:
+                values[order] = ordered
+
+        return sweep
+
+    def chain(self, choice: Ints) -> Chain:
+        """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""
+        latest = self._latest
+        if latest is None or (self.has_choices and not (latest[0] is choice or (latest[0] == choice).all())):
+            self._latest = latest = None
+            self._latest = latest = choice, self._chain(choice)
+        return latest[1]
+
+    def greatest(self, per_pair: Floats) -> Floats:
+        """The largest entry of each state."""
+        return np.maximum.reduceat(per_pair, self._firsts)
+
+    def best(self, per_pair: Floats) -> Ints:
+        """The first pair with the largest entry in each state."""
+        if self._common_count:
+            return per_pair.reshape(-1, self._common_count).argmax(axis=1) + self._firsts
+        top = np.flatnonzero(~(per_pair < self.greatest(per_pair)[self.dynamics.owner]))
+        return top[top.searchsorted(self._firsts)]
+
+    def _stops(self, choice: Ints) -> Floats | float:
+        return self.stop[choice] if isinstance(self.stop, np.ndarray) else self.stop
+
+    def _chain(self, choice: Ints) -> Chain:
+        if self.dynamics.n_states <= DENSE_STATES:
+            return DenseChain(self._dense[choice], self._stops(choice))
+        return SparseChain(self.dynamics.matrix[choice], self.discount, self._stops(choice), self.experience)
+
+    @cached_property
+    def _dense(self) -> Floats:
+        """``discount * P`` without the probabilities of staying put."""
+        dense = np.zeros(self.dynamics.matrix.shape)
+        dense[self._entry_rows, self._entry_columns] = self.discount * self.dynamics.matrix.data
+        dense[np.arange(len(dense)), self._owner] = 0
+        return dense
+
+    @cached_property
+    def _jitter(self) -> Floats | float:
+        """How much the noise in the values moves each advantage, relative to them: little if the pair rarely moves."""
+        if self.discount < 0.9999:
+            return NOISE
+        moving = self.dynamics.matrix.data * (self._entry_columns != self._owner[self._entry_rows])
+        return NOISE * (np.bincount(self._entry_rows, moving, len(self._owner)) + self.stop)
+
+    @cached_property
+    def _firsts(self) -> Ints:
+        return self.dynamics.offsets[:-1]
+
+    @cached_property
+    def _owner(self) -> Ints:
+        return self.dynamics.owner.astype(np.intp)
+
+    @cached_property
+    def _widths(self) -> Ints:
+        ends: Ints = self.dynamics.matrix.indptr
+        return ends[1:] - ends[:-1]
+
+    @cached_property
+    def _entry_rows(self) -> Ints:
+        return np.arange(len(self._widths)).repeat(self._widths)
+
+    @cached_property
+    def _entry_columns(self) -> Ints:
+        columns: Ints = self.dynamics.matrix.indices.astype(np.intp)
+        return columns
+
+    @cached_property
+    def _common_count(self) -> int:
+        """The number of actions if every state has the same, or else 0."""
+        count = int(self.dynamics.offsets[1])
+        return count if (self.dynamics.offsets[1:] - self._firsts == count).all() else 0

@@ -1,0 +1,136 @@
+"""A large policy's linear system, solved in whichever way the model has shown to work."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.engine.ordering import sweep_order
+from lpmdp.engine.size import is_small
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.tolerances import NOISE
+
+_FAST_MIXING = 0.75  # plain sweeps are the best solver while each shrinks the residual by this factor
+_GRACE_SWEEPS = 3
+
+
+class Chain(Protocol):
+    """The matrix ``I - discount * P`` of one deterministic policy."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether `solve` goes to rounding error whatever it is asked."""
+
+    def step(self, vector: Floats, transposed: bool = False) -> Floats:
+        """``discount * P`` times a vector."""
+
+    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+        """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it."""
+
+
+class Experience:
+    """What solving has shown about a model, shared by the systems of all its policies.
+
+    Attributes
+    ----------
+    slow
+        Plain sweeps have failed: the chain mixes slowly.
+    factorise
+        So has the Krylov method, and a sparse factorisation is affordable.
+    """
+
+    def __init__(self, dynamics: Dynamics):
+        self.dynamics = dynamics
+        self.slow = False
+        self.factorise = False
+
+    @cached_property
+    def order(self) -> Ints | None:
+        """An order of the states in which sweeps carry values far, or ``None`` if their own will do."""
+        return None if is_small(self.dynamics) else sweep_order(self.dynamics)
+
+
+class SparseChain:
+    """Sweeps while they converge quickly, and otherwise factorises."""
+
+    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience):
+        self.matrix = matrix
+        self.discount = discount
+        self.stop = stop
+        self.experience = experience
+
+    @property
+    def exact(self) -> bool:
+        return "_factors" in vars(self)
+
+    def step(self, vector: Floats, transposed: bool = False) -> Floats:
+        moved: Floats = (self._transpose if transposed else self.matrix) @ vector
+        moved *= self.discount
+        return moved
+
+    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+        if not self.experience.slow:
+            if (solution := self._by_sweeps(right, reduction, transposed)) is not None:
+                return solution
+            self.experience.slow = True
+        return self._by_factors(right, reduction, transposed)
+
+    def _by_sweeps(self, right: Floats, reduction: float, transposed: bool) -> Floats | None:
+        """Sums the series ``(discount * P)^k right``, or gives up.
+
+        If nothing leaks, a constant is an eigenvector, and the tail of the series soon is one (or, transposed, soon
+        is the stationary distribution). It is then summed in closed form.
+        """
+        closed = isinstance(self.stop, float)
+        total, term = right.copy(), right
+        first = size = np.inf
+        for count in range(1000):
+            watch.check()
+            previous, term = term, self.step(term, transposed)
+            total += term
+            if not closed:
+                size = float(np.abs(term).max())
+            elif transposed:
+                size = float(np.abs(term - self.discount * previous).max() / self.stop)
+            else:
+                size = float(term.max() - term.min())
+            if count == 0:
+                first = size
+                scale = float(np.ptp(right) if closed and not transposed else np.abs(right).max())
+            if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._flat(term, size)):
+                tail = term if transposed else (term.max() + term.min()) / 2
+                return total + tail * (self.discount / self.stop) if closed else total
+            if size > first * _FAST_MIXING ** (count - _GRACE_SWEEPS):
+                break
+        return None
+
+    @staticmethod
+    def _flat(term: Floats, size: float) -> bool:
+        return bool(size <= 4 * NOISE * abs(term[0]))
+
+    def _by_factors(self, right: Floats, reduction: float, transposed: bool) -> Floats:
+        solution: Floats = self._factors.solve(right, "N" if transposed else "T")
+        return solution
+
+    @cached_property
+    def _transpose(self) -> Sparse:
+        return self.matrix.T
+
+    @cached_property
+    def _factors(self) -> Any:
+        """SuperLU's factors of the transpose, pivoted on the diagonal: row exchanges would lose tiny values."""
+        from scipy.sparse.linalg import splu
+
+        matrix, n = self.matrix, self.matrix.shape[0]
+        rows = np.arange(n).repeat(np.diff(matrix.indptr))
+        moves = self.discount * matrix.data * (matrix.indices != rows)
+        diagonal = (np.bincount(rows, moves, n) + self.stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
+        system = sp.diags_array(diagonal, format="csr") - sp.csr_array((moves, matrix.indices, matrix.indptr), (n, n))
+
+        def factorise() -> Any:
+            return splu(system.T, "MMD_AT_PLUS_A" if n < 3000 else "COLAMD", 0.0, relax=1, panel_size=2)
+
+        return factorise() if n < 3000 else watch.interruptible(factorise)

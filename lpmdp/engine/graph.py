@@ -1,0 +1,137 @@
+"""Questions that the pattern of a model's transitions answers exactly, with no arithmetic.
+
+``allowed`` is a mask over the pairs that may be played; by default all may.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.engine import searches
+from lpmdp.engine.jit import Kernel
+from lpmdp.engine.kernels import fixed, unsigned
+from lpmdp.engine.size import is_small
+from lpmdp.model.dynamics import Dynamics
+
+
+class Graph:
+    def __init__(self, dynamics: Dynamics):
+        self.dynamics = dynamics
+        self._small = is_small(dynamics)
+
+    @cached_property
+    def leaking(self) -> Mask:
+        """The pairs that may end the episode."""
+        leak = self.dynamics.leak
+        return np.zeros(self.dynamics.n_pairs, bool) if leak is None else leak > 0
+
+    def pair_mask(self, pairs: Ints) -> Mask:
+        mask = np.zeros(self.dynamics.n_pairs, bool)
+        mask[pairs] = True
+        return mask
+
+    def owning(self, pairs: Mask) -> Mask:
+        """The states that have one of these pairs."""
+        states = np.zeros(self.dynamics.n_states, bool)
+        states[self.dynamics.owner[pairs]] = True
+        return states
+
+    def reachable(self, sources: Mask, allowed: Mask | None = None) -> Mask:
+        """The states that some policy may visit from the sources."""
+        seen = np.zeros(len(sources), bool)
+        self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen)
+        return seen
+
+    def breadth_first(self) -> Ints:
+        """All states, in the order in which searches from each in turn find them."""
+        n = self.dynamics.n_states
+        order: Ints = self._run(searches.forward, self._successors, self._mask(None), np.arange(n), np.zeros(n, bool))
+        return order
+
+    def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
+        """The fewest steps in which each state may reach a target, or -1."""
+        distance = targets.astype(np.int32) - 1
+        self._run(searches.backward, self._predecessors, self._mask(allowed), distance)
+        return distance
+
+    def reaching(self, targets: Mask, allowed: Mask | None = None) -> Mask:
+        """The states from which some policy may reach a target."""
+        return self.distances(targets, allowed) >= 0 if targets.any() else targets.copy()
+
+    def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
+        """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
+        safe = self._mask(allowed) & ~forbidden[self.dynamics.owner]
+        self._run(
+            searches.prune, self._predecessors, safe, np.bincount(self.dynamics.owner[safe], None, len(forbidden))
+        )
+        return safe
+
+    def surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
+        """The pairs with which a policy can go on until it plays one of the pairs ``goals``, with probability 1."""
+        safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)
+        while True:
+            lost = ~self.reaching(self.owning(goals & safe), safe)
+            if not (lost[self.dynamics.owner] & safe).any():
+                return safe
+            safe = self.avoiding(lost, safe)
+
+    def approach(self, goals: Mask, allowed: Mask | None = None) -> Ints:
+        """For each state, one of the pairs ``goals`` or an allowed pair that leads toward them, or else -1.
+
+        Of the pairs that may come closer, it takes the one that does so best on average.
+        """
+        allowed = self._mask(allowed)
+        choice = np.full(self.dynamics.n_states, -1)
+        distance = self.distances(self.owning(goals), allowed)
+        self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, choice)
+        pairs = np.flatnonzero(goals)[::-1]
+        choice[self.dynamics.owner[pairs]] = pairs
+        return choice
+
+    def components(self, allowed: Mask | None = None) -> Ints:
+        """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
+        component = np.full(self.dynamics.n_states, -1, np.int32)
+        self._run(searches.components, self._successors, self._mask(allowed), component)
+        return component
+
+    def end_components(self, allowed: Mask | None = None) -> tuple[Ints, Mask]:
+        """The maximal sets in which a policy can stay for ever and visit every state.
+
+        Returns each state's component, counted from 0 (-1 for none), and the pairs that stay inside theirs.
+        """
+        inside = self._mask(allowed) & ~self.leaking
+        nowhere = np.zeros(self.dynamics.n_states, bool)
+        while True:
+            component = self.components(inside)
+            if not self._run(searches.confine, self._successors, component, inside):
+                break
+            if inside.any():
+                inside = self.avoiding(nowhere, inside)
+        members = self.owning(inside)
+        used = np.zeros(len(members), bool)
+        used[component[members]] = True
+        return np.where(members, (np.cumsum(used) - 1)[component], -1), inside
+
+    def _mask(self, allowed: Mask | None) -> Mask:
+        return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements="CW")
+
+    def _run(self, search: Kernel, structure: tuple[Any, ...], *arguments: Floats | Ints | Mask) -> Any:
+        watch.check()
+        return (search.python if self._small else search)(*structure, *arguments)
+
+    def _indices(self, *arrays: Ints) -> tuple[Any, ...]:
+        return tuple(array.tolist() if self._small else unsigned(array) for array in arrays)
+
+    @cached_property
+    def _successors(self) -> tuple[Any, ...]:
+        return self._indices(self.dynamics.offsets, self.dynamics.matrix.indptr, self.dynamics.matrix.indices)
+
+    @cached_property
+    def _predecessors(self) -> tuple[Any, ...]:
+        matrix = self.dynamics.matrix
+        pattern = sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape).tocsc()
+        return self._indices(self.dynamics.owner, pattern.indptr, pattern.indices)

@@ -1,0 +1,178 @@
+"""What a given policy earns on the user's model, found with no help from whatever produced the policy."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Sparse, frozen
+from lpmdp.criteria.base import Course, Criterion, Estimate
+from lpmdp.errors import ConvergenceError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
+from lpmdp.policy.tables import by_state_and_action
+from lpmdp.quantities import EachPeriod, Event, Quantity, as_quantity
+from lpmdp.tolerances import DEFAULT, TERMS
+from lpmdp.transforms.space import Space
+
+
+class Evaluation:
+    """One policy under one criterion. Everything is computed on first use, with a proven error bound.
+
+    Arrays follow ``mdp.states`` and ``mdp.actions``, with a leading period axis under `Horizon`.
+    """
+
+    def __init__(self, mdp: MDP, policy: AnyPolicy, criterion: Criterion, start: Floats):
+        self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, start
+        parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
+        self._parts = [(float(weight), _Run(part, criterion, start)) for weight, part in parts if weight > 0]
+
+    def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
+        """The quantity from the start: a number, or for `each_period` an array."""
+        if isinstance(quantity, EachPeriod):
+            return frozen(self.estimate(quantity).values)
+        value = float(self._from_start(self.values_of(quantity)))
+        if np.isnan(value):
+            raise UnsupportedError(
+                f"Under this policy the total of {quantity} has no value: gains and losses both go on for ever. "
+                "Use Average(), Discounted(...) or Horizon(periods)."
+            )
+        return value
+
+    def values_of(self, quantity: Quantity | str) -> Floats:
+        """The quantity from each state. A total that oscillates for ever is NaN."""
+        quantity = as_quantity(quantity)
+        values, error = self.by_state(quantity)
+        size = np.abs(values[np.isfinite(values)]).max(initial=0)
+        if not error.max() <= DEFAULT * size and not error.max() <= DEFAULT * size + TERMS * self._largest(quantity):
+            raise ConvergenceError(
+                f"float64 can bound the error of {quantity} under this policy only by {error.max():.3g}, because its "
+                "episodes last too long. Use a discount further from 1."
+            )
+        return frozen(values)
+
+    def q_of(self, quantity: Quantity | str) -> Floats:
+        """``(S, A)``: the quantity if each action is played once and the policy afterwards. NaN for a missing one."""
+        return by_state_and_action(self.mdp, self.pair_q_of(quantity), np.nan, "pair_q_of")
+
+    def pair_q_of(self, quantity: Quantity | str) -> Floats:
+        """`q_of` for each of ``mdp.pairs``."""
+        return frozen(self._mean([run.q(as_quantity(quantity)) for _, run in self._parts]))
+
+    def bias_of(self, quantity: Quantity | str) -> Floats:
+        """Under `Average`, the expected total of the quantity's excess over its gain."""
+        biases = [run.course().bias(as_quantity(quantity)) for _, run in self._parts]
+        if biases[0] is None:
+            raise UnsupportedError(f"A bias belongs to Average(), not {self.criterion}. Use the values.")
+        return frozen(self._mean(biases)[: self.mdp.n_states])
+
+    @cached_property
+    def pair_occupancy(self) -> Floats:
+        """`occupancy` for each of ``mdp.pairs``."""
+        courses = (run.course() for _, run in self._parts)
+        return frozen(self._mean([course.space.merged(course.occupancy()) for course in courses]))
+
+    @cached_property
+    def occupancy(self) -> Floats:
+        """``(S, A)``: discounted visits, visits or shares of time, from the start.
+
+        Under `Total`, arriving in a closed class of states counts once, as arriving in a terminal state does.
+        """
+        return by_state_and_action(self.mdp, self.pair_occupancy, 0.0, "pair_occupancy")
+
+    @cached_property
+    def chain(self) -> Sparse:
+        """The induced Markov chain as a sparse ``(S, S)`` matrix, or a list with one for each period."""
+        policy, dynamics = self.policy, self.mdp.dynamics
+        if not isinstance(policy, Policy):
+            raise UnsupportedError("This policy has a memory, so it induces no chain. Evaluate each of its .policies.")
+        if policy.periods is None:
+            return policy.rule.chain(dynamics).matrix
+        return [policy.at(period).rule.chain(dynamics).matrix for period in range(policy.periods)]
+
+    def by_state(self, quantity: Quantity) -> Estimate:
+        """`values_of` with its error bound, however large that is."""
+        self.criterion.accept(self.mdp, quantity)
+        values, errors = zip(*(run.values(quantity) for _, run in self._parts))
+        return Estimate(self._mean(values), self._mean(errors))
+
+    def estimate(self, quantity: Quantity | EachPeriod) -> Estimate:
+        """`measure` with its error bound, however large that is."""
+        if isinstance(quantity, Quantity):
+            values, error = self.by_state(quantity)
+            return Estimate(self._from_start(values), self._from_start(error + 8e-16 * np.abs(values)))
+        self.criterion.accept(self.mdp, quantity.quantity)
+        totals, errors = zip(*(run.course().each_period(quantity.quantity) for _, run in self._parts))
+        return Estimate(self._mean(totals) + quantity.quantity.constant, self._mean(errors))
+
+    def size_of(self, quantity: Quantity) -> float:
+        """The quantity from the start if nothing in it cancelled: the scale of its rounding errors."""
+        earned = np.abs(quantity.per_pair(self.mdp))
+        size = (self.pair_occupancy * (earned if earned.ndim == 1 else earned[: self.criterion.periods])).sum()
+        chances = (
+            abs(weight) * self.estimate(Quantity({event: 1.0})).values for event, weight in quantity.events.items()
+        )
+        return float(size + sum(chances) + abs(quantity.constant))
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"
+
+    def _largest(self, quantity: Quantity) -> float:
+        return max(run.largest(quantity) for _, run in self._parts)
+
+    def _from_start(self, values: Floats) -> Any:
+        first, weights = values if values.ndim == 1 else values[0], self.start
+        with np.errstate(invalid="ignore"):
+            return (weights * first).sum(where=weights > 0)
+
+    def _mean(self, arrays: Any) -> Floats:
+        with np.errstate(invalid="ignore"):
+            mean: Floats = (
+                arrays[0] if len(arrays) == 1 else sum(w * array for (w, _), array in zip(self._parts, arrays))
+            )
+        return mean
+
+
+class _Run:
+    """A policy that tosses no coin at the start. Each probability is found on a chain that ends with its event."""
+
+    def __init__(self, policy: Policy | MemoryPolicy, criterion: Criterion, start: Floats):
+        self._mdp, self._criterion, self._start = policy.mdp, criterion, start
+        self._space, self._rule = Space.of(policy, criterion.periods, criterion.ends(policy.mdp))
+        self._courses: dict[Event | None, Course] = {}
+        self._values: dict[tuple[Any, ...], Estimate] = {}
+
+    def course(self, event: Event | None = None) -> Course:
+        if event not in self._courses:
+            space = self._space if event is None else self._space.ending_at(event.decided(self._mdp))
+            self._courses[event] = self._criterion.follow(space, self._rule, self._start)
+        return self._courses[event]
+
+    def values(self, quantity: Quantity) -> Estimate:
+        values, errors = zip(*(self._part(event, part) for event, part in _parts(quantity)))
+        n = self._mdp.n_states
+        return Estimate(sum(values)[..., :n] + self._space.head_start(quantity), sum(errors)[..., :n])
+
+    def q(self, quantity: Quantity) -> Floats:
+        total: Any = np.broadcast_to(self._space.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
+        for event, part in _parts(quantity):
+            course = self.course(event)
+            q = self._criterion.q(course.space, part, self._part(event, part).values, course.bias(part))
+            total = total + q[..., : self._mdp.n_pairs]
+        return np.asarray(total, float)
+
+    def largest(self, quantity: Quantity) -> float:
+        """The largest reward that the policy plays."""
+        played = quantity.per_pair(self._mdp)[..., self._rule.pairs % self._mdp.n_pairs]
+        return float(np.abs(played).max() + sum(map(abs, quantity.events.values())))
+
+    def _part(self, event: Event | None, part: Quantity) -> Estimate:
+        key = tuple(part.terms.items())
+        if key not in self._values:
+            self._values[key] = self.course(event).values(part)
+        return self._values[key]
+
+
+def _parts(quantity: Quantity) -> list[tuple[Event | None, Quantity]]:
+    parts: list[tuple[Event | None, Quantity]] = [(e, Quantity({e: weight})) for e, weight in quantity.events.items()]
+    return [*parts, (None, Quantity({**quantity.metrics}))] if quantity.metrics or not parts else parts

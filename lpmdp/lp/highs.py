@@ -1,0 +1,122 @@
+"""Runs HiGHS on a problem in matrix form, within the time limit and open to Ctrl-C."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Mask, Sparse
+from lpmdp.errors import LpmdpError
+
+_OPTIONS = {
+    "output_flag": False,
+    "threads": 1,  # with more, a forked child hangs; the simplex method uses one anyway
+    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "presolve_rule_off": 1024,  # the search for dependent rows cannot be interrupted
+}
+_INSTANT_ENTRIES = 2000  # a problem this small is solved before a thread has started
+
+
+class Matrices(NamedTuple):
+    """Minimise ``cost @ x`` subject to ``lower <= x <= upper`` and ``row_lower <= matrix @ x <= row_upper``."""
+
+    cost: Floats
+    lower: Floats
+    upper: Floats
+    matrix: Sparse
+    row_lower: Floats
+    row_upper: Floats
+    integer: Mask | None = None
+
+
+class Basis(NamedTuple):
+    """Which columns are basic, and which rows' slacks."""
+
+    columns: Mask
+    rows: Mask
+
+
+class Outcome(NamedTuple):
+    """What HiGHS says, unchecked. ``duals`` is the change in the cost for a change in each row's bound."""
+
+    status: str
+    x: Floats
+    duals: Floats
+    iterations: int
+    highs: Any
+
+    @property
+    def optimal(self) -> bool:
+        return self.status == "Optimal"
+
+
+def load(problem: Matrices, **options: Any) -> Any:
+    """A HiGHS instance that holds the problem, or ``None`` if HiGHS refuses its numbers."""
+    import highspy
+
+    highs = highspy.Highs()
+    for name, value in (_OPTIONS | options).items():
+        if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+            raise LpmdpError(f"This HiGHS does not accept the option {name}={value!r}. Upgrade highspy.")
+    matrix = problem.matrix.tocsc()
+    rows, columns = matrix.shape
+    sizes = columns, rows, matrix.nnz, int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize), 0.0
+    bounds = problem.lower, problem.upper, problem.row_lower, problem.row_upper
+    integer = np.zeros(columns, np.int32) if problem.integer is None else problem.integer.astype(np.int32)
+    status = highs.passModel(*sizes, problem.cost, *bounds, matrix.indptr, matrix.indices, matrix.data, integer)
+    return None if status == highspy.HighsStatus.kError else highs
+
+
+def solve(problem: Matrices, basis: Basis | None = None, **options: Any) -> Outcome:
+    """Solves the problem, cold or from a basis."""
+    if basis is not None:  # exact steepest-edge weights would take a solve for each row before the first pivot
+        options = {"simplex_dual_edge_weight_strategy": 1, "solver": "simplex"} | options
+    highs = load(problem, **options)
+    if highs is None:
+        return Outcome(
+            "Numbers out of range", np.full(len(problem.cost), np.nan), np.full(len(problem.row_upper), np.nan), 0, None
+        )
+    return run(highs, None if basis is None else _highs_basis(problem, basis))
+
+
+def run(highs: Any, basis: Any = None, quick: bool | None = None) -> Outcome:
+    """Runs an instance, which goes on from its last basis if it has one."""
+    import highspy
+
+    def work() -> None:
+        if basis is not None:
+            highs.setBasis(basis)
+        if highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == highspy.HighsModelStatus.kNotset:
+            highs.setOptionValue("threads", 0)  # this thread's scheduler was started by other code, with other threads
+            highs.run()
+
+    watch.check()
+    if quick or (quick is None and highs.getNumNz() <= _INSTANT_ENTRIES and not len(highs.getLp().integrality_)):
+        work()
+    else:
+        highs.HandleUserInterrupt = True
+        watch.interruptible(work, highs.cancelSolve)
+    solution, info = highs.getSolution(), highs.getInfo()
+    iterations = max(info.simplex_iteration_count, 0) + max(info.ipm_iteration_count, 0)
+    status = highs.modelStatusToString(highs.getModelStatus())
+    return Outcome(status, np.array(solution.col_value), np.array(solution.row_dual), iterations, highs)
+
+
+def _highs_basis(problem: Matrices, basis: Basis) -> Any:
+    import highspy
+
+    kinds = highspy.HighsBasisStatus
+    statuses = np.array([kinds.kBasic, kinds.kLower, kinds.kUpper, kinds.kZero], object)
+
+    def status(basic: Mask, lower: Floats, upper: Floats) -> Any:
+        return statuses[np.select([basic, np.isfinite(lower), np.isfinite(upper)], [0, 1, 2], 3)].tolist()
+
+    result = highspy.HighsBasis()
+    result.col_status = status(basis.columns, problem.lower, problem.upper)
+    result.row_status = status(basis.rows, problem.row_lower, problem.row_upper)
+    # HiGHS completes an "alien" basis that is too small or too large, at the cost of a second factorisation.
+    result.alien = bool(basis.columns.sum() + basis.rows.sum() != len(basis.rows))
+    result.valid = True
+    return result

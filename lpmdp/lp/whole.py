@@ -1,0 +1,141 @@
+"""A question's two linear programs, written in CVXPY and solved by HiGHS.
+
+The dual is over flows: maximise ``r z`` subject to ``B z = b``, ``z >= 0`` and the limits ``C z <= d``.
+The primal is its transpose, over values and prices: minimise ``b v + d p`` subject to ``B' v + C' p >= r``.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria.base import Process
+from lpmdp.lp import highs
+
+
+class Answer(NamedTuple):
+    """HiGHS's numbers in the process's own units, unchecked. They mean nothing unless the status is optimal."""
+
+    status: str
+    flow: Floats
+    values: Floats
+    prices: Floats
+    iterations: int
+
+
+class Start(NamedTuple):
+    """A vertex: the flows that are basic, and the limits that bind."""
+
+    flows: Ints
+    binding: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """The data of both LPs, scaled by powers of two so that HiGHS's absolute tolerances fit.
+
+    A flow is ``flow_unit * z``. Row ``k`` of ``rows`` times ``z`` is that row's total over ``flow_unit * units[k]``.
+    """
+
+    balance: Any
+    supply: Floats
+    rows: Any
+    bounds: Floats
+    sides: Ints
+    units: Floats
+    flow_unit: float
+
+    @classmethod
+    def of(cls, process: Process, weights: Floats) -> "Scaled":
+        balance, supply = process.balance(weights)
+        rows = process.coefficients()
+        rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
+        flow_unit = _power_of_two(supply.max())
+        bounds = np.array([row.bound for row in process.rows]) - process.constants
+        # A typical entry and not the largest, which may be a penalty that hides all the others.
+        typical = [np.median(part) if len(part) else 1.0 for part in np.split(np.abs(rows.data), rows.indptr[1:-1])]
+        sizes = np.array(
+            [
+                min(size, abs(bound) / flow_unit) if k and bound else size
+                for k, (size, bound) in enumerate(zip(typical, bounds))
+            ]
+        )
+        units = np.array([_power_of_two(size) for size in sizes])
+        sides = np.array([row.side for row in process.rows[1:]], int)
+        scaled = sp.diags_array(1 / units) @ rows
+        return cls(balance, supply / flow_unit, scaled, (bounds / units / flow_unit)[1:], sides, units, flow_unit)
+
+    @property
+    def reward(self) -> Floats:
+        reward: Floats = self.rows[[0]].toarray()[0]
+        return reward
+
+    def dual(self) -> tuple[Any, Any]:
+        """The CVXPY problem over flows, and its variable."""
+        import cvxpy as cp
+
+        flow = cp.Variable(self.balance.shape[1], nonneg=True, name="occupancy")
+        constraints = [self.balance @ flow == self.supply]
+        if (fixed := np.flatnonzero(self.sides == 0)).size:
+            constraints.append(self.rows[fixed + 1] @ flow == self.bounds[fixed])
+        if (capped := np.flatnonzero(self.sides)).size:
+            signs = sp.diags_array(1.0 * self.sides[capped])
+            constraints.append(signs @ self.rows[capped + 1] @ flow <= signs @ self.bounds[capped])
+        return cp.Problem(cp.Maximize(self.reward @ flow), constraints), flow
+
+    def primal(self) -> tuple[Any, Any, Any]:
+        """The CVXPY problem over values, with its variables for the values and for the prices."""
+        import cvxpy as cp
+
+        values, prices = cp.Variable(len(self.supply), name="values"), None
+        objective, worth = self.supply @ values, self.balance.T @ values
+        if len(self.sides):
+            signs = [np.where(self.sides > 0, 0, -np.inf), np.where(self.sides < 0, 0, np.inf)]
+            prices = cp.Variable(len(self.sides), bounds=signs, name="prices")
+            objective, worth = objective + self.bounds @ prices, worth + self.rows[1:].T @ prices
+        return cp.Problem(cp.Minimize(objective), [worth >= self.reward]), values, prices
+
+    def solve(self, form: str, start: Start | None) -> Answer:
+        """Solves one of the two, and reads the other's solution from its duals."""
+        n, basic = len(self.supply), np.zeros(self.balance.shape[1], bool)
+        if start is not None:
+            basic[start.flows] = True
+        if form == "dual":
+            order = np.argsort(self.sides != 0, kind="stable")  # CVXPY puts equalities first
+            basis = start and highs.Basis(basic, np.concatenate([np.zeros(n, bool), ~start.binding[order]]))
+            outcome = highs.solve(matrices(self.dual()[0]), basis)
+            flow, values, prices = outcome.x, -outcome.duals[:n], np.empty(len(order))
+            prices[order] = -outcome.duals[n:] * np.where(self.sides < 0, -1, 1)[order]
+        else:
+            basis = start and highs.Basis(np.concatenate([np.ones(n, bool), start.binding]), ~basic)
+            outcome = highs.solve(matrices(self.primal()[0]), basis)
+            flow, values, prices = -outcome.duals, outcome.x[:n], outcome.x[n:]
+        worth = self.units[0]
+        return Answer(
+            outcome.status, flow * self.flow_unit, values * worth, prices * worth / self.units[1:], outcome.iterations
+        )
+
+
+def matrices(problem: Any) -> highs.Matrices:
+    """What CVXPY would hand to HiGHS. Taking it here is the only way to pass a basis, or to interrupt the solve.
+
+    Columns follow the variables in their order of first use. Rows follow the constraints, with equalities first.
+    """
+    import cvxpy as cp
+
+    data = watch.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0])
+    n, right = len(data["c"]), data["b"]
+    lower = np.full(n, -np.inf) if data["lower_bounds"] is None else data["lower_bounds"].copy()
+    upper = np.full(n, np.inf) if data["upper_bounds"] is None else data["upper_bounds"].copy()
+    binary, integer = data["bool_vars_idx"], np.zeros(n, bool)
+    lower[binary], upper[binary] = np.maximum(lower[binary], 0), np.minimum(upper[binary], 1)
+    integer[binary + data["int_vars_idx"]] = True
+    row_lower = np.where(np.arange(len(right)) < data["dims"].zero, right, -np.inf)
+    return highs.Matrices(data["c"], lower, upper, data["A"], row_lower, right, integer if integer.any() else None)
+
+
+def _power_of_two(size: float) -> float:
+    return float(np.ldexp(1.0, np.frexp(size)[1] - 1))

@@ -1,0 +1,113 @@
+"""Turns a blend of flows into a policy."""
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, frozen
+from lpmdp.criteria.base import Process, Transient
+from lpmdp.errors import UnsupportedError
+from lpmdp.methods.master import Column
+from lpmdp.methods.newton import newton
+from lpmdp.policy import Mixture
+from lpmdp.policy.rule import Rule
+
+Parts = list[tuple[float, Column]]
+_FLOW = 1e-12
+
+
+def as_rule(process: Process, parts: Parts) -> Rule:
+    """The stationary rule with the blend's flow, if there is one."""
+    policies = [(weight, column.rule) for weight, column in parts if column.shares is None]
+    base = policies[0][1].pairs
+    if len(parts) == 1:
+        return Rule(base)
+    visited, on_base, others = np.zeros(len(base), bool), np.zeros(len(base)), []
+
+    def add(pairs: Ints, flow: Floats) -> None:
+        same = pairs == base
+        on_base[same] += flow[same]
+        others.append((pairs[~same], flow[~same]))
+        visited[flow > 0] = True
+
+    for weight, rule in policies:
+        add(rule.pairs, weight * process.visits(rule, _FLOW))
+    elsewhere = ~visited
+    for weight, rule in policies:
+        if elsewhere.any() and (passing := process.passage(rule)) is not None:
+            add(rule.pairs, weight * passing * elsewhere)
+    for weight, column in parts:
+        if column.shares is not None:
+            states = process.owner[column.rule.pairs]
+            if not visited[states].any():
+                raise UnsupportedError(
+                    f"No policy attains the best total: it is only approached, by going to {process.name(states)} ever "
+                    "more rarely and looping there ever longer. Use Discounted(...) or Horizon(periods)."
+                )
+            others.append((column.rule.pairs, weight * column.shares))
+    return from_flow(process, *map(np.concatenate, zip((base, on_base), *others)), Rule(base))
+
+
+def from_flow(process: Process, pairs: Ints, flow: Floats, otherwise: Rule) -> Rule:
+    """The rule that plays pairs in proportion to their flow, and a deterministic one where there is none."""
+    pairs, flow = pairs[flow > 0], flow[flow > 0]
+    idle = np.ones(len(otherwise.pairs), bool)
+    idle[process.owner[pairs]] = False
+    pairs, flow = np.concatenate([pairs, otherwise.pairs[idle]]), np.concatenate([flow, np.ones(idle.sum())])
+    order = np.argsort(pairs, kind="stable")
+    pairs, firsts = pairs[order], np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    return Rule.proportional(pairs[firsts], np.add.reduceat(flow[order], firsts), process.owner[pairs[firsts]])
+
+
+def filled(process: Process, rule: Rule, best: Rule) -> Rule:
+    """The rule, but playing ``best`` in the states that it never visits."""
+    if rule.weights is None and (rule.pairs == best.pairs).all():
+        return rule
+    seen = process.reached(rule)
+    return rule if seen.all() else from_flow(process, rule.pairs, rule.spread(1.0 * seen), best)
+
+
+def as_mixture(process: Process, parts: Parts) -> Mixture:
+    """The blend as one coin toss between its policies. Each loop goes with the first policy that reaches it."""
+    loops = [part for part in parts if part[1].shares is not None]
+    weights, policies = [], []
+    for weight, column in parts:
+        if column.shares is None:
+            seen = process.reached(column.rule)
+            own = [part for part in loops if seen[process.owner[part[1].rule.pairs]].any()]
+            loops = [part for part in loops if part not in own]
+            weights.append(weight)
+            policies.append(process.policy(as_rule(process, [(weight, column), *own])))
+    return Mixture(frozen(np.array(weights)), tuple(policies))
+
+
+def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> Rule:
+    """A rule with the same totals that has no more spare pairs than there are limits (Caratheodory's construction).
+
+    With one spare pair too many, some combination of shifting their flows leaves every limit as it is. Following it
+    until a flow runs dry removes a pair. Newton's method removes many at once, so it is tried along the way.
+    """
+    count, removed = len(process.rows), 0
+    while len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest()))) >= count:
+        flow = rule.spread(process.visits(rule, _FLOW))
+        shifts = []
+        for entry in spare[np.argsort(flow[spare])[:count]]:
+            weights = rule.probabilities.copy()
+            weights[entry] /= 2
+            other = Rule.proportional(rule.pairs, weights, rule.states)
+            shift = other.spread(process.visits(other, _FLOW)) - flow
+            shifts.append(shift / (np.abs(shift).max() or 1))
+        effects = np.array([process.totals(rule.pairs, shift)[0] for shift in shifts]).T
+        scales = process.totals(rule.pairs, flow)[1]
+        mix = np.linalg.svd(effects[1:] / np.where(scales > 0, scales, 1)[1:, None])[2][-1]
+        shift = np.copysign(1, effects[0] @ mix) * mix @ np.array(shifts)
+        shift[np.bincount(rule.states)[rule.states] == 1] = 0  # these follow from the others
+        shift = shift if shift.min() < 0 else -shift
+        steps = np.divide(flow, -shift, out=np.full(len(flow), np.inf), where=shift < 0)
+        if steps.min() < np.inf:
+            flow = flow + steps.min() * shift
+            flow[steps.argmin()] = 0
+        else:
+            flow[spare[flow[spare].argmin()]] = 0
+        rule, removed = from_flow(process, rule.pairs, flow, Rule(main)), removed + 1
+        if removed >= 8 and removed.bit_count() == 1 and (found := newton(process, rule, prices, tolerance)):
+            return found[0]
+    return rule

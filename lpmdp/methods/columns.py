@@ -1,0 +1,201 @@
+"""Limits by column generation.
+
+A small master LP blends whole policies, and dynamic programming finds the best policy at the master's prices. Near the
+optimum that converges slowly, so Newton's method on the policy itself finishes the job where it can.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats
+from lpmdp.certify import Candidate, dual_bound
+from lpmdp.criteria.base import Plan, Process, Transient
+from lpmdp.dp.proper import Loop
+from lpmdp.dp.search import Search
+from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.lp.small import Unbounded
+from lpmdp.methods.blending import as_mixture, as_rule, filled, to_vertex
+from lpmdp.methods.master import Blend, Column, Master
+from lpmdp.methods.newton import newton
+from lpmdp.policy.rule import Rule
+from lpmdp.tolerances import LIMIT, TERMS
+
+_NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
+_SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
+_FLOW = 1e-12
+
+
+def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
+    search = Generation(process, tolerance)
+    if search.free is not None:
+        yield from search.candidates(search.free, np.zeros(len(process.rows) - 1))
+    search.meet_limits()
+    finest = min(TERMS, tolerance / 4)
+    gaps = [
+        *(_NEWTON_GAPS if isinstance(process, Transient) else ()),
+        *([] if process.modest else [tolerance / 4]),
+        finest,
+    ]
+    for gap in gaps:
+        if (blend := search.narrow(gap)) is None:
+            return
+        looping, converged = any(column.shares is not None for _, column in blend.parts), gap <= tolerance / 4
+        if looping and not converged:
+            continue
+        rule, blended = as_rule(process, blend.parts), None
+        if isinstance(process, Transient) and not looping:
+            if (found := newton(process, rule, search.centre, tolerance)) is not None:
+                yield from search.candidates(*found)
+            if converged and process.periods is None:
+                rule = to_vertex(process, rule, blend.prices, tolerance)
+        for prices in (blend.prices, search.centre) if converged else ():
+            for blended in search.candidates(rule, prices):
+                yield blended
+                if len(blend.parts) > 1 and process.may_need_mixture:
+                    yield blended._replace(policy=as_mixture(process, blend.parts), rule=None)
+
+
+class Generation:
+    """The state of column generation.
+
+    Attributes
+    ----------
+    centre
+        The prices with the lowest bound so far.
+    free
+        The best rule that ignores the limits, if it happens to meet them.
+    """
+
+    def __init__(self, process: Process, tolerance: float):
+        self.process, self.tolerance, self.master = process, tolerance, Master(process)
+        self.centre = np.zeros(len(process.rows) - 1)
+        self._bound, self._size = np.inf, 0.0
+        self._plan: Plan | None = None
+        self._visits: Floats | None = None
+        self._limit = 500 + 200 * len(process.rows)
+        column = self._price(1.0, self.centre, _NEWTON_GAPS[1])[0]
+        if column.shares is not None:  # the objective alone has no bound, so begin with any policy
+            self._price(0.0, self.centre, 1.0)
+        meets = column.shares is None and (self.master.bounds.excess(column.totals, column.sizes) <= 0).all()
+        self.free = None
+        if meets:
+            self._size = column.sizes[0]
+            self.free = self._optimal(self.centre).rule
+
+    def meet_limits(self) -> None:
+        """Adds columns until some blend meets the limits, or raises with a proof that none can."""
+        master, stated, accuracy = self.master, self.master.bounds.stated, 1e-3
+        for _ in range(self._limit):
+            if (blend := master.least_excess()) is None:
+                break
+            if blend.value >= -LIMIT / 100:
+                master.leeway = -blend.value
+                return
+            column, room, new = self._price(0.0, blend.prices, accuracy)
+            tolerated = 0.9 * LIMIT * float(np.abs(blend.prices * stated).sum())
+            if room < -tolerated:
+                plan = self.process.optimise(self.process.reward([0.0, *-blend.prices]), Search(), self._plan)
+                if dual_bound(self.process, 0.0, blend.prices, plan, -(room + tolerated) / 2) < -tolerated:
+                    names = list(dict.fromkeys(row.name for row, p in zip(self.process.rows[1:], blend.prices) if p))
+                    raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
+            if not new:
+                if accuracy == 0:
+                    master.leeway = -blend.value
+                    if master.leeway < LIMIT:
+                        return
+                    break
+                accuracy = 0.0
+        raise ConvergenceError("float64 is too coarse to tell whether these limits can be met. Loosen them a little.")
+
+    def narrow(self, target: float) -> Blend | None:
+        """Adds columns until the best blend is within a relative gap of the bound, or no new one is found."""
+        blend, smoothing, accuracy = None, _SMOOTHING, target / 4
+        for _ in range(self._limit):
+            try:
+                latest = self.master.best(self.centre if blend is None else blend.prices)
+            except Unbounded:
+                raise self._endless() from None
+            if latest is None:
+                break
+            blend, self._size = latest, latest.size
+            gap, constant = self._bound - blend.value, self.process.constants[0]
+            watch.report(max(gap, 0.0), (blend.value + constant, np.inf))
+            if accuracy < self._accuracy and self._bound < np.inf:  # the bound was only as good as its search
+                self._bound = np.inf
+                self._price(1.0, self.centre, accuracy)
+                continue
+            if gap <= target * blend.size:
+                break
+            prices = blend.prices + (smoothing * (self.centre - blend.prices) if self._bound < np.inf else 0)
+            column, _, new = self._price(1.0, prices, accuracy)
+            if not new and not smoothing:
+                break
+            smoothing = _SMOOTHING if new and self._room(column, 1.0, blend.prices) > blend.value else 0.0
+        return blend
+
+    def candidates(self, rule: Rule, prices: Floats) -> Iterator[Candidate]:
+        """The rule with a bound from these prices, and again with a finer bound."""
+        with suppress(Loop):
+            plan = self._optimal(prices)
+            rule = filled(self.process, rule, plan.rule)
+            yield (candidate := Candidate(plan, prices, self.process.policy(rule), rule))
+
+    def _optimal(self, prices: Floats) -> Plan:
+        self._plan = self._optimise(1.0, prices, self.tolerance / 4)
+        return self._plan
+
+    def _optimise(self, worth: float, prices: Floats, accuracy: float) -> Plan:
+        """The accuracy is relative to the objective, which may be far smaller than the priced limits."""
+        priced = float(np.abs(prices * self.master.bounds.levels).sum())
+        accuracy *= self._size / (self._size + priced) if worth and priced else 1
+        search = Search(tolerance=0.0 if self.process.modest or accuracy < TERMS else accuracy)
+        return self.process.optimise(self.process.reward([worth, *-prices]), search, self._plan)
+
+    def _price(self, worth: float, prices: Floats, accuracy: float) -> tuple[Column, float, bool]:
+        """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new."""
+        process = self.process
+        self._accuracy = 0.0 if process.modest else accuracy
+        try:
+            self._plan = plan = self._optimise(worth, prices, accuracy)
+        except Loop as loop:
+            column = Column.of(process, loop.pairs, loop.shares, loop=True)
+        else:
+            self._visits = process.visits(plan.rule, _FLOW, self._visits)
+            column = Column.of(process, plan.rule.pairs, self._visits)
+        room = self._room(column, worth, prices)
+        if worth and room < self._bound:
+            self.centre, self._bound = prices, room
+        return column, room, self.master.add(column)
+
+    def _room(self, column: Column, worth: float, prices: Floats) -> float:
+        """The column's price-adjusted total."""
+        if column.shares is not None:
+            return np.inf
+        return float(worth * column.totals[0] - prices @ (column.totals[1:] - self.master.bounds.levels))
+
+    def _endless(self) -> Exception:
+        """Loops that the limits allow improve the objective without end. That counts if a policy can get to them."""
+        process, master = self.process, self.master
+        loops = np.concatenate(
+            [c.rule.pairs for c in master.columns if c.shares is not None and c.totals[0] > 0] or [[]]
+        ).astype(int)
+        names = process.name(process.owner[loops])
+        self._price(
+            0.0,
+            master.bounds.prices(1 / np.maximum(np.abs(master.bounds.stated), 1e-300)[master.bounds.rows].clip(1e-12)),
+            0.0,
+        )
+        for column in (column for column in master.columns if column.shares is None):
+            excess = master.bounds.excess(column.totals, column.sizes)
+            if (excess < 0).all() or ((excess <= 0).all() and process.visits(column.rule)[process.owner[loops]].all()):
+                return UnboundedError(
+                    f"The total has no bound: within the limits, a policy can improve it for ever by looping through "
+                    f"{names}. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
+                )
+        return UnsupportedError(
+            f"Looping through {names} improves the total for ever, and lpmdp cannot tell whether the limits let a "
+            "policy get there. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
+        )

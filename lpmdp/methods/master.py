@@ -1,0 +1,147 @@
+"""The master problem of column generation: the best blend of the flows found so far."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.criteria.base import Process
+from lpmdp.lp.small import maximise
+from lpmdp.policy.rule import Rule
+from lpmdp.tolerances import LIMIT, TERMS
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A deterministic policy's flow, or a loop that any amount of flow may go round.
+
+    Attributes
+    ----------
+    steps
+        The differences of the pairs that it plays, in the smallest type that holds them.
+    totals, sizes
+        What it adds to each row, and the size of the terms in that sum.
+    shares
+        For a loop, the flow through each pair.
+    """
+
+    steps: Ints
+    totals: Floats
+    sizes: Floats
+    shares: Floats | None = None
+
+    @classmethod
+    def of(cls, process: Process, pairs: Ints, flow: Floats, loop: bool = False) -> "Column":
+        steps = np.diff(pairs, prepend=0)
+        return cls(steps.astype(np.min_scalar_type(steps.max())), *process.totals(pairs, flow), flow if loop else None)
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(np.cumsum(self.steps, dtype=np.intp))
+
+
+class Blend(NamedTuple):
+    """A solution of the master problem."""
+
+    parts: list[tuple[float, Column]]
+    prices: Floats
+    value: float
+    """The objective, or while the limits are not met the least that the worst is exceeded by, negated."""
+    size: float
+
+
+class Bounds:
+    """The limits of a process as inequalities ``sign * total[row] <= sign * bound[row]``: two for an equality."""
+
+    def __init__(self, process: Process):
+        limits = process.rows[1:]
+        self.stated = np.array([row.bound for row in limits])
+        self.levels = self.stated - process.constants[1:]
+        self.sides = np.array([row.side for row in limits])
+        self.rows = np.concatenate([np.flatnonzero(self.sides >= 0), np.flatnonzero(self.sides <= 0)])
+        self.signs = np.repeat([1.0, -1.0], [np.count_nonzero(self.sides >= 0), np.count_nonzero(self.sides <= 0)])
+
+    def excess(self, totals: Floats, sizes: Floats, policies: Floats | float = 1.0) -> Floats:
+        """By how much these totals exceed each inequality, with what is only rounding taken as 0."""
+        over = totals[..., 1:] - np.multiply.outer(policies, self.levels)
+        over[np.abs(over) <= TERMS / 64 * sizes[..., 1:]] = 0
+        excess: Floats = over[..., self.rows] * self.signs
+        return excess
+
+    def prices(self, duals: Floats) -> Floats:
+        """The price of each limit, given that of each inequality."""
+        return np.asarray(np.bincount(self.rows, self.signs * np.maximum(duals, 0), len(self.sides)), float)
+
+    def duals(self, prices: Floats) -> Floats:
+        return np.maximum(prices[self.rows] * self.signs, 0)
+
+
+class Master:
+    """Holds the columns. Rows are measured in units of their own bound, so no small number reaches HiGHS."""
+
+    def __init__(self, process: Process):
+        self.bounds = Bounds(process)
+        self.columns: list[Column] = []
+        self.leeway = 0.0
+        """How far the limits have had to be eased within their tolerance."""
+
+    def add(self, column: Column) -> bool:
+        """Adds the column, unless one like it is there already."""
+        if any(
+            (known.totals == column.totals).all() and (known.shares is None) == (column.shares is None)
+            for known in self.columns
+        ):
+            return False
+        self.columns.append(column)
+        return True
+
+    def least_excess(self) -> Blend | None:
+        """The blend that exceeds the limits least. Its prices show which are hard to meet together."""
+        matrix, units = self._matrix()
+        m = len(units)
+        matrix = np.column_stack([matrix, np.append(-np.ones(m), 0)])
+        gain = np.append(np.zeros(matrix.shape[1] - 1), -1)
+        vertex = maximise(gain, matrix, np.append(np.zeros(m), 1), np.full(len(gain), np.inf), np.zeros(m + 1))
+        if vertex is None:
+            return None
+        return Blend(self._parts(vertex.x), self.bounds.prices(vertex.duals[:m] / units), -vertex.x[-1], 1.0)
+
+    def best(self, prices: Floats) -> Blend | None:
+        """The best blend that meets the limits, found from a guess at its prices."""
+        bounds, columns = self.bounds, self.columns
+        matrix, units = self._matrix()
+        m = len(units)
+        # A loop is made to look a little better than it is, so that at the prices found it surely loses.
+        objective = np.array([c.totals[0] + (0 if c.shares is None else 10 * TERMS * c.sizes[0]) for c in columns])
+        gain = np.append(objective, np.zeros(m))
+        duals = bounds.duals(prices) * units
+        level = (objective - duals @ matrix[:m, : len(columns)])[matrix[m, : len(columns)] > 0].max()
+        right = np.append(self.leeway * (bounds.stated != 0)[bounds.rows], 1)
+        vertex = maximise(gain, matrix, right, np.full(len(gain), np.inf), np.append(duals, level))
+        if vertex is None:
+            return None
+        slack = vertex.x[len(columns) :] > LIMIT
+        # A bound of 0 on what cannot be negative admits no trace of a column that uses any.
+        strict = (bounds.stated == 0)[bounds.rows] & (matrix[:m, : len(columns)] >= 0).all(axis=1)
+        parts = self._parts(vertex.x[: len(columns)] * ~(matrix[:m, : len(columns)][strict] > 0).any(axis=0))
+        if not parts:
+            return None
+        value, size = sum(weight * np.array([column.totals[0], column.sizes[0]]) for weight, column in parts)  # type: ignore[misc]
+        return Blend(parts, bounds.prices(vertex.duals[:m] * ~slack / units), value, size)
+
+    def _matrix(self) -> tuple[Floats, Floats]:
+        """The inequalities with their slacks, above the row that makes the policies' weights sum to 1."""
+        policies = np.array([column.shares is None for column in self.columns], float)
+        totals, sizes = (np.array([getattr(column, name) for column in self.columns]) for name in ("totals", "sizes"))
+        excess = self.bounds.excess(totals, sizes, policies).T
+        least = np.abs(excess).min(axis=1, where=excess != 0, initial=np.inf)
+        units = np.abs(self.bounds.stated)[self.bounds.rows]
+        units = np.where(units > 0, units, np.where(least < np.inf, least, 1))
+        m = len(units)
+        return np.block([[excess / units[:, None], np.eye(m)], [policies, np.zeros(m)]]), units
+
+    def _parts(self, weights: Floats) -> list[tuple[float, Column]]:
+        parts = [(float(weight), column) for weight, column in zip(weights, self.columns) if weight > 0]
+        total = sum(weight for weight, column in parts if column.shares is None)
+        return sorted(((weight / total, column) for weight, column in parts if total), key=lambda part: -part[0])

@@ -1,0 +1,92 @@
+"""A stationary policy with no names attached."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.model.dynamics import Dynamics
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The pairs that a policy plays, in ascending order, at least one in each state.
+
+    A randomised rule also has each pair's probability in ``weights`` and its state in ``owners``.
+    """
+
+    pairs: Ints
+    weights: Floats | None = None
+    owners: Ints | None = None
+
+    @classmethod
+    def proportional(cls, pairs: Ints, amounts: Floats, owners: Ints) -> Self:
+        """Plays each pair in proportion to its amount. Every state needs a positive one."""
+        played = amounts > 0
+        pairs, amounts, owners = pairs[played].astype(np.intp), amounts[played], owners[played]
+        if len(pairs) == owners[-1] + 1:
+            return cls(pairs)
+        return cls(pairs, amounts / np.bincount(owners, amounts)[owners], owners)
+
+    @property
+    def n_states(self) -> int:
+        return len(self.pairs) if self.owners is None else int(self.owners[-1]) + 1
+
+    @property
+    def states(self) -> Ints:
+        """The state of each played pair."""
+        return np.arange(len(self.pairs)) if self.owners is None else self.owners
+
+    @property
+    def probabilities(self) -> Floats:
+        """The probability of each played pair."""
+        return np.ones(len(self.pairs)) if self.weights is None else self.weights
+
+    def mean(self, per_played_pair: Floats) -> Floats:
+        """The expectation in each state."""
+        if self.weights is None:
+            return per_played_pair
+        return np.asarray(np.bincount(self.states, self.weights * per_played_pair), dtype=float)
+
+    def spread(self, per_state: Floats) -> Floats:
+        """Each state's amount, shared among the pairs that it plays."""
+        return per_state if self.weights is None else self.weights * per_state[self.owners]
+
+    def likeliest(self) -> Ints:
+        """The most probable pair in each state."""
+        if self.weights is None:
+            return self.pairs
+        firsts = np.flatnonzero(np.diff(self.states, prepend=-1))
+        top = self.weights == np.maximum.reduceat(self.weights, firsts)[self.owners]
+        return np.maximum.reduceat(np.where(top, self.pairs, -1), firsts)
+
+    def block(self, number: int, n_states: int, n_pairs: int) -> "Rule":
+        """One block, such as a period, of a rule over several copies of a model."""
+        first, last = np.searchsorted(self.pairs, [number * n_pairs, (number + 1) * n_pairs])
+        pairs = self.pairs[first:last] - number * n_pairs
+        if self.weights is None or last - first == n_states:
+            return Rule(pairs)
+        return Rule(pairs, self.weights[first:last], self.states[first:last] - number * n_states)
+
+    @staticmethod
+    def joined(blocks: "list[Rule]", n_pairs: int) -> "Rule":
+        """The inverse of `block`."""
+        pairs = np.concatenate([block.pairs + number * n_pairs for number, block in enumerate(blocks)])
+        if all(block.weights is None for block in blocks):
+            return Rule(pairs)
+        owners = np.concatenate([block.states + number * block.n_states for number, block in enumerate(blocks)])
+        return Rule(pairs, np.concatenate([block.probabilities for block in blocks]), owners)
+
+    def chain(self, dynamics: Dynamics) -> Dynamics:
+        """The Markov chain that the rule induces, as a model with one action in each state."""
+        n = dynamics.n_states
+        matrix = dynamics.matrix[self.pairs]
+        if self.weights is not None:
+            firsts = np.searchsorted(self.states, np.arange(n + 1))
+            data = matrix.data * self.weights.repeat(np.diff(matrix.indptr))
+            matrix = sp.csr_array((data, matrix.indices, matrix.indptr[firsts]), shape=(n, matrix.shape[1]))
+            matrix.sum_duplicates()
+        leak = None if dynamics.leak is None else self.mean(dynamics.leak[self.pairs])
+        return Dynamics(matrix, np.arange(n + 1), leak)

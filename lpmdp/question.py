@@ -1,0 +1,86 @@
+"""What a user asks of a model, checked and put in one form."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lpmdp.arrays import Floats
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.quantities import Limit, Limits, Quantity, choose_objective
+
+_SIDES = {"<=": 1, ">=": -1, "==": 0}
+
+
+class Row(NamedTuple):
+    """One linear function of the occupancy: the objective, a limit, or one period of a limit."""
+
+    quantity: Quantity
+    period: int | None = None
+    side: int = -1
+    """1 if the row is capped, -1 if more of it is welcome, 0 if it is fixed."""
+    bound: float = 0.0
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """Maximise ``sign * objective`` from ``start``, subject to ``limits``."""
+
+    mdp: MDP
+    objective: Quantity
+    sign: int
+    limits: Mapping[str, Limit]
+    start: Floats
+
+    def rows(self, periods: int | None) -> list[Row]:
+        """The objective as it is maximised, and then the limits."""
+        rows = [Row(self.objective if self.sign > 0 else -self.objective)]
+        for name, limit in self.limits.items():
+            bounds = limit.bound if isinstance(limit.bound, tuple) else (limit.bound,) * (periods or 1)
+            if not limit.each_period:
+                rows.append(Row(limit.quantity, None, _SIDES[limit.relation], bounds[0], name))
+            elif periods is None:
+                raise UnsupportedError(f"The limit {name!r} is on each period. Use Horizon(periods), or limit the sum.")
+            elif len(bounds) != periods:
+                raise ModelError(f"The limit {name!r} has {len(bounds)} bounds for {periods} periods. Give one each.")
+            else:
+                rows += [Row(limit.quantity, t, _SIDES[limit.relation], b, name) for t, b in enumerate(bounds)]
+        return rows
+
+
+def ask(
+    mdp: MDP,
+    maximize: Quantity | str | None = None,
+    minimize: Quantity | str | None = None,
+    limits: Limits | None = (),
+    start: Any = None,
+) -> Question:
+    """The question that these arguments of `solve` describe."""
+    require_model(mdp)
+    return Question(mdp, *choose_objective(mdp, maximize, minimize), _named(limits), mdp.start_vector(start))
+
+
+def require_model(mdp: object) -> None:
+    if not isinstance(mdp, MDP):
+        raise ModelError(
+            f"Expected an MDP, but got {type(mdp).__name__}. Build one with MDP.from_arrays or read(path). "
+            "A POMDP goes to lpmdp.pomdp.solve, and its .mdp is the fully observed model."
+        )
+
+
+def _named(limits: Limits | None) -> dict[str, Limit]:
+    if limits is None:
+        return {}
+    listed = limits.values() if isinstance(limits, Mapping) else limits
+    listed = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    named: dict[str, Limit] = {}
+    for limit in listed:
+        if not isinstance(limit, Limit):
+            raise ModelError(f"{limit!r} is not a limit. Write one as expected('cost') <= 10.")
+        if limit.name in named and not isinstance(limits, Mapping):
+            raise ModelError(
+                f"Two limits are named {limit.name!r}. Name them yourself: limits={{'floor': ..., 'ceiling': ...}}."
+            )
+        named[limit.name] = limit
+    return dict(limits) if isinstance(limits, Mapping) else named

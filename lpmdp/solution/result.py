@@ -1,0 +1,149 @@
+"""A certified answer."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, frozen
+from lpmdp.certify import Verdict
+from lpmdp.criteria.base import Criterion, Process
+from lpmdp.errors import UnsupportedError
+from lpmdp.evaluation import Evaluation
+from lpmdp.methods.whole import LinearProgram, priced_values
+from lpmdp.policy import AnyPolicy
+from lpmdp.policy.tables import by_state_and_action
+from lpmdp.quantities import EachPeriod, Quantity
+from lpmdp.question import Question
+from lpmdp.solution.parts import LimitResult, Stats
+from lpmdp.tolerances import LIMIT, TERMS
+
+
+class Solution:
+    """An optimal policy, with the proof that it is one. It exists only if that proof was checked.
+
+    Arrays are read-only, follow ``mdp.states`` and ``mdp.actions``, and are built on first use. Under `Horizon` they
+    gain a leading period axis.
+
+    Attributes
+    ----------
+    objective
+        What the policy earns from the start.
+    certificate
+        The proven bound on the optimum, and the errors.
+    method, stats, lp
+        What ran. For the LP methods, ``lp`` holds HiGHS's unrepaired numbers.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        criterion: Criterion,
+        process: Process,
+        verdict: Verdict,
+        method: str,
+        stats: Stats,
+        lp: LinearProgram | None = None,
+    ):
+        self.question, self.criterion, self.method, self.stats, self.lp = question, criterion, method, stats, lp
+        self.mdp, self.start = question.mdp, question.start
+        self.objective, self.certificate = verdict.objective, verdict.certificate
+        self._process, self._verdict = process, verdict
+
+    @cached_property
+    def policy(self) -> AnyPolicy:
+        """What to do in every state."""
+        candidate = self._verdict.candidate
+        policy: AnyPolicy = candidate.policy or self._process.policy(candidate.plan.rule, everywhere=True)
+        return policy
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The policy, evaluated on the model."""
+        return self._verdict.evaluation or Evaluation(self.mdp, self.policy, self.criterion, self.start)
+
+    def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
+        """What the policy collects of any quantity from the start."""
+        return self.evaluation.measure(quantity)
+
+    @cached_property
+    def values(self) -> Floats:
+        """The optimum from every state, or with limits the policy's own value. Under `Average`, the gain."""
+        if self._optimal_everywhere:
+            return self.lagrangian_values
+        return frozen(self.evaluation.by_state(self.question.objective).values)
+
+    @cached_property
+    def lagrangian_values(self) -> Floats:
+        """The primal LP's variables: the optimum from each state if every limit were paid for at its price."""
+        candidate = self._verdict.candidate
+        return frozen(priced_values(self.question, self._process, candidate.plan.values, candidate.prices))
+
+    @cached_property
+    def bias(self) -> Floats:
+        """Under `Average`, how much better than its gain the policy does in total from each state."""
+        return self.evaluation.bias_of(self.question.objective)
+
+    @cached_property
+    def pair_q(self) -> Floats:
+        """`q` for each of ``mdp.pairs``."""
+        mdp, process, objective = self.mdp, self._process, self.question.objective
+        plan = self._verdict.candidate.plan
+        if not self._optimal_everywhere or plan.bias is not None:
+            return self.evaluation.pair_q_of(objective)
+        q = self.criterion.q(process.space, objective, self.question.sign * process.unfold(plan.values), None)
+        head = np.broadcast_to(process.space.head_start(objective), mdp.n_states)
+        return frozen(q[..., : mdp.n_pairs] + head[mdp.pair_state])
+
+    @cached_property
+    def q(self) -> Floats:
+        """``(S, A)``: the objective if each action is played once and the policy afterwards.
+
+        A missing action has the worst possible value: ``-inf``, or ``inf`` when minimising.
+        """
+        return by_state_and_action(self.mdp, self.pair_q, -self.question.sign * np.inf, "pair_q")
+
+    @property
+    def occupancy(self) -> Floats:
+        """``(S, A)``: the dual LP's variables for the start. Discounted visits, visits, or shares of time."""
+        return self.evaluation.occupancy
+
+    @property
+    def pair_occupancy(self) -> Floats:
+        """`occupancy` for each of ``mdp.pairs``."""
+        return self.evaluation.pair_occupancy
+
+    def optimal_actions(self, state: Hashable, period: int = 0) -> list[Any]:
+        """All the actions that are best in a state, to within what the certificate can tell apart."""
+        if not self._optimal_everywhere:
+            raise UnsupportedError("With limits no action is best on its own: the mix matters. Use policy[state].")
+        mdp, index = self.mdp, self.mdp.state_index(state)
+        own = slice(*mdp.dynamics.offsets[index : index + 2])
+        q = self.question.sign * (self.pair_q if self.pair_q.ndim == 1 else self.pair_q[period])[own]
+        best = np.nanmax(q, initial=-np.inf)
+        room = 0.0
+        if np.isfinite(best):
+            values = self.values if self.values.ndim == 1 else self.values[period]
+            size = abs(best) + abs(values[index])
+            room = TERMS * size + min(2 * self.certificate.value_error, 1e-6 * size)
+        return [mdp.actions[action] for action in mdp.pair_action[own][q >= best - room]]
+
+    @cached_property
+    def limits(self) -> Mapping[str, LimitResult]:
+        """Each limit's use, slack and price, by name."""
+        results, names = {}, np.array([row.name for row in self._process.rows[1:]], object)
+        for name, limit in self.question.limits.items():
+            value = self._verdict.usage[name]
+            bound = np.broadcast_to(limit.bound, np.shape(value))
+            slack = {"<=": bound - value, ">=": value - bound, "==": 0.0 * bound}[limit.relation]
+            slack = np.where(slack > LIMIT * np.abs(bound), slack, 0.0)
+            price = self.question.sign * self._verdict.candidate.prices[names == name].reshape(bound.shape) + 0.0
+            numbers = (frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack, price))
+            results[name] = LimitResult(limit.relation, *numbers)
+        return MappingProxyType(results)
+
+    @property
+    def _optimal_everywhere(self) -> bool:
+        return self._verdict.evaluation is None

@@ -1,0 +1,26 @@
+"""The tolerances that decide whether an answer is accepted, each with its reason."""
+
+EPSILON = 2.0**-52
+"""Twice float64's unit roundoff. A sum of ``k`` products errs by at most ``k * EPSILON / 2`` of its terms' size, and
+the other half covers a row of probabilities that sums to 1 only up to rounding."""
+
+NOISE = 4 * EPSILON
+"""The part of a value that storing and solving for it leave to chance. An action must win by more to replace another,
+or policy iteration would cycle among ties."""
+
+DEFAULT = 1e-8
+"""The error allowed in values, relative to their size: about half of float64's digits, which leaves the other half
+for horizons of up to 1e8 steps."""
+
+EVALUATION = 1e-10
+"""The accuracy to which a given policy is evaluated: well inside `LIMIT`, so that re-measuring a limit confirms it."""
+
+LIMIT = 1e-9
+"""How far a limit may be exceeded, relative to its bound. It is ten times the tightest tolerance that HiGHS accepts."""
+
+TERMS = 1e-12
+"""The rounding of a sum over a whole policy, relative to the size of its terms. It decides where terms cancel, as in
+a limit with a bound of 0."""
+
+AGREEMENT = 1e-6
+"""How closely HiGHS's own numbers must match a certified answer to count as right: ten times its default tolerance."""

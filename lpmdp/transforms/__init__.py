@@ -1,0 +1,1 @@
+"""Rewritings of a model, each beside its inverse."""

@@ -1,0 +1,118 @@
+"""The clock and progress display of a running solve.
+
+Every long loop calls `check`, which finds the solve that it belongs to through a context variable.
+"""
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from math import inf
+from time import perf_counter
+from typing import Any, Self, TypeVar
+
+from lpmdp.errors import ConvergenceError
+
+T = TypeVar("T")
+
+_QUIET_SECONDS = 1.0  # a solve that ends sooner shows nothing
+_POLL_SECONDS = 0.02
+
+
+class OutOfTime(ConvergenceError):
+    """The time limit has passed. Unlike a loss of precision, no other method can make up for it."""
+
+
+class Watch:
+    """Keeps the time of one solve, and what it has reported so far.
+
+    Attributes
+    ----------
+    errors
+        The error bound after each iteration.
+    bounds
+        The latest interval known to hold the optimum of the objective as it is maximised.
+    """
+
+    def __init__(self, time_limit: float | None = None, progress: bool | None = None):
+        self.began = perf_counter()
+        self.time_limit = inf if time_limit is None else time_limit
+        self.errors: list[float] = []
+        self.bounds = (-inf, inf)
+        self._progress = progress
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        self._outer = _current.get()
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+        if self._bar is not None:
+            self._bar.close()
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self.began
+
+    def check(self) -> None:
+        seconds = self.seconds
+        if seconds > self.time_limit:
+            raise OutOfTime(f"The time limit of {self.time_limit:g} s ran out. Raise time_limit, or the tolerance.")
+        if self._outer is not None:
+            self._outer.check()
+        elif self._progress or (self._progress is None and seconds > _QUIET_SECONDS):
+            self._show()
+
+    def _show(self) -> None:
+        if self._bar is None:
+            if not (self._progress or (sys.stderr is not None and sys.stderr.isatty())):
+                self._progress = False
+                return
+            from tqdm import tqdm
+
+            self._bar = tqdm(bar_format="lpmdp: {elapsed}, iteration {n}{postfix}", leave=False, miniters=0)
+        if self.errors:
+            self._bar.set_postfix_str(f"error bound {self.errors[-1]:.1e}", refresh=False)
+        self._bar.update(len(self.errors) - self._bar.n)
+
+
+_current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+def check() -> None:
+    """Raises if the running solve is out of time."""
+    if (watch := _current.get()) is not None:
+        watch.check()
+
+
+def report(error: float, bounds: tuple[float, float] | None = None) -> None:
+    """Records one iteration of the running solve."""
+    if (watch := _current.get()) is not None:
+        watch.errors.append(error)
+        watch.bounds = bounds or watch.bounds
+        watch.check()
+
+
+def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = None) -> T:
+    """Runs a long native call in a thread, so that Ctrl-C and the time limit need not wait for it."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True, name="lpmdp").start()
+    try:
+        while not wait([outcome], _POLL_SECONDS).done:
+            check()
+    except BaseException:
+        if cancel is not None:
+            cancel()
+            wait([outcome], 0.5)
+        raise
+    return outcome.result()
