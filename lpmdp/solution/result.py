@@ -17,6 +17,7 @@ from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question
+from lpmdp.solution import frames, summary
 from lpmdp.solution.parts import LimitResult, Stats
 from lpmdp.tolerances import LIMIT, TERMS
 
@@ -143,6 +144,26 @@ class Solution:
             numbers = (frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack, price))
             results[name] = LimitResult(limit.relation, *numbers)
         return MappingProxyType(results)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.
+
+        Under `Horizon` it also has a ``period``, and a policy that remembers or mixes adds ``memory`` or
+        ``component`` and ``weight``. `evaluate` takes the table back as a policy.
+        """
+        return frames.solution_frame(self)
+
+    def to_dict(self, policy: bool = True) -> dict[str, Any]:
+        """The answer as plain data that is valid JSON. ``policy=False`` leaves out the rows of `to_frame`."""
+        return frames.solution_record(self, policy)
+
+    def __str__(self) -> str:
+        return summary.describe(self).text()
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return summary.describe(self).html()
 
     @property
     def _optimal_everywhere(self) -> bool:

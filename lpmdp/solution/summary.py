@@ -1,0 +1,1 @@
+"""A solution, told to a person."""
