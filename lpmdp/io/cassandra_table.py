@@ -8,6 +8,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -170,22 +171,25 @@ class Table:
         fill = values[fill_entry]
         diagonal = rows[fill == IDENTITY]
         # Each block is some first cells, plus offsets to add to every one of them.
-        blocks = [
+        blocks: list[tuple[Ints, list[Any], int]] = [
             (diagonal * width + diagonal % n_states, [], 0),
             (rows[fill == RESET] * width, [start_states], fill_entry[(fill == RESET).argmax()]),
-            (rows[fill > 0] * width, [np.arange(width)], fill_entry[(fill > 0).argmax()]),
+            (rows[fill > 0] * width, [range(width)], fill_entry[(fill > 0).argmax()]),
         ]
         strides = np.array([n_states * width, width, 1])
         for named, _, entries in self._patterns:
             if 2 in named:
                 first = indices[entries[values[entries] > 0]].clip(0) @ strides
-                spans = [np.arange(self.shape[axis]) * strides[axis] for axis in (0, 1) if axis not in named]
+                spans = [
+                    range(0, self.shape[axis] * strides[axis], strides[axis]) for axis in (0, 1) if axis not in named
+                ]
                 blocks.append((first, spans, entries[0]))
         sizes = [len(first) * math.prod(map(len, spans)) for first, spans, _ in blocks]
         if sum(sizes) > MAX_ENTRIES:
             entry = blocks[sizes.index(max(sizes))][2]
             raise self._too_large(entry, f"has {sum(sizes):,} probabilities, past the limit of {MAX_ENTRIES:,}")
-        cells = np.sort(np.concatenate([np.ravel(sum(np.ix_(first, *spans))) for first, spans, _ in blocks]))
+        parts = [np.ravel(sum(np.ix_(first, *spans))) for first, spans, _ in blocks if len(first)]
+        cells = np.sort(np.concatenate([rows[:0], *parts]))
         return cells[np.diff(cells, prepend=-1) > 0]
 
     def _too_large(self, entry: int, problem: str) -> ModelError:

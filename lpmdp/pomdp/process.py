@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.watch import check
 
 BLOCK_CELLS = 1 << 18  # dense work is done in blocks that stay in the processor's cache
 DENSE_SHARE = 0.1  # beliefs fuller than this are multiplied faster by BLAS than entry by entry
@@ -30,6 +31,17 @@ class Branches:
     source: Ints
     observation: Ints
     chance: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Bracket:
+    """What a solver hands back: alpha vectors and their actions for each period, or one set for all, and two bounds."""
+
+    stages: list[tuple[Floats, Ints]]
+    lower: float
+    upper: float
+    stopped_by: str | None
+    """``"time limit"``, ``"interrupt"``, ``"size"`` or ``"precision"``, if the search ended before its goal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,22 +119,44 @@ class Process:
         later = np.bincount(branches.source, branches.chance * values, now.size)
         return now + self.discount * later.reshape(now.shape)
 
+    def best_plans(self, beliefs: Sparse, branches: Branches, later: Floats) -> tuple[Ints, Ints, Floats]:
+        """For each belief: its best action, the best of the ``later`` vectors after each observation, and its worth.
+
+        A plan also serves other beliefs, at which more can be seen. There it does what suits a uniform belief.
+        """
+        best, heights = best_vectors(branches.beliefs, later)
+        q = self.look_ahead(beliefs, branches, heights)
+        actions = q.argmax(axis=1)
+        usual = np.zeros((self.n_actions, self.n_observations), dtype=np.intp)
+        usual[self._from_anywhere.source, self._from_anywhere.observation] = best_vectors(
+            self._from_anywhere.beliefs, later
+        )[0]
+        row, action = np.divmod(branches.source, self.n_actions)
+        successors, taken = usual[actions], action == actions[row]
+        successors[row[taken], branches.observation[taken]] = best[taken]
+        return actions, successors, q.max(axis=1)
+
+    @cached_property
+    def _from_anywhere(self) -> Branches:
+        return self.branch(sparse.csr_array(np.full((1, self.n_states), 1 / self.n_states)))
+
     def plan_values(self, actions: Ints, successors: Ints, later: Floats) -> Floats:
         """The alpha vector of each plan: take its action, then on seeing ``z`` earn ``later[successors[plan, z]]``."""
         vectors = np.empty((len(actions), self.n_states))
         for action, (moves, sensor) in enumerate(self.by_action):
-            plans = np.flatnonzero(actions == action)
-            arrival = self.handover(sensor, successors[plans], len(later)) @ later.ravel()
+            if not len(plans := np.flatnonzero(actions == action)):
+                continue
+            arrival = self.handover(sensor, successors[plans], len(later)) @ later.T.ravel()
             vectors[plans] = self.rewards[:, action] + self.discount * (moves @ arrival.reshape(self.n_states, -1)).T
         return vectors
 
     def handover(self, sensor: Sparse, successors: Ints, n_later: int) -> Sparse:
-        """The chance that arriving in a state under a plan, row ``(state, plan)``, leads on to ``(plan, state)``."""
+        """The chance that arriving in a state under a plan leads to each later plan, both as ``(state, plan)``."""
         count, size = len(successors), self.n_states
         rows = sensor[np.arange(size).repeat(count)]
         state, plan = np.divmod(np.arange(size * count), max(count, 1))
         lengths = np.diff(rows.indptr)
-        columns = successors[plan.repeat(lengths), rows.indices] * size + state.repeat(lengths)
+        columns = (state * n_later).repeat(lengths) + successors[plan.repeat(lengths), rows.indices]
         return sparse.csr_array((rows.data, columns, rows.indptr), (size * count, n_later * size))
 
 
@@ -139,12 +173,20 @@ def best_vectors(beliefs: Sparse, vectors: Floats) -> tuple[Ints, Floats]:
     full = beliefs.nnz > DENSE_SHARE * count * beliefs.shape[1]
     step = max(1, BLOCK_CELLS // max(vectors.shape))
     for start in range(0, count, step):
+        check()
         cut = slice(start, start + step)
         block = beliefs[cut] if count > step else beliefs
         heights = (block.toarray() if full else block) @ columns
         best[cut] = heights.argmax(axis=1)
         height[cut] = heights[np.arange(len(heights)), best[cut]]
     return best, height
+
+
+def distinct_plans(actions: Ints, successors: Ints) -> tuple[Ints, Ints]:
+    """The first plan of each kind, and the kind of each plan."""
+    plans = np.column_stack([actions, successors])
+    keys = plans.view(np.dtype((np.void, plans.itemsize * plans.shape[1]))).ravel()
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def fingerprints(beliefs: Sparse) -> Ints:

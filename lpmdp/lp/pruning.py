@@ -1,0 +1,86 @@
+"""Finds which alpha vectors are the highest at some belief, by Lark's filter on one warm linear program."""
+
+from collections.abc import Callable
+
+import highspy
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+
+MARGIN = 1e-10  # of the vectors' spread: one that never leads by more is dropped. It is HiGHS's tightest tolerance.
+
+
+def prune(vectors: Floats, before_each: Callable[[], None] = lambda: None) -> tuple[Ints, float]:
+    """The rows that make up the upper envelope over all beliefs, and the most by which dropping the others lowers it.
+
+    HiGHS only proposes. A vector is dropped against a mixture of kept ones, read from the duals, and how far it rises
+    above that mixture is measured here. ``before_each`` is called before each program, and may raise.
+
+    Examples
+    --------
+    >>> prune(np.array([[1.0, 0.0], [0.4, 0.4], [0.0, 1.0], [0.9, 0.3]]))[0].tolist()
+    [0, 2, 3]
+    """
+    shifted = vectors - vectors.max(axis=0)
+    # The vector that comes nearest to leading everywhere sets the scale, so that one huge penalty hides nothing.
+    spread = float(-shifted.min(axis=1).max())
+    if spread == 0:
+        return shifted.min(axis=1).argmax(keepdims=True), 0.0
+    shifted /= spread
+    envelope = _Envelope(vectors.shape[1])
+    kept: list[int] = []
+    waiting, loss = np.arange(len(vectors)), 0.0
+    belief: Floats | None = np.full(vectors.shape[1], 1 / vectors.shape[1])
+    while len(waiting):
+        if belief is None:
+            before_each()
+            belief, mixture = envelope.challenge(shifted[waiting[0]])
+            cover = mixture @ shifted[kept]
+            if (shifted[waiting[0]] - cover).max() <= MARGIN:
+                belief = None
+        if belief is not None:
+            kept.append(int(waiting[(shifted[waiting] @ belief).argmax()]))
+            cover, belief = shifted[kept[-1]], None
+            envelope.add(cover)
+        excess = (shifted[waiting] - cover).max(axis=1)
+        loss = max(loss, excess.max(initial=0, where=excess <= MARGIN))
+        waiting = waiting[excess > MARGIN]
+    return np.sort(kept), loss * spread
+
+
+class _Envelope:
+    """Variables ``b`` on the simplex and ``v``, with ``v >= alpha . b`` for every vector added."""
+
+    def __init__(self, size: int):
+        self._size, self._count, self._columns = size, 0, np.arange(size + 1, dtype=np.int32)
+        self._highs = highspy.Highs()
+        options = {"output_flag": False, "presolve": "off", "simplex_strategy": 4, "small_matrix_value": 1e-12}
+        for name, value in {
+            **options,
+            "primal_feasibility_tolerance": MARGIN,
+            "dual_feasibility_tolerance": MARGIN,
+        }.items():
+            self._highs.setOptionValue(name, value)
+        self._highs.addVars(size + 1, np.append(np.zeros(size), -np.inf), np.full(size + 1, np.inf))
+        self._highs.addRow(1, 1, size, self._columns[:-1], np.ones(size))
+
+    def add(self, vector: Floats) -> None:
+        self._highs.addRow(0, np.inf, self._size + 1, self._columns, _negated(vector))
+        self._count += 1
+
+    def challenge(self, vector: Floats) -> tuple[Floats, Floats]:
+        """The belief where ``vector`` is furthest above the envelope, and the mixture of added ones that best covers it."""
+        self._highs.changeColsCost(self._size + 1, self._columns, _negated(vector))
+        self._highs.run()
+        solution = self._highs.getSolution()
+        return _distribution(solution.col_value[:-1], self._size), _distribution(solution.row_dual[1:], self._count)
+
+
+def _negated(vector: Floats) -> Floats:
+    return np.append(np.minimum(-vector, 1e12), 1.0)  # HiGHS refuses a row with far larger entries
+
+
+def _distribution(numbers: list[float], size: int) -> Floats:
+    """Whatever HiGHS returned, as weights that sum to 1. If it failed they are poor ones, and the vector stays."""
+    weights = np.maximum(numbers, 0.0) if len(numbers) == size else np.zeros(size)
+    return weights / weights.sum() if 0 < weights.sum() < np.inf else np.full(size, 1 / size)

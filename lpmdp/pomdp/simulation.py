@@ -1,0 +1,100 @@
+"""Runs a policy that sees only the observations, in many episodes at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lpmdp.arrays import Floats, Ints, Sparse, frozen
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.pomdp.model import POMDP
+from lpmdp.pomdp.policy import BeliefPolicy
+from lpmdp.quantities import Quantity, as_quantity
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """What happened, as positions in the model's names, with a row for each episode.
+
+    Attributes
+    ----------
+    states
+        ``(episodes, steps + 1)``. An episode that reaches a terminal state stays there.
+    actions, observations
+        ``(episodes, steps)``: what was done, and then seen.
+    """
+
+    pomdp: POMDP
+    states: Ints
+    actions: Ints
+    observations: Ints
+
+    def returns(self, metric: Quantity | str = "reward", discount: float = 1.0) -> Floats:
+        """Each episode's discounted sum, where a step earns the mean for its state and action."""
+        quantity, mdp, states = as_quantity(metric), self.pomdp.mdp, self.states[:, :-1]
+        earned = by_state_and_action(self.pomdp, quantity)[states, self.actions]
+        earned[:, 1:][mdp.terminal[states[:, :-1]]] = 0  # a terminal state pays once
+        return np.asarray(earned @ discount ** np.arange(states.shape[1]) + quantity.constant)
+
+    def history(self, episode: int) -> list[tuple[Any, Any]]:
+        """One episode's ``(action, observation)`` steps by name, as `POMDP.filter` takes them."""
+        steps = zip(self.actions[episode], self.observations[episode])
+        return [(self.pomdp.mdp.actions[action], self.pomdp.observations[seen]) for action, seen in steps]
+
+
+def by_state_and_action(pomdp: POMDP, quantity: Quantity) -> Floats:
+    """What each state and action earns of a quantity, as an ``(S, A)`` array."""
+    if quantity.events:
+        raise UnsupportedError(
+            f"{quantity} is a probability, which partial observation does not support. Make the label's states "
+            "terminal and use expected(label), which then counts the first arrival."
+        )
+    earned = quantity.per_pair(pomdp.mdp)
+    if earned.ndim > 1:
+        raise UnsupportedError(f"{quantity} changes by period. Under partial observation, put the period in the state.")
+    return np.ascontiguousarray(earned[pomdp.pair_rows.T])
+
+
+def simulate(
+    pomdp: POMDP, policy: BeliefPolicy, *, episodes: int, steps: int, start: Any = None, seed: Any = None
+) -> Episodes:
+    """Draws episodes, from the policy's own start unless another is given.
+
+    The world is ``pomdp``, and the beliefs follow the policy's own model. So a policy can be tried in a world that
+    differs from the one it was made for, as long as the names are the same.
+    """
+    if not isinstance(pomdp, POMDP) or not isinstance(policy, BeliefPolicy):
+        raise ModelError("simulate takes a POMDP and then the .policy of a solution from lpmdp.pomdp.solve.")
+    own, n_states = policy.pomdp, pomdp.mdp.n_states
+    if (own.mdp.states, own.mdp.actions, own.observations) != (pomdp.mdp.states, pomdp.mdp.actions, pomdp.observations):
+        raise ModelError("The policy was made for other states, actions or observations. Solve this model first.")
+    if not all(isinstance(count, int | np.integer) and count > 0 for count in (episodes, steps)):
+        raise ModelError(f"Found {episodes!r} episodes of {steps!r} steps. Give whole numbers from 1 up.")
+    if policy.periods is not None and steps > policy.periods:
+        raise ModelError(f"The policy makes {policy.periods} decisions, not {steps}. Simulate at most that many steps.")
+    random, beliefs = np.random.default_rng(seed), own.belief_rows(policy.start if start is None else start)
+    move, sense = _Sampler(pomdp.moves, random), _Sampler(pomdp.sensor, random)
+    held: Ints = np.zeros(episodes, dtype=np.intp)  # episodes with one history share one belief
+    states, actions, observations = [_Sampler(beliefs, random)(held)], [], []
+    for period in range(steps):
+        chosen = policy.choose(beliefs, period)
+        actions.append(chosen[held])
+        states.append(move(actions[-1] * n_states + states[-1]))
+        observations.append(sense(actions[-1] * n_states + states[-1]))
+        histories, held = np.unique(held * len(own.observations) + observations[-1], return_inverse=True)
+        before, seen = np.divmod(histories, len(own.observations))
+        beliefs = own.observed(own.predicted(beliefs[before], chosen[before]), chosen[before], seen)
+    return Episodes(pomdp, *(frozen(np.column_stack(columns)) for columns in (states, actions, observations)))
+
+
+class _Sampler:
+    """Draws a column from given rows of a stochastic matrix."""
+
+    def __init__(self, matrix: Sparse, random: np.random.Generator):
+        self._matrix, self._random, self._sums = sparse.csr_array(matrix), random, np.append(0, matrix.data.cumsum())
+
+    def __call__(self, rows: Ints) -> Ints:
+        first, end = self._matrix.indptr[rows], self._matrix.indptr[rows + 1]
+        place = self._sums.searchsorted(self._random.uniform(self._sums[first], self._sums[end]), side="right") - 1
+        return np.asarray(self._matrix.indices[place.clip(first, end - 1)], dtype=np.intp)
