@@ -2,5 +2,6 @@
 
 from lpmdp.gallery.classics import forest, gambler, garnet, inventory, maintenance, queue
 from lpmdp.gallery.grids import gridworld
+from lpmdp.gallery.pomdps import corridor, tiger
 
-__all__ = ["forest", "gambler", "garnet", "gridworld", "inventory", "maintenance", "queue"]
+__all__ = ["corridor", "forest", "gambler", "garnet", "gridworld", "inventory", "maintenance", "queue", "tiger"]

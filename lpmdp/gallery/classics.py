@@ -190,10 +190,11 @@ def garnet(states: int = 100, actions: int = 4, branching: int | None = None, *,
     # Sorted draws, each moved up by its rank, are all different.
     draws = random.integers(states - branching + 1, size=(len(state), branching), dtype=np.int32)
     draws.sort(axis=1)
+    draws += np.arange(branching, dtype=np.int32)
     return tabulated(
         state,
         action,
-        draws + np.arange(branching, dtype=np.int32),
+        draws,
         random.dirichlet(np.ones(branching), len(state)),
         states=range(states),
         actions=range(actions),

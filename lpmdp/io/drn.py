@@ -29,7 +29,7 @@ def read_drn(path: Path, **options: Unpack[Options]) -> MDP:
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
             header = read_header(file)
-            body = Body(file, header)
+            body = Body(file, header, path.stat().st_size)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ModelError(f"The file cannot be unpacked ({error}). It is cut short, or not gzipped.") from None
     states = Names("state", range(header.n_states))

@@ -19,6 +19,7 @@ _BLOCK = 1 << 20  # characters read at once
 _COMPILED_FROM = 1 << 18  # below this, Python has finished before numba has loaded
 _SMALL = 1 << 15  # below this, nothing is compiled even if numba is at hand
 MAX_SIZE = 8 << 30  # characters, after unpacking
+MAX_RATIO = 400  # models pack about 10 to 1; only a file that repeats one short line packs so well
 _LABEL = re.compile(r'"([^"]+)"|(\S+)')
 
 
@@ -31,7 +32,7 @@ class Body:
         The number of each different action name, and of each different set of labels.
     """
 
-    def __init__(self, file: TextIO, header: Header):
+    def __init__(self, file: TextIO, header: Header, bytes_on_disk: int):
         self._header = header
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._seen = np.array([header.n_lines, 0, 0, 0, 0])
@@ -44,8 +45,11 @@ class Body:
             if len(rest) > MAX_LINE:
                 raise too_long(self._seen[0] + block.count("\n") + 1)
             size += len(block) + len(rest)
-            if size > MAX_SIZE:
-                raise ModelError(f"The file passes the limit of {MAX_SIZE >> 30} GiB at line {self._seen[0]}.")
+            if size > min(MAX_SIZE, MAX_RATIO * bytes_on_disk + _BLOCK):
+                raise ModelError(
+                    f"After line {self._seen[0]}, the text passes the limit of {MAX_SIZE >> 30} GiB, or of {MAX_RATIO} "
+                    "times the packed file."
+                )
             text = (block + rest).removesuffix("\n") + "\n"
             self._scan(
                 text.encode(errors="surrogateescape"),

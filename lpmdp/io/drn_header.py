@@ -13,6 +13,7 @@ from lpmdp.model.names import quoted
 
 MAX_LINE = 1 << 20  # characters
 NOTE = "// lpmdp "  # then a key and a JSON list; the lists of one key are joined
+MAX_REWARD_MODELS = 256  # each takes 8 bytes for every choice, even if the file gives no number
 _MAX_LINES = 100_000
 _KEYS = ("type", "value_type", "parameters", "placeholders", "reward_models", "nr_states", "nr_choices", "model")
 
@@ -37,7 +38,7 @@ def read_header(file: TextIO) -> Header:
     """Reads up to and including ``@model``."""
     fields: dict[str, tuple[int, str]] = {}
     notes: dict[str, list[Any]] = {}
-    key, number = None, 0
+    key, number = None, 1
     for number, raw in _lines(file):
         line = raw.partition("//")[0].strip()
         if raw.startswith(NOTE):
@@ -93,6 +94,8 @@ def _checked(fields: dict[str, tuple[int, str]], notes: dict[str, list[Any]], en
     models = ["reward"] if names == " " else names.split()
     if len(set(models)) < len(models) or re.search("[\udc80-\udcff]", names):
         raise ModelError(f"Line {line} declares the reward models {quoted(names)}. Give each its own name, in UTF-8.")
+    if len(models) > MAX_REWARD_MODELS:
+        raise ModelError(f"Line {line} declares {len(models):,} reward models. The limit is {MAX_REWARD_MODELS}.")
     n_choices = _count(*fields["nr_choices"]) if "nr_choices" in fields else None
     return Header(_count(*fields["nr_states"]), n_choices, models, notes, end)
 

@@ -13,7 +13,7 @@ from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError
 from lpmdp.io.atomic import atomic
 from lpmdp.io.drn import INITIAL, UNNAMED
-from lpmdp.io.drn_header import MAX_LINE, NOTE
+from lpmdp.io.drn_header import MAX_LINE, MAX_REWARD_MODELS, NOTE
 from lpmdp.io.json_names import dumps
 from lpmdp.model.mdp import MDP
 
@@ -25,6 +25,8 @@ def write_drn(mdp: MDP, path: Path) -> None:
     """Writes a terminal state as a loop that earns nothing, and labels each state where it may start ``init``."""
     if mdp.endings is not None:
         raise ModelError("DRN cannot hold transitions that end the episode in an ordinary state. Use .npz or a table.")
+    if len(mdp.metrics) > MAX_REWARD_MODELS:
+        raise ModelError(f"lpmdp reads at most {MAX_REWARD_MODELS} metrics from DRN. Use .npz or a table.")
     ended = mdp.terminal[mdp.pair_state]
     for name, values in mdp.metrics.items():
         if values[ended].any():

@@ -1,5 +1,6 @@
 """Models as tables with a row for each outcome."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Unpack
@@ -8,12 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.errors import ModelError
-from lpmdp.io.frames import read_frame, write_frame
+from lpmdp.io.frame_writer import write_frame
+from lpmdp.io.frames import read_frame
 from lpmdp.model import table
 from lpmdp.model.cells import typed_names
 from lpmdp.model.columns import column_names
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
+
+_ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive in a text file
 
 
 def read_table(
@@ -57,7 +61,7 @@ def write_table(mdp: MDP, path: Path) -> None:
 
 
 def _check_headings(mdp: MDP) -> None:
-    reserved = (*table.COLUMNS, table.TERMINATED, table.START, table.TERMINAL, table.DISCOUNT, "idoutcome")
+    reserved = (*table.COLUMNS, table.TERMINATED, table.START, table.TERMINAL, table.DISCOUNT, table.OUTCOME)
     names = [*mdp.metrics, *(table.LABEL + name for name in mdp.labels)]
     read_back = column_names([*table.COLUMNS, *names], table.COLUMNS)[len(table.COLUMNS) :]
     for name, other in zip(names, read_back):
@@ -69,13 +73,15 @@ def _check_headings(mdp: MDP) -> None:
 
 def _cells(names: Names) -> Any:
     """The names as an array of cells, if each will be read back as itself."""
+    import pandas as pd
+
     if all(type(name) is int and abs(name) < 2**53 for name in names):
         return np.array(names.values)
     texts = list(map(str, names))
     for name, text, other in zip(names, texts, typed_names([text.strip() for text in texts])):
-        if other != name or not text or "\r" in text or "\0" in text:
+        if other != name or not text or _ALTERED.search(text):
             raise ModelError(
                 f"A table cannot hold the {names.kind} {quoted(name)}: it would be read back as something else. "
                 "Rename it or use .npz."
             )
-    return np.array(texts, object)
+    return pd.Categorical.from_codes(np.arange(len(texts)), pd.Index(texts, dtype=object))

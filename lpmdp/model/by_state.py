@@ -112,4 +112,4 @@ def start_vector(states: Names, start: Any) -> Floats:
     total = vector.sum()
     if abs(total - 1) > ROW_TOLERANCE:
         raise ModelError(f"The start's probabilities sum to {total:.10g}. Make them sum to 1, or name one state.")
-    return vector if abs(total - 1) <= ROUNDING else vector / total
+    return vector if abs(total - 1) <= ROUNDING and np.count_nonzero(vector) > 1 else vector / total

@@ -19,6 +19,7 @@ from lpmdp.model.names import plain, quoted
 
 _LONGEST = 400  # characters of a number, or of a name that could be one or a tuple
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_WHOLE_TUPLE = re.compile(r"\((?:0|-?[1-9][0-9]*)(?:, ?(?:0|-?[1-9][0-9]*))+\)")
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _TIDY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": " ", "'": " "} | dict.fromkeys("$€£¥₩₹"))
 _GROUPED = {
@@ -26,10 +27,11 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = {mark: re.compile(rf"[+-]?(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d{{1,4}})?") for mark in ".,"}
+_REMARKS = re.compile("note|comment|remark|descri|source", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"([A-Z]{3} ?)?[+-]?\d[\d.,]*( ?[^\W\d]{1,10}\.?)?")
 
 
-def distinct(cells: NDArray[Any]) -> tuple[Ints, list[Any]]:
+def distinct(cells: Any) -> tuple[Ints, list[Any]]:
     """A column's different cells, trimmed and with ``None`` for a blank, and which of them each row holds."""
     import pandas as pd
 
@@ -59,7 +61,7 @@ def typed_names(cells: Sequence[Any]) -> list[Any]:
     ([1, 'NA', (0, 2)], ['007', '100'])
     """
     texts = [unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in cells]
-    short = [text for text in texts if isinstance(text, str) and len(text) <= _LONGEST]
+    short = {text for text in texts if isinstance(text, str) and len(text) <= _LONGEST}
     meaning: dict[str, Any] = {
         text: float(text) if "." in text else int(text) for text in filter(_NUMERAL.fullmatch, short)
     }
@@ -70,11 +72,8 @@ def typed_names(cells: Sequence[Any]) -> list[Any]:
 
 
 def _tuple(text: str) -> Any:
-    with suppress(ValueError):  # the common kind, many times faster than the parser
-        if len(whole := tuple(map(int, text[1:-1].split(",")))) > 1 and repr(whole).replace(" ", "") == text.replace(
-            " ", ""
-        ):
-            return whole
+    if _WHOLE_TUPLE.fullmatch(text):  # the common kind, many times faster than the parser
+        return tuple(map(int, text[1:-1].split(",")))
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         value = ast.literal_eval(text)
         hash(value)
@@ -94,6 +93,8 @@ def _readings(cell: Any) -> dict[str, float]:
     text = " ".join(unicodedata.normalize("NFKC", cell).translate(_TIDY).replace("\u2044", "/").split())
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = "-" + text[1:-1].strip()
+    elif text.endswith("-"):
+        text = "-" + text[:-1].strip()
     text = text.replace("- ", "-", 1) if text.startswith("- ") else text
     shift = -2 if text.endswith("%") else 0
     top, slash, bottom = (part.strip() for part in text.removesuffix("%").partition("/"))
@@ -154,7 +155,7 @@ def number_columns(
             read[name] = list(map(_readings, spelled[name][1]))
     marks = {decimal} if decimal else {mark for column in read.values() for r in column if len(r) == 1 for mark in r}
     for name, (codes, cells) in spelled.items():
-        if name in optional and not any(read[name]) and not _measurements(cells):
+        if name in optional and not any(read[name]) and not _meant_as_metric(name, cells):
             continue
         values = np.empty(len(cells))
         for code, (cell, readings) in enumerate(zip(cells, read[name])):
@@ -172,15 +173,21 @@ def _clean(cells: NDArray[Any]) -> Floats | None:
     """The column, if it holds nothing but finite numbers as Python reads them."""
     if cells.dtype.kind in "biufO":
         with suppress(TypeError, ValueError, OverflowError):
-            array = cells.astype(float)
+            if cells.dtype == object:  # a pair's metric is repeated in each of its rows, and converting is slow
+                fresh = np.append(True, cells[1:] != cells[:-1])
+                array = cells[fresh].astype(float)[fresh.cumsum() - 1]
+            else:
+                array = cells.astype(float)
             return array if np.isfinite(array).all() else None
     return None
 
 
-def _measurements(cells: Sequence[Any]) -> bool:
-    """Whether text that holds no number is still meant as a metric, such as ``5 hours``."""
+def _meant_as_metric(name: str, cells: Sequence[Any]) -> bool:
+    """Whether a column that holds no number should: its cells are like ``5 hours``, or it was left empty."""
     filled = [cell for cell in cells if cell is not None]
-    return bool(filled) and all(isinstance(c, str) and len(c) <= _LONGEST and _WITH_UNIT.fullmatch(c) for c in filled)
+    return not _REMARKS.search(name) and all(
+        isinstance(c, str) and len(c) <= _LONGEST and _WITH_UNIT.fullmatch(c) for c in filled
+    )
 
 
 def _bad_number(column: str, cell: Any, meant: set[float], place: str, optional: bool) -> ModelError:

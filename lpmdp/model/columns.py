@@ -56,7 +56,7 @@ def column_names(headings: Sequence[Any], required: Sequence[str]) -> list[str]:
     names = []
     for text in texts:
         name = standard.get(_key(text), text.lower() if styled else text)
-        names.append("" if _UNNAMED.fullmatch(text) else text if name in exact and name != text.lower() else name)
+        names.append("" if _UNNAMED.fullmatch(text) else text if name in OBJECTIVES and name in exact else name)
     return names
 
 
@@ -78,7 +78,7 @@ def tidy(frame: Any, required: Sequence[str]) -> Any:
     frame = frame.iloc[:, named[0] :].set_axis(names[named[0] :], axis=1)  # what is left of them is row numbers
     frame = _data_rows(frame, required)
     for position in (position for position, name in enumerate(frame.columns) if not name):
-        codes, cells = distinct(frame.iloc[:, position].to_numpy())
+        codes, cells = distinct(frame.iloc[:, position])
         for code in (code for code, cell in enumerate(cells) if cell is not None):
             raise ModelError(
                 f"In {place_of(frame, int((codes == code).argmax()))}, {quoted(cells[code])} has no heading above it. "
@@ -90,7 +90,7 @@ def tidy(frame: Any, required: Sequence[str]) -> Any:
 def _data_rows(frame: Any, required: Sequence[str]) -> Any:
     # Rows are judged in full only if one required column, not the first, already looks like no data.
     probe = next((name for name in required if name != frame.columns[0]), required[0])
-    codes, cells = distinct(frame[probe].to_numpy())
+    codes, cells = distinct(frame[probe])
     key = _key(probe)
     odd = np.array(
         [cell is None or (isinstance(cell, str) and cell[0].isalpha() and _key(cell) == key) for cell in cells], bool
@@ -100,7 +100,7 @@ def _data_rows(frame: Any, required: Sequence[str]) -> Any:
         return frame
     blank, heading = np.ones((2, len(rows)), bool)
     for position, name in enumerate(frame.columns):
-        codes, cells = distinct(frame.iloc[rows, position].to_numpy())
+        codes, cells = distinct(frame.iloc[rows, position])
         empty = [cell is None or (position == 0 and str(cell).startswith("#")) for cell in cells]
         blank &= np.array(empty)[codes]
         if name in required:

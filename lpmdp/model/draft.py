@@ -196,6 +196,8 @@ def _normalise(matrices: list[Sparse], sums: Floats, mention: Callable[[int], st
             remedy = "Remove the action, or list the state in `terminal` if the episode ends there."
         elif abs(total - 100) < 100 * ROW_TOLERANCE:
             remedy = "If they are percentages, divide them by 100."
+        elif len(rest := bad[1:][np.abs(sums[bad[1:]] + total - 1) <= ROW_TOLERANCE]):
+            remedy = f"The rest may be in {mention(rest[0])}; if so, spell the names alike."
         elif abs(total - 1) < 0.02:
             remedy = "Make them sum to 1; if they were rounded, give more digits."
         raise ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")

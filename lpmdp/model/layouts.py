@@ -13,12 +13,15 @@ from lpmdp.model.draft import MAX_INDEX, Draft, csr, starts
 from lpmdp.model.names import Names, Pairs, quoted
 
 
-def is_matrix_list(values: Any) -> bool:
+def is_matrix_list(values: Any, action_axis: int | None = None) -> bool:
     """Whether this is a sequence of matrices, one for each action, as opposed to nested lists of numbers."""
     boxed = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
     if not (boxed or isinstance(values, list | tuple)):
         return False
-    return any(getattr(item, "ndim", 0) == 2 for item in values[:1]) or any(map(sp.issparse, values[:2]))
+    if not len(values) or getattr(values[0], "ndim", 0) != 2:
+        return False
+    square = values[0].shape[0] == values[0].shape[1]  # else the list runs over states
+    return (square and not action_axis) or any(map(sp.issparse, values))
 
 
 def own_matrix(matrix: Any, what: str) -> Sparse:
@@ -86,7 +89,7 @@ def draft_from_arrays(
 ) -> Draft:
     """The rows of the available actions. ``rewards`` is read here only for the actions that it removes."""
     what = "the transitions"
-    listed = is_matrix_list(transitions) and (not action_axis or any(map(sp.issparse, transitions)))
+    listed = is_matrix_list(transitions, action_axis)
     if listed:
         if action_axis:
             raise ModelError("A list of sparse matrices has one for each action. Leave out action_axis.")
@@ -107,7 +110,7 @@ def draft_from_arrays(
             raise ModelError(f"`available` must hold True and False in shape {allowed.shape}; it has {flags.shape}.")
         allowed = flags == 1
     if listed:
-        matrix = matrix[np.arange(n_states * n_actions).reshape(n_actions, n_states).T.ravel()]
+        matrix = _state_by_state(matrix)
     allowed &= ~_forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)
     if not allowed.all():
         matrix = matrix[np.flatnonzero(allowed)]
@@ -115,22 +118,29 @@ def draft_from_arrays(
     return Draft(matrix, Pairs(state_names, action_names, *allowed.nonzero()), action_axis=action_axis)
 
 
+def _state_by_state(stacked: Sparse) -> Sparse:
+    """The rows of `by_action`, reordered so that each state's are together."""
+    return stacked[np.arange(stacked.shape[0]).reshape(-1, stacked.shape[1]).T.ravel()]
+
+
 def _forbidden(rewards: Any, matrix: Sparse, shape: tuple[int, ...], action_axis: int | None) -> Mask:
     """The pairs whose reward is minus infinity, for every next state or for one that can occur."""
-    none = np.zeros(shape, bool)
-    if is_matrix_list(rewards) and any(map(sp.issparse, rewards)):
+    what, none = "metric 'reward'", np.zeros(shape, bool)
+    if is_matrix_list(rewards, action_axis):
+        rows = by_action(rewards, what) == -np.inf
+        if rows.shape != matrix.shape or not rows.nnz:
+            return none
+        rows = _state_by_state(rows)
+    elif isinstance(rewards, list | tuple) or hasattr(rewards, "__array__"):
+        banned: Any = numbers(rewards, what) == -np.inf
+        if banned.shape == shape:
+            return np.asarray(banned)
+        if sorted(banned.shape) != sorted((*shape, shape[0])) or not banned.any():
+            return none
+        rows = state_first(banned, action_axis if shape[0] == shape[1] else None, what).reshape(matrix.shape)
+    else:
         return none
-    if not isinstance(rewards, list | tuple) and not hasattr(rewards, "__array__"):
-        return none
-    array = numbers(rewards, "metric 'reward'")
-    banned: Any = array == -np.inf
-    if array.shape == shape:
-        return np.asarray(banned)
-    if sorted(array.shape) != sorted((*shape, shape[0])) or not banned.any():
-        return none
-    axis = 0 if is_matrix_list(rewards) and action_axis is None else action_axis if shape[0] == shape[1] else None
-    rows = state_first(banned, axis, "metric 'reward'").reshape(matrix.shape)
-    return np.asarray(rows.all(axis=1) | (matrix.multiply(rows).sum(axis=1) > 0)).reshape(shape)
+    return np.asarray((rows.sum(axis=1) == shape[0]) | (matrix.multiply(rows).sum(axis=1) > 0)).reshape(shape)
 
 
 def draft_from_pairs(

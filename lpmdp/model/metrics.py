@@ -98,7 +98,7 @@ class MetricReader:
             return numbers([values(*pair) for pair in pairs], what).reshape(len(pairs)), None
         if callable(values) or isinstance(values, Mapping):
             return None, values
-        if is_matrix_list(values):
+        if is_matrix_list(values, self.action_axis):
             stacked = by_action(values, what)
             if stacked.shape != (n_actions * n_states, n_states):
                 raise self._misshapen(what, (len(values), *stacked.shape[1:] * 2))

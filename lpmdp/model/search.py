@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers, state_mask
 from lpmdp.model.draft import Draft
@@ -42,7 +42,7 @@ def draft_from_function(
     pairs = Pairs(fixed or Names("state", search.found), menu, np.array(search.pair_state, np.int64), action)
     probability = _floats(search.probabilities, "the probabilities that step() yields")
     target = np.array(search.targets, np.int32)
-    draft = draft_from_outcomes(pairs, np.array(search.indptr), target, probability, search.metrics())
+    draft = draft_from_outcomes(pairs, np.array(search.indptr), target, probability, search.metrics(probability != 0))
     draft.locate_row = lambda row: "step()"
     return draft
 
@@ -79,17 +79,18 @@ class _Search:
                 for outcome in outcomes:
                     try:
                         probability, arrival, earned = outcome
-                        target, amounts, impossible = index.get(arrival), earned.values(), bool(probability == 0)
+                        target, amounts = index.get(arrival), earned.values()
                     except (TypeError, ValueError, AttributeError):
                         probability, arrival, earned = _shorthand(state, action, outcome)
-                        target, amounts, impossible = index.get(arrival), earned.values(), probability == 0
+                        target, amounts = index.get(arrival), earned.values()
                     if target is None:  # what cannot happen may well name a state that does not exist
+                        impossible = not isinstance(probability, np.ndarray) and probability == 0
                         target = number if impossible else self._add(arrival, state, action)
                     probabilities.append(probability)
                     targets.append(target)
                     sizes.append(len(earned))
-                    keys.extend(earned)
-                    values.extend(amounts)
+                    keys += earned
+                    values += amounts
                 pair_state.append(number)
                 pair_action.append(action)
                 indptr.append(len(targets))
@@ -108,17 +109,20 @@ class _Search:
         self.index[arrival] = number
         return number
 
-    def metrics(self) -> dict[str, Floats]:
+    def metrics(self, possible: Mask) -> dict[str, Floats]:
         """The value of each metric for each outcome."""
         names = {name: number for number, name in enumerate(dict.fromkeys(self.keys))}
         for name in names:
             if not (isinstance(name, str) and name):
                 raise ModelError(f"step() yields a metric called {quoted(name)}. Name metrics with text.")
-        table = np.zeros((len(names), len(self.targets)))
-        column = np.fromiter(map(names.__getitem__, self.keys), np.int32, len(self.keys))
-        outcome = np.arange(len(self.sizes)).repeat(np.array(self.sizes, np.int64))
-        table[column, outcome] = _floats(self.values, "the metrics that step() yields")
-        table[:, np.array(self.probabilities, float) == 0] = 0
+        values = _floats(self.values, "the metrics that step() yields")
+        if self.keys == list(names) * len(possible):  # every outcome has every metric, in one order
+            table = values.reshape(len(possible), len(names)).T
+        else:
+            table = np.zeros((len(names), len(possible)))
+            column = np.fromiter(map(names.__getitem__, self.keys), np.int32, len(self.keys))
+            table[column, np.arange(len(possible)).repeat(self.sizes)] = values
+        table[:, ~possible] = 0
         return dict(zip(names, table))
 
 

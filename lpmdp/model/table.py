@@ -17,6 +17,7 @@ from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import draft_from_outcomes, in_natural_order
 
 COLUMNS = ("state", "action", "next_state", "probability")
+OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs to
 # Optional columns, which let a table hold a whole model.
 TERMINATED, START, TERMINAL, LABEL, DISCOUNT = "terminated", "state:start", "state:terminal", "label:", "model:discount"
 
@@ -26,14 +27,17 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
     frame = _without(tidy(_as_frame(frame), COLUMNS), ignore)
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
-    if any(name.casefold() == "idoutcome" for name in frame.columns):
-        _one_model(frame)
-        frame = frame.drop(columns=[name for name in frame.columns if name.casefold() == "idoutcome"])
     place = partial(place_of, frame)
-    cells = {name: frame[name].to_numpy() for name in frame.columns}
-    from_file = bool(frame.attrs.get("from_file"))
-    states, (state, target) = _names("state", cells, ("state", "next_state"), from_file, place)
-    actions, (action,) = _names("action", cells, ("action",), from_file, place)
+    cells = {name: frame[name].to_numpy() for name in frame.columns if name not in COLUMNS[:3]}
+    for name in [name for name in cells if name.casefold() == OUTCOME]:
+        codes, models = distinct(cells.pop(name))
+        if len(models) > 1:
+            raise ModelError(
+                f"The column {name!r} packs {len(models)} models into one table; the second begins in "
+                f"{place(int(codes.astype(bool).argmax()))}. Keep the rows of one."
+            )
+    states, (state, target) = _names("state", frame, ("state", "next_state"))
+    actions, (action,) = _names("action", frame, ("action",))
     flags = {
         name: flag_column(name, cells.pop(name), place)
         for name in list(cells)
@@ -96,27 +100,20 @@ def _without(frame: Any, ignore: Iterable[str]) -> Any:
     return frame
 
 
-def _one_model(frame: Any) -> None:
-    codes, outcomes = distinct(frame[next(name for name in frame.columns if name.casefold() == "idoutcome")].to_numpy())
-    if len(outcomes) > 1:
-        raise ModelError(
-            f"The column 'idoutcome' packs {len(outcomes)} models into one table; the second begins in "
-            f"{place_of(frame, int(codes.astype(bool).argmax()))}. Keep the rows of one."
-        )
-
-
-def _names(
-    kind: str, cells: dict[str, NDArray[Any]], columns: Sequence[str], from_file: bool, place: Callable[[int], str]
-) -> tuple[Names, list[Ints]]:
-    """Takes these columns out of ``cells``, and gives the names in them with each row's numbers."""
+def _names(kind: str, frame: Any, columns: Sequence[str]) -> tuple[Names, list[Ints]]:
+    """The names in these columns, and the number that each row has in each."""
+    from_file = frame.attrs.get("from_file")
     found: list[Any] = []
     coded = []
     for column in columns:
-        codes, names = distinct(cells.pop(column))
+        codes, names = distinct(frame[column])
         if None in names:
             row = int(np.array([name is None for name in names])[codes].argmax())
             hint = "" if from_file else " (pandas reads names such as NA as blank; lpmdp.read does not.)"
-            raise ModelError(f"In {place(row)}, column {column!r} is blank. Name the {kind} in every row.{hint}")
+            raise ModelError(
+                f"In {place_of(frame, row)}, column {column!r} is blank. "
+                f"Name the {kind} in every row, and remove rows of totals or units.{hint}"
+            )
         coded.append(codes + len(found))
         found += names
     kinds = set(map(type, found))

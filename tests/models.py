@@ -1,0 +1,88 @@
+"""Random models with awkward names, and a plain description of a model to compare two by."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.model import MDP, by_period
+
+NAMES = [
+    "NA",
+    "007",
+    "양호",
+    "=1+1",
+    "'=x",
+    "-",
+    "a,b",
+    'say "hi"',
+    "two\nlines",
+    "#N/A",
+    "nan",
+    "None",
+    "a // b",
+    "[x]",
+]
+NAMES += ["state", "init", "@home", "__NOLABEL__", (0, 1), (-1, ("x", 2.5)), ("a",), "(0, 1", "a;b", "true"]
+
+
+def described(mdp):
+    """Everything that a model means, by name, so that the order of states and actions does not count."""
+
+    def rows(matrix):
+        dense = np.zeros(mdp.transitions.shape) if matrix is None else matrix.toarray()
+        return {pair: {t: p for t, p in zip(mdp.states, row) if p} for pair, row in zip(mdp.pairs, dense)}
+
+    def members(mask):
+        return {state for state, member in zip(mdp.states, mask) if member}
+
+    return {
+        "transitions": rows(mdp.transitions),
+        "endings": rows(mdp.endings),
+        "metrics": {name: dict(zip(mdp.pairs, values.T.tolist())) for name, values in mdp.metrics.items()},
+        "labels": {name: members(mask) for name, mask in mdp.labels.items()},
+        "terminal": members(mdp.terminal),
+        "start": dict(zip(mdp.states, mdp.start)) if mdp.has_start else None,
+        "discount": mdp.discount,
+    }
+
+
+def random_mdp(seed, arrival_rewards=True, seasons=False):
+    rng = np.random.default_rng(seed)
+    n, k = rng.integers(1, 7), rng.integers(1, 4)
+
+    def names(count):
+        kind = rng.integers(3)
+        if kind == 2:
+            return [NAMES[i] for i in rng.permutation(len(NAMES))[:count]]
+        return rng.permutation(np.arange(-3, 9))[:count] if kind else None
+
+    available = rng.random((n, k)) < 0.6
+    available[np.arange(n), rng.integers(k, size=n)] = True
+    state, action = available.nonzero()
+    rows = rng.random((len(state), n)) ** 30 * (rng.random((len(state), n)) < 0.5)
+    rows[np.arange(len(state)), rng.integers(n, size=len(state))] += rng.random()
+    metrics = {name: rng.normal(size=len(state)) * 10.0 ** rng.integers(-30, 30) for name in ("reward", "=Repair CO2")}
+    if arrival_rewards:
+        metrics["cost"] = lambda state: len(str(state))
+    if seasons:
+        metrics["heating"] = by_period([1, metrics["reward"], lambda state: 2])
+    return MDP.from_pairs(
+        sp.csr_array(rows / rows.sum(axis=1, keepdims=True)),
+        state,
+        action,
+        states=names(n),
+        actions=names(k),
+        metrics=dict(list(metrics.items())[rng.integers(3) :]),
+        labels={name: rng.random(n) < 0.4 for name in ["init", "Near goal"][rng.integers(3) :]},
+        terminal=rng.random(n) < 0.3,
+        start=[None, np.eye(n)[0], rng.dirichlet(np.ones(n))][rng.integers(3)],
+        discount=[None, 0.95][rng.integers(2)],
+    )
+
+
+def best_values(mdp, discount, metric="reward", sweeps=3000):
+    """Plain value iteration."""
+    values = np.zeros(mdp.n_states)
+    for _ in range(sweeps):
+        q = mdp.metrics[metric] + discount * (mdp.transitions @ values)
+        values = np.maximum.reduceat(q, mdp.dynamics.offsets[:-1])
+    return values
