@@ -147,18 +147,19 @@ class Certifier:
         values, errors = evaluation.by_state(question.objective)
         top = dual_bound(self.process, 1.0, candidate.prices, candidate.plan, self.tolerance * abs(earned) / 2)
         gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
-        if not gap <= self.tolerance * abs(earned):
+        if not (tight := gap <= self.tolerance * abs(earned)):
             used = np.concatenate([np.ravel(value) for value in usage.values()])
             size = evaluation.size_of(question.objective)
             allowed = self.tolerance * size + 10 * TERMS * _dot(np.abs(candidate.prices), np.abs(used))
-            if size == 0:  # nothing is earned, so the rewards that were passed over set the scale of the rounding
-                allowed += TERMS * float(np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0))
+            if not (tight := gap <= allowed):  # next to nothing is earned, and the rewards passed over set the rounding
+                typical = np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0)
+                allowed += TERMS * float(typical * evaluation.pair_occupancy.sum())
             if not gap <= allowed:
                 flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         if not self.criterion.admits(evaluation.policy, question.start):
             flaw = f"the policy does not do what {self.criterion} requires"
         certificate = Certificate(earned + sign * gap, gap, float(errors[np.isfinite(values)].max(initial=0)))
-        return Verdict(candidate, earned, certificate, flaw, True, None, evaluation, usage)
+        return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage)
 
 
 def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, Any], str | None]:

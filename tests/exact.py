@@ -171,18 +171,16 @@ class Exact:
                 played = [(i, share[state]) for state in members for i in self.choices[state] if policy[0][i]]
                 yield tuple(sum(p * self.metrics[name][i] for i, p in played) for name in names)
 
-    def usable(self, source):
-        """The states that a policy which the criterion counts may visit from a state."""
-        seen = set()
+    def usable(self, sources, names=()):
+        """The states that can be visited from the sources by a policy that counts and keeps these totals finite."""
+        safe = set()
         for policy in self.policies():
-            if self.admitted(policy)[source]:
-                seen |= closed_classes(self.chain(policy[0]))[0][source]
-        while True:
-            safe = {s for policy in self.policies() for s, fine in enumerate(self.admitted(policy)) if fine}
-            more = {t for s in seen for i in self.choices[s] if self.rows[i].keys() <= safe for t in self.rows[i]}
-            if more <= seen:
-                return seen
-            seen |= more
+            totals = zip(self.admitted(policy), *(self.values(policy, name) for name in names))
+            safe |= {state for state, (fine, *values) in enumerate(totals) if fine and all(map(isfinite, values))}
+        seen = set(sources)
+        for _ in range(self.n):
+            seen |= {t for s in seen for i in self.choices[s] if self.rows[i].keys() <= safe for t in self.rows[i]}
+        return seen & safe
 
     def optimal_values(self):
         """The best of the signed objective from each state, over the policies for which it has a value."""
@@ -192,7 +190,7 @@ class Exact:
             best = [max(b, case.sign * v) if fine and v == v else b for b, v, fine in zip(best, values, admitted)]
         if case.kind == "until":  # a loop that pays can be taken as often as one likes before going on
             for state in (state for state in range(case.n) if best[state] > -inf):
-                usable = self.usable(state)
+                usable = self.usable([state])
                 if any(case.sign * r > 0 for p in self.policies() for (r,) in self.loops(p, usable, [case.objective])):
                     best[state] = inf
         return best[: case.n]
@@ -212,7 +210,7 @@ class Exact:
         names = [case.objective, *(name for name, _, _ in case.limits)]
         columns = [(point, 1) for point in self.points(names)]
         if case.kind in ("total", "until"):
-            usable = set().union(*(self.usable(state) for state, p in enumerate(self.start) if p))
+            usable = self.usable([state for state, p in enumerate(self.start) if p], names)
             columns += [(rates, 0) for rates in {r for p in self.policies() for r in self.loops(p, usable, names)}]
         rows = [([one for _, one in columns], 1), ([-one for _, one in columns], -1)]
         for k, (_, how, bound) in enumerate(case.limits, 1):

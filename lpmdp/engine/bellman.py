@@ -78,13 +78,13 @@ class Engine:
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
         """The advantage of these pairs or of all, and a bound on the rounding error of each."""
-        matrix, rows, n = self.dynamics.matrix, self._entry_rows, len(reward)
+        rows, n = self._entry_rows, len(reward)
         own = values[self._owner]
         moves = values[self._entry_columns]
         moves -= own[rows]
-        moves *= matrix.data
+        moves *= self._weights
         lost = self.stop * own
-        advantage = reward + self.discount * np.bincount(rows, moves, n) - lost
+        advantage = reward + np.bincount(rows, moves, n) - lost
         error = (np.abs(reward) + np.bincount(rows, np.abs(moves), n) + np.abs(lost)) * self.rounding
         return (advantage, error) if pairs is None else (advantage[pairs], error[pairs])
 
@@ -166,7 +166,7 @@ class Engine:
     def _dense(self) -> Floats:
         """``discount * P`` without the probabilities of staying put."""
         dense = np.zeros(self.dynamics.matrix.shape)
-        dense[self._entry_rows, self._entry_columns] = self.discount * self.dynamics.matrix.data
+        dense[self._entry_rows, self._entry_columns] = self._weights
         dense[np.arange(len(dense)), self._owner] = 0
         return dense
 
@@ -177,6 +177,11 @@ class Engine:
             return NOISE
         moving = self.dynamics.matrix.data * (self._entry_columns != self._owner[self._entry_rows])
         return NOISE * (np.bincount(self._entry_rows, moving, len(self._owner)) + self.stop)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        weights: Floats = self.discount * self.dynamics.matrix.data
+        return weights
 
     @cached_property
     def _firsts(self) -> Ints:

@@ -77,7 +77,7 @@ def _advantage(
             total += move
             size += abs(move)
             away += data[k] if columns[k] != state else 0.0
-    return reward[row] + discount * (total - lost), abs(reward[row]) + size + abs(lost), away
+    return reward[row] + discount * (total - lost), abs(reward[row]) + discount * (size + abs(lost)), away
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Mask, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import LpmdpError
 
 _OPTIONS = {
@@ -17,6 +17,19 @@ _OPTIONS = {
     "presolve_rule_off": 1024,  # the search for dependent rows cannot be interrupted
 }
 _INSTANT_ENTRIES = 2000  # a problem this small is solved before a thread has started
+
+
+class Columns(NamedTuple):
+    """The arrays of a compressed sparse column matrix. SciPy's own takes longer to build than a tiny LP to solve."""
+
+    indptr: Ints
+    indices: Ints
+    data: Floats
+
+    @classmethod
+    def of(cls, dense: Floats) -> "Columns":
+        columns, rows = np.nonzero(dense.T)
+        return cls(columns.searchsorted(np.arange(dense.shape[1] + 1)), rows, dense[rows, columns])
 
 
 class Matrices(NamedTuple):
@@ -60,9 +73,9 @@ def load(problem: Matrices, **options: Any) -> Any:
     for name, value in (_OPTIONS | options).items():
         if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise LpmdpError(f"This HiGHS does not accept the option {name}={value!r}. Upgrade highspy.")
-    matrix = problem.matrix.tocsc()
-    rows, columns = matrix.shape
-    sizes = columns, rows, matrix.nnz, int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize), 0.0
+    matrix = problem.matrix if isinstance(problem.matrix, Columns) else problem.matrix.tocsc()
+    rows, columns = len(problem.row_upper), len(problem.cost)
+    sizes = columns, rows, len(matrix.data), int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize), 0.0
     bounds = problem.lower, problem.upper, problem.row_lower, problem.row_upper
     integer = np.zeros(columns, np.int32) if problem.integer is None else problem.integer.astype(np.int32)
     status = highs.passModel(*sizes, problem.cost, *bounds, matrix.indptr, matrix.indices, matrix.data, integer)

@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Sparse
+from lpmdp.arrays import Floats
 from lpmdp.lp import highs
-from lpmdp.tolerances import NOISE
+from lpmdp.lp.rational import Unbounded, maximise_exactly
+from lpmdp.tolerances import NOISE, TERMS
 
-_ROUNDS = 5
+_ROUNDS = 4
 _WIDEST = 1e9  # the range of costs that HiGHS resolves in one run
+_EXACT_CELLS = 600  # fractions take a few milliseconds on a table of this size
 
 
 class Vertex(NamedTuple):
@@ -18,42 +19,61 @@ class Vertex(NamedTuple):
     duals: Floats
 
 
-class Unbounded(Exception):
-    pass
+def maximise(gain: Floats, matrix: Floats, right: Floats, duals: Floats) -> Vertex | None:
+    """Maximises ``gain @ x`` subject to ``matrix @ x == right >= 0`` and ``x >= 0``, from a guess at the duals.
+
+    Where HiGHS's answer does not hold to rounding, a tiny problem is solved again in fractions.
+    """
+    tiny = matrix.size <= _EXACT_CELLS
+    try:
+        vertex, optimal = refine(gain, highs.Columns.of(matrix), right, np.full(len(gain), np.inf), duals)
+    except Unbounded:
+        if not tiny:
+            raise
+        vertex, optimal = None, False
+    if not tiny or (
+        vertex and optimal and (abs(matrix @ vertex.x - right) <= TERMS * (abs(matrix) @ vertex.x + 0.1)).all()
+    ):
+        return vertex
+    exact = maximise_exactly(gain, matrix, right)
+    return vertex if exact is None else Vertex(*exact)
 
 
-def maximise(gain: Floats, matrix: Floats | Sparse, right: Floats, upper: Floats, duals: Floats) -> Vertex | None:
-    """Maximises ``gain @ x`` subject to ``matrix @ x == right`` and ``0 <= x <= upper``. ``None`` if HiGHS cannot.
+def refine(
+    gain: Floats, matrix: highs.Columns, right: Floats, upper: Floats, duals: Floats, rounds: int = _ROUNDS
+) -> tuple[Vertex | None, bool]:
+    """HiGHS's answer with ``0 <= x <= upper``, and whether every reduced cost has the right sign.
 
     HiGHS's tolerances are absolute. So it is given the reduced costs at the latest duals, in units of the worst one
-    with the wrong sign, and run again until none is left: iterative refinement. ``duals`` is a first guess.
+    with the wrong sign, and run again until none is left: iterative refinement.
     """
-    matrix = sp.csc_array(matrix)
-    widths = np.diff(matrix.indptr)
-    unit = np.ones(len(gain))  # a column with a huge entry is measured in small units
-    unit[widths > 0] = 1 / np.maximum(np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1][widths > 0]), 1)
-    matrix.data = matrix.data * unit.repeat(widths)
-    gain, upper, rows = gain * unit, upper / unit, matrix.T
-    sizes, x, solver = abs(rows), None, None
-    for _ in range(_ROUNDS):
-        reduced = gain - rows @ duals
-        reduced[np.abs(reduced) <= 4 * NOISE * (np.abs(gain) + sizes @ np.abs(duals))] = 0
+    n = len(gain)
+    columns, unit = np.arange(n).repeat(np.diff(matrix.indptr)), np.ones(n)
+    np.maximum.at(unit, columns, np.abs(matrix.data))  # a column with a huge entry is measured in small units
+    matrix, gain, upper = matrix._replace(data=matrix.data / unit[columns]), gain / unit, upper * unit
+    x = solver = None
+    for count in range(rounds + 1):
+        terms = matrix.data * duals[matrix.indices]
+        reduced = gain - np.bincount(columns, terms, n)
+        reduced[np.abs(reduced) <= 4 * NOISE * (np.abs(gain) + np.bincount(columns, np.abs(terms), n))] = 0
         if x is None:
             wrong = reduced.max() if reduced.max() > 0 else -reduced.min() or 1.0
-        elif not (wrong := max(reduced[x < upper].max(initial=0), -reduced[x > 0].min(initial=0))):
+        else:
+            wrong = max(reduced[x < upper].max(initial=0), -reduced[x > 0].min(initial=0))
+        if not wrong or count == rounds:
             break
         with np.errstate(over="ignore"):
             cost = -np.clip(reduced / wrong, -_WIDEST, _WIDEST)
         if solver is None:
-            problem = highs.Matrices(cost, np.zeros(len(cost)), upper, matrix, right, right)
+            problem = highs.Matrices(cost, np.zeros(n), upper, matrix, right, right)
             if (solver := highs.load(problem, presolve="off", simplex_iteration_limit=50 * len(right) + 2000)) is None:
-                return None
+                break
         else:
-            solver.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
+            solver.changeColsCost(n, np.arange(n, dtype=np.int32), cost)
         outcome = highs.run(solver, quick=True)
+        if outcome.status == "Unbounded":
+            raise Unbounded
         if not outcome.optimal:
-            if outcome.status == "Unbounded":
-                raise Unbounded
             break
         x, duals = np.clip(outcome.x, 0, upper), duals - wrong * outcome.duals
-    return None if x is None else Vertex(x * unit, duals)
+    return None if x is None else Vertex(x / unit, duals), not wrong

@@ -16,7 +16,7 @@ from lpmdp.criteria.base import Plan, Process, Transient
 from lpmdp.dp.proper import Loop
 from lpmdp.dp.search import Search
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
-from lpmdp.lp.small import Unbounded
+from lpmdp.lp.rational import Unbounded
 from lpmdp.methods.blending import as_mixture, as_rule, filled, to_vertex
 from lpmdp.methods.master import Blend, Column, Master
 from lpmdp.methods.newton import newton
@@ -94,7 +94,7 @@ class Generation:
             if blend.value >= -LIMIT / 100:
                 master.leeway = -blend.value
                 return
-            column, room, new = self._price(0.0, blend.prices, accuracy)
+            _, room, new = self._price(0.0, blend.prices, accuracy)
             tolerated = 0.9 * LIMIT * float(np.abs(blend.prices * stated).sum())
             if room < -tolerated:
                 plan = self.process.optimise(self.process.reward([0.0, *-blend.prices]), Search(), self._plan)
@@ -137,11 +137,11 @@ class Generation:
         return blend
 
     def candidates(self, rule: Rule, prices: Floats) -> Iterator[Candidate]:
-        """The rule with a bound from these prices, and again with a finer bound."""
+        """The rule with a bound from these prices, if they give one."""
         with suppress(Loop):
             plan = self._optimal(prices)
             rule = filled(self.process, rule, plan.rule)
-            yield (candidate := Candidate(plan, prices, self.process.policy(rule), rule))
+            yield Candidate(plan, prices, self.process.policy(rule), rule)
 
     def _optimal(self, prices: Floats) -> Plan:
         self._plan = self._optimise(1.0, prices, self.tolerance / 4)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.criteria.base import Process
+from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
@@ -102,7 +103,10 @@ class Master:
         m = len(units)
         matrix = np.column_stack([matrix, np.append(-np.ones(m), 0)])
         gain = np.append(np.zeros(matrix.shape[1] - 1), -1)
-        vertex = maximise(gain, matrix, np.append(np.zeros(m), 1), np.full(len(gain), np.inf), np.zeros(m + 1))
+        try:
+            vertex = maximise(gain, matrix, np.append(np.zeros(m), 1), np.zeros(m + 1))
+        except Unbounded:  # HiGHS's mistake: no excess is below 0
+            return None
         if vertex is None:
             return None
         return Blend(self._parts(vertex.x), self.bounds.prices(vertex.duals[:m] / units), -vertex.x[-1], 1.0)
@@ -118,7 +122,7 @@ class Master:
         duals = bounds.duals(prices) * units
         level = (objective - duals @ matrix[:m, : len(columns)])[matrix[m, : len(columns)] > 0].max()
         right = np.append(self.leeway * (bounds.stated != 0)[bounds.rows], 1)
-        vertex = maximise(gain, matrix, right, np.full(len(gain), np.inf), np.append(duals, level))
+        vertex = maximise(gain, matrix, right, np.append(duals, level))
         if vertex is None:
             return None
         slack = vertex.x[len(columns) :] > LIMIT
@@ -128,7 +132,8 @@ class Master:
         if not parts:
             return None
         value, size = sum(weight * np.array([column.totals[0], column.sizes[0]]) for weight, column in parts)  # type: ignore[misc]
-        return Blend(parts, bounds.prices(vertex.duals[:m] * ~slack / units), value, size)
+        # Any higher price holds for such a bound, and one a little higher leaves no ties for rounding to blur.
+        return Blend(parts, bounds.prices(vertex.duals[:m] * ~slack * (1 + 100 * TERMS * strict) / units), value, size)
 
     def _matrix(self) -> tuple[Floats, Floats]:
         """The inequalities with their slacks, above the row that makes the policies' weights sum to 1."""

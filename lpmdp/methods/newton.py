@@ -6,12 +6,13 @@ states than there are limits, and repeating the step removes the error of that s
 """
 
 import numpy as np
-import scipy.sparse as sp
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Ints
 from lpmdp.criteria.base import Transient
-from lpmdp.lp.small import Vertex, maximise
+from lpmdp.lp.highs import Columns
+from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.small import Vertex, refine
 from lpmdp.methods.master import Bounds
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
@@ -110,12 +111,18 @@ def _step(
     _, groups, counts = np.unique(states, return_inverse=True, return_counts=True)
     shared = np.flatnonzero(counts[groups] > 1)  # contenders in one state share its probability
     numbers = (np.cumsum(counts > 1) - 1)[groups[shared]]
-    sums = sp.csr_array((np.ones(len(shared)), (numbers, shared)), (np.count_nonzero(counts > 1), len(states)))
-    m, n = len(units) + sums.shape[0], len(states)
-    matrix = sp.hstack([sp.vstack([sp.csr_array(rows), sums]), sp.eye_array(m)], format="csc")
-    upper, duals = np.append(np.ones(n), np.full(m, np.inf)), np.zeros(m)
-    duals[: len(units)] = bounds.duals(prices) * units
-    vertex = maximise(np.append(gain, np.zeros(m)), matrix, np.append(right, np.ones(sums.shape[0])), upper, duals)
+    k, m, n = len(units), len(units) + np.count_nonzero(counts > 1), len(states)
+    dense = Columns.of(rows)
+    columns = np.concatenate([np.arange(n).repeat(np.diff(dense.indptr)), shared, n + np.arange(m)])
+    order = np.argsort(columns, kind="stable")
+    places = np.concatenate([dense.indices, k + numbers, np.arange(m)])
+    entries = np.append(dense.data, np.ones(len(shared) + m))
+    matrix = Columns(columns[order].searchsorted(np.arange(n + m + 1)), places[order], entries[order])
+    upper, duals = np.append(np.ones(n), np.full(m, np.inf)), np.append(bounds.duals(prices) * units, np.zeros(m - k))
+    try:
+        vertex = refine(np.append(gain, np.zeros(m)), matrix, np.append(right, np.ones(m - k)), upper, duals, 2)[0]
+    except Unbounded:  # HiGHS's mistake: every probability is bounded
+        return None
     if vertex is None:
         return None
     binding = vertex.x[n : n + len(units)] <= LIMIT
