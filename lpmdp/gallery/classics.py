@@ -89,7 +89,9 @@ def inventory(
     """
     largest = capacity if max_order is None else max_order
     check_count(1, capacity=capacity, max_order=largest)
-    chances = _poisson(float(demand)) if isinstance(demand, int | float) else np.asarray(demand, float)
+    chances = np.asarray(demand, float)
+    if chances.ndim == 0:
+        chances = _poisson(float(chances))
     if chances.ndim != 1 or not len(chances):
         raise ModelError(f"demand is {demand!r}. Give a mean, or the probabilities of 0, 1, 2 and so on.")
     stock, order = ragged(np.minimum(capacity - np.arange(capacity + 1), largest) + 1)

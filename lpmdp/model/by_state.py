@@ -47,8 +47,9 @@ def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str
     if callable(chosen) and chosen not in states:
         return np.fromiter((bool(chosen(state)) for state in states), bool, len(states))
     if isinstance(chosen, str | bytes | tuple) or not isinstance(chosen, Iterable) or _is_state(chosen, states):
-        chosen = {chosen}
-    elif isinstance(chosen, Mapping):
+        mask[_one(states, chosen)] = True
+        return mask
+    if isinstance(chosen, Mapping):
         chosen = {state for state, member in chosen.items() if member}
     elif not isinstance(chosen, Set | range):
         if hasattr(chosen, "iloc"):
@@ -66,6 +67,12 @@ def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str
             raise ModelError(f"The 0s and 1s for {what} could be states or a mask. Give a mask as True and False.")
     mask[states.indices(chosen)] = True
     return mask
+
+
+def _one(states: Names, state: Any) -> int:
+    if isinstance(state, tuple) and state not in states and not any(isinstance(other, tuple) for other in states):
+        raise ModelError(f"There is no state {quoted(state)}. A tuple is one state; give several things as a list.")
+    return states.index(state)
 
 
 def _is_state(chosen: Any, states: Names) -> bool:
@@ -97,7 +104,8 @@ def start_vector(states: Names, start: Any) -> Floats:
         start = start.item()
     if isinstance(start, str | bytes | tuple | Set) or not isinstance(start, Iterable):
         vector = np.zeros(len(states))
-        vector[states.indices(start if isinstance(start, Set) and not _is_state(start, states) else [start])] = 1
+        several = isinstance(start, Set) and not _is_state(start, states)
+        vector[states.indices(start) if several else _one(states, start)] = 1
         vector /= max(vector.sum(), 1)
     elif isinstance(start, list) and (len(start) != len(states) or any(isinstance(p, str | tuple) for p in start[:1])):
         raise ModelError(

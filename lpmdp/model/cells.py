@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -185,6 +186,8 @@ def _clean(cells: NDArray[Any]) -> Floats | None:
 def _meant_as_metric(name: str, cells: Sequence[Any]) -> bool:
     """Whether a column that holds no number should: its cells are like ``5 hours``, or it was left empty."""
     filled = [cell for cell in cells if cell is not None]
+    if any(isinstance(cell, timedelta | time) for cell in filled):
+        return True
     return not _REMARKS.search(name) and all(
         isinstance(c, str) and len(c) <= _LONGEST and _WITH_UNIT.fullmatch(c) for c in filled
     )

@@ -28,7 +28,11 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
     place = partial(place_of, frame)
-    cells = {name: frame[name].to_numpy() for name in frame.columns if name not in COLUMNS[:3]}
+    cells = {
+        name: column.to_numpy(object if column.dtype.kind in "mM" else None)  # NumPy would make integers of times
+        for name, column in frame.items()
+        if name not in COLUMNS[:3]
+    }
     for name in [name for name in cells if name.casefold() == OUTCOME]:
         codes, models = distinct(cells.pop(name))
         if len(models) > 1:

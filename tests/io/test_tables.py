@@ -142,6 +142,9 @@ def test_data_frames():
     for form in (*forms, frame.set_index(["state", "action"]), frame.reindex(range(6))):
         assert described(MDP.from_table(form)) == EXPECTED
     assert frame.equals(before)
+    assert described(MDP.from_table(frame.assign(checked=np.datetime64("2020-01-01", "ns")))) == EXPECTED
+    with pytest.raises(ModelError, match=r"row 0, column 'wait'.*no unit"):
+        MDP.from_table(frame.assign(wait=np.timedelta64(5, "ns")))
     with pytest.raises(ModelError, match="row 2, column 'cost' is blank"):
         MDP.from_table(frame.replace(-2.5, np.nan))
 

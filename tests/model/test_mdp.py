@@ -181,6 +181,8 @@ def spoiled(value):
         (lambda: model(states=["a", "b", "a"]), "called 'a'"),
         (lambda: model(states=[[0], [1], [2]]), "tuples"),
         (lambda: model(start="hihg"), "Did you mean 'high'"),
+        (lambda: model(terminal=np.where([1, 0, 0])), "A tuple is one state"),
+        (lambda: model(start=(0.5, 0.5, 0)), "A tuple is one state"),
         (lambda: model(start=["low"]), "probability for each"),
         (lambda: model(start=[0.5, 0.2, 0.2]), "sum to 0.9"),
         (lambda: model(start=[1.5, -0.5, 0]), "'mid'.*-0.5"),
