@@ -2,10 +2,11 @@
 
 from typing import TypeAlias
 
+from lpmdp.policy.layers import Controller
 from lpmdp.policy.markov import Policy
 from lpmdp.policy.memory import MemoryPolicy
 from lpmdp.policy.mixture import Mixture
 
 AnyPolicy: TypeAlias = Policy | MemoryPolicy | Mixture
 
-__all__ = ["AnyPolicy", "MemoryPolicy", "Mixture", "Policy"]
+__all__ = ["AnyPolicy", "Controller", "MemoryPolicy", "Mixture", "Policy"]

@@ -6,14 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from lpmdp.arrays import Floats, frozen
+from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.model.names import quoted
+from lpmdp.policy.layers import Layers, Runnable
 from lpmdp.policy.rule import Rule
 from lpmdp.policy.tables import by_state_and_action
 
+_SHOWN = 6  # states in a repr
 
-class Policy:
+
+class Policy(Runnable):
     """A distribution over actions in every state. ``policy[state]`` is ``{action: probability}``.
 
     Attributes
@@ -40,6 +44,22 @@ class Policy:
         """Whether it plays one action in every state."""
         return self.rule.weights is None
 
+    @property
+    def randomised_states(self) -> Ints:
+        """The positions of the states in which it ever plays more than one action."""
+        owners = self.rule.owners
+        return np.zeros(0, int) if owners is None else np.unique(owners[1:][np.diff(owners) == 0] % self.mdp.n_states)
+
+    @property
+    def layers(self) -> Layers:
+        return Layers(np.ones(1), (), [[self]])
+
+    @property
+    def extent(self) -> str:
+        """Text that says how many states and periods it covers."""
+        counts = {"state": self.mdp.n_states, "period": self.periods}
+        return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count)
+
     @cached_property
     def pair_probabilities(self) -> Floats:
         """The probability of each of ``mdp.pairs``."""
@@ -57,10 +77,9 @@ class Policy:
         """One action for each state, or a list of them for each period. A randomised policy has none."""
         mdp = self.mdp
         if not self.deterministic:
-            mixed = np.unique(np.flatnonzero(np.bincount(self.rule.states) > 1) % mdp.n_states)
             raise UnsupportedError(
-                f"The policy randomises in {mdp.name_states(mixed)}, so it has no single action there. "
-                "Use policy[state] or policy.probabilities, or solve with deterministic=True."
+                f"The policy randomises in {mdp.name_states(self.randomised_states)}, so it has no single action "
+                "there. Use policy[state] or policy.probabilities, or solve with deterministic=True."
             )
         names = np.fromiter(mdp.actions, object, mdp.n_actions)[mdp.pair_action[self.rule.pairs % mdp.n_pairs]]
         listed: list[Any] = (names if self.periods is None else names.reshape(self.periods, -1)).tolist()
@@ -77,14 +96,28 @@ class Policy:
     def __getitem__(self, state: Hashable) -> dict[Any, float]:
         if self.periods is not None:
             raise UnsupportedError("This policy depends on the period. Use policy.at(period)[state].")
-        mdp, rule, index = self.mdp, self.rule, self.mdp.state_index(state)
-        played = slice(*rule.pairs.searchsorted(mdp.dynamics.offsets[index : index + 2]))
-        weights = [1.0] if rule.weights is None else rule.weights[played].tolist()
-        return {mdp.actions[action]: weight for action, weight in zip(mdp.pair_action[rule.pairs[played]], weights)}
+        return self.choices(self.mdp.state_index(state))
 
     __iter__ = None  # Python would otherwise iterate by asking for the states 0, 1, 2...
 
+    def choices(self, position: int, period: int = 0) -> dict[Any, float]:
+        """``{action: probability}`` for the state at a position in ``mdp.states``."""
+        mdp, rule, period = self.mdp, self.rule, 0 if self.periods is None else period
+        if rule.weights is None:
+            return {mdp.actions[mdp.pair_action[int(rule.pairs[period * mdp.n_states + position]) % mdp.n_pairs]]: 1.0}
+        ends = mdp.dynamics.offsets[position : position + 2].astype(rule.pairs.dtype) + period * mdp.n_pairs
+        played = slice(*rule.pairs.searchsorted(ends))
+        actions = mdp.pair_action[rule.pairs[played] % mdp.n_pairs]
+        return {mdp.actions[action]: weight for action, weight in zip(actions, rule.weights[played].tolist())}
+
     def __repr__(self) -> str:
+        def entry(position: int) -> str:
+            choices = {action: float(f"{weight:.4g}") for action, weight in self.choices(position).items()}
+            return (
+                f"{quoted(self.mdp.states[position])}: {quoted(choices if len(choices) > 1 else next(iter(choices)))}"
+            )
+
+        n = self.mdp.n_states
+        entries = ", ".join([*map(entry, range(min(n, _SHOWN))), *["..."] * (n > _SHOWN)])
         kind = "deterministic" if self.deterministic else "randomised"
-        periods = "" if self.periods is None else f" and {self.periods:,} periods"
-        return f"<{kind} Policy over {self.mdp.n_states:,} states{periods}>"
+        return f"<{kind} Policy over {self.extent}{', at first' * (self.periods is not None)}: {{{entries}}}>"

@@ -1,30 +1,27 @@
 """A policy that remembers which events have been decided."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
-from lpmdp.arrays import Ints
+from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.policy.layers import Layers, Runnable
 from lpmdp.policy.markov import Policy
 from lpmdp.quantities import Event
 
 
-def flags_of(mdp: MDP, events: Sequence[Event]) -> Ints:
-    """For each state, a number whose bit ``k`` says whether being there decides ``events[k]``."""
-    flags = np.zeros(mdp.n_states, np.int32)
-    for bit, event in enumerate(events):
-        flags[event.decided(mdp)] |= 1 << bit
-    return flags
-
-
-@dataclass(frozen=True, eq=False)
-class MemoryPolicy:
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryPolicy(Runnable):
     """Plays ``policies[memory]``, where bit ``k`` of the memory says that an earlier state decided ``events[k]``."""
 
     events: tuple[Event, ...]
     policies: tuple[Policy, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.policies) != 1 << len(self.events):
+            raise ModelError(f"Found {len(self.policies)} policies. Give {1 << len(self.events)}: one for each memory.")
 
     @property
     def mdp(self) -> MDP:
@@ -32,4 +29,30 @@ class MemoryPolicy:
 
     @property
     def periods(self) -> int | None:
-        return self.policies[0].periods
+        return max(policy.periods or 0 for policy in self.policies) or None
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether it plays one action in every state, given its memory."""
+        return all(policy.deterministic for policy in self.policies)
+
+    @property
+    def layers(self) -> Layers:
+        return Layers(np.ones(1), self.events, [self.policies])
+
+    def at(self, period: int) -> "MemoryPolicy":
+        """What is played in one period, counted from 0."""
+        return MemoryPolicy(self.events, tuple(policy.at(period) for policy in self.policies))
+
+    def __getitem__(self, state: object) -> NoReturn:
+        raise UnsupportedError(
+            f"This policy's action also depends on whether {self._remembered} is decided. "
+            "Use policy.policies[memory][state], or run it with policy.controller()."
+        )
+
+    def __repr__(self) -> str:
+        return f"<MemoryPolicy over {self.policies[0].extent}, remembering {self._remembered}>"
+
+    @property
+    def _remembered(self) -> str:
+        return " and ".join(map(str, self.events))

@@ -13,7 +13,7 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy import MemoryPolicy, Policy
-from lpmdp.policy.memory import flags_of
+from lpmdp.policy.layers import flags_of
 from lpmdp.policy.rule import Rule
 from lpmdp.quantities import Event, Quantity
 

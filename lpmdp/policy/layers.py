@@ -1,0 +1,111 @@
+"""Every kind of policy in one form, and the controller that runs it step by step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.errors import ModelError
+from lpmdp.model import MDP
+from lpmdp.model.names import quoted
+from lpmdp.quantities import Event
+
+if TYPE_CHECKING:
+    from lpmdp.policy.markov import Policy
+
+
+def flags_of(mdp: MDP, events: Sequence[Event]) -> Ints:
+    """For each state, a number whose bit ``k`` says whether being there decides ``events[k]``."""
+    flags = np.zeros(mdp.n_states, np.int32)
+    for bit, event in enumerate(events):
+        flags[event.decided(mdp)] |= 1 << bit
+    return flags
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """NumPy's generator for a user's seed."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"The seed is {quoted(seed)}. Give a whole number from 0 up, a Generator or None.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """A component is drawn by ``weights`` at the start. With that memory, it plays ``policies[component][memory]``."""
+
+    weights: Floats
+    events: tuple[Event, ...]
+    policies: "Sequence[Sequence[Policy]]"
+
+    @property
+    def flat(self) -> "list[Policy]":
+        """The policies, numbered by ``component * 2**len(events) + memory``."""
+        return [policy for component in self.policies for policy in component]
+
+
+class Runnable(ABC):
+    """What the three kinds of policy share."""
+
+    @property
+    @abstractmethod
+    def layers(self) -> Layers:
+        """The policy as a mixture of policies with a memory."""
+
+    def controller(self, seed: Any = None) -> "Controller":
+        """A function from the current state to an action, which keeps the period, the memory and the coin toss.
+
+        Call it once for each step, and call its ``reset()`` before each new episode.
+        """
+        return Controller(self.layers, seed)
+
+
+class Controller:
+    """Runs a policy in a real system or an environment: ``action = controller(state)``.
+
+    Attributes
+    ----------
+    period
+        The number of actions given in this episode.
+
+    Examples
+    --------
+    >>> from lpmdp import Discounted, gallery, solve
+    >>> controller = solve(gallery.gridworld(), Discounted(0.95)).policy.controller(seed=0)
+    >>> controller((3, 0)), controller((0, 2))
+    ('up', 'right')
+    """
+
+    def __init__(self, layers: Layers, seed: Any = None):
+        self._layers, self._random, self._mdp = layers, generator(seed), layers.policies[0][0].mdp
+        self._flags = flags_of(self._mdp, layers.events)
+        self.reset()
+
+    def reset(self) -> None:
+        """Begins a new episode. The random numbers go on from where they were."""
+        self.period, self._memory = 0, 0
+        self._policies = self._layers.policies[self._draw(self._layers.weights.tolist())]
+
+    def act(self, state: Hashable) -> Any:
+        """The action to take now."""
+        index, policy = self._mdp.state_index(state), self._policies[self._memory]
+        if self.period == policy.periods:
+            raise ModelError(f"The policy's {policy.periods} periods are over. Call reset() to begin a new episode.")
+        choices = policy.choices(index, self.period)
+        self.period += 1
+        self._memory |= int(self._flags[index])
+        return list(choices)[self._draw(list(choices.values()))]
+
+    __call__ = act
+
+    def __repr__(self) -> str:
+        return f"<Controller in period {self.period:,}>"
+
+    def _draw(self, weights: list[float]) -> int:
+        if len(weights) == 1:
+            return 0
+        sums = np.cumsum(weights)
+        return int(sums.searchsorted(self._random.random() * sums[-1], "right"))
