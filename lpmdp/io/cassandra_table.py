@@ -98,7 +98,8 @@ class Table:
     def _patterns(self) -> list[tuple[list[int], Ints, Ints]]:
         """For each pattern of wildcards: the axes that it names, its sorted keys, and the last entry with each."""
         indices = self._entries[0]
-        codes, patterns = (indices != ANY) @ (1 << np.arange(len(self.shape))), []
+        codes = (indices != ANY) @ (1 << np.arange(len(self.shape)))
+        patterns: list[tuple[list[int], Ints, Ints]] = []
         for code in np.unique(codes):
             named = [axis for axis in range(len(self.shape)) if code >> axis & 1]
             latest_first = np.flatnonzero(codes == code)[::-1]

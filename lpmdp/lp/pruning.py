@@ -10,11 +10,12 @@ from lpmdp.arrays import Floats, Ints
 MARGIN = 1e-10  # of the vectors' spread: one that never leads by more is dropped. It is HiGHS's tightest tolerance.
 
 
-def prune(vectors: Floats, before_each: Callable[[], None] = lambda: None) -> tuple[Ints, float]:
+def prune(vectors: Floats, margin: float = 0.0, before_each: Callable[[], None] = lambda: None) -> tuple[Ints, float]:
     """The rows that make up the upper envelope over all beliefs, and the most by which dropping the others lowers it.
 
     HiGHS only proposes. A vector is dropped against a mixture of kept ones, read from the duals, and how far it rises
-    above that mixture is measured here. ``before_each`` is called before each program, and may raise.
+    above that mixture is measured here. One that nowhere leads by more than ``margin`` may go. ``before_each`` is
+    called before each program, and may raise.
 
     Examples
     --------
@@ -26,7 +27,7 @@ def prune(vectors: Floats, before_each: Callable[[], None] = lambda: None) -> tu
     spread = float(-shifted.min(axis=1).max())
     if spread == 0:
         return shifted.min(axis=1).argmax(keepdims=True), 0.0
-    shifted /= spread
+    shifted, margin = shifted / spread, max(margin / spread, MARGIN)
     envelope = _Envelope(vectors.shape[1])
     kept: list[int] = []
     waiting, loss = np.arange(len(vectors)), 0.0
@@ -36,15 +37,15 @@ def prune(vectors: Floats, before_each: Callable[[], None] = lambda: None) -> tu
             before_each()
             belief, mixture = envelope.challenge(shifted[waiting[0]])
             cover = mixture @ shifted[kept]
-            if (shifted[waiting[0]] - cover).max() <= MARGIN:
+            if (shifted[waiting[0]] - cover).max() <= margin:
                 belief = None
         if belief is not None:
             kept.append(int(waiting[(shifted[waiting] @ belief).argmax()]))
             cover, belief = shifted[kept[-1]], None
             envelope.add(cover)
         excess = (shifted[waiting] - cover).max(axis=1)
-        loss = max(loss, excess.max(initial=0, where=excess <= MARGIN))
-        waiting = waiting[excess > MARGIN]
+        loss = max(loss, excess.max(initial=0, where=excess <= margin))
+        waiting = waiting[excess > margin]
     return np.sort(kept), loss * spread
 
 
@@ -69,7 +70,7 @@ class _Envelope:
         self._count += 1
 
     def challenge(self, vector: Floats) -> tuple[Floats, Floats]:
-        """The belief where ``vector`` is furthest above the envelope, and the mixture of added ones that best covers it."""
+        """The belief where ``vector`` leads most, and the mixture of added vectors that best covers it."""
         self._highs.changeColsCost(self._size + 1, self._columns, _negated(vector))
         self._highs.run()
         solution = self._highs.getSolution()

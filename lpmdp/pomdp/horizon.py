@@ -13,12 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.pomdp.process import Bracket, Branches, Process, best_vectors, distinct_plans, fingerprints, row_of_entries
+from lpmdp.engine.envelope import best_vectors
+from lpmdp.pomdp.process import Bracket, Branches, Process, fingerprints, row_of_entries
 from lpmdp.tolerances import NOISE
 from lpmdp.watch import OutOfTime, Watch, check
 
 FREE_ENTRIES = 1_000_000  # a tree this small takes less time than loading HiGHS
-ENTRIES_PER_PROGRAM = 2_000  # of the tree, which take as long as one pruning program
+ENTRIES_PER_PROGRAM = 100  # of the tree take as long as one pruning program, for each state and for 20 more
 MOST_ENTRIES = 40_000_000  # of the tree, or of vectors to be pruned: about 2 GB at the peak
 MOST_PERIODS = 10_000  # each takes a millisecond or so even after the time limit, since the policy must cover it
 SEARCH_SHARE = 0.7  # of the time limit; the rest is for making a policy of what was found
@@ -40,7 +41,8 @@ class Backwards:
         The most by which pruning has lowered the latest one.
     """
 
-    def __init__(self, process: Process, final: Floats):
+    def __init__(self, process: Process, final: Floats, margin: float = 0.0):
+        self._margin = margin
         self.process, self.final, self.loss, self.programs = process, final, 0.0, 0
         self.stages: list[tuple[Floats, Ints]] = []
 
@@ -62,7 +64,7 @@ class Backwards:
         vectors = np.vstack([vectors for vectors, _ in sets])
         actions = np.arange(process.n_actions).repeat([len(vectors) for vectors, _ in sets])
         if self.stages:
-            kept, loss = _pruned(vectors, spend)
+            kept, loss = self._pruned(vectors, spend)
             vectors, actions = vectors[kept], actions[kept]
         self.loss += loss + max(loss for _, loss in sets)  # first, so that it covers the stages whenever Ctrl-C comes
         self.stages.append((vectors, actions))
@@ -75,21 +77,20 @@ class Backwards:
         for observation in np.unique(sensor.indices):
             check()
             parts = self.process.discount * (moves @ (sensor[:, [observation]].toarray() * self.vectors.T)).T
-            kept, loss = _pruned(parts, spend)
+            kept, loss = self._pruned(parts, spend)
             if sums.size * len(kept) > MOST_ENTRIES:
                 raise TooMuchWork
             single = len(sums) == 1 or len(kept) == 1  # then the sums are as pruned as their terms
             sums, total = (sums[:, None] + parts[kept]).reshape(-1, sums.shape[1]), total + loss
             if not single:
-                kept, loss = _pruned(sums, spend)
+                kept, loss = self._pruned(sums, spend)
                 sums, total = sums[kept], total + loss
         return sums, total
 
+    def _pruned(self, vectors: Floats, spend: Callable[[], None]) -> tuple[Ints, float]:
+        from lpmdp.lp.pruning import prune
 
-def _pruned(vectors: Floats, spend: Callable[[], None]) -> tuple[Ints, float]:
-    from lpmdp.lp.pruning import prune
-
-    return prune(vectors, spend)
+        return prune(vectors, self._margin, spend)
 
 
 class Forwards:
@@ -119,7 +120,7 @@ class Forwards:
         self.links.append((replace(branches, beliefs=beliefs[np.append(first, apart)]), landing))
         self.entries += beliefs.nnz
 
-    def back_up(self, leaves: Floats) -> list[Floats]:
+    def action_values(self, leaves: Floats) -> list[Floats]:
         """The action values at each depth but the last, if the last beliefs are worth ``leaves``."""
         q = []
         for beliefs, (branches, landing) in reversed(list(zip(self.layers, self.links))):
@@ -130,34 +131,38 @@ class Forwards:
     def value(self, vectors: Floats) -> float:
         """What the start is worth, if these vectors follow the last depth."""
         leaves = best_vectors(self.front, vectors)[1]
-        return float(self.back_up(leaves)[0].max() if self.links else leaves[0])
+        return float(self.action_values(leaves)[0].max() if self.links else leaves[0])
 
     def stages(self, vectors: Floats) -> list[tuple[Floats, Ints]]:
         """The alpha vectors of the best policy through the tree, for each depth but the last."""
         met, rows = [], np.zeros(1, dtype=np.intp)
         for beliefs, (branches, landing), q in zip(
-            self.layers, self.links, self.back_up(best_vectors(self.front, vectors)[1])
+            self.layers, self.links, self.action_values(best_vectors(self.front, vectors)[1])
         ):
             met.append(beliefs[rows])
             rows = np.unique(landing[np.isin(branches.source, rows * self.process.n_actions + q[rows].argmax(axis=1))])
         stages = []
         for beliefs in reversed(met):
-            stages.append(_stage(self.process, beliefs, self.process.branch(beliefs), vectors))
+            stages.append(self.process.back_up(beliefs, self.process.branch(beliefs), vectors))
             vectors = stages[-1][0]
         return stages[::-1]
 
 
-def _stage(process: Process, beliefs: Sparse, branches: Branches, later: Floats) -> tuple[Floats, Ints]:
-    actions, successors, _ = process.best_plans(beliefs, branches, later)
-    rows = distinct_plans(actions, successors)[0]
-    return process.plan_values(actions[rows], successors[rows], later), actions[rows]
-
-
 def optimise(
-    process: Process, start: Sparse, periods: int, final: Floats, time_limit: float, progress: bool | None
+    process: Process,
+    start: Sparse,
+    periods: int,
+    final: Floats,
+    allowed: float,
+    time_limit: float,
+    progress: bool | None,
 ) -> Bracket:
-    """The optimum from ``start``, or bounds on it if time or memory runs out. ``final`` is earned after the end."""
-    clock, tree, tail = Watch(), Forwards(process, start), Backwards(process, final)
+    """The optimum from ``start``, or bounds on it if time or memory runs out.
+
+    ``final`` is earned after the end. Pruning, if it is needed, may open a gap of up to half of ``allowed``.
+    """
+    prunings = periods * (2 * process.n_observations + 1)
+    clock, tree, tail = Watch(), Forwards(process, start), Backwards(process, final, allowed / (2 * prunings))
     tail.extend()
     stopped_by = None
     try:
@@ -178,7 +183,7 @@ def optimise(
         states = sparse.eye_array(process.n_states, format="csr")
         informed = process.branch(states)
         for _ in range(missing):
-            stages.append(_stage(process, *guides[clock.seconds > time_limit], below))
+            stages.append(process.back_up(*guides[clock.seconds > time_limit], below))
             below, above = (
                 stages[-1][0],
                 process.look_ahead(states, informed, best_vectors(informed.beliefs, above)[1]).T,
@@ -191,13 +196,14 @@ def optimise(
 
 
 def _meet(tree: Forwards, tail: Backwards, periods: int) -> None:
+    price = ENTRIES_PER_PROGRAM * (tree.process.n_states + 20)
     refused = 0.0  # the last budget that was too small for the next period's pruning
     while len(tree.links) + len(tail.stages) < periods:
         check()
         entries = tree.entries + tree.process.branch_sizes(tree.front).sum()
         if entries > MOST_ENTRIES:
             tail.extend()
-        elif entries > FREE_ENTRIES and (budget := entries / ENTRIES_PER_PROGRAM - tail.programs) > 2 * refused:
+        elif entries > FREE_ENTRIES and (budget := entries / price - tail.programs) > 2 * refused:
             try:
                 tail.extend(budget)
             except TooMuchWork:

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.engine.envelope import best_vectors
 from lpmdp.pomdp.plans import Plans, evaluated
-from lpmdp.pomdp.process import Branches, Process, best_vectors, distinct_plans, fingerprints
+from lpmdp.pomdp.process import Branches, Process, distinct_plans, fingerprints
 from lpmdp.pomdp.upper import UpperBound, largest
 
 GUIDED = 0.25  # the share of the scouts' steps that follow the upper bound's advice
@@ -21,6 +22,7 @@ WITNESSES = 6  # beliefs remembered for each vector, by which to judge which one
 VISITORS = 0.25  # beliefs of the upper bound that join each step, for each scout
 DEEPEST = 1.5  # in mean lifetimes, 1 / (1 - discount)
 MOST_STEPS = 100  # of one walk; the upper bound's beliefs lead further
+LEVELLING_STEPS, LEVELLING_WORK = 8, 1_000_000  # backups of all witnesses at once, where one takes less work than this
 MOST_CELLS = 40_000_000  # of alpha vectors: about 1 GB at the peak
 
 
@@ -39,7 +41,8 @@ class LowerBound:
         repeated = np.arange(process.n_actions)
         worst = (process.rewards.min(axis=0) / (1 - process.discount))[:, None].repeat(process.n_states, axis=1)
         self.plans = Plans(worst, repeated, repeated[:, None].repeat(process.n_observations, axis=1))
-        self.leading, self._leaders, self._witnesses = worst, repeated, start[np.zeros_like(repeated)]
+        self._leaders: Ints = repeated
+        self.leading, self._witnesses = worst, start
         self.value = float(worst.max())
 
     @property
@@ -75,12 +78,16 @@ class LowerBound:
 
     def rewire(self, precision: float) -> None:
         """Makes each leading plan hand over to leading plans, as suits the beliefs at which it leads."""
-        process, (leader, _) = self.process, best_vectors(self._witnesses, self.leading)
-        counts = np.bincount(leader, minlength=len(self.leading))
-        means = sparse.csr_array((1 / counts[leader], (leader, np.arange(len(leader)))), (len(counts), len(leader)))
-        centres = means @ self._witnesses
-        actions, successors, _ = process.best_plans(centres, process.branch(centres), self.leading)
-        loops = evaluated(process, Plans(self.leading, actions, successors).following(leader[-1:])[0], precision)
+        process, witnesses, vectors = self.process, self._witnesses, self.leading
+        if process.branch_sizes(witnesses).sum() * len(vectors) < LEVELLING_WORK:
+            # Near a discount of 1 the newest plans lead everywhere just by being longer. This makes all of one length.
+            branches = process.branch(witnesses)
+            for _ in range(LEVELLING_STEPS):
+                vectors = process.back_up(witnesses, branches, vectors)[0]
+        leaders, leader = np.unique(best_vectors(witnesses, vectors)[0], return_inverse=True)
+        centres = sparse.csr_array((1 / np.bincount(leader)[leader], (leader, np.arange(len(leader))))) @ witnesses
+        actions, successors, _ = process.best_plans(centres, process.branch(centres), vectors[leaders])
+        loops = evaluated(process, Plans(vectors[leaders], actions, successors).following(leader[-1:])[0], precision)
         new = Plans(loops.vectors, loops.actions, loops.successors + len(self.plans))
         leaders = np.append(len(self.plans) + np.arange(len(new)), self._leaders)
         self._keep([new], leaders, np.vstack([new.vectors, self.leading]), self._witnesses)
@@ -93,7 +100,7 @@ class LowerBound:
         best, heights = best_vectors(witnesses, vectors)
         best = np.unique(best)
         self.plans, self._leaders = self.plans.joined(new).following(candidates[best])
-        self.leading, self._witnesses, self.value = vectors[best], witnesses, float(heights[-1])
+        self.leading, self._witnesses, self.value = np.asfortranarray(vectors[best]), witnesses, float(heights[-1])
 
     def _scout(self, upper: UpperBound, leading: Floats) -> list[tuple[Sparse, Branches]]:
         """The beliefs met at each step of some walks from the start, with their branches."""

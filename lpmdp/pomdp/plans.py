@@ -1,6 +1,6 @@
 """Graphs of plans whose alpha vectors are known to be earned.
 
-A plan takes an action, then hands over to another plan according to what is seen. Every graph here keeps, in all states,
+A plan takes an action, then hands over to another plan according to what is seen. Each graph keeps, in all states,
 
     alpha_k <= r(., a_k) + discount * sum_z P(z, . | ., a_k) alpha_next(k, z)
 
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, bicgstab
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.pomdp.process import Process
@@ -56,19 +55,40 @@ def evaluated(process: Process, guess: Plans, precision: float) -> Plans:
     rewards, vectors = process.rewards[:, guess.actions].ravel(), guess.vectors.T.ravel()
     target = precision * (1 - discount)
 
-    residual = rewards + follow(vectors) - vectors
-    if (size := np.abs(residual).max()) > target:
-        system = LinearOperator((len(rewards),) * 2, lambda x: x - follow(x), dtype=float)
-        with np.errstate(all="ignore"):  # a breakdown is caught by comparing residuals
-            step = size * bicgstab(system, residual / size, rtol=max(1e-14, target / size), maxiter=MOST_STEPS)[0]
-            if np.ptp(residual - system @ step) < np.ptp(residual):
-                vectors = vectors + step
+    vectors = vectors + _correction(follow, rewards + follow(vectors) - vectors, target)
     for _ in range(MOST_STEPS):
         previous, vectors = vectors, rewards + follow(vectors)
         if np.ptp(vectors - previous) <= target:
             break
     vectors += (vectors - previous).min() * discount / (1 - discount)  # after which no backup is below its vector
     return Plans(vectors.reshape(process.n_states, -1).T, guess.actions, guess.successors)
+
+
+def _correction(follow: Callable[[Floats], Floats], residual: Floats, target: float) -> Floats:
+    """The best ``x`` that BiCGSTAB meets for ``x - follow(x) = residual``. SciPy's would wait on BLAS's threads."""
+
+    def dot(a: Floats, b: Floats) -> np.float64:
+        return np.float64(np.einsum("i,i", a, b))
+
+    x = best = np.zeros_like(residual)
+    least, direction = np.ptp(residual), residual
+    shadow = np.random.default_rng(0).random(len(residual)) * np.sign(residual)
+    with np.errstate(all="ignore"):  # a breakdown gives NaN, which ends the loop
+        overlap = dot(shadow, residual)
+        for _ in range(MOST_STEPS):
+            if not least > target or not np.isfinite(overlap):
+                break
+            image = direction - follow(direction)
+            stride = overlap / dot(shadow, image)
+            half = residual - stride * image
+            turned = half - follow(half)
+            smoothing = dot(turned, half) / dot(turned, turned) if half.any() else 0.0
+            x, residual = x + stride * direction + smoothing * half, half - smoothing * turned
+            if (spread := np.ptp(residual)) < least:
+                best, least = x, spread
+            previous, overlap = overlap, dot(shadow, residual)
+            direction = residual + overlap / previous * stride / smoothing * (direction - smoothing * image)
+    return best
 
 
 def _follower(process: Process, plans: Plans) -> Callable[[Floats], Floats]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
+from lpmdp.engine.envelope import best_vectors
 from lpmdp.errors import ModelError
 from lpmdp.pomdp.model import POMDP, is_batch
-from lpmdp.pomdp.process import best_vectors
 from lpmdp.pomdp.tracking import Tracker
 
 

@@ -7,10 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.watch import check
-
-BLOCK_CELLS = 1 << 18  # dense work is done in blocks that stay in the processor's cache
-DENSE_SHARE = 0.1  # beliefs fuller than this are multiplied faster by BLAS than entry by entry
+from lpmdp.engine.envelope import best_vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,14 +124,23 @@ class Process:
         best, heights = best_vectors(branches.beliefs, later)
         q = self.look_ahead(beliefs, branches, heights)
         actions = q.argmax(axis=1)
-        usual = np.zeros((self.n_actions, self.n_observations), dtype=np.intp)
-        usual[self._from_anywhere.source, self._from_anywhere.observation] = best_vectors(
-            self._from_anywhere.beliefs, later
-        )[0]
         row, action = np.divmod(branches.source, self.n_actions)
-        successors, taken = usual[actions], action == actions[row]
+        successors, taken = np.full((len(actions), self.n_observations), -1), action == actions[row]
         successors[row[taken], branches.observation[taken]] = best[taken]
+        unseen, anywhere = np.nonzero(successors < 0), self._from_anywhere
+        usual = np.zeros((self.n_actions, self.n_observations), dtype=np.intp)
+        usual[actions[unseen[0]], unseen[1]] = 1
+        needed = np.flatnonzero(usual[anywhere.source, anywhere.observation])
+        usual[:] = 0
+        usual[anywhere.source[needed], anywhere.observation[needed]] = best_vectors(anywhere.beliefs[needed], later)[0]
+        successors[unseen] = usual[actions[unseen[0]], unseen[1]]
         return actions, successors, q.max(axis=1)
+
+    def back_up(self, beliefs: Sparse, branches: Branches, later: Floats) -> tuple[Floats, Ints]:
+        """The alpha vectors and actions of the distinct `best_plans`."""
+        actions, successors, _ = self.best_plans(beliefs, branches, later)
+        rows = distinct_plans(actions, successors)[0]
+        return self.plan_values(actions[rows], successors[rows], later), actions[rows]
 
     @cached_property
     def _from_anywhere(self) -> Branches:
@@ -163,23 +169,6 @@ class Process:
 def row_of_entries(matrix: Sparse) -> Ints:
     """The row of each stored entry of a CSR matrix."""
     return np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-
-
-def best_vectors(beliefs: Sparse, vectors: Floats) -> tuple[Ints, Floats]:
-    """For each belief, which of the alpha vectors is highest there, and its height."""
-    count = beliefs.shape[0]
-    best, height = np.empty(count, dtype=np.intp), np.empty(count)
-    columns = np.ascontiguousarray(vectors.T)
-    full = beliefs.nnz > DENSE_SHARE * count * beliefs.shape[1]
-    step = max(1, BLOCK_CELLS // max(vectors.shape))
-    for start in range(0, count, step):
-        check()
-        cut = slice(start, start + step)
-        block = beliefs[cut] if count > step else beliefs
-        heights = (block.toarray() if full else block) @ columns
-        best[cut] = heights.argmax(axis=1)
-        height[cut] = heights[np.arange(len(heights)), best[cut]]
-    return best, height
 
 
 def distinct_plans(actions: Ints, successors: Ints) -> tuple[Ints, Ints]:

@@ -35,9 +35,10 @@ def solve(
 ) -> BeliefSolution:
     """The best policy that can be found from a start belief, with bounds on the optimum from both sides.
 
-    Under `Horizon` the answer is exact unless time or memory runs out. Under `Discounted` the search goes on until
-    the bounds are within ``tolerance * max(1, |bound|)``. Neither the time limit nor Ctrl-C raises: both return the
-    policy and the bounds so far, which still hold, with ``converged`` false.
+    Under `Horizon` the answer is exact, or within the tolerance where the reachable beliefs are too many to list.
+    Under `Discounted` the search goes on until the bounds are within ``tolerance * max(1, |bound|)``. Neither the
+    time limit nor Ctrl-C raises: both return the policy and the bounds so far, which still hold, with ``converged``
+    false.
 
     Examples
     --------
@@ -58,7 +59,9 @@ def solve(
             found = anytime.search(problem.process, problem.start_row, problem.observed_q, allowed)
     if isinstance(criterion, Horizon):
         left = watch.time_limit - watch.seconds  # it keeps time itself, because it has work to do after the search
-        found = horizon.optimise(problem.process, problem.start_row, criterion.periods, problem.final(), left, progress)
+        found = horizon.optimise(
+            problem.process, problem.start_row, criterion.periods, problem.final(), tolerance, left, progress
+        )
     stopped_by = None if found.upper - found.lower <= allowed(found.upper) else found.stopped_by or "precision"
     objective, bound = problem.in_users_terms(found.lower), problem.in_users_terms(found.upper)
     policy = problem.policy(found.stages)
@@ -117,7 +120,7 @@ class _Problem:
             raise ModelError(f"Expected a POMDP, but got {type(pomdp).__name__}. An MDP goes to lpmdp.solve.")
         if not isinstance(criterion, Discounted | Horizon):
             raise UnsupportedError(
-                f"{criterion!r} cannot be solved under partial observation. Use Discounted(discount) or Horizon(periods)."
+                f"{criterion!r} is not supported for a POMDP. Use Discounted(discount) or Horizon(periods)."
             )
         self.pomdp, self.criterion, mdp = pomdp, criterion, pomdp.mdp
         self.quantity, self.sign = choose_objective(mdp, maximize, minimize)
@@ -180,7 +183,7 @@ class _Problem:
         mdp, periods = self.pomdp.mdp, self.criterion.periods if isinstance(self.criterion, Horizon) else None
         named = []
         for vectors, actions in stages:
-            # A terminal state's worth is known exactly. Saying so keeps belief that lingers there from swaying a choice.
+            # A terminal state's worth is known exactly. Saying so keeps belief that lingers there out of the choice.
             exact = np.where(mdp.terminal, self.process.rewards[: mdp.n_states, 0], vectors[:, : mdp.n_states])
             named.append((exact + self.sign * self.quantity.constant, actions))
         return BeliefPolicy(self.pomdp, named, periods, self.sign, self.start)

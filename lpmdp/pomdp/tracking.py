@@ -31,7 +31,7 @@ class Tracker:
         vector = pomdp.mdp.start_vector(start)
         self.states: Ints = np.flatnonzero(vector)
         self._mantissas, exponents = np.frexp(vector[self.states])
-        self._exponents = exponents.astype(np.int64)
+        self._exponents: Ints = exponents.astype(np.int64)
 
     def step(self, action: Any, observation: Any) -> None:
         """Takes an action, unless it is ``None``, and sees an observation. After an error nothing has changed."""

@@ -13,17 +13,20 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.engine.envelope import best_vectors
 from lpmdp.model.draft import csr
 from lpmdp.pomdp.mixing import Mixer
-from lpmdp.pomdp.process import Process, best_vectors, fingerprints
+from lpmdp.pomdp.process import Process, fingerprints
 from lpmdp.tolerances import NOISE
 from lpmdp.watch import check
 
 GROWTH = 0.15  # each round adds this share of beliefs, so the last few rounds take most of the time
+DIVE = 6  # steps that one round may look further ahead
 REMIXED = 3  # branches given a new mixture in each round, for each known belief
 MIXED_AT_BIRTH = 8  # and for each new belief
 SWEEP_ENTRIES = 3_000_000  # a round may make as many sweeps as read this many weights,
 FEWEST_SWEEPS, MOST_SWEEPS = 8, 1000  # within these limits
+DIRECT = 0.3  # the share of a branch's flow that goes to its own belief, once that is known
 STRAY = 0.4  # the share of each step's flow that spreads over nearly best actions, which would otherwise wait in turn
 MOST_ENTRIES = 40_000_000  # of stored branches: about 2 GB at the peak
 
@@ -84,28 +87,47 @@ class UpperBound:
         flow = self._flow(favourite, precision)
         size = len(self.q) - self.process.n_states + 8
         busy = largest(flow, 4 * REMIXED * size)
-        gap = flow[busy] * (_row_maxima(q[busy]) - best_vectors(self._beliefs[busy], vectors)[1])
-        check()
-
-        unknown = np.flatnonzero(~np.isin(self._prints[busy], self._known))
-        _, first, twin = np.unique(self._prints[busy[unknown]], return_index=True, return_inverse=True)
-        added = busy[unknown[first[largest(np.bincount(twin, gap[unknown]), int(GROWTH * size) + 4)]]]
+        q, flow = q[busy], flow[busy]
+        gap = self._gap(busy, q, flow, vectors)
         stale = busy[largest(gap * (len(self.q) + 1 - self._mixed_at[busy]), REMIXED * size)]
-        self.growing = len(added) > 0 and not self.full
-        if self.growing:
-            self._add(added, q[added], flow[added])
+
+        # Where the flow runs in few channels, one step yields too few beliefs to repay a round, so go on down them.
+        before = len(self.q)
+        goal = before + int(GROWTH * (size + self.process.n_states / 4)) + 4
+        for _ in range(DIVE):
+            unknown = np.flatnonzero(~np.isin(self._prints[busy], self._known))
+            _, first, twin = np.unique(self._prints[busy[unknown]], return_index=True, return_inverse=True)
+            added = unknown[first[largest(np.bincount(twin, gap[unknown]), goal - len(self.q))]]
+            if self.full or not len(added):
+                break
+            busy, q, flow = self._add(busy[added], q[added], flow[added])
+            if len(self.q) == goal:
+                break
+            gap = self._gap(busy, q, flow, vectors)
+        self.growing = len(self.q) > before
         self._remix(stale, favourite[stale])
         self.sweep(precision)
 
+    def _gap(self, branches: Ints, q: Floats, flow: Floats, vectors: Floats) -> Floats:
+        return flow * (_row_maxima(q) - best_vectors(self._beliefs[branches], vectors)[1])
+
     def _flow(self, favourite: Ints, precision: float) -> Floats:
         """How often the bound's own policy, which takes the ``favourite`` action after each branch, passes each."""
-        weights, n_actions, pairs = self._weights, self.process.n_actions, self.q.size
+        n_actions, pairs, count = self.process.n_actions, self.q.size, len(favourite)
+        # A known belief gets some of its own branch's flow even if the mixture ignores it, or it could never improve.
+        order = self._known.argsort()
+        own = order[self._known[order[:-1]].searchsorted(self._prints)]
+        direct = DIRECT * (self._known[own] == self._prints)
+        weights = self._weights
         landing = weights.indices * n_actions + favourite.astype(np.int32).repeat(np.diff(weights.indptr))
-        leaving = sparse.csr_array((self._chance, (self._source, np.arange(len(favourite)))), (pairs, len(favourite)))
-        chain = (leaving @ sparse.csr_array((weights.data, landing, weights.indptr), (len(favourite), pairs))).T
+        leaving = sparse.csr_array((self._chance * (1 - direct), (self._source, np.arange(count))), (pairs, count))
+        known = np.flatnonzero(direct)
+        straight = (self._chance * direct)[known], (self._source[known], (own * n_actions + favourite)[known])
+        mixed = leaving @ csr(weights.data, landing, weights.indptr, pairs)
+        chain = (mixed + sparse.csr_array(straight, (pairs, pairs))).T
         visits, front = np.zeros(pairs), np.zeros(pairs)
         front[self.process.n_states * n_actions + self.q[self.process.n_states].argmax()] = 1.0
-        odds = np.exp((self.q - _row_maxima(self.q)[:, None]) / (precision))
+        odds = np.exp((self.q - _row_maxima(self.q)[:, None]) / precision)
         odds *= STRAY / odds.sum(axis=1, keepdims=True)
         for step in range(pairs + 20):
             front = (1 - STRAY) * front + (odds * np.einsum("ia->i", front.reshape(odds.shape))[:, None]).ravel()
@@ -118,8 +140,8 @@ class UpperBound:
         self.visits = visits.reshape(self.q.shape).sum(axis=1)
         return visits[self._source] * self._chance
 
-    def _add(self, branches: Ints, q: Floats, visits: Floats) -> None:
-        """Makes known beliefs of these branches, and looks one step beyond them."""
+    def _add(self, branches: Ints, q: Floats, visits: Floats) -> tuple[Ints, Floats, Floats]:
+        """Makes known beliefs of these branches. Returns the likeliest ones beyond them, with their bounds and flow."""
         points, before = self._beliefs[branches], len(self.q)
         new = self.process.branch(points)
         self.points = sparse.vstack([self.points, points], format="csr")
@@ -140,10 +162,12 @@ class UpperBound:
         row = new.source // self.process.n_actions
         backed_up = self._backed_up(estimate, slice(n_old, None))[before:]
         hopeful = (backed_up >= np.minimum(q, backed_up).max(axis=1, keepdims=True)).ravel()[new.source]
-        likely = largest(hopeful * visits[row] * new.chance, MIXED_AT_BIRTH * len(branches))
+        flow = hopeful * visits[row] * new.chance
+        likely = largest(flow, MIXED_AT_BIRTH * len(branches))
         self._remix(likely + n_old, estimate[likely].argmax(axis=1))
-        backed_up = self._backed_up(self._weights[n_old:] @ self.q, slice(n_old, None))[before:]
-        self.q[before:] = np.minimum(q, backed_up)
+        estimate = self._weights[n_old:] @ self.q
+        self.q[before:] = np.minimum(q, self._backed_up(estimate, slice(n_old, None))[before:])
+        return likely + n_old, estimate[likely], flow[likely]
 
     def _remix(self, branches: Ints, favourite: Ints) -> None:
         """Gives these branches the best mixtures that can be found for them now."""
@@ -171,8 +195,10 @@ def _widened(matrix: Sparse, columns: int) -> Sparse:
 def _row_maxima(matrix: Floats) -> Floats:
     """Several times as fast as ``max(axis=1)`` when the rows are short."""
     best = matrix[:, 0].copy()
-    for column in matrix.T[1:]:
-        np.maximum(best, column, out=best)
+    for start in range(0, len(best), 4096):  # in blocks that stay in the processor's cache
+        block = best[start : start + 4096]
+        for column in matrix[start : start + 4096].T[1:]:
+            np.maximum(block, column, out=block)
     return best
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 
 import lpmdp
 from lpmdp import MDP, Discounted, Horizon, watch
+from lpmdp.engine import envelope
 from lpmdp.engine.mixtures import best_mixtures
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.gallery.pomdps import corridor, tiger
@@ -80,9 +81,8 @@ def test_bounds_hold_wherever_it_is_stopped(random_arrays, monkeypatch, stop, re
     assert stopped >= 8
 
 
-@pytest.mark.parametrize("model", [tiger, corridor])
-def test_simulated_returns_agree_with_the_bounds(model):
-    pomdp = model()
+@pytest.mark.parametrize("pomdp", [tiger(), corridor(cells=3, doors=(1,))], ids=["tiger", "corridor"])
+def test_simulated_returns_agree_with_the_bounds(pomdp):
     solution = solve(pomdp, Discounted(0.8), tolerance=1e-2)
     returns = simulate(pomdp, solution.policy, episodes=4000, steps=50, seed=1).returns(discount=0.8)
     noise = 4 * returns.std() / len(returns) ** 0.5
@@ -145,6 +145,17 @@ def test_mixtures_solve_their_linear_program(mix):
         assert (weights[b] @ points[chosen[b]] <= beliefs[b] + 1e-15).all()
         best = -linprog([0] * 8 + [-1], table, np.append(beliefs[b], slack[b])).fun
         assert (slack[b] + weights[b] @ savings[chosen[b]]).min() == pytest.approx(best)
+
+
+@pytest.mark.parametrize("threshold", [0, np.inf], ids=["compiled", "scipy"])
+def test_best_vectors(monkeypatch, threshold):
+    random = np.random.default_rng(0)
+    beliefs, vectors = random.random((50, 11)) * (random.random((50, 11)) < 0.7), random.normal(size=(9, 11))
+    for name, value in {"REPAYS_KERNEL": threshold, "REPAYS_COMPILER": threshold or 1000, "BLOCK_CELLS": 100}.items():
+        monkeypatch.setattr(envelope, name, value)
+    best, height = envelope.best_vectors(sparse.csr_array(beliefs), vectors)
+    assert best.tolist() == (beliefs @ vectors.T).argmax(axis=1).tolist()
+    assert height == pytest.approx((beliefs @ vectors.T).max(axis=1))
 
 
 def test_tiny_problems_compile_nothing():
