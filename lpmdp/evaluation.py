@@ -90,6 +90,12 @@ class Evaluation:
             return policy.rule.chain(dynamics).matrix
         return [policy.at(period).rule.chain(dynamics).matrix for period in range(policy.periods)]
 
+    def to_frame(self, quantity: Quantity | str | None = None) -> Any:
+        """A DataFrame like `Solution.to_frame`. It has ``q`` and ``value`` if a quantity is given."""
+        from lpmdp.solution.frames import evaluation_frame
+
+        return evaluation_frame(self, quantity)
+
     def by_state(self, quantity: Quantity) -> Estimate:
         """`values_of` with its error bound, however large that is."""
         self.criterion.accept(self.mdp, quantity)

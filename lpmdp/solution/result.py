@@ -148,8 +148,8 @@ class Solution:
     def to_frame(self) -> Any:
         """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.
 
-        Under `Horizon` it also has a ``period``, and a policy that remembers or mixes adds ``memory`` or
-        ``component`` and ``weight``. `evaluate` takes the table back as a policy.
+        Under `Horizon` it also has a ``period``, and a policy that remembers or mixes has columns for that in place
+        of ``q`` and ``value``. `evaluate` takes the table back as a policy.
         """
         return frames.solution_frame(self)
 

@@ -1,1 +1,184 @@
 """A solution, told to a person."""
+
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from math import ceil, log10
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.criteria import Average, Horizon
+from lpmdp.dp.backward import follow_forward
+from lpmdp.engine.compiled import engine_for
+from lpmdp.model import MDP
+from lpmdp.policy import AnyPolicy, Policy
+from lpmdp.policy.layers import Layers
+from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.transforms.space import Space
+
+if TYPE_CHECKING:
+    from lpmdp.solution.result import Solution
+
+_WHOLE = 24  # so many states or periods fit on a screen
+_ABRIDGED = 10
+_LINES = 6  # for one state
+_ACTIONS = 4  # on one line
+
+
+def describe(solution: "Solution") -> Page:
+    """The objective and its start, the limits, the policy with where it spends its time, and the certificate."""
+    question = solution.question
+    head = [
+        f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective} under {solution.criterion}",
+        f"Objective: {figure(solution.objective)} from {name_start(solution.mdp, solution.start)}",
+    ]
+    return Page([head, _limits(solution), _policy(solution), _certificate(solution)])
+
+
+def name_start(mdp: MDP, start: Floats) -> str:
+    """Text that says where a distribution starts."""
+    states = np.flatnonzero(start)
+    if len(states) == 1:
+        return f"state {named(mdp.states[states[0]])}"
+    if len(states) <= 3:
+        return "states " + ", ".join(f"{named(mdp.states[s])} ({_percent(start[s])})" for s in states)
+    return f"a {'uniform ' * bool(np.ptp(start[states]) == 0)}start over {len(states):,} states"
+
+
+def _limits(solution: "Solution") -> list[str | Table]:
+    rows, hidden = [], 0
+    for name, limit in solution.limits.items():
+        bound, value, slack = map(np.atleast_1d, (limit.bound, limit.value, limit.slack))
+        price = None if limit.price is None else np.atleast_1d(limit.price)
+        periods = np.arange(len(bound))
+        if len(periods) > _WHOLE:
+            periods = np.sort(np.lexsort((slack, 0 * slack if price is None else -np.abs(price)))[:_ABRIDGED])
+            hidden += len(bound) - _ABRIDGED
+        quantity = str(solution.question.limits[name].quantity)
+        title = named(quantity if quantity == f"P({name})" else name)
+        for t in periods:
+            numbers = f"{limit.relation} {figure(bound[t])}", figure(value[t]), figure(slack[t])
+            period = str(t) if np.ndim(limit.bound) else ""
+            rows.append([title * bool(t == periods[0]), period, *numbers, "" if price is None else figure(price[t])])
+    if not rows:
+        return []
+    priced = any(row[-1] for row in rows)
+    return [
+        "Limits" + " (a price is the change in the objective for one more unit of the bound)" * priced,
+        Table(["limit", "period", "bound", "value", "slack", "price"], rows),
+        *[f"  The tightest periods are shown, and {hidden:,} more are not."] * bool(hidden),
+    ]
+
+
+def _policy(solution: "Solution") -> list[str | Table]:
+    mdp, layers = solution.mdp, solution.policy.layers
+    mixed = np.unique(np.concatenate([policy.randomised_states for policy in layers.flat]))
+    mixed = mixed[~mdp.terminal[mixed]]
+    heading, visits = _visits(solution)
+    values = solution.values if solution.values.ndim == 1 else solution.values[0]
+    shown = np.arange(mdp.n_states) if mdp.n_states <= _WHOLE else _notable(visits, mixed)
+    rows = []
+    for state in shown.tolist():
+        lines = [("", "(ends)")] if mdp.terminal[state] else list(islice(_lines(layers, state), _LINES + 1))
+        first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
+        rows.append([named(mdp.states[state]), *first, figure(values[state]), figure(visits[state], 4)])
+        rows += [["", *line, "", ""] for line in rest]
+    value = "gain" if isinstance(solution.criterion, Average) else "value"
+    section: list[str | Table] = [
+        f"Policy: {_kind(solution.policy, len(mixed))}",
+        Table(["state", "when", "action", value + " in period 0" * (solution.values.ndim > 1), heading], rows, 3),
+    ]
+    if len(shown) < mdp.n_states:
+        chosen = "the most visited" + ", and some where it randomises" * bool(len(mixed))
+        section.append(f"  These are {len(shown)} of {mdp.n_states:,} states: {chosen}.")
+    return section
+
+
+def _kind(policy: AnyPolicy, n_mixed: int) -> str:
+    layers, states = policy.layers, counted(policy.mdp.n_states, "state")
+    parts = [f"randomised in {n_mixed:,} of {states}" if n_mixed else "deterministic"]
+    if len(layers.weights) > 1:
+        weights = ", ".join(f"{number} ({_percent(weight)})" for number, weight in enumerate(layers.weights))
+        parts = [f"a coin toss at the start picks one of the plans {weights}", *parts[:n_mixed]]
+    if layers.events:
+        parts.append(f"remembers whether {' and '.join(map(str, layers.events))} has been decided")
+    return "; ".join(parts)
+
+
+def _visits(solution: "Solution") -> tuple[str, Floats]:
+    """What the occupancy means, and its sum in each state."""
+    mdp, criterion, policy = solution.mdp, solution.criterion, solution.policy
+    discount = getattr(criterion, "discount", 1.0)
+    heading = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
+    if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
+        flow = solution.pair_occupancy.reshape(-1, mdp.n_pairs).sum(axis=0)
+        return heading, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
+    # The occupancy of every pair in every period could take many times the memory of the solution.
+    _, rule = Space.of(policy, criterion.periods, None)
+    presence = follow_forward(engine_for(mdp.dynamics, 1.0), criterion.periods, rule, solution.start)
+    return heading, discount ** np.arange(criterion.periods) @ presence
+
+
+def most(amounts: Floats, count: int) -> Ints:
+    """The positions of the largest amounts, the largest first and ties in order."""
+    if count < len(amounts):
+        least = np.partition(amounts, -count)[-count]
+        chosen = np.concatenate([np.flatnonzero(amounts > least), np.flatnonzero(amounts == least)[:count]])[:count]
+    else:
+        chosen = np.arange(len(amounts))
+    return chosen[np.argsort(-amounts[chosen], kind="stable")]
+
+
+def _notable(visits: Floats, mixed: Ints) -> Ints:
+    rounded = visits.astype(np.float32).astype(float)  # so that rounding errors do not decide ties
+    states = np.union1d(most(rounded, _ABRIDGED), mixed[most(rounded[mixed], _ABRIDGED // 2)])
+    return np.asarray(states[most(rounded[states], len(states))])
+
+
+def _lines(layers: Layers, state: int) -> Iterator[tuple[str, str]]:
+    """When the policy does what in a state. A coin toss or an event is mentioned only if it matters there."""
+    plans = [[list(islice(_runs(policy, state), _LINES + 1)) for policy in plan] for plan in layers.policies]
+    tossed = any(plan != plans[0] for plan in plans)
+    for number, plan in enumerate(plans if tossed else plans[:1]):
+        bits = [k for k in range(len(layers.events)) if any(plan[m] != plan[m ^ 1 << k] for m in range(len(plan)))]
+        for memory, runs in enumerate(plan):
+            if memory & sum(1 << k for k in bits) == memory:
+                known = [f"{layers.events[k]} {'decided' if memory >> k & 1 else 'open'}" for k in bits]
+                for periods, action in runs:
+                    yield ", ".join(filter(None, [f"plan {number}" * tossed, *known, periods])), action
+
+
+def _runs(policy: Policy, state: int) -> Iterator[tuple[str, str]]:
+    """The spans of periods over which the policy does the same in a state."""
+    mdp, pairs, periods = policy.mdp, policy.rule.pairs, np.arange(policy.periods or 1)
+    own = mdp.dynamics.offsets[state : state + 2, None] + periods * mdp.n_pairs
+    first, end = pairs.searchsorted(own.astype(pairs.dtype))
+    played = np.where(end - first == 1, pairs[first] % mdp.n_pairs, -1 - periods)
+    cuts = [0, *(np.flatnonzero(np.diff(played)) + 1).tolist(), len(periods)]
+    for begin, stop in pairwise(cuts):
+        span = f"period {begin}" if stop == begin + 1 else f"periods {begin}-{stop - 1}"
+        choices = sorted(policy.choices(state, begin).items(), key=lambda choice: -choice[1])
+        words = [named(action) + f" ({_percent(weight)})" * (len(choices) > 1) for action, weight in choices[:_ACTIONS]]
+        yield span * (len(cuts) > 2), ", ".join(words + ["..."] * (len(choices) > _ACTIONS))
+
+
+def _percent(share: float) -> str:
+    """Never rounded to 0% or 100%, which would hide that there is a choice."""
+    return ">99.9%" if 0.9995 <= share < 1 else f"{100 * share:.3g}%"
+
+
+def _certificate(solution: "Solution") -> list[str | Table]:
+    certificate, allowed = solution.certificate, " within the limits" * bool(solution.limits)
+    errors = f"Gap: {_at_most(certificate.gap)}. Error of the values: {_at_most(certificate.value_error)}."
+    if certificate.kind == "duality":
+        claim = f"Certified by LP duality: no policy{allowed} does better than {figure(certificate.bound)}."
+    else:
+        claim = f"The policy was checked on the model. The bound of {figure(certificate.bound)} is the solver's own."
+    repairs = (f"Repaired: {repair}" for repair in solution.stats.repairs)
+    return [claim, f"{errors} Method: {solution.method}.", *repairs]
+
+
+def _at_most(error: float) -> str:
+    """Rounded up to a power of ten: its digits are only rounding noise."""
+    return f"at most {10.0 ** ceil(log10(error)):.0e}" if 0 < error < 1e300 else "0" if error == 0 else "unknown"
