@@ -80,5 +80,6 @@ class _Search:
             middle = perf_counter()
             if LOWER_SHARE * upper_seconds < lower_seconds + LEAD or lower.full:
                 upper.refine(lower.leading, precision)
-            lower_seconds += middle - began
-            upper_seconds += perf_counter() - middle
+            # A round that outlasts all the earlier ones together was compiling, which must not cost its side any turns.
+            lower_seconds += min(middle - began, lower_seconds + LEAD)
+            upper_seconds += min(perf_counter() - middle, upper_seconds + LEAD)

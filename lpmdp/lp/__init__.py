@@ -1,0 +1,1 @@
+"""Everything that calls CVXPY or HiGHS."""
