@@ -119,18 +119,19 @@ class Certifier:
 
     def _without_limits(self, candidate: Candidate) -> Verdict:
         process, plan, sign = self.process, candidate.plan, self.question.sign
-        reward, sizes = process.reward([1.0]), np.abs(plan.values)
-        scale = _dot(process.start, sizes)
+        reward, scale = process.reward([1.0]), process.size_at_start(plan.values)
         above, below = process.enclose(reward, plan, self.tolerance * scale)
         errors = above if above is below else np.maximum(above, below)
         if (values := process.settled(reward, plan, errors)) is not plan.values:
             errors = errors + np.abs(values - plan.values)
             candidate = candidate._replace(plan=plan._replace(values=values))
         constant = float(process.constants[0])
-        objective, error = _dot(process.start, values) + constant, float(errors.max())
-        proven = _dot(process.start, errors)
+        objective, error = process.at_start(values) + constant, float(errors.max() if errors.strides[0] else errors[0])
+        proven = process.at_start(errors)
         gap = proven + 4 * EPSILON * (scale + abs(constant))
-        flaw, allowed = None, self.tolerance * float(sizes.max())
+        flaw, allowed = None, self.tolerance * scale
+        if not error <= allowed:
+            allowed = self.tolerance * float(np.abs(values).max())
         if not error <= allowed and not error <= allowed + TERMS * np.abs(process.played(reward, plan.rule)).max():
             flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
@@ -150,7 +151,7 @@ class Certifier:
         if not (tight := gap <= self.tolerance * abs(earned)):
             used = np.concatenate([np.ravel(value) for value in usage.values()])
             size = evaluation.size_of(question.objective)
-            allowed = self.tolerance * size + 10 * TERMS * _dot(np.abs(candidate.prices), np.abs(used))
+            allowed = self.tolerance * size + 10 * TERMS * float(np.abs(candidate.prices * used).sum())
             if not (tight := gap <= allowed):  # next to nothing is earned, and the rewards passed over set the rounding
                 typical = np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0)
                 allowed += TERMS * float(typical * evaluation.pair_occupancy.sum())
@@ -188,8 +189,8 @@ def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal:
     except Loop:
         return inf
     terms = np.concatenate([weights * process.constants, prices * [row.bound for row in limits]])
-    size = _dot(process.start, np.abs(plan.values)) + np.abs(terms).sum()
-    return float(_dot(process.start, plan.values) + terms.sum() + _dot(process.start, above) + 4 * EPSILON * size)
+    size = process.size_at_start(plan.values) + np.abs(terms).sum()
+    return float(process.at_start(plan.values) + terms.sum() + process.at_start(above) + 4 * EPSILON * size)
 
 
 def _excess(limit: Limit, estimate: Estimate) -> Floats:
@@ -198,9 +199,3 @@ def _excess(limit: Limit, estimate: Estimate) -> Floats:
     side = np.abs(over) if limit.relation == "==" else over if limit.relation == "<=" else -over
     excess: Floats = side + estimate.error - LIMIT * np.abs(bound)
     return excess
-
-
-def _dot(weights: Floats, values: Floats) -> float:
-    """A pairwise sum, whose rounding does not grow with the length. Where the weight is 0, any value counts 0."""
-    total = float((weights * values).sum()) if values.max(initial=0) < inf else np.nan
-    return total if total == total else float((weights[weights > 0] * values[weights > 0]).sum())

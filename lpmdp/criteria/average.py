@@ -129,6 +129,7 @@ class _Process(Tabular):
         self.table = [space.earnings(row.quantity) for row in rows]
         self.engine = engine_for(self.dynamics, 1.0)
         self._classes, self._inside = self.engine.graph.end_components()
+        self.circling = self._inside
         self._single = self._classes.max() == 0 and self.dynamics.leak is None
         if self._inside.any():
             inner, self._pairs, self._states = self.dynamics.restricted(self._inside)

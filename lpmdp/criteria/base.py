@@ -139,6 +139,15 @@ class Process(ABC):
     may_need_mixture = False
     """Whether a flow may be that of no stationary policy."""
 
+    circling: Mask | None = None
+    """If nothing is discounted and there are no periods, the pairs of the space that flow can circle through."""
+
+    resting: Mask | None = None
+    """The pairs of the space among which a policy may stay for ever and earn nothing, if that ends a flow."""
+
+    fading: Floats | float = 1.0
+    """What turns each period's flow into discounted visits."""
+
     def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
         self.space, self.rows = space, rows
         self.modest = is_modest(space.dynamics)
@@ -186,6 +195,13 @@ class Process(ABC):
     def reached(self, rule: Rule) -> Mask:
         """The states that the rule may visit, however rarely."""
 
+    def at_start(self, values: Floats) -> float:
+        """The expectation of these values in the first state."""
+        return expectation(self.start, values)
+
+    def size_at_start(self, values: Floats) -> float:
+        return self.at_start(np.abs(values[: len(self.start) // (self.periods or 1)]))
+
     def polish(self, reward: Any, plan: Plan) -> Plan:
         """The plan made as accurate as float64 allows."""
         return self.optimise(reward, Search(), plan)
@@ -228,6 +244,21 @@ class Process(ABC):
         """The flow through the pairs of the space."""
         return flow
 
+    def origins(self) -> Ints:
+        """The pair of the space that each pair stands for, numbered on through the periods, or -1 if it only rests."""
+        numbers = self.unfold_flow(np.arange(1.0, len(self.owner) + 1)).ravel().astype(np.intp)
+        origins = np.full(len(self.owner) + 1, -1)
+        origins[numbers] = np.arange(len(numbers))
+        return origins[1:]
+
+    def places(self) -> Ints:
+        """The state that stands for each entry of `unfold`, or -1."""
+        base = self.unfold(np.zeros(len(self.start)))
+        known = np.isfinite(base)
+        places = np.full(base.shape, -1)
+        places[known] = np.rint(self.unfold(np.arange(1.0, len(self.start) + 1))[known] - base[known]) - 1
+        return places
+
     def name(self, states: Ints) -> str:
         """Text that names these states, for a message."""
         return self.space.name(states)
@@ -252,6 +283,13 @@ class Transient(Process):
     def admits(self, rule: Rule) -> bool:
         """Whether the rule has a finite flow."""
         return True
+
+
+def expectation(weights: Floats, values: Floats) -> float:
+    """A pairwise sum, whose rounding does not grow with the length. Where the weight is 0, any value counts 0."""
+    if not values.max(initial=0) < np.inf:
+        weights, values = weights[weights > 0], values[weights > 0]
+    return float((weights * values).sum())
 
 
 def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floats:

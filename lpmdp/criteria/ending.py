@@ -21,6 +21,7 @@ from lpmdp.dp.proper import Loop, raise_best_loop, trapped
 from lpmdp.dp.search import Search
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.experience import Experience
 from lpmdp.engine.graph import Graph
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.policy.rule import Rule
@@ -49,11 +50,12 @@ class Ending(Stationary):
         allowed = np.ones(len(owner), bool) if until is None else self._reaching_label()
         if len(rows) > 1:  # a loop that cannot be entered must not count against the limits
             allowed &= graph.reachable(self._starts, allowed)[owner]
-        inside = graph.end_components(allowed)[1]
+        classes, inside = graph.end_components(allowed)
         self._resting = np.zeros_like(inside)
         self._rests = np.full(len(self._starts), -1)
         if until is None:
-            self._rests, self._resting = graph.end_components(inside & ~np.any(table, axis=0))
+            idle = inside & ~np.any(table, axis=0)
+            self._rests, self._resting = (classes, inside) if (idle == inside).all() else graph.end_components(idle)
         self._outside, self._potential = np.full(len(self._starts), np.nan), np.zeros(len(self._starts))
         self._rich = np.zeros_like(inside)
         if (inside & ~self._resting).any():
@@ -63,11 +65,14 @@ class Ending(Stationary):
         self._restrict(allowed, inside, table, space.entering(start))
         self._collapsed: _Collapsed | None = None
         self.may_need_mixture = until is None
+        self.circling, self.resting = inside, self._resting
 
     def _reaching_label(self) -> Mask:
         """The pairs that keep it possible to reach the label surely."""
         graph = self._graph
-        allowed = graph.surely(graph.leaking, ~self.space.ending_elsewhere)
+        allowed = ~self.space.ending_elsewhere
+        if not allowed.all() or graph.end_components()[1].any():
+            allowed = graph.surely(graph.leaking, allowed)
         if (lost := self._starts & ~graph.owning(allowed)).any():
             raise InfeasibleError(
                 f"No policy is sure to reach {self._until!r} from {self._name(lost)}. Use Total() with "
@@ -159,9 +164,8 @@ class Ending(Stationary):
             self.dynamics = dynamics.select(pairs, image[owners], None if kept.all() else image)
             self.table = [np.append(row, 0.0)[pairs] for row in table]
             self._looping = np.append(inside, False)[pairs]
-        self.start, self.engine = start[self._states], engine_for(self.dynamics, 1.0)
-        if self.dynamics is dynamics:
-            self.engine.graph = graph
+        self.start = start[self._states]
+        self.engine = engine_for(self.dynamics, 1.0, Experience(graph) if kept.all() else None)
 
     def optimise(self, reward: Floats, search: Search, guess: Plan | None = None) -> Plan:
         _, quotient, engine, loops = self._collapse(reward)

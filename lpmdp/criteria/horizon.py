@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine
+from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine, expectation
 from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce
 from lpmdp.dp.search import Search
 from lpmdp.engine.compiled import engine_for
@@ -95,6 +95,7 @@ class _Process(Transient):
         undiscounted = any(row.quantity.events or row.period is not None for row in rows)
         self.engine = engine_for(space.dynamics, 1.0 if undiscounted else horizon.discount)
         fading = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
+        self.fading = fading[:-1]
 
         self._arrays: list[Floats] = []
         self._uses: list[tuple[int, int, slice, Floats | float]] = []  # a row, an array, its periods, its factors
@@ -143,8 +144,10 @@ class _Process(Transient):
 
     def enclose(self, reward: Schedule, plan: Plan, goal: float) -> tuple[Floats, Floats]:
         shape = self.periods, self._n
-        above, below = enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape), goal)
-        return above.ravel(), below.ravel()
+        return enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape), goal)
+
+    def at_start(self, values: Floats) -> float:
+        return expectation(self.start[: self._n], values[: self._n])
 
     def evaluate(self, rule: Rule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return follow_backward(self.engine, reward, rule)[:-1].ravel()

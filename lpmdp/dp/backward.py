@@ -75,27 +75,32 @@ def enclose_schedule(
 ) -> tuple[Floats, Floats]:
     """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below."""
     periods, n = values.shape
-    best, choice = np.empty(n), np.empty(n, np.intp)
 
-    def holds(t: int) -> bool:
-        watch.check()
-        following = reward.final if t == periods - 1 else values[t + 1]
-        engine.backup(reward.at(t), following, best, choice, t * engine.dynamics.n_pairs)
-        return bool((best == values[t]).all() and (choice == rule.pairs[t * n : (t + 1) * n]).all())
+    def largest(block: range) -> float:
+        """The largest of these periods' values, or infinity unless they and the rule meet their equations."""
+        best, choice, size = np.empty(n), np.empty(n, rule.pairs.dtype), 0.0
+        for t in block:
+            watch.check()
+            following = reward.final if t == periods - 1 else values[t + 1]
+            engine.backup(reward.at(t), following, best, choice, t * engine.dynamics.n_pairs)
+            if not ((best == values[t]).all() and (choice == rule.pairs[t * n : (t + 1) * n]).all()):
+                return np.inf
+            size = max(size, best.max(), -best.min())
+        return size
 
-    if all(map(holds, range(periods))):
-        # The equations hold as computed, so only their rounding is in doubt.
-        error = 3 * periods * engine.rounding * max(values.max(), -values.min(), np.abs(reward.final).max())
-        if error <= goal:
-            uniform = np.broadcast_to(error, values.shape)
-            return uniform, uniform
+    # If the equations hold as computed, only their rounding is in doubt.
+    error = 3 * periods * engine.rounding * max(*engine.each(largest, periods), np.abs(reward.final).max())
+    if error <= goal:
+        uniform = np.broadcast_to(error, values.size)
+        return uniform, uniform
+    choice = np.empty(n, rule.pairs.dtype)
     above, upper = np.empty_like(values), reward.final
     for t in reversed(range(periods)):
         watch.check()
         engine.backup(_nudged(reward.at(t), engine.rounding), _nudged(upper, engine.rounding), above[t], choice, 0)
         upper = above[t]
     below = values - follow_backward(engine, reward, rule, -engine.rounding)[:-1]
-    return np.maximum(above - values, 0), np.maximum(below, 0)
+    return np.maximum(above - values, 0).ravel(), np.maximum(below, 0).ravel()
 
 
 def _nudged(terms: Floats, nudge: float) -> Floats:

@@ -16,6 +16,7 @@ from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_small
 from lpmdp.errors import ModelError
+from lpmdp.tolerances import NOISE
 
 _FORCING = 0.02  # how far a policy that is still changing is evaluated
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
@@ -49,18 +50,23 @@ def iterate(
     improve, stalled, sweeper = engine.improver(reward), Stall(method, n), cache(lambda: engine.sweeper(reward))
     closed = engine.dynamics.leak is None and search.tolerance > 0
     horizon = 1 / (1 - discount) if discount < 1 else 400.0
-    proper = choice
-    if values is not None:
-        values = values.copy()
-    elif method in SWEEPING:
-        values = np.zeros(n)
-    else:
+    proper, changes = choice, n
+    forcing = _FORCING * min(
+        1, 4 * n / engine.dynamics.n_pairs
+    )  # with many actions, improving costs more than evaluating
+    cold, values = values is None, np.zeros(n) if values is None else values.copy()
+    cascaded = method == "auto" and (discount == 1 or engine.experience.slow)
+    cascaded = cascaded and engine.cascade(reward, values, max(search.tolerance / 2000, NOISE), search.residual / 4)
+    if cold and not cascaded and method not in SWEEPING:
         choice = engine.best(reward) if choice is None else choice
-        values = engine.chain(choice).solve(reward[choice], _FORCING if engine.has_choices else 1e-6)
+        values = engine.chain(choice).solve(reward[choice], forcing if engine.has_choices else 1e-6)
 
     for iteration in count():
-        if method == "auto" and engine.has_choices and engine.experience.slow and _sweeps_pay(engine, iteration):
-            sweeper()(values, 2)
+        if method == "auto" and engine.has_choices and engine.experience.slow and (iteration or not cascaded):
+            if not engine.cascade(
+                reward, values, max(search.tolerance / 2000, NOISE), search.residual / 4
+            ) and _sweeps_pay(engine, iteration, changes):
+                sweeper()(values, 2)
         new, residual, noise = improve(values, choice)
         changes = n if choice is None else np.count_nonzero(new != choice)
         high, low = float(residual.max()), float(residual.min())
@@ -100,7 +106,9 @@ def iterate(
                 break
             residual = np.where(unsettled, residual, 0)
             size, floor = float(np.abs(residual).max()), float(noise[unsettled].max())
-            if (zeros := exact_zeros(engine, reward, choice, values, np.inf)) is not None:
+        if size <= 1e3 * floor or (iteration % 4 == 3 and method not in SWEEPING):
+            # A value that tends to 0 never settles on its own scale.
+            if (zeros := exact_zeros(engine, reward, choice, values, 2 * horizon * size)) is not None:
                 values[zeros] = 0
                 continue
         if stalled(size, max(goal, floor, 1e-300), size > 1e3 * floor and (changes > 0 or method in SWEEPING)):
@@ -119,7 +127,7 @@ def iterate(
                 continue
             finish = max(goal, floor) / size / 4
             nearly = method != "auto" or not changes or not engine.has_choices
-            correction = chain.solve(residual, max(finish, 1e-10 if nearly else min(_FORCING, changes / n)))
+            correction = chain.solve(residual, max(finish, 1e-10 if nearly else min(forcing, changes / n)))
             values += correction
             if discount == 1:
                 horizon = max(horizon, 4 * float(np.abs(correction).max()) / size)
@@ -143,9 +151,11 @@ def _scale(values: Floats, start: Floats | None) -> float:
     return float(np.abs(values).max() if start is None else np.einsum("i,i", start, np.abs(values)))
 
 
-def _sweeps_pay(engine: Engine, iteration: int) -> bool:
+def _sweeps_pay(engine: Engine, iteration: int, changes: int) -> bool:
     """Whether Gauss-Seidel sweeps, which carry an improvement across many states at once, are worth their cost."""
     dynamics = engine.dynamics
     if is_small(dynamics):
         return iteration > 0 and iteration % (3 * _MANY_ROUNDS) == 0
-    return dynamics.n_pairs <= _FEW_ACTIONS * dynamics.n_states or iteration >= _MANY_ROUNDS
+    if dynamics.n_pairs <= _FEW_ACTIONS * dynamics.n_states and changes > dynamics.n_states / 100:
+        return True
+    return iteration >= _MANY_ROUNDS and changes > 0

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.engine import kernels
-from lpmdp.engine.chain import Chain, Experience, SparseChain
+from lpmdp.engine.chain import Chain, SparseChain
 from lpmdp.engine.dense import DenseChain
+from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.engine.graph import Graph
 from lpmdp.engine.size import DENSE_STATES, is_small
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import EPSILON, NOISE
 
+T = TypeVar("T")
+
+_CASCADE_SWEEPS = 60
 _INTERPRETED_ENTRIES = 1_000_000  # after sweeping this many in Python, loading the compiled sweep has paid off
 
 
@@ -43,7 +47,7 @@ class Engine:
     def __init__(self, dynamics: Dynamics, discount: float, experience: Experience | None = None):
         self.dynamics = dynamics
         self.discount = discount
-        self.experience = experience or Experience(dynamics)
+        self.experience = experience or Experience(Graph(dynamics))
         self.stop = 1 - discount if dynamics.leak is None else 1 - discount + discount * dynamics.leak
         self.has_choices = dynamics.n_pairs > dynamics.n_states
         self._latest: tuple[Ints, Chain] | None = None
@@ -57,7 +61,8 @@ class Engine:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self.dynamics)
+        known = self.experience.graph
+        return known if known.dynamics is self.dynamics else Graph(self.dynamics)
 
     @cached_property
     def rounding(self) -> float:
@@ -113,6 +118,10 @@ class Engine:
         best = self.best(q)
         values[:], choice[:] = q[best], best + offset
 
+    def each(self, work: Callable[[range], T], count: int) -> list[T]:
+        """Runs ``count`` independent passes over the model, in ranges that an engine may take at the same time."""
+        return [work(range(count))]
+
     def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
         """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""
         order = self.experience.order
@@ -121,19 +130,30 @@ class Engine:
             dynamics, pairs = dynamics.reordered(order)
             reward = reward[pairs]
         arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
-        done = 0
+        forward = np.arange(dynamics.n_states, dtype=np.int32)
+        directions = kernels.unsigned(forward), kernels.unsigned(forward[::-1])
+        whole, done = (kernels.unsigned(np.array([0, dynamics.n_states])), 1, 0.0, 0.0), 0
 
         def sweep(values: Floats, count: int) -> None:
             nonlocal done
             ordered = values if order is None else values[order]
             for _ in range(count):
                 interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
-                (kernels.sweep.python if interpret else kernels.sweep)(*arrays, ordered, done % 2 == 1)
+                (kernels.sweep.python if interpret else kernels.sweep)(*arrays, ordered, directions[done % 2], *whole)
                 done += 1
             if order is not None:
                 values[order] = ordered
 
         return sweep
+
+    def cascade(self, reward: Floats, values: Floats, tolerance: float, residual: float) -> bool:
+        """If the model mostly runs one way, solves its components in turn by sweeps, as far as those converge quickly."""
+        if (cascade := self.experience.cascade) is None:
+            return False
+        terms = *kernels.arrays_of(self.dynamics), self.discount, kernels.fixed(reward), values
+        kernels.sweep(*terms, *map(kernels.unsigned, cascade), _CASCADE_SWEEPS, tolerance, residual)
+        self.experience.remedy = max(self.experience.remedy, Remedy.INCOMPLETE)
+        return True
 
     def chain(self, choice: Ints) -> Chain:
         """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""

@@ -7,14 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.ordering import sweep_order
-from lpmdp.engine.size import is_small
-from lpmdp.model.dynamics import Dynamics
+from lpmdp.arrays import Floats, Sparse
+from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.tolerances import NOISE
 
 _FAST_MIXING = 0.75  # plain sweeps are the best solver while each shrinks the residual by this factor
 _GRACE_SWEEPS = 3
+_QUICK_STATES = 5000
 
 
 class Chain(Protocol):
@@ -29,28 +28,6 @@ class Chain(Protocol):
 
     def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
         """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it."""
-
-
-class Experience:
-    """What solving has shown about a model, shared by the systems of all its policies.
-
-    Attributes
-    ----------
-    slow
-        Plain sweeps have failed: the chain mixes slowly.
-    factorise
-        So has the Krylov method, and a sparse factorisation is affordable.
-    """
-
-    def __init__(self, dynamics: Dynamics):
-        self.dynamics = dynamics
-        self.slow = False
-        self.factorise = False
-
-    @cached_property
-    def order(self) -> Ints | None:
-        """An order of the states in which sweeps carry values far, or ``None`` if their own will do."""
-        return None if is_small(self.dynamics) else sweep_order(self.dynamics)
 
 
 class SparseChain:
@@ -75,8 +52,8 @@ class SparseChain:
         if not self.experience.slow:
             if (solution := self._by_sweeps(right, reduction, transposed)) is not None:
                 return solution
-            self.experience.slow = True
-        return self._by_factors(right, reduction, transposed)
+            self.experience.remedy = Remedy.INCOMPLETE
+        return self._slowly(right, reduction, transposed)
 
     def _by_sweeps(self, right: Floats, reduction: float, transposed: bool) -> Floats | None:
         """Sums the series ``(discount * P)^k right``, or gives up.
@@ -111,7 +88,7 @@ class SparseChain:
     def _flat(term: Floats, size: float) -> bool:
         return bool(size <= 4 * NOISE * abs(term[0]))
 
-    def _by_factors(self, right: Floats, reduction: float, transposed: bool) -> Floats:
+    def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
         solution: Floats = self._factors.solve(right, "N" if transposed else "T")
         return solution
 
@@ -121,16 +98,22 @@ class SparseChain:
 
     @cached_property
     def _factors(self) -> Any:
-        """SuperLU's factors of the transpose, pivoted on the diagonal: row exchanges would lose tiny values."""
-        from scipy.sparse.linalg import splu
+        return factorise(self.matrix, self.discount, self.stop)
 
-        matrix, n = self.matrix, self.matrix.shape[0]
-        rows = np.arange(n).repeat(np.diff(matrix.indptr))
-        moves = self.discount * matrix.data * (matrix.indices != rows)
-        diagonal = (np.bincount(rows, moves, n) + self.stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
-        system = sp.diags_array(diagonal, format="csr") - sp.csr_array((moves, matrix.indices, matrix.indptr), (n, n))
 
-        def factorise() -> Any:
-            return splu(system.T, "MMD_AT_PLUS_A" if n < 3000 else "COLAMD", 0.0, relax=1, panel_size=2)
+def factorise(matrix: Sparse, discount: float, stop: Floats | float) -> Any:
+    """SuperLU's factors of the system's transpose, pivoted on the diagonal: row exchanges would lose tiny values."""
+    from scipy.sparse.linalg import splu
 
-        return factorise() if n < 3000 else watch.interruptible(factorise)
+    n = matrix.shape[0]
+    rows = np.arange(n).repeat(np.diff(matrix.indptr))
+    moves = discount * matrix.data * (matrix.indices != rows)
+    diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
+    system = sp.diags_array(diagonal, format="csr") - sp.csr_array((moves, matrix.indices, matrix.indptr), (n, n))
+    # Minimum degree takes quadratic time on a state that very many others lead to.
+    ordering = "MMD_AT_PLUS_A" if n < _QUICK_STATES else "COLAMD"
+
+    def work() -> Any:
+        return splu(system.T, ordering, 0.0, relax=1, panel_size=2)
+
+    return work() if n < _QUICK_STATES else watch.interruptible(work)

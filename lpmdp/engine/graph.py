@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Ints, Mask
 from lpmdp.engine import searches
 from lpmdp.engine.jit import Kernel
 from lpmdp.engine.kernels import fixed, unsigned
@@ -94,32 +94,57 @@ class Graph:
 
     def components(self, allowed: Mask | None = None) -> Ints:
         """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
-        component = np.full(self.dynamics.n_states, -1, np.int32)
-        self._run(searches.components, self._successors, self._mask(allowed), component)
-        return component
+        return (self.descent if allowed is None else self._descend(allowed))[0]
+
+    @cached_property
+    def descent(self) -> tuple[Ints, Ints]:
+        """Each state's component, and the states in the order in which a depth-first search leaves them."""
+        return self._descend(None)
+
+    def clusters(self, size: int, order: Ints | None) -> Ints:
+        """Numbers groups of about ``size`` neighbouring states."""
+        n = self.dynamics.n_states
+        cluster = np.full(n, -1)
+        self._run(
+            searches.clusters, self._successors, np.arange(n) if order is None else order.astype(int), size, cluster
+        )
+        return cluster
 
     def end_components(self, allowed: Mask | None = None) -> tuple[Ints, Mask]:
         """The maximal sets in which a policy can stay for ever and visit every state.
 
         Returns each state's component, counted from 0 (-1 for none), and the pairs that stay inside theirs.
         """
-        inside = self._mask(allowed) & ~self.leaking
-        nowhere = np.zeros(self.dynamics.n_states, bool)
-        while True:
+        return self._end_components if allowed is None or allowed.all() else self._confined(allowed)
+
+    @cached_property
+    def _end_components(self) -> tuple[Ints, Mask]:
+        return self._confined(self._mask(None))
+
+    def _confined(self, allowed: Mask) -> tuple[Ints, Mask]:
+        inside = allowed & ~self.leaking
+        component, rounds = self.components(), 0
+        self._run(searches.confine, self._successors, component, inside)
+        while inside.any():
+            if (rounds := rounds + 1) > 1:  # or each round might peel just one state off a long chain
+                inside = self.avoiding(np.zeros(len(component), bool), inside)
             component = self.components(inside)
             if not self._run(searches.confine, self._successors, component, inside):
                 break
-            if inside.any():
-                inside = self.avoiding(nowhere, inside)
         members = self.owning(inside)
         used = np.zeros(len(members), bool)
         used[component[members]] = True
         return np.where(members, (np.cumsum(used) - 1)[component], -1), inside
 
-    def _mask(self, allowed: Mask | None) -> Mask:
-        return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements="CW")
+    def _descend(self, allowed: Mask | None) -> tuple[Ints, Ints]:
+        component, finished = np.full((2, self.dynamics.n_states), -1, np.int32)
+        self._run(searches.components, self._successors, self._mask(allowed), component, finished)
+        return component, finished
 
-    def _run(self, search: Kernel, structure: tuple[Any, ...], *arguments: Floats | Ints | Mask) -> Any:
+    def _mask(self, allowed: Mask | None) -> Mask:
+        return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])
+
+    def _run(self, search: Kernel, structure: tuple[Any, ...], *arguments: Any) -> Any:
         watch.check()
         return (search.python if self._small else search)(*structure, *arguments)
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,8 +22,9 @@ class Kernel:
     Its sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
     """
 
-    def __init__(self, function: Callable[..., Any]):
+    def __init__(self, function: Callable[..., Any], **options: Any):
         self.python = function
+        self._options = options
 
     def __call__(self, *arguments: Any) -> Any:
         return self._compiled(*arguments)
@@ -32,12 +34,13 @@ class Kernel:
         import numba
 
         _explain_waits()
-        scope = self.python.__globals__
+        scope = {**self.python.__globals__, "prefetch": _prefetch_instruction()}
         for name in self.python.__code__.co_names:  # let it call the other kernels of its file
             if isinstance(scope.get(name), Kernel):
-                scope = {**scope, name: scope[name]._compiled}
-        function = type(self.python)(self.python.__code__, scope, self.python.__name__, self.python.__defaults__)
-        compiler = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+                scope[name] = scope[name]._compiled
+        function = FunctionType(self.python.__code__, scope, self.python.__name__, self.python.__defaults__)
+        options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, **self._options}
+        compiler = partial(numba.njit, no_cfunc_wrapper=True, **options)
         try:
             return compiler(cache=True)(function)
         except RuntimeError:  # no cache folder is writable
@@ -45,6 +48,29 @@ class Kernel:
 
 
 kernel = Kernel
+
+lean_kernel = partial(Kernel, _nrt=False, forceinline=True)
+"""A kernel that allocates nothing. It counts no references to arrays, which threads would otherwise contend for."""
+
+
+def prefetch(array: Any, index: Any) -> None:
+    """In a compiled kernel, starts to load an entry that will soon be read. The index may be out of range."""
+
+
+@cache
+def _prefetch_instruction() -> Any:
+    from llvmlite import ir
+    from numba import extending, types
+    from numba.core import cgutils
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every cache, as data
+
+    return extending.intrinsic(lambda context, array, index: (types.void(array, types.intp), emit))
 
 
 @cache

@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, frozen
-from lpmdp.engine.jit import kernel
+from lpmdp.engine.jit import lean_kernel, prefetch
 from lpmdp.model.dynamics import Dynamics
+from lpmdp.tolerances import NOISE
 
 Index = NDArray[np.uint32]
 _ONE = np.uint32(1)
+_AHEAD = 8
+_WIDE = 16
+NO_ROWS = frozen(np.zeros(0, np.intp))
 _NO_LEAK = frozen(np.zeros(0))
 
 
@@ -32,11 +36,30 @@ def arrays_of(dynamics: Dynamics) -> tuple[Index, Index, Index, Floats, Floats]:
     return unsigned(dynamics.offsets), unsigned(matrix.indptr), unsigned(matrix.indices), fixed(matrix.data), leak
 
 
-@kernel
-def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats) -> float:
+@lean_kernel
+def _look_ahead(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -> None:
+    """Starts loading the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
+    if len(data) > 24 * len(rows) and k + 2 * _AHEAD < len(rows):
+        prefetch(ends, rows[k + 2 * _AHEAD])
+        begin = ends[rows[k + _AHEAD]]
+        prefetch(columns, begin)
+        prefetch(columns, begin + 9)
+        prefetch(data, begin)
+        prefetch(data, begin + 8)
+
+
+@lean_kernel
+def _eager(ends: Index, begin: int, end: int, contested: float) -> bool:
+    """Whether to read all of a state's rows: a mispredicted skip costs as much as reading forty entries."""
+    return bool(40 * contested > 0.6 * (ends[end] - ends[begin]) and contested < 0.9 * (end - begin))
+
+
+@lean_kernel
+def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wide: bool) -> float:
+    """One row's product. Where rows are known not to be ``wide``, leaving out the test below saves a third."""
     begin, end = ends[row], ends[row + _ONE]
     total = 0.0
-    if end - begin >= 16 and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
+    if wide and end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
         # The row has no gaps, so its indices need not be read and its loop vectorises.
         weights, run = data[begin:end], vector[columns[begin] :]
         for k in range(len(weights)):
@@ -47,7 +70,7 @@ def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats) ->
     return total
 
 
-@kernel
+@lean_kernel
 def _advantage(
     ends: Index,
     columns: Index,
@@ -64,7 +87,7 @@ def _advantage(
     total = size = 0.0
     away = leak[row] if len(leak) else 0.0
     lost = away * own
-    if end - begin >= 16 and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
+    if end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
         weights, run = data[begin:end], values[columns[begin] :]
         for k in range(len(weights)):
             move = weights[k] * (run[k] - own)
@@ -80,7 +103,7 @@ def _advantage(
     return reward[row] + discount * (total - lost), abs(reward[row]) + discount * (size + abs(lost)), away
 
 
-@kernel
+@lean_kernel
 def advantages(
     offsets: Index,
     ends: Index,
@@ -107,7 +130,7 @@ def advantages(
         error[k] = rounding * (size + fade * abs(own))
 
 
-@kernel
+@lean_kernel
 def improve(
     offsets: Index,
     ends: Index,
@@ -122,12 +145,10 @@ def improve(
     caps: Floats,
     drift: float,
     scale: float,
-    tie: float,
     current: Ints,
     choice: Ints,
     residual: Floats,
     noise: Floats,
-    excess: Floats,
     first: int,
     last: int,
 ) -> None:
@@ -135,49 +156,106 @@ def improve(
 
     ``caps + drift`` bounds each pair's ``r + discount * P v`` from above, and ``caps`` is lowered wherever a row is
     read. Pairs within rounding of the best are then compared by their accurate advantages. ``scale`` bounds the values
-    and the drift. If ``excess`` is not empty it receives a proven bound on every advantage, and choices stay.
+    and the drift.
     """
+    contested = 0.0
     for state in range(np.uint32(first), np.uint32(last)):
-        begin, end = offsets[state], offsets[state + _ONE]
-        own = values[state]
-        kept = np.uint32(current[state]) if len(current) else begin
-        if not len(current):
-            for row in range(begin, end):
-                if caps[row] > caps[kept]:
-                    kept = np.uint32(row)
+        _look_ahead(ends, columns, data, current, state)
+        begin, end, own, kept = offsets[state], offsets[state + _ONE], values[state], np.uint32(current[state])
         gain, size, away = _advantage(ends, columns, data, leak, discount, reward, values, kept, state)
-        error = rounding * (size + fade * abs(own)) + tie * (away + fade) * abs(own)
-        best = gain + discount * own
-        caps[kept] = best - drift
+        error = rounding * (size + fade * abs(own)) + NOISE * (away + fade) * abs(own)
+        best, rival, pick = gain + discount * own, -np.inf, kept
         floor = best - 4 * rounding * (abs(best) + scale)
-        rival = -np.inf
+        eager, open_rows = _eager(ends, begin, end, contested), 0
         for row in range(begin, end):
-            if caps[row] + drift >= floor and row != kept:
-                q = reward[row] + discount * _dot(ends, columns, data, row, values)
+            hopeful = caps[row] + drift >= floor
+            open_rows += hopeful
+            if eager | hopeful:
+                q = (
+                    reward[row] + discount * _dot(ends, columns, data, row, values, True)
+                    if eager or row != kept
+                    else best
+                )
                 caps[row] = q - drift
-                rival = max(rival, q)
+                rival = max(rival, q if row != kept else -np.inf)
+        contested += (open_rows - 1 - contested) / 16
         gain -= fade * own
-        top = gain + error
-        pick = kept
         if rival >= floor:
-            floor = max(floor, rival - 4 * rounding * (abs(rival) + scale))
-            bar = np.inf if len(excess) else top
+            floor, bar = max(floor, rival - 4 * rounding * (abs(rival) + scale)), gain + error
             for row in range(begin, end):
                 if caps[row] + drift >= floor and row != kept:
                     other, size, away = _advantage(ends, columns, data, leak, discount, reward, values, row, state)
                     other -= fade * own
-                    doubt = rounding * (size + fade * abs(own)) + tie * (away + fade) * abs(own)
-                    top = max(top, other + doubt)
+                    doubt = rounding * (size + fade * abs(own)) + NOISE * (away + fade) * abs(own)
                     if other - doubt > bar:
                         pick, gain, error, bar = np.uint32(row), other, doubt, other - doubt
-        choice[state] = pick
-        residual[state] = gain
-        noise[state] = error
-        if len(excess):
-            excess[state] = top
+        choice[state], residual[state], noise[state] = pick, gain, error
 
 
-@kernel
+@lean_kernel
+def residuals(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    leak: Floats,
+    discount: float,
+    fade: float,
+    rounding: float,
+    reward: Floats,
+    values: Floats,
+    most: float,
+    scale: float,
+    choice: Ints,
+    excess: Floats,
+    shortfall: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """Bounds every advantage from above, and the chosen pair's from below. ``most`` bounds ``discount * P v``.
+
+    A pair is passed over only if it is worse than the chosen one by more than rounding could explain.
+    """
+    contested = 0.0
+    for state in range(np.uint32(first), np.uint32(last)):
+        _look_ahead(ends, columns, data, choice, state)
+        begin, end, own, kept = offsets[state], offsets[state + _ONE], values[state], np.uint32(choice[state])
+        gain, size, _ = _advantage(ends, columns, data, leak, discount, reward, values, kept, state)
+        error, best = rounding * (size + fade * abs(own)), gain + discount * own
+        floor = best - 4 * rounding * (abs(best) + scale)
+        top, shortfall[state] = gain - fade * own + error, gain - fade * own - error
+        eager, open_rows = _eager(ends, begin, end, contested), 0
+        for row in range(begin, end):
+            hopeful = reward[row] + most >= floor
+            open_rows += hopeful
+            if eager | hopeful:  # noqa: SIM102
+                if (reward[row] + discount * _dot(ends, columns, data, row, values, True) >= floor) & (row != kept):
+                    other, size, _ = _advantage(ends, columns, data, leak, discount, reward, values, row, state)
+                    top = max(top, other - fade * own + rounding * (size + fade * abs(own)))
+        contested += (open_rows - 1 - contested) / 16
+        excess[state] = top
+
+
+@lean_kernel
+def _best(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    reward: Floats,
+    following: Floats,
+    state: int,
+    wide: bool,
+) -> tuple[float, int]:
+    best, pick = -np.inf, offsets[state]
+    for row in range(offsets[state], offsets[state + _ONE]):
+        q = reward[row] + discount * _dot(ends, columns, data, row, following, wide)
+        pick, best = (row, q) if q > best else (pick, best)
+    return best, pick
+
+
+@lean_kernel
 def backup(
     offsets: Index,
     ends: Index,
@@ -192,17 +270,17 @@ def backup(
     first: int,
     last: int,
 ) -> None:
-    for state in range(np.uint32(first), np.uint32(last)):
-        best, pick = -np.inf, offsets[state]
-        for row in range(offsets[state], offsets[state + _ONE]):
-            q = reward[row] + discount * _dot(ends, columns, data, row, following)
-            pick = row if q > best else pick
-            best = max(best, q)
-        values[state] = best
-        choice[state] = pick + offset
+    if len(data) < _WIDE * len(ends):
+        for state in range(np.uint32(first), np.uint32(last)):
+            values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, False)
+            choice[state] = pick + offset
+    else:
+        for state in range(np.uint32(first), np.uint32(last)):
+            values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, True)
+            choice[state] = pick + offset
 
 
-@kernel
+@lean_kernel
 def sweep(
     offsets: Index,
     ends: Index,
@@ -212,54 +290,79 @@ def sweep(
     discount: float,
     reward: Floats,
     values: Floats,
-    backward: bool,
+    order: Index,
+    cuts: Index,
+    most: int,
+    tolerance: float,
+    enough: float,
 ) -> None:
-    """One Gauss-Seidel sweep. Each state's own equation is solved, so a rare way out costs no extra sweeps."""
-    n = len(values)
-    for count in range(n):
-        state = np.uint32(n - 1 - count if backward else count)
-        best = -np.inf
-        for row in range(offsets[state], offsets[state + _ONE]):
-            total = 0.0
-            away = leak[row] if len(leak) else 0.0
-            for k in range(ends[row], ends[row + _ONE]):
-                p = data[k] if columns[k] != state else 0.0
-                total += p * values[columns[k]]
-                away += p
-            rate = away if discount == 1 else (1 - discount) + discount * away
-            if rate > 0:
-                best = max(best, (reward[row] + discount * total) / rate)
-        if best > -np.inf:
-            values[state] = best
+    """Gauss-Seidel sweeps over each range of ``order`` in turn, while the change is falling quickly and is above both
+    ``enough`` and ``tolerance`` times the values. Each state's own equation is solved, however rarely it is left.
+    """
+    for part in range(len(cuts) - 1):
+        pace = np.inf
+        for count in range(most if cuts[part + 1] - cuts[part] > 1 else 1):
+            change, excess = 0.0, -1.0
+            for place in range(cuts[part], cuts[part + 1]):
+                state = order[place]
+                best = -np.inf
+                for row in range(offsets[state], offsets[state + _ONE]):
+                    total = 0.0
+                    away = leak[row] if len(leak) else 0.0
+                    for k in range(ends[row], ends[row + _ONE]):
+                        p = data[k] if columns[k] != state else 0.0
+                        total += p * values[columns[k]]
+                        away += p
+                    rate = away if discount == 1 else (1 - discount) + discount * away
+                    if rate > 0:
+                        best = max(best, (reward[row] + discount * total) / rate)
+                if best > -np.inf:
+                    moved, values[state] = abs(best - values[state]), best
+                    change += moved
+                    excess = max(excess, moved - enough - tolerance * abs(best))
+            pace = 4 * change if count == 0 else 0.7 * pace
+            if excess <= 0 or change > pace:
+                break
 
 
-@kernel
+@lean_kernel
 def multiply(
     ends: Index,
     columns: Index,
     data: Floats,
     rows: Ints,
     factor: float,
+    own: float,
     vector: Floats,
     result: Floats,
     first: int,
     last: int,
 ) -> None:
-    """The product with these rows, or with all if none is given."""
-    for k in range(np.uint32(first), np.uint32(last)):
-        result[k] = factor * _dot(ends, columns, data, np.uint32(rows[k]) if len(rows) else k, vector)
+    """``factor`` times the product with these rows, or with all if none is given, plus ``own`` times the vector."""
+    if not len(rows) and len(data) < _WIDE * len(ends):
+        for k in range(np.uint32(first), np.uint32(last)):
+            result[k] = factor * _dot(ends, columns, data, k, vector, False)
+    else:
+        for k in range(np.uint32(first), np.uint32(last)):
+            _look_ahead(ends, columns, data, rows, k)
+            result[k] = factor * _dot(ends, columns, data, np.uint32(rows[k]) if len(rows) else k, vector, True)
+    if own:
+        for k in range(np.uint32(first), np.uint32(last)):
+            result[k] += own * vector[k]
 
 
-@kernel
-def scatter(ends: Index, columns: Index, data: Floats, rows: Ints, amounts: Floats, result: Floats) -> None:
-    """Adds these multiples of these rows to the result."""
-    for k in range(len(rows)):
-        if amounts[k]:
-            for entry in range(ends[rows[k]], ends[rows[k] + 1]):
-                result[columns[entry]] += amounts[k] * data[entry]
+@lean_kernel
+def scatter(
+    ends: Index, columns: Index, data: Floats, rows: Ints, factor: float, amounts: Floats, result: Floats
+) -> None:
+    """Adds to the result these multiples of these rows, or of all if none is given."""
+    for k in range(len(amounts)):
+        row, amount = np.uint32(rows[k] if len(rows) else k), factor * amounts[k]
+        for entry in range(ends[row], ends[row + _ONE]):
+            result[columns[entry]] += amount * data[entry]
 
 
-@kernel
+@lean_kernel
 def copy_rows(
     ends: Index,
     columns: Index,
@@ -272,6 +375,7 @@ def copy_rows(
     last: int,
 ) -> None:
     for k in range(first, last):
+        _look_ahead(ends, columns, data, rows, k)
         source, target = ends[rows[k]], new_ends[k]
         for entry in range(new_ends[k + 1] - target):
             new_columns[target + entry] = columns[source + entry]

@@ -32,6 +32,31 @@ def forward(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints
 
 
 @kernel
+def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, size: int, cluster: Ints) -> None:
+    """Grows clusters of up to ``size`` states, breadth first. One that stays small joins a neighbour."""
+    queue = np.empty(size, np.int64)
+    count = 0
+    for root in order:
+        if cluster[root] >= 0:
+            continue
+        cluster[root], queue[0] = count, root
+        head, tail, neighbour = 0, 1, -1
+        while head < tail < size:
+            for k in range(ends[offsets[queue[head]]], ends[offsets[queue[head] + 1]]):
+                if cluster[targets[k]] < 0 and tail < size:
+                    cluster[targets[k]], queue[tail] = count, targets[k]
+                    tail += 1
+                elif 0 <= cluster[targets[k]] < count and neighbour < 0:
+                    neighbour = cluster[targets[k]]
+            head += 1
+        if 3 * tail < size and neighbour >= 0:
+            for k in range(tail):
+                cluster[queue[k]] = neighbour
+        else:
+            count += 1
+
+
+@kernel
 def backward(owner: Ints, ends: Ints, sources: Ints, allowed: Mask, distance: Ints) -> None:
     """Extends ``distance`` from the states where it is 0 to those that lead to them."""
     queue = np.empty(len(distance), np.int64)
@@ -91,13 +116,13 @@ def descend(
 
 
 @kernel
-def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, component: Ints) -> None:
-    """Tarjan's algorithm, with the recursion kept in ``path``."""
+def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, component: Ints, finished: Ints) -> None:
+    """Tarjan's algorithm, with the recursion kept in ``path``. ``finished`` receives the states as they are left."""
     n = len(component)
     found = np.zeros(n, np.int32)  # when a state was first seen, from 1; beyond n once it has its component
     path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its lowest link
     waiting = np.empty(n, np.int32)
-    clock = count = pending = 0
+    clock = count = pending = done = 0
     for root in range(n):
         if found[root]:
             continue
@@ -108,8 +133,8 @@ def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, componen
                 clock += 1
                 found[state], waiting[pending] = clock, state
                 pending += 1
-                pair, low = np.int64(offsets[state]), clock
-                k, entering = np.int64(ends[pair]), False
+                pair, low = int(offsets[state]), clock
+                k, entering = int(ends[pair]), False
             while pair < offsets[state + 1] and not entering:
                 if allowed[pair]:
                     while k < ends[pair + 1] and found[targets[k]]:
@@ -118,12 +143,14 @@ def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, componen
                     entering = k < ends[pair + 1]
                 if not entering:
                     pair += 1
-                    k = np.int64(ends[pair])
+                    k = int(ends[pair])
             if entering:
                 path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = state, pair, k + 1, low
                 depth += 1
-                state = np.int64(targets[k])
+                state = int(targets[k])
                 continue
+            finished[done] = state
+            done += 1
             if low == found[state]:
                 while component[state] < 0:
                     pending -= 1

@@ -5,7 +5,7 @@ from lpmdp.model.dynamics import Dynamics
 DENSE_STATES = 150
 """Up to here LAPACK on a full matrix is quicker than anything sparse."""
 
-THREADED_ENTRIES = 150_000
+THREADED_ENTRIES = 250_000
 """From here a pass over the transitions takes longer than waking a thread."""
 
 

@@ -14,6 +14,10 @@ Parts = list[tuple[float, Column]]
 _FLOW = 1e-12
 
 
+class Unattained(UnsupportedError):
+    """The best total is finite, but policies only come ever nearer to it."""
+
+
 def as_rule(process: Process, parts: Parts) -> Rule:
     """The stationary rule with the blend's flow, if there is one."""
     policies = [(weight, column.rule) for weight, column in parts if column.shares is None]
@@ -38,7 +42,7 @@ def as_rule(process: Process, parts: Parts) -> Rule:
         if column.shares is not None:
             states = process.owner[column.rule.pairs]
             if not visited[states].any():
-                raise UnsupportedError(
+                raise Unattained(
                     f"No policy attains the best total: it is only approached, by going to {process.name(states)} ever "
                     "more rarely and looping there ever longer. Use Discounted(...) or Horizon(periods)."
                 )

@@ -24,6 +24,7 @@ from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
+_PUSHES = (64, 4, 0.25)  # the worth of the limits against the objective, while seeking to meet them
 _SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
 _FLOW = 1e-12
 
@@ -81,19 +82,26 @@ class Generation:
             self._price(0.0, self.centre, 1.0)
         meets = column.shares is None and (self.master.bounds.excess(column.totals, column.sizes) <= 0).all()
         self.free = None
+        self._size = column.sizes[0] if column.shares is None else 0.0
         if meets:
-            self._size = column.sizes[0]
             self.free = self._optimal(self.centre).rule
 
     def meet_limits(self) -> None:
         """Adds columns until some blend meets the limits, or raises with a proof that none can."""
         master, stated, accuracy = self.master, self.master.bounds.stated, 1e-3
+        pushes = list(_PUSHES) if self._size else []
         for _ in range(self._limit):
             if (blend := master.least_excess()) is None:
                 break
             if blend.value >= -LIMIT / 100:
                 master.leeway = -blend.value
                 return
+            if pushes and (priced := np.abs(blend.prices * stated).sum()):
+                # Policies that still heed the objective are quicker to find, and of use later.
+                column = self._price(1.0, blend.prices * (pushes[-1] * self._size / priced), accuracy)[0]
+                if not blend.value / 2 < self._room(column, 0.0, blend.prices) < np.inf:
+                    pushes.pop()
+                continue
             _, room, new = self._price(0.0, blend.prices, accuracy)
             tolerated = 0.9 * LIMIT * float(np.abs(blend.prices * stated).sum())
             if room < -tolerated:

@@ -155,5 +155,7 @@ class Space:
         return chance
 
     def _may_recur(self, event: Event) -> bool:
+        if self.ends is not None and self.ends[event.decided(self.mdp)].all():
+            return False
         later = Graph(self.dynamics).reachable(event.decided(self.mdp))
         return bool(self._arrivals(event)[later[self.mdp.pair_state]].any())

@@ -1,0 +1,111 @@
+"""What solving has shown about a model, and what it suggests: an order for sweeps, and clusters of states."""
+
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Ints, Sparse
+from lpmdp.engine.graph import Graph
+from lpmdp.engine.size import is_small
+from lpmdp.model.dynamics import Dynamics
+
+_SAMPLE = 2000
+_BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in that order nearly solves the model
+
+
+class Remedy(IntEnum):
+    """Ways to solve a policy's linear system, each taken up when the one before proves too slow."""
+
+    SWEEPS = 0
+    INCOMPLETE = 1
+    CLUSTERS = 2
+    FACTORS = 3
+    PERSIST = 4
+
+
+class Cascade(NamedTuple):
+    """An order in which nearly every state follows its successors. Each ``cuts[i]:cuts[i + 1]`` is a component."""
+
+    order: Ints
+    cuts: Ints
+
+
+class Experience:
+    """Shared by the systems of all of a model's policies, so that each lesson is paid for once."""
+
+    def __init__(self, graph: Graph):
+        self.graph = graph
+        self.remedy = Remedy.SWEEPS
+        self.warned = False
+        """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
+        self._stand_in: Experience | None = None
+
+    def observe(self, chain: Sparse) -> None:
+        """Where reading every action would cost more than it saves, one policy's chain stands in for the model."""
+        if self._stand_in is None and self._wide:
+            self._stand_in = Experience(Graph(Dynamics(chain, np.arange(chain.shape[0] + 1))))
+
+    @property
+    def slow(self) -> bool:
+        """Whether the model mixes too slowly for plain sweeps."""
+        return self.remedy > Remedy.SWEEPS
+
+    @cached_property
+    def cascade(self) -> Cascade | None:
+        """For a model that mostly runs one way, such as a protocol or an ageing process."""
+        dynamics = self.graph.dynamics
+        if self._wide or is_small(dynamics):
+            return None
+        component, finished = self.graph.descent
+        sizes = np.bincount(component)
+        order = finished if sizes.max() == 1 else finished[np.argsort(component[finished], kind="stable")]
+        jumps = _jumps(dynamics.matrix, dynamics.matrix.indptr[dynamics.offsets], order)
+        if np.mean(jumps > 0) > _BACKWARD_SHARE and sizes.max() > len(order) / 4:
+            return None
+        return Cascade(order, np.concatenate([[0], np.cumsum(sizes)]))
+
+    @cached_property
+    def order(self) -> Ints | None:
+        """An order that keeps neighbours together and carries values far, or ``None`` if the model's own will do."""
+        dynamics = self.graph.dynamics
+        if self._wide or is_small(dynamics):
+            return None if self._stand_in is None else self._stand_in.order
+        if self.cascade is not None:
+            return self.cascade.order
+        jumps = _jumps(dynamics.matrix, dynamics.matrix.indptr[dynamics.offsets], None)
+        return None if np.median(np.abs(jumps)) <= dynamics.n_states / 16 else self.graph.breadth_first()
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """Groups of neighbouring states, so many that factorising the chain between them costs a few sweeps."""
+        n = self.graph.dynamics.n_states
+        return (self._stand_in or self).graph.clusters(max(9, round(0.12 * n**0.5)), self.order)
+
+    @property
+    def _wide(self) -> bool:
+        dynamics = self.graph.dynamics
+        return bool(dynamics.matrix.nnz > 100 * dynamics.n_states and dynamics.n_pairs > 4 * dynamics.n_states)
+
+
+def factorisation_cost(matrix: Sparse, order: Ints | None) -> float:
+    """Roughly how many multiplications the sparse factorisation of a square matrix takes.
+
+    The band that holds most entries stands for a separator, whose dense factorisation dominates.
+    """
+    return float(np.quantile(np.abs(_jumps(matrix, matrix.indptr, order)), 0.9)) ** 3
+
+
+def _jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
+    """How far forward a sample of the transitions move in the order, given where each state's entries end."""
+    if matrix.nnz == 0:
+        return np.zeros(1, int)
+    entries = np.sort(np.random.default_rng(0).integers(matrix.nnz, size=_SAMPLE)).astype(ends.dtype)
+    sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
+    if order is not None:
+        rank = np.empty(len(order), np.intp)
+        rank[order] = np.arange(len(order))
+        sources, targets = rank[sources], rank[targets]
+    jumps: Ints = targets - sources
+    return jumps[jumps != 0] if jumps.any() else jumps

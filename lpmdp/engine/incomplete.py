@@ -1,0 +1,92 @@
+"""An incomplete factorisation that changes only the diagonal. It is exact on a chain without cycles.
+
+A triangle is a flat list of updates ``x[row] += weight * x[column]``: it has no branch to mispredict, and read
+backwards it is the transpose.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.engine.jit import lean_kernel
+from lpmdp.engine.kernels import Index, fixed, unsigned
+
+
+class Incomplete:
+    """An approximate inverse of ``I - discount * P``, taking the states in the given order."""
+
+    def __init__(self, matrix: tuple[Any, ...], discount: float, stop: Floats | float, order: Ints | None):
+        n, size = len(matrix[0]) - 1, len(matrix[1]) + 1
+        rank = np.arange(n, dtype=np.int32)
+        if order is not None:
+            rank[order] = rank.copy()
+        self._scaling = np.empty(n)
+        # One buffer holds both triangles: the lower grows from its start and the upper from its end.
+        entries = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
+        places = unsigned(rank if order is None else order), unsigned(rank), np.empty(n + 1, np.int64)
+        low, high = _factorise(*matrix, discount, fixed(np.broadcast_to(stop, n)), *places, *entries, self._scaling)
+        self._lower, self._upper = tuple(part[:low] for part in entries), tuple(part[high:] for part in entries)
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        x = right.copy() if transposed else right * self._scaling
+        for triangle in (self._upper, self._lower) if transposed else (self._lower, self._upper):
+            _substitute(*triangle, x, transposed)
+        if transposed:
+            x *= self._scaling
+        return x
+
+
+@lean_kernel
+def _factorise(
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    stop: Floats,
+    order: Index,
+    rank: Index,
+    tops: Ints,
+    rows: Index,
+    targets: Index,
+    weights: Floats,
+    scaling: Floats,
+) -> tuple[int, int]:
+    """Splits the matrix into triangles and divides each row by its pivot. Returns where the triangles end."""
+    low, high = 0, len(rows)
+    tops[0] = high
+    for i in range(len(order)):
+        state, begin = order[i], low
+        away = returned = 0.0
+        for k in range(ends[state], ends[state + 1]):
+            target, p = columns[k], discount * data[k]
+            j = rank[target]
+            place = np.uint64(low if j < i else high - 1)
+            rows[place], targets[place], weights[place] = state, target, p
+            low += j < i
+            high -= j > i
+            away += p if target != state else 0.0
+        for k in range(np.uint64(begin), np.uint64(low)):
+            j = rank[targets[k]]
+            if tops[j] - tops[j + 1] <= 8:  # in a long row one entry matters little, and finding it is slow
+                for back in range(np.uint64(tops[j + 1]), np.uint64(tops[j])):
+                    returned += weights[k] * weights[back] if targets[back] == state else 0.0
+        diagonal = stop[state] + away
+        scale = 1 / max(diagonal - returned, 1e-10 * diagonal)
+        scaling[state], tops[i + 1] = scale, high
+        for k in range(np.uint64(begin), np.uint64(low)):
+            weights[k] *= scale
+        for k in range(np.uint64(high), np.uint64(tops[i])):
+            weights[k] *= scale
+    return low, high
+
+
+@lean_kernel
+def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transposed: bool) -> None:
+    if transposed:
+        for count in range(len(rows)):
+            k = np.uint64(len(rows) - 1 - count)
+            x[columns[k]] += weights[k] * x[rows[k]]
+    else:
+        for k in range(len(rows)):
+            x[rows[k]] += weights[k] * x[columns[k]]

@@ -1,0 +1,96 @@
+"""A large policy's linear system on compiled kernels, with the remedies that lie between sweeps and a factorisation."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats
+from lpmdp.engine import kernels
+from lpmdp.engine.blocks import Blocks, run, split
+from lpmdp.engine.chain import SparseChain, factorise
+from lpmdp.engine.experience import Remedy, factorisation_cost
+from lpmdp.engine.incomplete import Incomplete
+from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
+from lpmdp.engine.krylov import bicgstab
+
+_PATIENCE = {Remedy.INCOMPLETE: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}  # products for each digit
+_AFFORDABLE = 5000  # products that a factorisation may be worth
+
+
+class CompiledChain(SparseChain):
+    def step(self, vector: Floats, transposed: bool = False) -> Floats:
+        return self._product(vector, transposed, self.discount, 0.0)
+
+    def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
+        experience, solution = self.experience, 0.0
+        experience.observe(self.matrix)
+        goal = reduction * np.abs(right).max()
+        while (remedy := experience.remedy) != Remedy.FACTORS:
+            if remedy == Remedy.CLUSTERS and self._coarse is None:
+                experience.remedy = Remedy.PERSIST
+                continue
+            precondition = self._two_level if remedy == Remedy.CLUSTERS else self._incomplete.solve
+            part, left = bicgstab(
+                lambda x: self._product(x, transposed, -self.discount, 1.0),
+                lambda x: precondition(x, transposed),  # noqa: B023
+                right,
+                reduction,
+                _PATIENCE[remedy],
+            )
+            if left is None:
+                return part + solution
+            if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
+                return part + solution + self._incomplete.solve(left, transposed)
+            if reduction > 1e-3 and not experience.warned:
+                experience.warned = True
+                return part + solution
+            right, reduction, solution = left, goal / np.abs(left).max(), part + solution
+            if remedy == Remedy.INCOMPLETE:
+                experience.remedy = Remedy.CLUSTERS
+            else:
+                cheap = factorisation_cost(self.matrix, experience.order) <= 4 * _AFFORDABLE * self.matrix.nnz
+                experience.remedy = Remedy.FACTORS if cheap else Remedy.PERSIST
+        return super()._slowly(right, reduction, transposed) + solution
+
+    def _product(self, vector: Floats, transposed: bool, factor: float, own: float) -> Floats:
+        """``own * vector + factor * P vector``."""
+        if transposed:
+            result = own * vector
+            kernels.scatter(*self._arrays, NO_ROWS, factor, fixed(vector), result)
+        else:
+            result = np.empty(self.matrix.shape[0])
+            run(kernels.multiply, self._blocks, *self._arrays, NO_ROWS, factor, own, fixed(vector), result)
+        return result
+
+    def _two_level(self, right: Floats, transposed: bool) -> Floats:
+        """The chain between clusters removes the smooth part of the error, which the incomplete factors cannot."""
+        clusters = self.experience.clusters
+        smooth: Floats = self._coarse.solve(np.bincount(clusters, right), "N" if transposed else "T").take(clusters)
+        left = self._product(smooth, transposed, self.discount, -1.0)
+        left += right
+        smooth += self._incomplete.solve(left, transposed)
+        return smooth
+
+    @cached_property
+    def _coarse(self) -> Any:
+        clusters, matrix = self.experience.clusters, self.matrix
+        sources, targets = clusters.repeat(np.diff(matrix.indptr)), clusters[matrix.indices]
+        crossing, count = np.flatnonzero(sources != targets), clusters.max() + 1
+        coarse = sp.csr_array((matrix.data[crossing], (sources[crossing], targets[crossing])), (count, count))
+        if factorisation_cost(coarse, None) > _AFFORDABLE / 10 * matrix.nnz:
+            return None
+        return factorise(coarse, self.discount, np.bincount(clusters, np.broadcast_to(self.stop, len(clusters))))
+
+    @cached_property
+    def _incomplete(self) -> Incomplete:
+        return Incomplete(self._arrays, self.discount, self.stop, self.experience.order)
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, ...]:
+        return unsigned(self.matrix.indptr), unsigned(self.matrix.indices), fixed(self.matrix.data)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return split(self.matrix.shape[0], self.matrix.nnz, self.matrix.indptr)

@@ -1,0 +1,132 @@
+"""The search for the best deterministic policy within limits.
+
+The mixed-integer program contains every such policy, but it may also admit flows that are no policy's: through an
+action whose binary is 0, or round a loop that nothing enters. So each policy that it proposes is evaluated on the
+model, and if that does not confirm HiGHS's bound, the proposal is cut off and the search goes on.
+"""
+
+from collections.abc import Callable
+from itertools import islice, product
+from math import inf
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria.base import Process
+from lpmdp.errors import ConvergenceError
+from lpmdp.lp.integer import IntegerProgram, Proposal
+from lpmdp.lp.whole import Scaled
+from lpmdp.methods.decisions import Decisions
+from lpmdp.policy import Policy
+from lpmdp.tolerances import DEFAULT, LIMIT
+
+_MOST_ROUNDINGS = 32
+_MOST_PROPOSALS = 1000
+_TRIAL_FLOW = 1e4  # where no bound on a flow is known, this one is tried, to find a good policy early
+_STRAY = 1e-7
+
+Judge = Callable[[Policy], tuple[float, float] | None]
+"""The objective as it is maximised and the size of its terms, or ``None`` if the policy is not allowed."""
+
+
+class IntegerSearch:
+    """Attributes
+    ----------
+    best
+        The best policy so far.
+    bound
+        No deterministic policy does better.
+    """
+
+    def __init__(self, process: Process, start: Floats, judge: Judge, tolerance: float, bound: float):
+        self._process, self._start, self._judge, self._tolerance = process, start, judge, tolerance
+        self._decisions = Decisions(process)
+        self._elsewhere: Ints | None = None
+        self._worth, self._size = -inf, 0.0
+        self.best: Policy | None = None
+        self.bound = bound
+
+    def round(self, probabilities: Floats) -> None:
+        """Tries the policies that play one of the decisions with a positive probability in each situation."""
+        situation = self._decisions.situation
+        self._elsewhere = self._decisions.greatest(probabilities)
+        played = np.flatnonzero(probabilities)
+        mixed = played[np.bincount(situation[played])[situation[played]] > 1]
+        options = np.split(mixed, np.flatnonzero(np.diff(situation[mixed])) + 1) if len(mixed) else []
+        for picks in islice(product(*options), _MOST_ROUNDINGS):
+            choice = self._elsewhere.copy()
+            choice[situation[list(picks)]] = picks
+            self._try(choice)
+
+    def run(self) -> None:
+        """Searches until the best policy meets the bound, or there is none."""
+        if self._closes(self.bound):
+            return
+        scaled, constant = Scaled.of(self._process, self._process.start), self._process.constants[0]
+        self._program = program = IntegerProgram(scaled, self._decisions.links(scaled.balance.shape[1]))
+        program.tighten(self._worth - constant)
+        # Each branch is a set of barred decisions, with a bound on what is left.
+        branches, proven, tried = [(np.zeros(len(self._decisions.situation), bool), self.bound)], -inf, False
+        for _ in range(_MOST_PROPOSALS):
+            while branches and self._closes(branches[-1][1], LIMIT * program.unit):
+                proven = max(proven, branches.pop()[1])
+            if not branches:
+                self.bound = max(min(self.bound, proven), self._worth)
+                return
+            barred, bound = branches.pop()
+            if (proposal := self._propose(barred)) is None:
+                proven = max(proven, self._worth + self._step)
+                continue
+            choice, bound = self._examine(proposal), min(bound, proposal.bound + constant)
+            branches += [(part, bound) for part in self._split(barred, choice, proposal.flow)]
+            self.bound = min(self.bound, max(proven, *(bound for _, bound in branches)))
+            watch.report(max(self.bound - self._worth, 0.0), (self._worth, max(self.bound, self._worth)))
+            if program.loose and not tried and not self._closes(bound, LIMIT * program.unit):
+                tried = True
+                if (proposal := self._propose(barred, _TRIAL_FLOW)) is not None:
+                    self._examine(proposal)
+                    program.tighten(self._worth - constant)
+        raise ConvergenceError(
+            f"After {_MOST_PROPOSALS:,} proposals the best deterministic policy is still not proven, because nothing "
+            "bounds how long a policy may loop. Limit the expected number of steps, or raise the tolerance."
+        )
+
+    @property
+    def _step(self) -> float:
+        """The least gain that is worth a search. By default HiGHS's own gap is as good as 0."""
+        return self._size * self._tolerance * (0.5 if self._tolerance > DEFAULT else 1e-3)
+
+    def _closes(self, bound: float, noise: float = 0.0) -> bool:
+        return self.best is not None and bound - self._worth <= (self._tolerance * self._size or noise)
+
+    def _propose(self, barred: Mask, most_flow: float = inf) -> Proposal | None:
+        least = self._worth + self._step - self._process.constants[0]
+        return self._program.solve(barred, least, self._step, most_flow)
+
+    def _examine(self, proposal: Proposal) -> Ints:
+        """Evaluates the proposed policy, and cuts off all that do the same wherever it goes."""
+        choice = self._decisions.greatest(proposal.chosen)
+        for decisions in (choice[self._try(choice)], *self._decisions.phantoms(choice, proposal.flow)):
+            self._program.exclude(decisions)
+        return choice
+
+    def _try(self, choice: Ints) -> Mask:
+        """Keeps the policy if it is the best so far. Returns the situations that it reaches."""
+        reached = self._decisions.reached(choice, self._start)
+        policy = self._decisions.policy(
+            choice if self._elsewhere is None else np.where(reached, choice, self._elsewhere)
+        )
+        if (found := self._judge(policy)) is not None and found[0] > self._worth:
+            self.best, (self._worth, self._size) = policy, found
+            watch.report(max(self.bound - self._worth, 0.0), (self._worth, max(self.bound, self._worth)))
+        return reached
+
+    def _split(self, barred: Mask, choice: Ints, flow: Floats) -> list[Mask]:
+        """Where most flow takes an action that was not chosen, one branch bars that action and one all the others."""
+        stray = flow * ~barred
+        stray[choice] = 0
+        if stray.max() <= _STRAY:
+            return [barred]
+        situation, taken = self._decisions.situation, np.arange(len(flow)) == stray.argmax()
+        return [barred | taken, barred | (situation == situation[taken]) & ~taken]

@@ -1,0 +1,149 @@
+"""Column generation for a series of related problems, which share the policies found so far.
+
+Each problem weights the rows of one process in its own way, and holds only some of the limits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp import watch
+from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria.base import Plan, Process
+from lpmdp.dp.proper import Loop
+from lpmdp.dp.search import Search
+from lpmdp.errors import ConvergenceError
+from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.small import maximise
+from lpmdp.methods.master import Bounds, Column
+from lpmdp.tolerances import LIMIT, TERMS
+
+_SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
+
+
+class Point(NamedTuple):
+    """What a blend of policies adds to each row, and the size of the terms in those sums."""
+
+    totals: Floats
+    sizes: Floats
+
+
+class _Blend(NamedTuple):
+    point: Point
+    easing: float
+    duals: Floats
+
+
+class Pool:
+    """Masks are over the process's limit rows.
+
+    Attributes
+    ----------
+    accuracy
+        How near the optimum an answer is, relative to the size of its terms.
+    solves
+        How many times dynamic programming has run.
+    """
+
+    def __init__(self, process: Process):
+        self.process, self.bounds = process, Bounds(process)
+        self.accuracy, self.solves = TERMS if process.modest else LIMIT / 4, 0
+        self._columns: list[Column] = []
+        self._plan: Plan | None = None
+        self._visits: Floats | None = None
+        self._leeway = 0.0
+
+    def meets(self, held: Mask) -> bool:
+        """Whether some blend meets these limits. `best` and `nearest` may then hold them."""
+        if not held.any():
+            return True
+        if not self._columns:
+            self._price(np.zeros(1))
+        easing = self._generate(np.zeros(len(held) + 1), held, self._units() * held, LIMIT / 100, deciding=True).easing
+        self._leeway = easing if easing < LIMIT else 0.0
+        return easing < LIMIT
+
+    def best(self, weights: Floats, held: Mask, accuracy: float = 0.0) -> Point:
+        """The blend with the largest weighted sum of the rows. Raises `Unbounded` if there is none."""
+        if held.any():
+            return self._generate(weights, held, np.zeros(len(held)), max(accuracy, self.accuracy)).point
+        column = self._price(weights)[0]
+        self._columns = self._columns[-1:]
+        if column.shares is not None:
+            raise Unbounded
+        return Point(column.totals, column.sizes)
+
+    def nearest(self, eased: Mask, held: Mask) -> Point:
+        """The blend that exceeds the worst of the eased limits least, and meets the others."""
+        give = self._units()[eased].max() * eased
+        return self._generate(np.zeros(len(held) + 1), held | eased, give, self.accuracy).point
+
+    def _generate(self, weights: Floats, held: Mask, give: Floats, accuracy: float, deciding: bool = False) -> _Blend:
+        """Maximises ``weights @ totals - t`` where each held limit may be exceeded by ``t * give``."""
+        bounds, blend, smoothing = self.bounds, None, 0.0
+        centre, ceiling = np.zeros(len(bounds.rows)), np.inf
+        for _ in range(500 + 200 * len(held)):
+            watch.check()
+            if (latest := self._master(weights, held, give)) is None:
+                break
+            blend = latest
+            value = weights @ blend.point.totals - blend.easing
+            size = np.abs(weights) @ blend.point.sizes + blend.easing
+            if give.any() and blend.easing <= (accuracy if deciding else 0):
+                break
+            if ceiling - value <= accuracy * size or (deciding and ceiling < -1000 * LIMIT):
+                break
+            duals = blend.duals + smoothing * (centre - blend.duals)
+            prices = bounds.prices(duals)
+            column, new = self._price(weights - np.append(0, prices))
+            room = weights @ column.totals - prices @ (column.totals[1:] - bounds.levels)
+            if column.shares is None and room < ceiling:
+                centre, ceiling = duals, room
+            if not new and not smoothing:
+                break
+            smoothing = _SMOOTHING if new and ceiling < np.inf else 0.0
+        if blend is None:
+            raise ConvergenceError("float64 is too coarse to trade these limits off. Loosen them a little.")
+        return blend
+
+    def _master(self, weights: Floats, held: Mask, give: Floats) -> _Blend | None:
+        bounds, columns = self.bounds, self._columns
+        active = held[bounds.rows]
+        rows, n, m = bounds.rows[active], len(columns), np.count_nonzero(active)
+        totals, sizes = np.array([c.totals for c in columns]), np.array([c.sizes for c in columns])
+        policies, units = np.array([column.shares is None for column in columns], float), self._units()[rows]
+        excess = bounds.excess(totals, sizes, policies).T[active] / units[:, None]
+        matrix = np.block([[excess, -(give[rows] / units)[:, None], np.eye(m)], [policies, np.zeros(m + 1)]])
+        worth = totals @ weights
+        worth[np.abs(worth) <= TERMS * (1 - policies) * (sizes @ np.abs(weights))] = 0  # a loop that breaks even
+        right = np.append(self._leeway * ((bounds.stated != 0) & (give == 0))[rows], 1)
+        guess = np.append(np.zeros(m), worth[policies > 0].max())
+        if (vertex := maximise(np.concatenate([worth, [-1], np.zeros(m)]), matrix, right, guess)) is None:
+            return None
+        shares, duals = vertex.x[:n], np.zeros(len(active))
+        duals[active] = np.maximum(vertex.duals[:m], 0) / units
+        if n > (most := 100 + 20 * m):
+            self._columns = [c for k, c in enumerate(columns) if shares[k] > 0 or k >= n - most // 2]
+        return _Blend(Point(shares @ totals, shares @ sizes), float(vertex.x[n]), duals)
+
+    def _units(self) -> Floats:
+        """Each limit is measured by its bound, or if that is 0 by the least that any policy uses of it."""
+        sizes = np.array([column.sizes[1:] for column in self._columns])
+        least, stated = sizes.min(axis=0, where=sizes > 0, initial=np.inf), np.abs(self.bounds.stated)
+        return np.where(stated > 0, stated, np.where(least < np.inf, least, 1))
+
+    def _price(self, weights: Floats) -> tuple[Column, bool]:
+        """Adds the best column for these weights, and says whether it is new."""
+        process, self.solves = self.process, self.solves + 1
+        search = Search(tolerance=0.0 if process.modest else self.accuracy)
+        try:
+            self._plan = process.optimise(process.reward(weights), search, self._plan)
+        except Loop as loop:
+            column = Column.of(process, loop.pairs, loop.shares, loop=True)
+        else:
+            self._visits = process.visits(self._plan.rule, TERMS, self._visits)
+            column = Column.of(process, self._plan.rule.pairs, self._visits)
+        new = not any(np.array_equal(known.steps, column.steps) for known in self._columns)
+        if new:
+            self._columns.append(column)
+        return column, new
