@@ -88,6 +88,11 @@ def check() -> None:
         watch.check()
 
 
+def remaining() -> float:
+    """The seconds that the running solve has left."""
+    return inf if (watch := _current.get()) is None else watch.time_limit - watch.seconds
+
+
 def report(error: float, bounds: tuple[float, float] | None = None) -> None:
     """Records one iteration of the running solve."""
     if (watch := _current.get()) is not None:

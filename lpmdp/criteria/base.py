@@ -280,6 +280,10 @@ class Transient(Process):
     def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
         """``r + discount * P v - v`` for these pairs, or for all."""
 
+    def response(self, rule: Rule, pairs: Ints, shifts: Floats) -> Floats | None:
+        """How the rule's visits change when this much flow is moved between pairs, if a state can affect its own."""
+        return None
+
     def admits(self, rule: Rule) -> bool:
         """Whether the rule has a finite flow."""
         return True

@@ -6,6 +6,7 @@ the episode. What is left is a shortest-path problem, once loops of zero reward 
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -174,6 +175,7 @@ class Ending(Stationary):
             values, choice = guess.values, guess.rule.pairs
         if quotient is not None:
             start = quotient.gather(start)
+            search = search if search.weights is None else replace(search, weights=quotient.gather(search.weights))
             if values is not None and choice is not None:
                 values, choice = values[quotient.states], quotient.project(choice)
         if loops and (choice is None or trapped(engine.graph, choice).any()):

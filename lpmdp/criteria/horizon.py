@@ -133,7 +133,8 @@ class _Process(Transient):
             return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
 
         if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
-            return Schedule(self.periods, lambda t, same=at(0): same, final, constant=True)  # type: ignore[misc]
+            same = at(0)
+            return Schedule(self.periods, lambda t: same, final, constant=True)
         return Schedule(self.periods, at, final)
 
     def optimise(self, reward: Schedule, search: Search, guess: Plan | None = None) -> Plan:

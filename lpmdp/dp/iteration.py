@@ -4,7 +4,8 @@ All are one loop: improve the policy, stop if the residual proves the values goo
 They differ in the correction. Working on residuals makes every round also a round of iterative refinement.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -19,6 +20,8 @@ from lpmdp.errors import ModelError
 from lpmdp.tolerances import NOISE
 
 _FORCING = 0.02  # how far a policy that is still changing is evaluated
+_FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
+_NEAR_NOISE = 1e3
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
 _MANY_ROUNDS = 8  # policy iteration that takes longer is waiting for values to spread
 
@@ -46,96 +49,142 @@ def iterate(
     loops
         Some policies never end. Then ``choice`` must be one that does, and so is the result.
     """
-    n, discount, method = engine.dynamics.n_states, engine.discount, search.method
-    improve, stalled, sweeper = engine.improver(reward), Stall(method, n), cache(lambda: engine.sweeper(reward))
-    closed = engine.dynamics.leak is None and search.tolerance > 0
-    horizon = 1 / (1 - discount) if discount < 1 else 400.0
-    proper, changes = choice, n
-    forcing = _FORCING * min(
-        1, 4 * n / engine.dynamics.n_pairs
-    )  # with many actions, improving costs more than evaluating
-    cold, values = values is None, np.zeros(n) if values is None else values.copy()
-    cascaded = method == "auto" and (discount == 1 or engine.experience.slow)
-    cascaded = cascaded and engine.cascade(reward, values, max(search.tolerance / 2000, NOISE), search.residual / 4)
-    if cold and not cascaded and method not in SWEEPING:
-        choice = engine.best(reward) if choice is None else choice
-        values = engine.chain(choice).solve(reward[choice], forcing if engine.has_choices else 1e-6)
+    return _Iteration(engine, reward, search, start, choice if loops else None).run(values, choice)
 
-    for iteration in count():
-        if method == "auto" and engine.has_choices and engine.experience.slow and (iteration or not cascaded):
-            if not engine.cascade(
-                reward, values, max(search.tolerance / 2000, NOISE), search.residual / 4
-            ) and _sweeps_pay(engine, iteration, changes):
-                sweeper()(values, 2)
-        new, residual, noise = improve(values, choice)
-        changes = n if choice is None else np.count_nonzero(new != choice)
-        high, low = float(residual.max()), float(residual.min())
-        size = max(high, -low)
-        if not size < 1e290:
-            raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
-        spread = (high - low) / 2 if closed else size
-        goal = (
-            max(search.residual, search.tolerance * _scale(values, start) / (2.5 * horizon))
-            if search.tolerance
-            else search.residual
-        )
-        if search.final:
-            centre = float(np.einsum("i,i", start, values))
-            bounds = (centre + min(low, 0) * horizon, centre + max(high, 0) * horizon)
-            watch.report(spread * horizon, bounds if discount < 1 else None)
-        else:
-            watch.check()
-        if loops and changes and method not in SWEEPING:
-            assert choice is not None
-            if (mended := keep_proper(engine, reward, new, choice)) is not new:
-                new, residual = mended, engine.advantages(reward, values, mended)[0]
-                changes = np.count_nonzero(new != choice)
-        choice = new
-        if spread <= goal:
-            if closed and size > goal:
-                values += (high + low) / 2 * horizon  # a constant added to the values takes a constant off the residual
-            break
 
-        floor = float(noise.max())
-        if size <= 1e3 * floor:
-            # The large values are done. Smaller ones may not be, so their residuals go on alone.
-            unsettled = np.abs(residual) > noise
-            if not unsettled.any():
-                if method not in SWEEPING and engine.chain(choice).exact:
-                    values += engine.chain(choice).solve(residual, 0)
+class _Iteration:
+    def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
+        self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
+        self.n, self.sweeping = engine.dynamics.n_states, search.method in SWEEPING
+        self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
+        # With many actions, improving a policy costs more than evaluating it well.
+        self.forcing = _FORCING * min(1, 4 * self.n / engine.dynamics.n_pairs)
+
+    def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
+        engine, reward, search = self.engine, self.reward, self.search
+        improve, stalled = engine.improver(reward), Stall(search.method, self.n)
+        closed = engine.dynamics.leak is None and search.tolerance > 0
+        choice, values = self._begin(values, choice)
+        for iteration in count():
+            new, residual, noise = improve(values, choice)
+            high, low = float(residual.max()), float(residual.min())
+            size = max(high, -low)
+            spread, goal = (high - low) / 2 if closed else size, self._goal(values)
+            self._report(values, low, high, spread)
+            if search.weights is not None and (search.weights * np.abs(residual)).sum() <= search.residual:
+                goal = size
+            changes = self.n if choice is None else np.count_nonzero(new != choice)
+            if self.proper is not None and changes and not self.sweeping:
+                self.proper = keep_proper(engine, reward, new, self.proper)
+                if self.proper is not new:
+                    new, residual = self.proper, engine.advantages(reward, values, self.proper)[0]
+                    changes = np.count_nonzero(new != choice)
+            choice = new
+            if spread <= goal:
+                if size > goal:  # a constant added to the values takes a constant off the residual
+                    values += (high + low) / 2 * self.horizon
                 break
-            residual = np.where(unsettled, residual, 0)
-            size, floor = float(np.abs(residual).max()), float(noise[unsettled].max())
-        if size <= 1e3 * floor or (iteration % 4 == 3 and method not in SWEEPING):
-            # A value that tends to 0 never settles on its own scale.
-            if (zeros := exact_zeros(engine, reward, choice, values, 2 * horizon * size)) is not None:
-                values[zeros] = 0
-                continue
-        if stalled(size, max(goal, floor, 1e-300), size > 1e3 * floor and (changes > 0 or method in SWEEPING)):
-            break
 
+            floor = float(noise.max())
+            if fine := size <= _NEAR_NOISE * floor:
+                # The large values are done. Smaller ones may not be, so their residuals go on alone.
+                if not (unsettled := np.abs(residual) > noise).any():
+                    if not self.sweeping and (chain := engine.chain(choice)).exact:
+                        values += chain.solve(residual, 0)
+                    break
+                residual = np.where(unsettled, residual, 0)
+                size, floor = float(np.abs(residual).max()), float(noise[unsettled].max())
+            # A value that tends to 0 never settles on its own scale.
+            due = fine or (iteration % 4 == 3 and not self.sweeping)
+            if due and (zeros := exact_zeros(engine, reward, choice, values, 2 * self.horizon * size)) is not None:
+                values[zeros] = 0
+            elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and (changes > 0 or self.sweeping)):
+                break
+            else:
+                values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
+                self._spread(values, iteration + 1, changes)
+        assert choice is not None
+        if self.proper is not None and self.sweeping:
+            choice = keep_proper(engine, reward, choice, self.proper)
+        return choice, values
+
+    def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
+        engine, cold = self.engine, values is None
+        values = np.zeros(self.n) if values is None else values.copy()
+        if self.sweeping or ((engine.discount == 1 or engine.experience.slow) and self._cascade(values)):
+            return choice, values
+        if cold:
+            choice = engine.best(self.reward) if choice is None else choice
+            accuracy = self.forcing if engine.has_choices else max(self.search.tolerance / 1000, 1e-12)
+            values = engine.chain(choice).solve(self.reward[choice], accuracy)
+        self._spread(values, 0, self.n)
+        return choice, values
+
+    def _corrected(
+        self, values: Floats, choice: Ints, residual: Floats, changes: int, size: float, goal: float, floor: float
+    ) -> Floats:
+        engine, method = self.engine, self.search.method
         if method == "value_iteration":
-            values += residual
-        elif method == "gauss_seidel":
-            sweeper()(values, 1)
-        elif method == "modified_policy_iteration":
-            values += partial_sum(engine.chain(choice), residual, search.sweeps)
+            return values + residual
+        if method == "gauss_seidel":
+            self._sweep(values, 1)
+            return values
+        chain = engine.chain(choice)
+        if method == "modified_policy_iteration":
+            return values + partial_sum(chain, residual, self.search.sweeps)
+        if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
+            return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
+        loose = method == "auto" and changes and engine.has_choices
+        correction = chain.solve(
+            residual, max(goal / size / 4, min(self.forcing, changes / self.n) if loose else 1e-10)
+        )
+        if engine.discount == 1:
+            self.horizon = max(self.horizon, 4 * float(np.abs(correction).max()) / size)
+        return values + correction
+
+    def _spread(self, values: Floats, iteration: int, changes: int) -> None:
+        """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""
+        engine = self.engine
+        if self.search.method != "auto" or not (engine.has_choices and engine.experience.slow and changes):
+            return
+        if is_small(engine.dynamics):
+            worthwhile = iteration > 0 and iteration % (3 * _MANY_ROUNDS) == 0
         else:
-            chain = engine.chain(choice)
-            if chain.exact and changes and size > 1e6 * floor:
-                values = chain.solve(reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
-                continue
-            finish = max(goal, floor) / size / 4
-            nearly = method != "auto" or not changes or not engine.has_choices
-            correction = chain.solve(residual, max(finish, 1e-10 if nearly else min(forcing, changes / n)))
-            values += correction
-            if discount == 1:
-                horizon = max(horizon, 4 * float(np.abs(correction).max()) / size)
-    if loops and method in SWEEPING:
-        assert proper is not None
-        choice = keep_proper(engine, reward, new, proper)
-    assert choice is not None
-    return choice, values
+            cheap = engine.dynamics.n_pairs <= _FEW_ACTIONS * self.n and changes > self.n / 100
+            worthwhile = not self._cascade(values) and (cheap or iteration >= _MANY_ROUNDS)
+        if worthwhile:
+            self._sweep(values, 2)
+
+    def _cascade(self, values: Floats) -> bool:
+        search = self.search
+        tolerance = max(search.tolerance / _FIRST_HORIZON / 100, NOISE)
+        return search.method == "auto" and self.engine.cascade(self.reward, values, tolerance, search.residual)
+
+    @cached_property
+    def _sweep(self) -> Callable[[Floats, int], None]:
+        return self.engine.sweeper(self.reward)
+
+    def _goal(self, values: Floats) -> float:
+        """The residual that proves the values good enough, with a margin for the certifier's rounding."""
+        search, start = self.search, self.start
+        least = search.residual if search.weights is None else 0.0
+        if not search.tolerance:
+            return least
+        scale = np.abs(values).max() if start is None else (start * np.abs(values)).sum()
+        return max(least, search.tolerance * float(scale) / (2.5 * self.horizon))
+
+    def _report(self, values: Floats, low: float, high: float, spread: float) -> None:
+        if not max(high, -low) < 1e290:
+            raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
+        if not self.search.final:
+            watch.check()
+        elif self.engine.discount == 1 or self.start is None:
+            watch.report(spread * self.horizon)
+        else:
+            centre = float(np.einsum("i,i", self.start, values))
+            watch.report(
+                spread * self.horizon, (centre + min(low, 0) * self.horizon, centre + max(high, 0) * self.horizon)
+            )
 
 
 def exact_zeros(engine: Engine, reward: Floats, choice: Ints, values: Floats, error: Floats | float) -> Ints | None:
@@ -145,17 +194,3 @@ def exact_zeros(engine: Engine, reward: Floats, choice: Ints, values: Floats, er
         return None
     zeros = np.flatnonzero(~engine.graph.reaching(earning, engine.graph.pair_mask(choice)))
     return zeros if values[zeros].any() else None
-
-
-def _scale(values: Floats, start: Floats | None) -> float:
-    return float(np.abs(values).max() if start is None else np.einsum("i,i", start, np.abs(values)))
-
-
-def _sweeps_pay(engine: Engine, iteration: int, changes: int) -> bool:
-    """Whether Gauss-Seidel sweeps, which carry an improvement across many states at once, are worth their cost."""
-    dynamics = engine.dynamics
-    if is_small(dynamics):
-        return iteration > 0 and iteration % (3 * _MANY_ROUNDS) == 0
-    if dynamics.n_pairs <= _FEW_ACTIONS * dynamics.n_states and changes > dynamics.n_states / 100:
-        return True
-    return iteration >= _MANY_ROUNDS and changes > 0

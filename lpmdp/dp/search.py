@@ -13,7 +13,7 @@ METHODS = (*SWEEPING, "policy_iteration")
 _MOST_ITERATIONS = 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Search:
     """A method, and how far to take it.
 
@@ -23,6 +23,9 @@ class Search:
         The error allowed, relative to the values at the start. With 0 it goes on to rounding error in every state.
     residual
         It also stops once no residual is larger than this.
+    weights
+        If given, ``residual`` applies to the mean residual under this distribution. That proves nothing, but near
+        a policy's visits it estimates the loss far better than the largest does.
     final
         The result goes to the user, so its iterations are reported.
     """
@@ -32,6 +35,7 @@ class Search:
     sweeps: int = 20
     residual: float = 0.0
     final: bool = False
+    weights: Floats | None = None
 
 
 class Stall:
@@ -55,8 +59,8 @@ class Stall:
         else:
             self._idle += 1
         if self._count == self._review:
-            rate = log(self._reviewed / size) / (self._count / 2)
-            if rate <= 0 or log(size / goal) / rate > _MOST_ITERATIONS:
+            rate = log(self._reviewed / max(size, 1e-300)) / (self._count / 2)
+            if rate <= 0 or log(size / max(goal, 1e-300)) / rate > _MOST_ITERATIONS:
                 advice = (
                     "Use method='auto' or 'policy_iteration'" if self._method in SWEEPING else "Raise the tolerance"
                 )

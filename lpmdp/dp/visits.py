@@ -23,7 +23,7 @@ def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats 
     The flow that is left unbalanced is at most ``tolerance``, or what rounding explains.
     """
     chain = engine.chain(np.arange(len(start)))
-    if chain.exact or guess is None:
+    if chain.exact or guess is None or np.abs(start + chain.step(guess, transposed=True) - guess).sum() > start.sum():
         guess = chain.solve(start, max(tolerance / 4, 1e-10), transposed=True)
         if chain.exact:
             return np.maximum(guess, 0)

@@ -50,11 +50,13 @@ class Engine:
         self.experience = experience or Experience(Graph(dynamics))
         self.stop = 1 - discount if dynamics.leak is None else 1 - discount + discount * dynamics.leak
         self.has_choices = dynamics.n_pairs > dynamics.n_states
+        self.solves = 1
         self._latest: tuple[Ints, Chain] | None = None
 
-    def under(self, rule: Rule) -> Self:
-        """The engine for a rule's Markov chain."""
+    def under(self, rule: Rule, solves: int = 1) -> Self:
+        """The engine for a rule's Markov chain, which is likely to be solved this many times."""
         engine = type(self)(rule.chain(self.dynamics), self.discount, self.experience)
+        engine.solves = solves
         if rule.weights is not None:  # its rows are sums, with rounding of their own
             engine.rounding = self.rounding + engine.rounding + np.bincount(rule.states).max() * EPSILON
         return engine
@@ -147,7 +149,7 @@ class Engine:
         return sweep
 
     def cascade(self, reward: Floats, values: Floats, tolerance: float, residual: float) -> bool:
-        """If the model mostly runs one way, solves its components in turn by sweeps, as far as those converge quickly."""
+        """If the model mostly runs one way, sweeps its components in turn, for as long as that converges quickly."""
         if (cascade := self.experience.cascade) is None:
             return False
         terms = *kernels.arrays_of(self.dynamics), self.discount, kernels.fixed(reward), values

@@ -33,7 +33,8 @@ class Chain(Protocol):
 class SparseChain:
     """Sweeps while they converge quickly, and otherwise factorises."""
 
-    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience):
+    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience, solves: int = 1):
+        self.solves = solves
         self.matrix = matrix
         self.discount = discount
         self.stop = stop

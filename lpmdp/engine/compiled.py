@@ -95,7 +95,7 @@ class CompiledEngine(Engine):
 
     def _chain(self, choice: Ints) -> Chain:
         matrix = self._rows(choice) if self.has_choices else self.dynamics.matrix
-        return CompiledChain(matrix, self.discount, self._stops(choice), self.experience)
+        return CompiledChain(matrix, self.discount, self._stops(choice), self.experience, self.solves)
 
     def _rows(self, choice: Ints) -> Sparse:
         ends = np.zeros(len(choice) + 1, np.int32)

@@ -40,6 +40,9 @@ class Experience:
         self.remedy = Remedy.SWEEPS
         self.warned = False
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
+        self.pace = 0.0
+        """The products that a digit of accuracy has lately cost."""
+        self.factor_work: float | None = None
         self._stand_in: Experience | None = None
 
     def observe(self, chain: Sparse) -> None:

@@ -1,6 +1,7 @@
 """A large policy's linear system on compiled kernels, with the remedies that lie between sweeps and a factorisation."""
 
-from functools import cached_property
+from functools import cached_property, partial
+from math import log10
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,16 @@ from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
 from lpmdp.engine.krylov import bicgstab
 
 _PATIENCE = {Remedy.INCOMPLETE: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}  # products for each digit
-_AFFORDABLE = 5000  # products that a factorisation may be worth
+# Costs, in products with the incomplete factors.
+_TWO_LEVEL_COST = 2
+_LEAST_FACTOR_COST = 100
+_CHEAP = 150  # a factorisation that is not worth building clusters to avoid
+_AFFORDABLE = 50_000
 
 
 class CompiledChain(SparseChain):
+    _spent = 0.0
+
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         return self._product(vector, transposed, self.discount, 0.0)
 
@@ -27,19 +34,22 @@ class CompiledChain(SparseChain):
         experience, solution = self.experience, 0.0
         experience.observe(self.matrix)
         goal = reduction * np.abs(right).max()
-        while (remedy := experience.remedy) != Remedy.FACTORS:
+        while (remedy := experience.remedy) != Remedy.FACTORS and not self._buys_factors(reduction):
             if remedy == Remedy.CLUSTERS and self._coarse is None:
                 experience.remedy = Remedy.PERSIST
                 continue
             precondition = self._two_level if remedy == Remedy.CLUSTERS else self._incomplete.solve
-            part, left = bicgstab(
-                lambda x: self._product(x, transposed, -self.discount, 1.0),
-                lambda x: precondition(x, transposed),  # noqa: B023
+            part, left, products = bicgstab(
+                partial(self._product, transposed=transposed, factor=-self.discount, own=1.0),
+                partial(precondition, transposed=transposed),
                 right,
                 reduction,
                 _PATIENCE[remedy],
             )
+            cost = products * (_TWO_LEVEL_COST if remedy == Remedy.CLUSTERS else 1)
+            self._spent += cost
             if left is None:
+                experience.pace += (cost / (1 - log10(max(reduction, 1e-12))) - experience.pace) / 2
                 return part + solution
             if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
                 return part + solution + self._incomplete.solve(left, transposed)
@@ -47,12 +57,25 @@ class CompiledChain(SparseChain):
                 experience.warned = True
                 return part + solution
             right, reduction, solution = left, goal / np.abs(left).max(), part + solution
-            if remedy == Remedy.INCOMPLETE:
+            if remedy == Remedy.INCOMPLETE and self._factor_cost > _CHEAP:
                 experience.remedy = Remedy.CLUSTERS
             else:
-                cheap = factorisation_cost(self.matrix, experience.order) <= 4 * _AFFORDABLE * self.matrix.nnz
-                experience.remedy = Remedy.FACTORS if cheap else Remedy.PERSIST
+                experience.remedy = Remedy.FACTORS if self._factor_cost <= _AFFORDABLE else Remedy.PERSIST
         return super()._slowly(right, reduction, transposed) + solution
+
+    def _buys_factors(self, reduction: float) -> bool:
+        """Whether this chain's solves, with the one now asked for, would cost more than factorising it."""
+        expected = self._spent + self.solves * self.experience.pace * (1 - log10(max(reduction, 1e-12)))
+        self.solves = 1
+        return self.exact or (expected > _LEAST_FACTOR_COST and expected > self._factor_cost)
+
+    @property
+    def _factor_cost(self) -> float:
+        """In products with the incomplete factors."""
+        experience = self.experience
+        if experience.factor_work is None:
+            experience.factor_work = factorisation_cost(self.matrix, experience.order)
+        return float(_LEAST_FACTOR_COST + 4 * experience.factor_work / self.matrix.nnz)
 
     def _product(self, vector: Floats, transposed: bool, factor: float, own: float) -> Floats:
         """``own * vector + factor * P vector``."""
@@ -79,7 +102,7 @@ class CompiledChain(SparseChain):
         sources, targets = clusters.repeat(np.diff(matrix.indptr)), clusters[matrix.indices]
         crossing, count = np.flatnonzero(sources != targets), clusters.max() + 1
         coarse = sp.csr_array((matrix.data[crossing], (sources[crossing], targets[crossing])), (count, count))
-        if factorisation_cost(coarse, None) > _AFFORDABLE / 10 * matrix.nnz:
+        if factorisation_cost(coarse, None) > _AFFORDABLE / 100 * matrix.nnz:
             return None
         return factorise(coarse, self.discount, np.bincount(clusters, np.broadcast_to(self.stop, len(clusters))))
 

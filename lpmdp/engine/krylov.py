@@ -14,8 +14,8 @@ Operator = Callable[[Floats], Floats]
 
 def bicgstab(
     multiply: Operator, precondition: Operator, right: Floats, reduction: float, patience: float
-) -> tuple[Floats, Floats | None]:
-    """A solution whose residual is ``reduction`` times ``right``, and ``None``.
+) -> tuple[Floats, Floats | None, int]:
+    """A solution whose residual is ``reduction`` times ``right``, ``None``, and the products spent.
 
     It gives up once it has spent over ``patience`` products for each digit gained, beyond a first allowance. Then it
     returns the best solution that it found, and what that leaves.
@@ -39,20 +39,20 @@ def bicgstab(
             v = multiply(direction := precondition(p))
             alpha = rho / (_inner(shadow, v) or np.nan)
             if _advance(x, r, alpha, direction, v, shadow)[0] <= goal:
-                return x * unit, None
+                return x * unit, None, products
             t = multiply(direction := precondition(r))
             along, square = _products(t, r)
             omega = along / (square or np.nan)
             size, overlap = _advance(x, r, omega, direction, t, shadow)
             if size <= goal:
-                return x * unit, None
+                return x * unit, None, products
             if not (isfinite(size) and size < 1e16 * least and overlap and omega):
                 break
             if size < least / 10:
                 best, least = (x.copy(), r.copy()), size
             _turn(p, r, v, overlap / rho * alpha / omega, omega)
             rho = overlap
-    return best[0] * unit, None if least <= goal else best[1] * unit
+    return best[0] * unit, None if least <= goal else best[1] * unit, products
 
 
 def _inner(a: Floats, b: Floats) -> float:

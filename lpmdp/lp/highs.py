@@ -8,7 +8,7 @@ from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import LpmdpError
 
-_OPTIONS = {
+OPTIONS = {
     "output_flag": False,
     "threads": 1,  # with more, a forked child hangs; the simplex method uses one anyway
     "small_matrix_value": 1e-12,
@@ -70,7 +70,7 @@ def load(problem: Matrices, **options: Any) -> Any:
     import highspy
 
     highs = highspy.Highs()
-    for name, value in (_OPTIONS | options).items():
+    for name, value in (OPTIONS | options).items():
         if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
             raise LpmdpError(f"This HiGHS does not accept the option {name}={value!r}. Upgrade highspy.")
     matrix = problem.matrix if isinstance(problem.matrix, Columns) else problem.matrix.tocsc()

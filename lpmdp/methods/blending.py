@@ -20,7 +20,7 @@ class Unattained(UnsupportedError):
 
 def as_rule(process: Process, parts: Parts) -> Rule:
     """The stationary rule with the blend's flow, if there is one."""
-    policies = [(weight, column.rule) for weight, column in parts if column.shares is None]
+    policies = [(weight, column.rule, column.visits) for weight, column in parts if column.shares is None]
     base = policies[0][1].pairs
     if len(parts) == 1:
         return Rule(base)
@@ -32,10 +32,10 @@ def as_rule(process: Process, parts: Parts) -> Rule:
         others.append((pairs[~same], flow[~same]))
         visited[flow > 0] = True
 
-    for weight, rule in policies:
-        add(rule.pairs, weight * process.visits(rule, _FLOW))
+    for weight, rule, visits in policies:
+        add(rule.pairs, weight * (process.visits(rule, _FLOW) if visits is None else visits))
     elsewhere = ~visited
-    for weight, rule in policies:
+    for weight, rule, _ in policies:
         if elsewhere.any() and (passing := process.passage(rule)) is not None:
             add(rule.pairs, weight * passing * elsewhere)
     for weight, column in parts:

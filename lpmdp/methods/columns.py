@@ -6,6 +6,7 @@ optimum that converges slowly, so Newton's method on the policy itself finishes 
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,13 +28,14 @@ _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method 
 _PUSHES = (64, 4, 0.25)  # the worth of the limits against the objective, while seeking to meet them
 _SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
 _FLOW = 1e-12
+_ROUGH = 0.2
+_SHORTFALL = 0.1  # of the present gap: what a rough search may leave
 
 
 def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
     search = Generation(process, tolerance)
     if search.free is not None:
         yield from search.candidates(search.free, np.zeros(len(process.rows) - 1))
-    search.meet_limits()
     finest = min(TERMS, tolerance / 4)
     gaps = [
         *(_NEWTON_GAPS if isinstance(process, Transient) else ()),
@@ -41,7 +43,8 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         finest,
     ]
     for gap in gaps:
-        if (blend := search.narrow(gap)) is None:
+        search.meet_limits(gap if gap > tolerance / 4 else 0.0)
+        if (blend := search.narrow(gap, gap > tolerance / 4)) is None:
             return
         looping, converged = any(column.shares is not None for _, column in blend.parts), gap <= tolerance / 4
         if looping and not converged:
@@ -76,8 +79,11 @@ class Generation:
         self._bound, self._size = np.inf, 0.0
         self._plan: Plan | None = None
         self._visits: Floats | None = None
+        self._blend: list[Column] = []
+        exact = process.modest or not isinstance(process, Transient) or not self.master.bounds.stated.all()
+        self._flow = _FLOW if exact else _NEWTON_GAPS[0] / 30
         self._limit = 500 + 200 * len(process.rows)
-        column = self._price(1.0, self.centre, _NEWTON_GAPS[1])[0]
+        column = self._price(1.0, self.centre, _ROUGH)[0]
         if column.shares is not None:  # the objective alone has no bound, so begin with any policy
             self._price(0.0, self.centre, 1.0)
         meets = column.shares is None and (self.master.bounds.excess(column.totals, column.sizes) <= 0).all()
@@ -86,9 +92,10 @@ class Generation:
         if meets:
             self.free = self._optimal(self.centre).rule
 
-    def meet_limits(self) -> None:
+    def meet_limits(self, gap: float) -> None:
         """Adds columns until some blend meets the limits, or raises with a proof that none can."""
-        master, stated, accuracy = self.master, self.master.bounds.stated, 1e-3
+        self._measure_to(gap / 30)
+        master, stated, accuracy = self.master, self.master.bounds.stated, _ROUGH
         pushes = list(_PUSHES) if self._size else []
         for _ in range(self._limit):
             if (blend := master.least_excess()) is None:
@@ -98,7 +105,12 @@ class Generation:
                 return
             if pushes and (priced := np.abs(blend.prices * stated).sum()):
                 # Policies that still heed the objective are quicker to find, and of use later.
-                column = self._price(1.0, blend.prices * (pushes[-1] * self._size / priced), accuracy)[0]
+                column = self._price(
+                    1.0,
+                    blend.prices * (pushes[-1] * self._size / priced),
+                    accuracy,
+                    -blend.value * pushes[-1] * self._size * _SHORTFALL,
+                )[0]
                 if not blend.value / 2 < self._room(column, 0.0, blend.prices) < np.inf:
                     pushes.pop()
                 continue
@@ -116,11 +128,15 @@ class Generation:
                         return
                     break
                 accuracy = 0.0
+                self._measure_to(0.0)
         raise ConvergenceError("float64 is too coarse to tell whether these limits can be met. Loosen them a little.")
 
-    def narrow(self, target: float) -> Blend | None:
-        """Adds columns until the best blend is within a relative gap of the bound, or no new one is found."""
-        blend, smoothing, accuracy = None, _SMOOTHING, target / 4
+    def narrow(self, target: float, rough: bool) -> Blend | None:
+        """Adds columns until the best blend is within a relative gap of the bound, or no new one is found.
+
+        A policy is mostly far better than dynamic programming can yet prove, which a ``rough`` search relies on.
+        """
+        blend, smoothing, accuracy = None, _SMOOTHING, min(100 * target, _ROUGH) if rough else target / 4
         for _ in range(self._limit):
             try:
                 latest = self.master.best(self.centre if blend is None else blend.prices)
@@ -128,7 +144,7 @@ class Generation:
                 raise self._endless() from None
             if latest is None:
                 break
-            blend, self._size = latest, latest.size
+            blend, self._size, self._blend = latest, latest.size, [column for _, column in latest.parts]
             gap, constant = self._bound - blend.value, self.process.constants[0]
             watch.report(max(gap, 0.0), (blend.value + constant, np.inf))
             if accuracy < self._accuracy and self._bound < np.inf:  # the bound was only as good as its search
@@ -138,14 +154,16 @@ class Generation:
             if gap <= target * blend.size:
                 break
             prices = blend.prices + (smoothing * (self.centre - blend.prices) if self._bound < np.inf else 0)
-            column, _, new = self._price(1.0, prices, accuracy)
+            column, _, new = self._price(1.0, prices, accuracy, rough * min(gap, blend.size) * _SHORTFALL)
             if not new and not smoothing:
                 break
             smoothing = _SMOOTHING if new and self._room(column, 1.0, blend.prices) > blend.value else 0.0
         return blend
 
-    def candidates(self, rule: Rule, prices: Floats) -> Iterator[Candidate]:
+    def candidates(self, rule: Rule, prices: Floats, values: Floats | None = None) -> Iterator[Candidate]:
         """The rule with a bound from these prices, if they give one."""
+        if values is not None:
+            self._plan = Plan(Rule(rule.likeliest()), values)
         with suppress(Loop):
             plan = self._optimal(prices)
             rule = filled(self.process, rule, plan.rule)
@@ -155,28 +173,47 @@ class Generation:
         self._plan = self._optimise(1.0, prices, self.tolerance / 4)
         return self._plan
 
-    def _optimise(self, worth: float, prices: Floats, accuracy: float) -> Plan:
-        """The accuracy is relative to the objective, which may be far smaller than the priced limits."""
+    def _optimise(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> Plan:
+        """The accuracy is relative to the objective, which may be far smaller than the priced limits.
+
+        The search also stops once the policy seems to fall short by no more than ``loss``.
+        """
         priced = float(np.abs(prices * self.master.bounds.levels).sum())
         accuracy *= self._size / (self._size + priced) if worth and priced else 1
         search = Search(tolerance=0.0 if self.process.modest or accuracy < TERMS else accuracy)
+        if loss and self._visits is not None and isinstance(self.process, Transient) and self.process.periods is None:
+            total = self._visits.sum()
+            weights = (0.9 / total) * self._visits + 0.1 / len(self._visits)
+            search = replace(search, weights=weights, residual=loss / total)
         return self.process.optimise(self.process.reward([worth, *-prices]), search, self._plan)
 
-    def _price(self, worth: float, prices: Floats, accuracy: float) -> tuple[Column, float, bool]:
+    def _price(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> tuple[Column, float, bool]:
         """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new."""
         process = self.process
         self._accuracy = 0.0 if process.modest else accuracy
         try:
-            self._plan = plan = self._optimise(worth, prices, accuracy)
+            self._plan = plan = self._optimise(worth, prices, accuracy, loss)
         except Loop as loop:
             column = Column.of(process, loop.pairs, loop.shares, loop=True)
         else:
-            self._visits = process.visits(plan.rule, _FLOW, self._visits)
-            column = Column.of(process, plan.rule.pairs, self._visits)
+            column = self._column(plan.rule, self._visits)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:
             self.centre, self._bound = prices, room
         return column, room, self.master.add(column)
+
+    def _column(self, rule: Rule, guess: Floats | None) -> Column:
+        self._visits = self.process.visits(rule, self._flow, guess)
+        column = Column.of(self.process, rule.pairs, self._visits)
+        column.visits = self._visits if self.process.periods is None else None
+        return column
+
+    def _measure_to(self, accuracy: float) -> None:
+        """Measures the columns in use more finely if need be, and drops the others."""
+        if (accuracy := max(accuracy, _FLOW)) < self._flow:
+            self._flow, kept = accuracy, self._blend or self.master.columns
+            self.master.columns = [c if c.shares is not None else self._column(c.rule, c.visits) for c in kept]
+            self._blend = []
 
     def _room(self, column: Column, worth: float, prices: Floats) -> float:
         """The column's price-adjusted total."""

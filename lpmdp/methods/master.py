@@ -12,8 +12,10 @@ from lpmdp.lp.small import maximise
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
 
+_RECENT = 16
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Column:
     """A deterministic policy's flow, or a loop that any amount of flow may go round.
 
@@ -25,12 +27,15 @@ class Column:
         What it adds to each row, and the size of the terms in that sum.
     shares
         For a loop, the flow through each pair.
+    visits
+        A policy's flow, while it is worth the memory.
     """
 
     steps: Ints
     totals: Floats
     sizes: Floats
     shares: Floats | None = None
+    visits: Floats | None = None
 
     @classmethod
     def of(cls, process: Process, pairs: Ints, flow: Floats, loop: bool = False) -> "Column":
@@ -95,6 +100,8 @@ class Master:
         ):
             return False
         self.columns.append(column)
+        if len(self.columns) > _RECENT:
+            self.columns[-_RECENT - 1].visits = None
         return True
 
     def least_excess(self) -> Blend | None:

@@ -5,6 +5,8 @@ their place, the best change is a small LP over the actions that are nearly tied
 states than there are limits, and repeating the step removes the error of that substitution.
 """
 
+from typing import Any
+
 import numpy as np
 
 from lpmdp import watch
@@ -17,73 +19,115 @@ from lpmdp.methods.master import Bounds
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
-_ROUNDS = 16
-_CANDIDATES = 600  # the actions that one step may bring in, beside ten for each limit
+_ROUNDS = 20
+_CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
 
 
-def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats] | None:
-    """The optimal rule and its prices, from ones that are near. ``None`` if they were not near enough."""
-    bounds, owner, count = Bounds(process), process.owner, len(prices)
-    exact = process.modest
-    precision, tolerance = (16 * NOISE, min(tolerance, TERMS)) if exact else (LIMIT / 10, tolerance)
-    guesses: dict[int, Floats] = {}
-    visits, moves, accuracy = None, [np.inf, np.inf, np.inf], 0.0 if exact else 1e-6
-    for _ in range(_ROUNDS):
-        if not process.admits(rule):
-            return None
-        visits = process.visits(rule, accuracy * 100, visits)
-        flow, main = rule.spread(visits), rule.likeliest()
-        totals, sizes = process.totals(rule.pairs, flow)
-        units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
+def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats, Floats] | None:
+    """The optimal rule, its prices and about its priced values, from ones that are near. ``None`` if they were not near enough."""
+    return _Newton(process, tolerance).run(rule, prices)
 
-        reward = process.reward([1.0, *-prices])
-        values = guesses[0] = process.evaluate(rule, reward, accuracy, guesses.get(0))
-        gain = process.advantages(reward, values)
-        gain -= gain[main][owner]
-        # An action must be clearly better to come in, or ties would be swapped for ever.
-        threshold = tolerance / 16 * sizes[0] / visits.sum() + 8 * NOISE * np.abs(values)
-        spare = rule.pairs[rule.pairs != main[rule.states]]
-        pairs = _contenders(gain, main, spare, owner, visits, threshold, _CANDIDATES + 10 * count)
-        states = owner[pairs]
-        current = np.zeros(len(pairs))
-        current[pairs.searchsorted(spare)] = rule.probabilities[rule.pairs != main[rule.states]]
 
-        effects = np.empty((count, len(pairs)))
-        compared, places = np.unique(np.concatenate([pairs, main[states]]), return_inverse=True)
-        for k in range(1, count + 1):
-            row = process.reward(np.eye(1, k + 1, k)[0])
-            worth = process.evaluate(rule, row, accuracy, guesses.get(k))
-            if process.periods is None:
-                guesses[k] = worth
-            totals[k] = (process.start * worth).sum()
-            own, base = process.advantages(row, worth, compared)[places].reshape(2, -1)
-            effects[k - 1] = (
-                np.where(np.abs(own - base) > 8 * NOISE * np.abs(worth[states]), own - base, 0) * visits[states]
+class _Newton:
+    def __init__(self, process: Transient, tolerance: float):
+        self.process, self.bounds = process, Bounds(process)
+        self.tolerance = min(tolerance, TERMS) if process.modest else tolerance
+        self.accuracy = 0.0 if process.modest else 1e-4
+        self._guesses: dict[int, Floats] = {}
+
+    def run(self, rule: Rule, prices: Floats) -> tuple[Rule, Floats, Floats] | None:
+        process, bounds, owner = self.process, self.bounds, self.process.owner
+        visits: Floats | None = None
+        moves: list[float] = []
+        swapped = 0
+        for _ in range(_ROUNDS):
+            if not process.admits(rule):
+                return None
+            visits, main = (
+                process.visits(rule, max(self.accuracy / 10, 1e-10 * (self.accuracy > 0)), visits),
+                rule.likeliest(),
             )
+            totals, sizes = process.totals(rule.pairs, rule.spread(visits))
+            units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
 
-        merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
-        vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, states, prices, units)
-        if vertex is None:
-            return None
-        shares, prices = vertex
-        moves.append(float((np.abs(effects) @ np.abs(shares - current) / units).max()))
-        improvement = float(merit @ (shares - current))
-        watch.report(abs(improvement))
-        settled = (
-            moves[-1] <= precision * (1 + (sizes[1:] / units).max() * exact) and improvement <= tolerance / 8 * sizes[0]
+            reward = process.reward([1.0, *-prices])
+            values = self._values(0, rule, reward)
+            gain = process.advantages(reward, values)
+            gain -= gain[main][owner]
+            # An action must be clearly better to come in, or ties would be swapped for ever.
+            threshold = self.tolerance / 16 * sizes[0] / visits.sum() + 8 * NOISE * np.abs(values)
+            spare = rule.pairs != main[rule.states]
+            pairs = _contenders(
+                gain, main, rule.pairs[spare], owner, visits, _CANDIDATES + 10 * len(prices) + 8 * swapped
+            )
+            states, current = owner[pairs], np.zeros(len(pairs))
+            current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
+            totals[1:], effects = self._effects(rule, pairs, main[states])
+            effects *= visits[states]
+
+            merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
+            vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, states, prices, units)
+            if vertex is None:
+                return None
+            shares, swing, prices = vertex.x, np.abs(vertex.duals - prices) @ units, vertex.duals
+            moves.append(float((np.abs(effects) @ np.abs(shares - current) / units).max()))
+            swapped = int(np.count_nonzero(np.abs(shares - current) > 0.5))
+            improvement = float(merit @ (shares - current))
+            watch.report(abs(improvement))
+            precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if process.modest else LIMIT / 2
+            settled = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
+            if not settled:
+                shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares)
+            new = _changed(main, gain, owner, visits, threshold, pairs, shares)
+            if settled and self.accuracy <= LIMIT / 10:
+                return new, prices, values
+            lost = len(moves) > 1 and swing > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
+            if lost or moves[-1] > min(moves[:-5], default=np.inf) / 2:
+                return (new, prices, values) if moves[-1] <= LIMIT else None
+            steady = ((shares == 0) == (current == 0)).all() and not (shares == 1).any()
+            rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 1000, LIMIT / 10))
+        return None
+
+    def _values(self, row: int, rule: Rule, reward: Any) -> Floats:
+        values = self.process.evaluate(rule, reward, self.accuracy, self._guesses.get(row))
+        if self.process.periods is None:  # otherwise a guess is of no use, and large
+            self._guesses[row] = values
+        return values
+
+    def _effects(self, rule: Rule, pairs: Ints, mains: Ints) -> tuple[Floats, Floats]:
+        """Each limit's total, and what a unit of flow changes in it by moving from the main pairs to these."""
+        process, count = self.process, len(self.process.rows)
+        totals, effects = np.empty(count - 1), np.empty((count - 1, len(pairs)))
+        compared, places = np.unique(np.concatenate([pairs, mains]), return_inverse=True)
+        for k in range(1, count):
+            reward = process.reward(np.eye(1, k + 1, k)[0])
+            values = self._values(k, rule, reward)
+            own, base = process.advantages(reward, values, compared)[places].reshape(2, -1)
+            noise = 8 * NOISE * np.abs(values[process.owner[pairs]])
+            totals[k - 1], effects[k - 1] = process.at_start(values), np.where(abs(own - base) > noise, own - base, 0)
+        return totals, effects
+
+    def _allowing_for_visits(
+        self, rule: Rule, visits: Floats, pairs: Ints, mains: Ints, current: Floats, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        """The probabilities that move the intended flow although the visits change with them, and those visits."""
+        states, moved = self.process.owner[pairs], np.flatnonzero(shares != current)
+        shifts = ((shares - current) * visits[states])[moved]
+        shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
+        change = (
+            self.process.response(rule, shifted, np.bincount(places, np.concatenate([shifts, -shifts])))
+            if len(moved)
+            else None
         )
-        new = _changed(main, gain, owner, visits, threshold, pairs, shares)
-        if settled and accuracy <= LIMIT / 20:
-            return new, prices
-        if moves[-1] > min(moves[:-3] or [np.inf]) / 2:
-            return (new, prices) if moves[-1] <= LIMIT else None
-        rule, accuracy = new, 0.0 if exact else min(accuracy, max(moves[-1] / 1e4, LIMIT / 50))
-    return None
+        if change is None:
+            return shares, visits
+        later = np.where(visits > 0, np.maximum(visits + change, visits / 8), 0)
+        mixed = (shares > 0) & (np.bincount(states, shares)[states] < 1 - TERMS)
+        scaled = np.maximum(current + (shares - current) * visits[states] / np.where(mixed, later[states], 1), 0)
+        return np.where(mixed, scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1), shares), later
 
 
-def _contenders(
-    gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, threshold: Floats, count: int
-) -> Ints:
+def _contenders(gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, count: int) -> Ints:
     """The pairs in play, and those of visited states that are nearest to winning."""
     rank = np.where((visits > 0)[owner], gain, -np.inf)
     rank[gain == 0] = -1e300  # mostly copies of the main action

@@ -64,7 +64,7 @@ class LinearProgram:
         """The dual LP's variables. If the LP had to weight every state, HiGHS solves it again for the start alone."""
         process, answer = self._process, self._answer
         if self._weights is not process.start and self.status == "Optimal":
-            start = Start(process.basis(self._rule(answer, None)), np.zeros(0, bool))
+            start = Start(process.basis(rule_of(process, answer.flow)), np.zeros(0, bool))
             answer = Scaled.of(process, process.start).solve(self.form, start)
         flow = process.unfold_flow(answer.flow[: len(process.owner)])
         return frozen(process.space.merged(flow))
@@ -108,7 +108,7 @@ class LinearProgram:
     def _without_limits(self, search: Search) -> Candidate:
         process, n = self._process, len(self._process.start)
         values, bias = self._answer.values[:n], self._answer.values[n:]
-        guess = Plan(Rule(self._rule(self._answer, None).likeliest()), values, bias if len(bias) else None)
+        guess = Plan(Rule(rule_of(process, self._answer.flow).likeliest()), values, bias if len(bias) else None)
         plan = process.optimise(process.reward([1.0]), replace(search, final=True), guess)
         sizes = np.abs(plan.values)
         wrong = np.flatnonzero(
@@ -121,17 +121,18 @@ class LinearProgram:
         process, answer = self._process, self._answer
         prices = np.where(answer.prices * [row.side for row in process.rows[1:]] < 0, 0.0, answer.prices)
         plan = process.optimise(process.reward([1.0, *-prices]), search, None if warm is None else warm.plan)
-        rule = self._rule(answer, plan.rule)
+        rule = rule_of(process, answer.flow, plan.rule)
         return Candidate(plan, prices, process.policy(rule), rule)
 
-    def _rule(self, answer: Answer, otherwise: Rule | None) -> Rule:
-        """The policy that HiGHS's flow describes. Under an average, passing flow counts where there is no other."""
-        process, owner = self._process, self._process.owner
-        flow, *passing = np.maximum(answer.flow, 0).reshape(-1, len(owner))
-        for layer in passing:
-            flow = np.where(np.bincount(owner, flow)[owner] > 0, flow, layer)
-        otherwise = otherwise or Rule(np.flatnonzero(np.diff(owner, prepend=-1)))
-        return from_flow(process, np.arange(len(owner)), flow, otherwise)
+
+def rule_of(process: Process, flows: Floats, otherwise: Rule | None = None) -> Rule:
+    """The policy that a solver's flows describe. Under an average, passing flow counts where there is no other."""
+    owner = process.owner
+    flow, *passing = np.maximum(flows, 0).reshape(-1, len(owner))
+    for layer in passing:
+        flow = np.where(np.bincount(owner, flow)[owner] > 0, flow, layer)
+    otherwise = otherwise or Rule(np.flatnonzero(np.diff(owner, prepend=-1)))
+    return from_flow(process, np.arange(len(owner)), flow, otherwise)
 
 
 def priced_values(question: Question, process: Process, values: Floats, prices: Floats) -> Floats:
