@@ -53,7 +53,8 @@ def first_plan(question: Question, process: Process, initial: Any) -> Plan | Non
             raise ModelError(
                 f"`initial` solves a model of {initial.mdp.n_states} states, not this one of {mdp.n_states}."
             )
-        values, policy = initial.lagrangian_values, initial.policy if initial.mdp.pairs == mdp.pairs else None
+        values = initial.values if initial.certificate.kind == "solver" else initial.lagrangian_values
+        policy = initial.policy if initial.mdp.pairs == mdp.pairs else None
     elif _holds_values(question, initial):
         values, policy = mdp.state_values(initial, "the initial values"), None
     else:

@@ -1,20 +1,18 @@
 """From a question to a certified solution."""
 
-from dataclasses import replace
 from typing import Any
 
-from lpmdp.certify import Certifier
 from lpmdp.criteria import Criterion
 from lpmdp.dp.search import Search
-from lpmdp.driver.options import LP_METHODS, first_plan, require_criterion, search_for
-from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnboundedError
-from lpmdp.methods.columns import by_columns
-from lpmdp.methods.dynamic import by_dynamic_programming
-from lpmdp.methods.whole import LinearProgram
+from lpmdp.driver.clashes import Clash
+from lpmdp.driver.deterministic import Determinism, DeterministicClash
+from lpmdp.driver.options import require_criterion, search_for
+from lpmdp.driver.running import answer
+from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError
 from lpmdp.model import MDP
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask
-from lpmdp.solution import Solution, Stats
+from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT
 from lpmdp.watch import Watch
 
@@ -51,7 +49,8 @@ def solve(
         Without limits there are also ``"value_iteration"``, ``"gauss_seidel"``, ``"policy_iteration"`` and
         ``"modified_policy_iteration"``.
     deterministic
-        Allows only one action in each state. With limits this is a mixed-integer program, and can be slow.
+        Allows only one action in each state and period, and no memory. With limits this is a mixed-integer program,
+        and can be slow; a larger ``tolerance`` ends it sooner.
     warm_start
         Whether the LP methods hand HiGHS a starting basis from dynamic programming.
     initial
@@ -74,10 +73,39 @@ def solve(
     (3.5, {0: 0.75, 1: 0.25}, 3.0)
     """
     question = pose(mdp, criterion, maximize, minimize, limits, start)
+    return solve_question(
+        question, criterion, method, deterministic, warm_start, initial, sweeps, tolerance, time_limit, progress
+    )
+
+
+def solve_question(
+    question: Question,
+    criterion: Criterion,
+    method: str = "auto",
+    deterministic: bool = False,
+    warm_start: bool = True,
+    initial: Any = None,
+    sweeps: int | None = None,
+    tolerance: float = DEFAULT,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Solution:
+    """`solve`, once the question has been posed."""
     search = search_for(question, method, tolerance, sweeps, time_limit)
-    with Watch(time_limit, progress) as watch:
-        try:
+
+    def randomised(asked: Question) -> Solution:
+        if asked is question:
             return answer(question, criterion, search, watch, warm_start, initial)
+        return answer(asked, criterion, Search(tolerance=search.tolerance), watch)
+
+    with Watch(time_limit, progress) as watch:
+        solver = Determinism(criterion, randomised, search.tolerance, watch).solve if deterministic else randomised
+        try:
+            return solver(question)
+        except InfeasibleError as error:
+            if not question.limits:
+                raise
+            raise (DeterministicClash if deterministic else Clash)(question, criterion, solver).explain(error) from None
         except ConvergenceError as error:
             if error.bounds == (-float("inf"), float("inf")):
                 low, high = watch.bounds
@@ -92,41 +120,14 @@ def pose(
     minimize: Quantity | str | None = None,
     limits: Limits | None = (),
     start: Any = None,
+    limited: bool = False,
 ) -> Question:
-    """The question that these arguments describe, if it is a complete one."""
+    """The question that these arguments describe, if it is a complete one. ``limited`` says that limits will follow."""
     question = ask(mdp, maximize, minimize, limits, start)
     require_criterion(criterion)
-    if question.limits and start is None and not mdp.has_start and criterion.needs_start(mdp):
+    if (question.limits or limited) and start is None and not mdp.has_start and criterion.needs_start(mdp):
         raise ModelError(
             "Limits hold from the start only, and neither the model nor the question gives one. "
             f"Pass start=, such as start={mdp.states[0]!r}, or a probability for each state."
         )
     return question
-
-
-def answer(
-    question: Question, criterion: Criterion, search: Search, watch: Watch, warm_start: bool = True, initial: Any = None
-) -> Solution:
-    """Runs one method, and has its candidates certified."""
-    process, method, lp = criterion.pose(question), search.method, None
-    guess = None if initial is None else first_plan(question, process, initial)
-    if method in LP_METHODS:
-        lp = LinearProgram(question, process, method.removesuffix("_lp"), warm_start)
-        candidates = lp.candidates(search, guess)
-    elif question.limits:
-        method, candidates = "column_generation", by_columns(process, search.tolerance)
-    else:
-        method, candidates = process.method_name(method), by_dynamic_programming(process, search, guess)
-    try:
-        verdict = Certifier(question, criterion, process, search.tolerance).first(candidates)
-    except InfeasibleError:
-        if process.omits_policies and question.objective.terms:
-            answer(replace(question, objective=Quantity({})), criterion, replace(search, method="auto"), watch)
-            raise UnboundedError(
-                f"Every policy that meets the limits may go on for ever, with an infinite total of {question.objective}. "
-                "Loosen the limits, or use Average(), Discounted(...) or Horizon(periods)."
-            ) from None
-        raise
-    repair = verdict.candidate.repair
-    stats = Stats(watch.seconds, tuple(watch.errors), () if repair is None else (repair,))
-    return Solution(question, criterion, process, verdict, method, stats, lp)

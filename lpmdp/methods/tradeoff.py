@@ -1,6 +1,6 @@
 """How the best objective varies with the level of one row: a concave broken line.
 
-Between two known points of it, the best policy at the slope of their chord is a new corner, or shows that there is none.
+Between two known points, the best policy at the slope of their chord is a new corner, or shows that there is none.
 """
 
 import heapq

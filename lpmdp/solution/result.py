@@ -1,7 +1,7 @@
 """A certified answer."""
 
 from collections.abc import Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -12,6 +12,7 @@ from lpmdp.certify import Verdict
 from lpmdp.criteria.base import Criterion, Process
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.methods.tradeoff import price_range
 from lpmdp.methods.whole import LinearProgram, priced_values
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
@@ -36,7 +37,11 @@ class Solution:
         The proven bound on the optimum, and the errors.
     method, stats, lp
         What ran. For the LP methods, ``lp`` holds HiGHS's unrepaired numbers.
+    randomised
+        With ``deterministic=True``, the solution without that restriction, if there is one.
     """
+
+    randomised: "Solution | None" = None
 
     def __init__(
         self,
@@ -51,23 +56,31 @@ class Solution:
         self.question, self.criterion, self.method, self.stats, self.lp = question, criterion, method, stats, lp
         self.mdp, self.start = question.mdp, question.start
         self.objective, self.certificate = verdict.objective, verdict.certificate
-        self._process, self._verdict = process, verdict
+        self.process, self.verdict = process, verdict
+        self.goal = f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective}"
 
     @cached_property
     def policy(self) -> AnyPolicy:
         """What to do in every state."""
-        candidate = self._verdict.candidate
-        policy: AnyPolicy = candidate.policy or self._process.policy(candidate.plan.rule, everywhere=True)
+        candidate = self.verdict.candidate
+        policy: AnyPolicy = candidate.policy or self.process.policy(candidate.plan.rule, everywhere=True)
         return policy
 
     @cached_property
     def evaluation(self) -> Evaluation:
         """The policy, evaluated on the model."""
-        return self._verdict.evaluation or Evaluation(self.mdp, self.policy, self.criterion, self.start)
+        return self.verdict.evaluation or Evaluation(self.mdp, self.policy, self.criterion, self.start)
 
     def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
         """What the policy collects of any quantity from the start."""
         return self.evaluation.measure(quantity)
+
+    @property
+    def cost_of_determinism(self) -> float | None:
+        """With ``deterministic=True``, how much better the objective is if a policy may randomise and remember."""
+        if self.randomised is None:
+            return None
+        return max(self.question.sign * (self.randomised.objective - self.objective), 0.0)
 
     @cached_property
     def values(self) -> Floats:
@@ -79,8 +92,10 @@ class Solution:
     @cached_property
     def lagrangian_values(self) -> Floats:
         """The primal LP's variables: the optimum from each state if every limit were paid for at its price."""
-        candidate = self._verdict.candidate
-        return frozen(priced_values(self.question, self._process, candidate.plan.values, candidate.prices))
+        candidate = self.verdict.candidate
+        if self.certificate.kind == "solver":
+            raise UnsupportedError("Only the plain LP has these. Use values, or randomised.lagrangian_values.")
+        return frozen(priced_values(self.question, self.process, candidate.plan.values, candidate.prices))
 
     @cached_property
     def bias(self) -> Floats:
@@ -90,8 +105,8 @@ class Solution:
     @cached_property
     def pair_q(self) -> Floats:
         """`q` for each of ``mdp.pairs``."""
-        mdp, process, objective = self.mdp, self._process, self.question.objective
-        plan = self._verdict.candidate.plan
+        mdp, process, objective = self.mdp, self.process, self.question.objective
+        plan = self.verdict.candidate.plan
         if not self._optimal_everywhere or plan.bias is not None:
             return self.evaluation.pair_q_of(objective)
         q = self.criterion.q(process.space, objective, self.question.sign * process.unfold(plan.values), None)
@@ -134,15 +149,20 @@ class Solution:
     @cached_property
     def limits(self) -> Mapping[str, LimitResult]:
         """Each limit's use, slack and price, by name."""
-        results, names = {}, np.array([row.name for row in self._process.rows[1:]], object)
+        results, names = {}, np.array([row.name for row in self.process.rows[1:]], object)
         for name, limit in self.question.limits.items():
-            value = self._verdict.usage[name]
+            value = self.verdict.usage[name]
             bound = np.broadcast_to(limit.bound, np.shape(value))
             slack = {"<=": bound - value, ">=": value - bound, "==": 0.0 * bound}[limit.relation]
             slack = np.where(slack > LIMIT * np.abs(bound), slack, 0.0)
-            price = self.question.sign * self._verdict.candidate.prices[names == name].reshape(bound.shape) + 0.0
-            numbers = (frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack, price))
-            results[name] = LimitResult(limit.relation, *numbers)
+            numbers = [frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack)]
+            price = ranging = None
+            if len(prices := self.verdict.candidate.prices):
+                price = self.question.sign * prices[names == name] + 0.0
+                price = frozen(price) if limit.each_period else float(price[0])
+                if self.certificate.kind == "duality":
+                    ranging = partial(price_range, self.process, np.flatnonzero(names == name).tolist(), prices)
+            results[name] = LimitResult(limit.relation, *numbers, price, ranging)
         return MappingProxyType(results)
 
     def to_frame(self) -> Any:
@@ -167,4 +187,4 @@ class Solution:
 
     @property
     def _optimal_everywhere(self) -> bool:
-        return self._verdict.evaluation is None
+        return self.verdict.evaluation is None

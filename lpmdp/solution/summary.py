@@ -11,6 +11,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.criteria import Average, Horizon
 from lpmdp.dp.backward import follow_forward
 from lpmdp.engine.compiled import engine_for
+from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
@@ -28,11 +29,15 @@ _ACTIONS = 4  # on one line
 
 def describe(solution: "Solution") -> Page:
     """The objective and its start, the limits, the policy with where it spends its time, and the certificate."""
-    question = solution.question
     head = [
-        f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective} under {solution.criterion}",
+        f"{solution.goal} under {solution.criterion}",
         f"Objective: {figure(solution.objective)} from {name_start(solution.mdp, solution.start)}",
     ]
+    if solution.randomised is not None and solution.randomised is not solution:
+        cost, free = figure(solution.cost_of_determinism or 0.0), figure(solution.randomised.objective)
+        head.append(f"Determinism costs {cost}: a policy that may randomise and remember reaches {free}.")
+    if solution.randomised is not None and (cost := solution.cost_of_determinism) is not None:
+        head.append(f"Determinism costs {figure(cost)}: with chance allowed, {figure(solution.randomised.objective)}")
     return Page([head, _limits(solution), _policy(solution), _certificate(solution)])
 
 
@@ -75,7 +80,7 @@ def _policy(solution: "Solution") -> list[str | Table]:
     mdp, layers = solution.mdp, solution.policy.layers
     mixed = np.unique(np.concatenate([policy.randomised_states for policy in layers.flat]))
     mixed = mixed[~mdp.terminal[mixed]]
-    heading, visits = _visits(solution)
+    heading, visits = state_visits(solution.evaluation)
     values = solution.values if solution.values.ndim == 1 else solution.values[0]
     shown = np.arange(mdp.n_states) if mdp.n_states <= _WHOLE else _notable(visits, mixed)
     rows = []
@@ -106,17 +111,17 @@ def _kind(policy: AnyPolicy, n_mixed: int) -> str:
     return "; ".join(parts)
 
 
-def _visits(solution: "Solution") -> tuple[str, Floats]:
+def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
     """What the occupancy means, and its sum in each state."""
-    mdp, criterion, policy = solution.mdp, solution.criterion, solution.policy
+    mdp, criterion, policy = evaluation.mdp, evaluation.criterion, evaluation.policy
     discount = getattr(criterion, "discount", 1.0)
     heading = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
     if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
-        flow = solution.pair_occupancy.reshape(-1, mdp.n_pairs).sum(axis=0)
+        flow = evaluation.pair_occupancy.reshape(-1, mdp.n_pairs).sum(axis=0)
         return heading, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
     # The occupancy of every pair in every period could take many times the memory of the solution.
     _, rule = Space.of(policy, criterion.periods, None)
-    presence = follow_forward(engine_for(mdp.dynamics, 1.0), criterion.periods, rule, solution.start)
+    presence = follow_forward(engine_for(mdp.dynamics, 1.0), criterion.periods, rule, evaluation.start)
     return heading, discount ** np.arange(criterion.periods) @ presence
 
 
@@ -127,7 +132,7 @@ def most(amounts: Floats, count: int) -> Ints:
         chosen = np.concatenate([np.flatnonzero(amounts > least), np.flatnonzero(amounts == least)[:count]])[:count]
     else:
         chosen = np.arange(len(amounts))
-    return chosen[np.argsort(-amounts[chosen], kind="stable")]
+    return np.asarray(chosen[np.argsort(-amounts[chosen], kind="stable")])
 
 
 def _notable(visits: Floats, mixed: Ints) -> Ints:

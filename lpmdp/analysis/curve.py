@@ -1,0 +1,151 @@
+"""The trade-off between the objective and one other quantity."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lpmdp.analysis.printed import Printed
+from lpmdp.criteria import Criterion
+from lpmdp.driver.options import search_for
+from lpmdp.driver.solving import pose, solve_question
+from lpmdp.errors import ConvergenceError, UnboundedError
+from lpmdp.lp.rational import Unbounded
+from lpmdp.methods.pool import Pool
+from lpmdp.methods.tradeoff import Curve
+from lpmdp.model import MDP
+from lpmdp.quantities import Limits, Quantity, as_quantity
+from lpmdp.question import Question
+from lpmdp.solution import Solution
+from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.summary import name_start
+from lpmdp.tolerances import DEFAULT
+from lpmdp.watch import Watch
+
+_TOLERANCE = 1e-4  # a tenth of a pixel in a plot
+_EXACT_CORNERS = 1000
+_EXACT_PAIRS = 5000
+_MOST_SHOWN = 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier(Printed):
+    """The best objective at each level of ``against``: a broken line.
+
+    Attributes
+    ----------
+    corners
+        ``(level, objective)``, from the least possible level to the least at which the objective is at its best.
+    error
+        How far the true line may lie beyond the straight pieces between the corners. With 0 none is missing.
+    name
+        What the limit on ``against`` is called in the solutions.
+    solves
+        How many runs of dynamic programming found it.
+    """
+
+    corners: list[tuple[float, float]]
+    error: float
+    against: Quantity
+    name: str
+    criterion: Criterion
+    solves: int
+    question: Question
+
+    @property
+    def slopes(self) -> list[float]:
+        """The price of ``against`` between each corner and the next."""
+        return [(y - b) / (x - a) for (a, b), (x, y) in pairwise(self.corners)]
+
+    def at(self, level: float, **options: Any) -> Solution:
+        """The certified best policy with ``against <= level``. It takes the options of `solve`, such as ``method``."""
+        limits = {**self.question.limits, self.name: self.against <= level}
+        return solve_question(replace(self.question, limits=limits), self.criterion, **options)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with each corner's ``level`` and ``objective``, and the ``slope`` from there on."""
+        import pandas as pd
+
+        return pd.DataFrame(self.corners, columns=["level", "objective"]).assign(slope=[*self.slopes, 0.0])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The frontier as plain data that is valid JSON."""
+        return {
+            "maximize" if self.question.sign > 0 else "minimize": str(self.question.objective),
+            "against": str(self.against),
+            "corners": [list(corner) for corner in self.corners],
+            "error": self.error,
+        }
+
+    def _page(self) -> Page:
+        question, count, slopes = self.question, len(self.corners), [*map(figure, self.slopes), ""]
+        shown = np.unique(np.linspace(0, count - 1, min(count, _MOST_SHOWN)).round().astype(int))
+        rows = [[*map(figure, self.corners[k]), slopes[k]] for k in shown]
+        accuracy = f"within {figure(self.error, 2)} of the true line" if self.error else "exact"
+        return Page(
+            [
+                [
+                    f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective} against {self.against} "
+                    f"under {self.criterion}, from {name_start(question.mdp, question.start)}",
+                    *(f"Subject to {limit}" for limit in question.limits.values()),
+                    f"{counted(count, 'corner')}, {accuracy}" + f"; {len(shown)} are shown" * (len(shown) < count),
+                    Table([named(self.against), named(question.objective), "slope from here"], rows, 0),
+                ]
+            ]
+        )
+
+
+def frontier(
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    against: Quantity | str,
+    maximize: Quantity | str | None = None,
+    minimize: Quantity | str | None = None,
+    limits: Limits | None = (),
+    start: Any = None,
+    tolerance: float | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Frontier:
+    """The best objective at every level of ``against``, of which less is better. Other limits hold throughout.
+
+    Parameters
+    ----------
+    tolerance
+        Stops once the line is known to this share of the objective's range; 0 finds every corner. By default a model
+        of up to 5,000 pairs gets every corner, up to 1,000 of them, and otherwise the tolerance is 1e-4.
+
+    Examples
+    --------
+    >>> from lpmdp import Discounted
+    >>> mdp = MDP.from_pairs([[1.0]] * 3, [0, 0, 0], [0, 1, 2], [1, 4, 5], metrics={"risk": [0, 1, 3]}, start=0)
+    >>> curve = frontier(mdp, Discounted(0.5), against="risk")
+    >>> curve.corners, round(curve.at(4).objective, 9)
+    ([(0.0, 2.0), (2.0, 8.0), (6.0, 10.0)], 9.0)
+    """
+    against = as_quantity(against)
+    question = pose(mdp, criterion, maximize, minimize, limits, start, limited=True)
+    search_for(question, "auto", tolerance or DEFAULT, None, time_limit)
+    name = (against <= 0).name
+    while name in question.limits:
+        name += " level"
+    small = mdp.n_pairs * (criterion.periods or 1) <= _EXACT_PAIRS
+    stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
+    with Watch(time_limit, progress):
+        process = criterion.pose(replace(question, limits={**question.limits, name: against <= 0}))
+        curve = Curve(pool := Pool(process), len(process.rows) - 2)
+        if not curve.feasible():
+            solve_question(question, criterion)  # which says why
+            raise ConvergenceError(f"The limits leave no room in which to vary {against}. Loosen them a little.")
+        try:
+            corners, error = curve.rising(*stopping)
+        except Unbounded:
+            raise UnboundedError(
+                f"The frontier has no end: by looping, a policy can improve {question.objective} or {against} for "
+                "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
+            ) from None
+    worth, level = map(float, process.constants[[0, -1]])
+    points = [(corner.level + level, question.sign * (corner.worth + worth) + 0.0) for corner in corners]
+    return Frontier(points, error, against, name, criterion, pool.solves, question)

@@ -1,0 +1,171 @@
+"""Grades someone else's values, Q-table or policy against the certified optimum."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from lpmdp.analysis.mistakes import Optimum
+from lpmdp.analysis.report import Report
+from lpmdp.arrays import Floats
+from lpmdp.certify import check_limits
+from lpmdp.criteria import Criterion
+from lpmdp.driver.solving import solve
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.evaluation import Evaluation
+from lpmdp.model import MDP
+from lpmdp.model.by_state import aligned, numbers
+from lpmdp.policy import Policy
+from lpmdp.policy.forms import as_policy
+from lpmdp.solution import Solution
+from lpmdp.tolerances import DEFAULT
+
+
+def check(
+    mdp: MDP,
+    criterion: Criterion,
+    *,
+    values: Any = None,
+    q: Any = None,
+    policy: Any = None,
+    tolerance: float = 1e-6,
+    **question: Any,
+) -> Report:
+    """How far an answer is from the optimum. Ties are accepted, and each state is judged on its own scale.
+
+    Parameters
+    ----------
+    values
+        One for each state, as a list or a mapping; under `Horizon` those of period 0, or a row for each period.
+        Under `Average` they are gains. With limits, only the value of the start is graded.
+    q
+        An ``(S, A)`` table, one entry for each pair, or a mapping by state or by ``(state, action)``. Unless a policy
+        is also given, its greedy policy is graded too. Under `Average` only differences within a state count.
+    policy
+        In any form that `evaluate` takes. It must be optimal from every state, or with limits from the start.
+    tolerance
+        The error allowed, relative to what the optimal policy gains and loses from each state.
+    question
+        As for `solve`: ``maximize``, ``minimize``, ``limits``, ``start``, ``deterministic`` and ``time_limit``.
+
+    Examples
+    --------
+    >>> from lpmdp import Discounted
+    >>> mdp = MDP.from_pairs([[1.0]] * 3, [0, 0, 0], [0, 1, 2], [1, 3, 3])
+    >>> check(mdp, Discounted(0.5), policy=[2], values=[6]).ok, check(mdp, Discounted(0.5), policy=[0]).regret
+    (True, 4.0)
+    """
+    if values is None and q is None and policy is None:
+        raise ModelError("There is nothing to check. Give values=, q= or policy=.")
+    if not isinstance(tolerance, Real) or not 0 <= tolerance < np.inf:
+        raise ModelError(f"The tolerance is {tolerance!r}. Give a relative error, such as 1e-6.")
+    solution = solve(mdp, criterion, **question)
+    periods = criterion.periods
+    values = None if values is None else _read_values(mdp, values, periods)
+    policy = None if policy is None else as_policy(mdp, policy, periods)
+    if solution.verdict.evaluation is not None:
+        if q is not None:
+            raise UnsupportedError("With limits there is no one optimal Q-table. Check the policy instead.")
+        return _from_start(solution, values, policy, tolerance)
+    if not solution.process.modest and solution.method == "inexact_policy_iteration":
+        # The default is accurate on the scale of the largest value, and here each state is judged on its own.
+        solution = solve(mdp, criterion, **{**question, "method": "policy_iteration", "initial": solution})
+
+    optimum, report = Optimum(solution, tolerance), Report(solution)
+    if values is not None:
+        report = optimum.grade_values(report, values)
+    if q is not None:
+        report = optimum.grade_q(report, q := _read_q(mdp, q, periods))
+    if policy is not None:
+        return optimum.grade_policy(report, policy)
+    return report if q is None else optimum.grade_policy(report, Policy.from_pair_probabilities(mdp, optimum.greedy(q)))
+
+
+def _from_start(solution: Solution, values: Floats | None, policy: Any, tolerance: float) -> Report:
+    """With limits, only what happens from the start has an optimum."""
+    question, report = solution.question, Report(solution)
+    room = tolerance * max(solution.evaluation.size_of(question.objective), abs(solution.objective))
+    room += solution.certificate.gap
+    if values is not None:
+        error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
+        report = replace(report, value_error=error, wrong_values=int(not error <= room))
+    if policy is None:
+        return report
+    evaluation, broken = Evaluation(question.mdp, policy, solution.criterion, question.start), {}
+    for name, limit in question.limits.items():
+        # Another solver's policy meets a binding limit only to that solver's accuracy.
+        bound, side = np.asarray(limit.bound), 1 if limit.relation == "<=" else -1
+        used = check_limits(replace(question, limits={name: limit}), evaluation)
+        over = np.abs(used[0][name] - bound) if limit.relation == "==" else side * (used[0][name] - bound)
+        if used[1] is not None and not (over <= max(tolerance, DEFAULT) * np.abs(bound)).all():
+            broken[name] = used[0][name]
+    regret = question.sign * (solution.objective - float(evaluation.estimate(question.objective).values))
+    if np.isnan(regret) or not solution.criterion.admits(policy, question.start):
+        regret = np.inf
+    return replace(report, regret=regret if broken else max(regret, 0.0), broken=broken, falls_short=regret > room)
+
+
+def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:
+    """A row for each period that is given."""
+    if isinstance(values, Mapping) or callable(values):
+        values = [values(state) for state in mdp.states] if callable(values) else _by_state(mdp, values, "values")
+    table = numbers(
+        aligned(values, mdp.states) if hasattr(values, "iloc") and values.ndim == 1 else values, "the values"
+    )
+    shapes = [(), (mdp.n_states,), *([(periods, mdp.n_states), (periods + 1, mdp.n_states)] if periods else [])]
+    if table.shape == (mdp.n_states, 1) and table.shape not in shapes:
+        table = table[:, 0]
+    if table.shape not in shapes:
+        raise ModelError(
+            f"The values have shape {table.shape}. Give {' or '.join(map(str, shapes[1:]))}, by mdp.states."
+        )
+    return np.atleast_2d(table + np.zeros(mdp.n_states))
+
+
+def _read_q(mdp: MDP, q: Any, periods: int | None) -> Floats:
+    """An entry for each pair, in each period."""
+    if hasattr(q, "iloc"):
+        q = aligned(q, mdp.states, mdp.actions) if q.ndim == 2 else q.to_dict()
+    if isinstance(q, Mapping):
+        q = _from_mapping(mdp, q)
+    table, lead = numbers(q, "the Q-table"), (periods,) if periods else ()
+    if table.shape == (*lead, mdp.n_states, mdp.n_actions):
+        return np.asarray(table[..., mdp.pair_state, mdp.pair_action])
+    if table.shape != (*lead, mdp.n_pairs):
+        raise ModelError(
+            f"The Q-table has shape {table.shape}. Give {(*lead, mdp.n_states, mdp.n_actions)} by mdp.states and "
+            f"mdp.actions, or {(*lead, mdp.n_pairs)} by mdp.pairs."
+        )
+    return table
+
+
+def _by_state(mdp: MDP, given: Mapping[Any, Any], what: str) -> list[Any]:
+    """A terminal state that is left out has 0."""
+    missing = ~mdp.terminal
+    missing[mdp.states.indices(given)] = False
+    if missing.any() and not hasattr(given, "__missing__"):
+        raise ModelError(f"The {what} leave out {mdp.name_states(np.flatnonzero(missing))}. Give every state.")
+    return [given[state] if state in given else _default(given) for state in mdp.states]
+
+
+def _default(given: Mapping[Any, Any]) -> Any:
+    """What a ``defaultdict`` would give, without adding the key to it."""
+    return (getattr(given, "default_factory", None) or float)()
+
+
+def _from_mapping(mdp: MDP, q: Mapping[Any, Any]) -> list[Any]:
+    flat = all(isinstance(entry, Real) for entry in q.values())
+    rows, entries = [] if flat else _by_state(mdp, q, "Q-values"), []
+    for (state, action), s, a in zip(mdp.pairs, mdp.pair_state, mdp.pair_action):
+        row, key = (q, (state, action)) if flat else (rows[s], action)
+        if not isinstance(row, Mapping):
+            if np.shape(row) not in ((), (mdp.n_actions,)):
+                raise ModelError(f"The Q-values of state {state!r} are {row!r}. Give one for each of mdp.actions.")
+            entries.append(row[a] if np.ndim(row) else row)
+        elif key in row or mdp.terminal[s] or hasattr(row, "__missing__"):
+            entries.append(row[key] if key in row else _default(row))
+        else:
+            raise ModelError(f"The Q-values leave out the action {action!r} in state {state!r}. Give every pair.")
+    return entries

@@ -1,0 +1,173 @@
+"""Finds where an answer departs from the optimum, on each state's own scale."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from lpmdp.analysis.report import Mistake, Report
+from lpmdp.arrays import Floats, Mask
+from lpmdp.engine.graph import Graph
+from lpmdp.evaluation import Evaluation
+from lpmdp.model import by_period
+from lpmdp.policy import AnyPolicy
+from lpmdp.policy.forms import as_policy
+from lpmdp.quantities import expected
+from lpmdp.solution import Solution
+from lpmdp.tolerances import EVALUATION, TERMS
+
+
+class Optimum:
+    """A solution without limits. Arrays here have a row for each period, or one, and more is better in all of them."""
+
+    def __init__(self, solution: Solution, tolerance: float):
+        self._solution, self._mdp, self._sign = solution, solution.mdp, solution.question.sign
+        self._periods, self._tolerance = solution.criterion.periods or 1, tolerance + TERMS
+        self._values = self._sign * np.atleast_2d(solution.values)
+        self._rates = solution.verdict.candidate.plan.bias is not None
+        self._scale = self._sizes()
+        # Where nothing is ever earned there is no scale, and an iterative method only comes near to 0.
+        least = min(1.0, float(np.median(self._scale[self._scale > 0].tolist() or 1)))
+        self._room = self._tolerance * np.where(self._scale > 0, self._scale, least)
+
+    def grade_values(self, report: Report, values: Floats) -> Report:
+        errors = _distance(self._sign * values, self._values[: len(values)])
+        return self._with_errors(report, errors, errors > self._room[: len(values)])
+
+    def grade_q(self, report: Report, q: Floats) -> Report:
+        given, true, state = self._sign * np.atleast_2d(q), self._q, self._mdp.pair_state
+        if self._rates:
+            counted = np.isfinite(true)
+            given, true = (np.where(counted, x, -np.inf) for x in (given, true))
+            with np.errstate(invalid="ignore"):
+                given, true = (x - self._greatest(x)[:, state] for x in (given, true))
+        errors = _distance(given, true)
+        wrong = errors > np.maximum(self._room[: self._periods, state], self._tolerance * _finite(true))
+        return self._with_errors(report, self._greatest(errors), self._greatest(wrong))
+
+    def greedy(self, q: Floats) -> Floats:
+        """Equal weight on the actions that tie in a Q-table: under a total, one of them alone may never end."""
+        given = np.nan_to_num(self._sign * np.atleast_2d(q), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
+        best = self._greatest(given)[:, self._mdp.pair_state]
+        return 1.0 * (given >= best - min(self._tolerance, 100 * EVALUATION) * _finite(best)).reshape(q.shape)
+
+    def grade_policy(self, report: Report, policy: AnyPolicy) -> Report:
+        solution, mdp, periods = self._solution, self._mdp, self._periods
+        evaluation = Evaluation(mdp, policy, solution.criterion, solution.start)
+        earned, doubt = map(np.atleast_2d, evaluation.by_state(solution.question.objective))
+        earned, best = self._sign * earned[:periods], self._values[:periods]
+        shape, layers = (periods, mdp.n_pairs), policy.layers
+        plays = sum(
+            w * np.broadcast_to(plan[0].pair_probabilities, shape) for w, plan in zip(layers.weights, layers.policies)
+        )
+        graph, played = Graph(mdp.dynamics), plays[0] > 0
+        stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components(played)[0] >= 0
+        if (ends := solution.criterion.ends(mdp)) is not None:
+            onward = played & ~ends[mdp.pair_state]
+            stuck = (graph.end_components(onward)[0] >= 0) | graph.owning(
+                played & solution.process.space.ending_elsewhere[: mdp.n_pairs]
+            )
+            if not layers.events:
+                earned = np.where(graph.reaching(stuck, onward), -np.inf, earned)
+            best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
+        shortfall = np.where(earned > best, 0.0, _distance(earned, best))
+        short = shortfall > self._tolerance * self._scale[:periods] + 2 * doubt[:periods] + self._doubt
+
+        with np.errstate(invalid="ignore"):
+            losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
+        if self._rates:  # on its way to a closed class a policy may dawdle, as long as it keeps its gain
+            fall = np.maximum(best[0][mdp.pair_state] - mdp.transitions @ best[0], 0)
+            losses = np.where(np.isinf(losses), fall, losses * stuck[mdp.pair_state])
+        losses = np.where(plays > 0, losses, 0) * plays
+        loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
+
+        # Small losses, and then ties that loop, count only where there is a shortfall that nothing else explains.
+        wrong, scale = np.zeros(short.shape, bool), self._scale[:periods]
+        for suspects in (loss > self._tolerance * scale, loss > TERMS * scale + 2 * self._doubt, stuck, True):
+            explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0], played)
+            wrong |= short & suspects & ~explained
+        starts = solution.start > 0
+        regret = float(solution.start[starts] @ shortfall[0][starts])
+        mistakes = self._listed(evaluation, wrong, np.where(loss > TERMS * scale, loss, shortfall), losses, plays)
+        return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()))
+
+    def _listed(
+        self, evaluation: Evaluation, wrong: Mask, loss: Floats, losses: Floats, plays: Floats
+    ) -> list[Mistake]:
+        if not wrong.any():
+            return []
+        mdp, solution, firsts = self._mdp, self._solution, self._mdp.dynamics.offsets[:-1]
+        visits = np.add.reduceat(np.atleast_2d(evaluation.pair_occupancy), firsts, axis=1)[wrong]
+        optimal = np.broadcast_to(solution.policy.layers.flat[0].pair_probabilities, plays.shape)
+        worst = np.where(self._greatest(losses)[:, mdp.pair_state] > 0, losses, plays)
+        played, best = (mdp.pair_action[self._leading(weights)[wrong]].tolist() for weights in (worst, optimal))
+        loss, (periods, states) = loss[wrong], np.nonzero(wrong)
+        cost = np.multiply(visits, loss, out=np.zeros(len(loss)), where=visits > 0)
+        timed = solution.criterion.periods is not None
+        return [
+            Mistake(
+                mdp.states[states[k]],
+                mdp.actions[played[k]],
+                mdp.actions[best[k]],
+                float(loss[k]),
+                float(cost[k]),
+                int(periods[k]) if timed else None,
+            )
+            for k in np.lexsort((-loss, -cost)).tolist()
+        ]
+
+    def _with_errors(self, report: Report, errors: Floats, wrong: Mask) -> Report:
+        period, state = np.unravel_index(errors.argmax(), errors.shape)
+        report = replace(report, wrong_values=report.wrong_values + int(wrong.any(axis=0).sum()))
+        if report.value_error is not None and report.value_error >= errors[period, state]:
+            return report
+        first = None if not wrong.any() or wrong[period, state] else self._mdp.states[np.nonzero(wrong)[1][0]]
+        return replace(
+            report, value_error=float(errors[period, state]), worst_state=self._mdp.states[state], hidden_state=first
+        )
+
+    @cached_property
+    def _q(self) -> Floats:
+        q: Floats = self._sign * np.atleast_2d(self._solution.pair_q)
+        return q
+
+    @cached_property
+    def _doubt(self) -> Floats:
+        """The proven error of each optimal value."""
+        process, errors = self._solution.process, self._solution.verdict.errors
+        assert errors is not None
+        places = np.atleast_2d(process.places())[: self._periods, : self._mdp.n_states]
+        return np.append(errors, 0.0)[places]
+
+    def _sizes(self) -> Floats:
+        """What the optimal policy collects from each state if gains and losses do not cancel."""
+        solution, objective = self._solution, self._solution.question.objective
+        sizes, earned = _finite(self._values), objective.per_pair(self._mdp)
+        if earned.min() < 0 < earned.max():
+            name, absolute = max([*self._mdp.metrics, *self._mdp.labels], key=len) + "'", np.abs(earned)
+            mdp = self._mdp.replace(metrics={name: by_period(absolute) if earned.ndim == 2 else absolute})
+            policy = as_policy(mdp, solution.policy, solution.criterion.periods)
+            totals = Evaluation(mdp, policy, solution.criterion, solution.start).by_state(expected(name)).values
+            sizes = np.maximum(sizes, _finite(totals))
+        if objective.events and len(objective.terms) > 1:
+            sizes = np.maximum(sizes, max(map(abs, objective.events.values())))
+        return sizes
+
+    def _greatest(self, per_pair: np.ndarray) -> np.ndarray:
+        return np.fmax.reduceat(per_pair, self._mdp.dynamics.offsets[:-1], axis=1)
+
+    def _leading(self, weights: Floats) -> np.ndarray:
+        """The pair with the most weight in each state."""
+        top = weights == self._greatest(weights)[:, self._mdp.pair_state]
+        return self._greatest(np.where(top, np.arange(self._mdp.n_pairs), -1))
+
+
+def _finite(array: Floats) -> Floats:
+    return np.where(np.isfinite(array), np.abs(array), 0.0)
+
+
+def _distance(given: Floats, true: Floats) -> Floats:
+    """Equal infinities agree. Anything will do for a value that is undefined, and NaN is as wrong as can be."""
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(given - true)
+    return np.where((given == true) | np.isnan(true), 0.0, np.where(np.isnan(distance), np.inf, distance))

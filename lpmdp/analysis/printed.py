@@ -1,0 +1,18 @@
+"""What the analyses' results share."""
+
+from abc import ABC, abstractmethod
+
+from lpmdp.solution.page import Page
+
+
+class Printed(ABC):
+    """A result that prints in a terminal and renders in a notebook."""
+
+    @abstractmethod
+    def _page(self) -> Page: ...
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()

@@ -1,0 +1,172 @@
+"""Explains why no policy meets the limits: which of them clash, and what would mend that."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from functools import cached_property
+from itertools import combinations, takewhile
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria import Criterion
+from lpmdp.errors import InfeasibleError, LpmdpError
+from lpmdp.methods.pool import Pool
+from lpmdp.quantities import Limit, Quantity
+from lpmdp.question import Question
+from lpmdp.solution import Solution
+from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.watch import OutOfTime
+
+_DIGITS = 6
+_LEAST_SEARCH_SECONDS = 2.0
+_MOST_MENTIONED = 6
+
+
+class Clash:
+    """Limits that are known not to hold together.
+
+    ``solve`` answers a question or proves it infeasible. Every clash rests on its proof; a pool of policies only shows
+    quickly which sets of limits do hold, and finds the nearest bounds.
+    """
+
+    subject = "policy"
+
+    def __init__(self, question: Question, criterion: Criterion, solve: Callable[[Question], Solution]):
+        self.question, self.criterion, self.solve = question, criterion, solve
+        self.names = list(question.limits)
+
+    def explain(self, error: InfeasibleError) -> InfeasibleError:
+        """The error with a smallest clash and its remedies, or with as much of that as the time limit allows."""
+        began, clash = perf_counter(), list(error.clash) or self.names
+        if not error.clash and self._proof([]) is not None:
+            return error  # the limits are not to blame
+        relaxations: dict[str, Any] = {}
+        needed: list[str] = []
+        remark = ""
+        try:
+            for name in clash.copy():
+                if name in clash:
+                    clash = self._clashing(_without(clash, name)) or clash
+            for name in clash:
+                if len(clash) == len(self.names) or self._clashing(_without(self.names, name)) is None:
+                    needed.append(name)
+                    if (bound := self._mended(name)) is not None:
+                        relaxations[name] = bound
+            # A smaller clash may lie elsewhere. Looking for it can take 2**n tries, so it has a share of the time.
+            deadline = perf_counter() + max(_LEAST_SEARCH_SECONDS, perf_counter() - began)
+            tries = takewhile(lambda _: perf_counter() < deadline, self._smaller(needed, len(clash)))
+            clash = next(filter(None, map(self._clashing, tries)), clash)
+            if len(self.names) > 1 and not needed:
+                remark = " No one bound can mend this: change or drop at least two of the limits."
+        except OutOfTime:
+            remark = " The time limit ran out during the search for a smaller clash and its remedies."
+        return InfeasibleError(self._message(clash, relaxations) + remark, clash, relaxations)
+
+    def holds(self, names: Sequence[str]) -> bool:
+        """Whether a policy that meets these limits is easily found."""
+        return self._pool.meets(self._rows(names))
+
+    def nearest(self, name: str) -> tuple[Floats, Floats] | None:
+        """The use of one limit by the policy that comes nearest to it within the others, and the size of the terms."""
+        own = self._rows([name])
+        if not self._pool.meets(~own):
+            return None
+        totals, sizes = self._pool.nearest(own, ~own)
+        return (totals + self._pool.process.constants)[1:][own], sizes[1:][own]
+
+    def asking(self, names: Sequence[str]) -> Question:
+        """Whether these limits can hold."""
+        return replace(self.question, objective=Quantity({}), limits={n: self.question.limits[n] for n in names})
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool(self.criterion.pose(self.asking(self.names)))
+
+    def _rows(self, names: Sequence[str]) -> Mask:
+        return np.array([row.name in names for row in self._pool.process.rows[1:]])
+
+    def _clashing(self, names: list[str]) -> list[str] | None:
+        """Those of these limits that are proven to clash, if they do."""
+        with undecided():
+            if not names or self.holds(names):
+                return None
+        return self._proof(names)
+
+    def _proof(self, names: list[str]) -> list[str] | None:
+        with undecided():
+            try:
+                self.solve(self.asking(names))
+            except InfeasibleError as error:
+                return list(error.clash) or names
+        return None
+
+    def _smaller(self, needed: list[str], size: int) -> Iterator[list[str]]:
+        """The sets of under this size that might clash. Each has every limit whose removal mends the question."""
+        others = [name for name in self.names if name not in needed]
+        for count in range(size - len(needed)):
+            for chosen in combinations(others, count):
+                yield [name for name in self.names if name in needed or name in chosen]
+
+    def _mended(self, name: str) -> float | tuple[float, ...] | None:
+        limit, found = self.question.limits[name], None
+        with undecided():
+            found = self.nearest(name)
+        if found is None:
+            return None
+        used, stated = np.where(np.abs(found[0]) <= TERMS / 64 * found[1], 0.0, found[0]), np.asarray(limit.bound)
+        if limit.relation == "==":
+            return tuple(used.tolist()) if limit.each_period else float(used[0])
+        if stated.ndim:  # only the periods that need it are eased
+            return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, stated).tolist())
+        return float(used.max() if limit.relation == "<=" else used.min())
+
+    def _message(self, clash: list[str], relaxations: dict[str, Any]) -> str:
+        limits = self.question.limits
+        listed = [f"{name!r} ({limits[name]})" for name in clash]
+        if len(listed) > _MOST_MENTIONED:
+            listed[_MOST_MENTIONED - 1 :] = [f"{len(listed) - _MOST_MENTIONED + 1} more"]
+        what = (
+            f"limit {listed[0]}" if len(listed) == 1 else f"limits {', '.join(listed[:-1])} and {listed[-1]} together"
+        )
+        remedies = [_remedy(name, limits[name], bound) for name, bound in relaxations.items()][:_MOST_MENTIONED]
+        return f"No {self.subject} meets the {what}{': ' * bool(remedies)}{'; '.join(remedies)}."
+
+
+@contextmanager
+def undecided() -> Iterator[None]:
+    """Passes over a side question that lpmdp cannot answer, but not over the time limit."""
+    try:
+        yield
+    except OutOfTime:
+        raise
+    except LpmdpError:
+        pass
+
+
+def _without(names: list[str], name: str) -> list[str]:
+    return [other for other in names if other != name]
+
+
+def _remedy(name: str, limit: Limit, bound: float | tuple[float, ...]) -> str:
+    if isinstance(bound, tuple):
+        stated = np.broadcast_to(limit.bound, len(bound)).tolist()
+        listed = ", ".join(f"{old:.12g}" if new == old else _enough(new, limit, old) for new, old in zip(bound, stated))
+        return f"changing {name!r} to [{listed}] would be enough"
+    assert not isinstance(limit.bound, tuple)
+    verb = "raising" if bound > limit.bound else "lowering"
+    return f"{verb} {name!r} from {limit.bound:.12g} to {_enough(bound, limit, limit.bound)} would be enough"
+
+
+def _enough(bound: float, limit: Limit, stated: float) -> str:
+    """The bound in a few digits, rounded to the side on which it holds. An equality may have no such side."""
+    if limit.relation == "==":
+        return f"{bound:.12g}"
+    side = 1 if limit.relation == "<=" else -1
+    digits = _DIGITS if abs(bound - stated) > 1e-4 * abs(bound) else 2 * _DIGITS - 2
+    context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
+    rounded = context.plus(Decimal(bound - side * LIMIT / 1000 * abs(bound)))  # so that 5.000000000000001 stays 5
+    return f"{float(rounded):.12g}"

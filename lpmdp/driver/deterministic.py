@@ -1,0 +1,139 @@
+"""Answers a question with one action in each state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
+from lpmdp.criteria import Criterion
+from lpmdp.driver.clashes import Clash
+from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.evaluation import Evaluation
+from lpmdp.methods.blending import Unattained
+from lpmdp.methods.integer import IntegerSearch
+from lpmdp.policy import AnyPolicy, Policy
+from lpmdp.quantities import EachPeriod, Limit, Quantity
+from lpmdp.question import Question
+from lpmdp.solution import Solution, Stats
+from lpmdp.tolerances import LIMIT
+from lpmdp.watch import Watch
+
+
+def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
+    """What the model says of a solver's policy. Its certificate has no bound yet."""
+    evaluation = Evaluation(question.mdp, policy, criterion, question.start)
+    with np.errstate(invalid="ignore"):
+        usage, flaw = check_limits(question, evaluation)
+    certificate, candidate = Certificate(question.sign * inf, inf, inf, "solver"), Candidate(None, policy=policy)  # type: ignore[arg-type]
+    if flaw is None and not criterion.admits(policy, question.start):
+        flaw = f"the policy does not do what {criterion} requires"
+    earned = np.nan
+    if flaw is None:
+        (earned, doubt), (values, errors) = (
+            evaluation.estimate(question.objective),
+            evaluation.by_state(question.objective),
+        )
+        certificate = Certificate(
+            float(earned), float(doubt), float(errors[np.isfinite(values)].max(initial=0)), "solver"
+        )
+        flaw = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
+    return Verdict(candidate, float(earned), certificate, flaw, evaluation=evaluation, usage=usage)
+
+
+def bounded(verdict: Verdict, sign: int, bound: float) -> Verdict:
+    """The verdict with the solver's bound."""
+    gap = max(sign * (bound - verdict.objective), verdict.certificate.gap)
+    return replace(verdict, certificate=replace(verdict.certificate, bound=verdict.objective + sign * gap, gap=gap))
+
+
+class Determinism:
+    """Solves questions under one criterion by a mixed-integer program, from the randomised optimum."""
+
+    def __init__(self, criterion: Criterion, relax: Callable[[Question], Solution], tolerance: float, watch: Watch):
+        self.criterion, self._relax, self._tolerance, self._watch = criterion, relax, tolerance, watch
+
+    def solve(self, question: Question) -> Solution:
+        # A limit that says nothing gives the process that lists every policy from the start, and no more.
+        posed = question if question.limits else replace(question, limits={"": Quantity({}) <= 0})
+        try:
+            relaxed = self._relax(question)
+        except (UnboundedError, UnsupportedError) as error:
+            if not question.limits:
+                raise
+            relaxed = None
+            if self.criterion.pose(posed).omits_policies and not isinstance(error, Unattained):
+                raise UnsupportedError(
+                    "A policy can loop for ever here with an infinite total, so deterministic ones cannot all be "
+                    "compared. Use Total(until=label), Average(), Discounted(...) or Horizon(periods)."
+                ) from error
+        if relaxed is not None and not question.limits and isinstance(relaxed.policy, Policy):
+            relaxed.randomised = relaxed
+            return relaxed
+        process = relaxed.process if relaxed is not None and question.limits else self.criterion.pose(posed)
+        verdicts: dict[Policy, Verdict] = {}
+
+        def judge(policy: Policy) -> tuple[float, float] | None:
+            verdict = checked(question, self.criterion, policy)
+            if verdict.flaw is not None or verdict.evaluation is None:
+                return None
+            for worse in [known for known in verdicts if known is not search.best]:
+                del verdicts[worse]
+            verdicts[policy] = verdict
+            size = max(verdict.evaluation.size_of(question.objective), abs(verdict.objective))
+            return question.sign * verdict.objective, size
+
+        bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
+        search = IntegerSearch(process, question.start, judge, self._tolerance, bound)
+        if relaxed is not None:
+            shape = (process.periods or 1, question.mdp.n_pairs)
+            search.round(sum(np.broadcast_to(p.pair_probabilities, shape) for p in relaxed.policy.layers.flat).ravel())
+        search.run()
+        if search.best is None:
+            raise InfeasibleError("No deterministic policy without memory has a finite total.", list(question.limits))
+        verdict = bounded(verdicts[search.best], question.sign, question.sign * search.bound)
+        stats = Stats(self._watch.seconds, tuple(self._watch.errors))
+        solution = Solution(question, self.criterion, process, verdict, "mixed_integer", stats)
+        solution.randomised = relaxed
+        return solution
+
+
+class DeterministicClash(Clash):
+    """Only the mixed-integer program can tell what deterministic policies achieve."""
+
+    subject = "deterministic policy"
+
+    def holds(self, names: Sequence[str]) -> bool:
+        return False
+
+    def nearest(self, name: str) -> tuple[Floats, Floats] | None:
+        limit, others = self.question.limits[name], self.asking([other for other in self.names if other != name])
+        bound, measured = np.asarray(limit.bound), EachPeriod(limit.quantity) if limit.each_period else limit.quantity
+        if not limit.each_period and limit.relation != "==":
+            best = self.solve(replace(others, objective=limit.quantity, sign=-1 if limit.relation == "<=" else 1))
+            return np.array([best.objective]), np.zeros(1)
+
+        def within(easing: float) -> Floats | None:
+            def eased(relation: str, side: int) -> Limit:
+                shifted = bound + side * easing
+                return replace(limit, relation=relation, bound=tuple(shifted) if bound.ndim else float(shifted))
+
+            sides = {relation: side for relation, side in (("<=", 1), (">=", -1)) if limit.relation in (relation, "==")}
+            band = {f"{name} {relation}": eased(relation, side) for relation, side in sides.items()}
+            try:
+                return np.atleast_1d(self.solve(replace(others, limits={**others.limits, **band})).measure(measured))
+            except InfeasibleError:
+                return None
+
+        # Bisection, in which every other try asks whether the best so far can be beaten at all.
+        used, low, halve = np.atleast_1d(self.solve(others).measure(measured)), 0.0, True
+        while True:
+            over = used - bound
+            high = float({"<=": over, ">=": -over, "==": np.abs(over)}[limit.relation].max())
+            margin = 1000 * LIMIT * (high + float(np.abs(bound).max()))
+            if not np.isfinite(high) or high - low <= 2 * margin:
+                return (used, np.zeros(len(used))) if np.isfinite(high) else None
+            easing, halve = (low + high) / 2 if halve else high - margin, not halve
+            used, low = (used, easing) if (found := within(easing)) is None else (found, low)
