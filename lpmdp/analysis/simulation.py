@@ -1,0 +1,140 @@
+"""Runs a policy on the model, in many episodes at once."""
+
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.analysis.trajectories import MOST_STEPS, Stretch, Trajectories
+from lpmdp.arrays import Floats, Ints, Mask, frozen
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.policy.forms import recognise
+from lpmdp.policy.layers import Layers, flags_of, generator
+from lpmdp.policy.rule import Rule
+from lpmdp.policy.sampling import Sampler
+from lpmdp.quantities import label_mask
+from lpmdp.question import require_model
+
+_MOST_EPISODES = 20_000_000
+_BLOCK = 1 << 18  # steps that are summed at once
+
+
+def simulate(
+    mdp: MDP,
+    policy: Any,
+    *,
+    episodes: int,
+    steps: int,
+    start: Any = None,
+    seed: Any = None,
+    discount: float = 1.0,
+    until: str | None = None,
+) -> Trajectories:
+    """Draws episodes of up to ``steps`` decisions. Their means estimate `evaluate` under ``Horizon(steps, discount)``.
+
+    Parameters
+    ----------
+    policy
+        In any form that `evaluate` takes.
+    seed
+        The same seed and arguments give the same episodes.
+    until
+        A label at which episodes also end, as under ``Total(until=...)``.
+
+    Examples
+    --------
+    >>> from lpmdp import Discounted, gallery, probability, solve
+    >>> grid = gallery.gridworld()
+    >>> runs = simulate(grid, solve(grid, Discounted(0.95)).policy, episodes=1000, steps=200, seed=0, discount=0.95)
+    >>> abs(runs.mean("reward") - 0.703) < 3 * runs.standard_error("reward"), runs.mean(probability("pit"))
+    (True, 0.0)
+    """
+    require_model(mdp)
+    for name, count, most in (("episodes", episodes, _MOST_EPISODES), ("steps", steps, 2**62)):
+        if not isinstance(count, Integral) or not 1 <= count <= most:
+            raise ModelError(f"{name} is {count!r}. Give a whole number from 1 to {most:,}.")
+    if not isinstance(discount, Real) or not 0 <= discount <= 1:
+        raise ModelError(f"The discount is {discount!r}. Give a number from 0 to 1.")
+    episodes, steps = int(episodes), int(steps)
+    policy = recognise(mdp, policy, steps)
+    if policy.periods is not None and policy.periods < steps:
+        raise ModelError(f"The policy makes {policy.periods} decisions, not {steps}. Simulate at most that many steps.")
+    if mdp.dynamics.leak is None and until is None:
+        _check_size(episodes * steps)
+    stops = np.zeros(mdp.n_states, bool) if until is None else label_mask(mdp, until) & ~mdp.terminal
+    walk = _Walk(mdp, policy.layers, mdp.start_vector(start), stops, episodes, generator(seed))
+    stretches = list(walk.run(steps))
+    ended = walk.arrived | (mdp.terminal | stops)[walk.last]
+    return Trajectories(
+        mdp, steps, float(discount), frozen(walk.lengths), frozen(ended), frozen(walk.last), stretches, walk.arrived
+    )
+
+
+class _Walk:
+    """All episodes in step. Those that end drop out, and cost nothing more."""
+
+    def __init__(
+        self, mdp: MDP, layers: Layers, start: Floats, stops: Mask, episodes: int, random: np.random.Generator
+    ):
+        self._mdp, self._random, self._layers = mdp, random, layers
+        self._periods = max(policy.periods or 1 for policy in layers.flat)
+        self._rule = layers.flat[0].rule
+        if len(layers.flat) > 1:
+            rules = [policy.at(period).rule for policy in layers.flat for period in range(self._periods)]
+            self._rule = Rule.joined(rules, mdp.n_pairs)
+        weights, owners = self._rule.weights, self._rule.owners
+        self._choose = None
+        if weights is not None and owners is not None:
+            self._choose = Sampler(weights, np.flatnonzero(np.diff(owners, prepend=-1, append=-1)), random)
+        # An ending arrives at a second copy of the states.
+        self._outcomes = mdp.transitions if mdp.endings is None else sp.hstack([mdp.transitions, mdp.endings], "csr")
+        self._move, self._stops = Sampler(self._outcomes.data, self._outcomes.indptr, random), stops
+        self.last: Ints = random.choice(mdp.n_states, episodes, p=start)
+        self.lengths, self.arrived = np.zeros(episodes, np.int64), np.zeros(episodes, bool)
+
+    def run(self, steps: int) -> Iterator[Stretch]:
+        mdp, layers, n = self._mdp, self._layers, self._mdp.n_states
+        alive, flags = np.flatnonzero(~self._stops[self.last]), flags_of(mdp, layers.events)
+        state, taken = self.last[alive], 0
+        layer = self._random.choice(len(layers.weights), len(alive), p=layers.weights) << len(layers.events)
+        closing = np.concatenate([self._stops, np.ones(n, bool)])
+        layered, mortal = len(layers.flat) > 1, mdp.dynamics.leak is not None or self._stops.any()
+        rows: list[Ints] = []
+        for step in range(steps):
+            if not len(alive):
+                return
+            place = state + (layer * self._periods * n if layered else 0) + (step * n if self._periods > 1 else 0)
+            pairs = self._rule.pairs.take(place if self._choose is None else self._choose(place))
+            pairs = pairs % mdp.n_pairs if layered or self._periods > 1 else pairs
+            rows.append(pairs)
+            if layers.events:
+                layer |= flags[state]
+            resting = mdp.terminal.take(state) if mortal else None  # a terminal state pays, but is no decision
+            if resting is None or not resting.any():
+                state = self._outcomes.indices.take(self._move(pairs)).astype(np.intp)
+            else:
+                state[~resting] = self._outcomes.indices.take(self._move(pairs[~resting]))
+            over = None if resting is None else resting | closing.take(state)
+            leaving = over is not None and over.any()
+            if leaving or step == steps - 1 or len(rows) * len(alive) >= _BLOCK:
+                _check_size(taken := taken + len(rows) * len(alive))
+                yield Stretch(step + 1 - len(rows), alive, np.array(rows, np.int32))
+                rows = []
+            if leaving:
+                assert over is not None and resting is not None
+                gone, kept = alive[over], ~over
+                self.arrived[gone], self.last[gone] = np.divmod(state[over], n)
+                self.lengths[gone] = step + 1 - resting[over]
+                alive, state, layer = alive[kept].astype(np.int32), state[kept], layer[kept]
+        self.last[alive], self.lengths[alive] = state, steps
+
+
+def _check_size(steps: int) -> None:
+    if steps > MOST_STEPS:
+        raise UnsupportedError(
+            f"The episodes take more than {MOST_STEPS:,} steps in all, which is too many to keep. "
+            "Simulate fewer at a time, or get the exact means from evaluate."
+        )

@@ -1,0 +1,154 @@
+"""Simulated episodes, and what they add up to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmdp.analysis.printed import Printed
+from lpmdp.arrays import Floats, Ints, Mask, frozen
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.quantities import Event, Quantity, as_quantity, expected, probability
+from lpmdp.solution.frames import name_column
+from lpmdp.solution.page import Page, Table, counted, figure, named
+
+MOST_STEPS = 250_000_000  # over all episodes: 1 GB
+
+
+class Stretch(NamedTuple):
+    """Steps from ``first`` on, in which the same episodes ran. ``pairs`` has a row for each step."""
+
+    first: int
+    episodes: Ints
+    pairs: Ints
+
+    @property
+    def steps(self) -> Ints:
+        return np.arange(self.first, self.first + len(self.pairs))[:, None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectories(Printed):
+    """Simulated episodes. A step earns each metric's mean for its state and action, which is what the model holds.
+
+    Attributes
+    ----------
+    lengths
+        The number of decisions in each episode.
+    ended
+        Whether each episode came to an end, as opposed to running out of steps.
+    last_states
+        The position in ``mdp.states`` at which each episode stopped.
+    """
+
+    mdp: MDP
+    steps: int
+    discount: float
+    lengths: Ints
+    ended: Mask
+    last_states: Ints
+    _stretches: list[Stretch]
+    _arrived: Mask  # by one of the model's endings
+
+    def totals(self, quantity: Quantity | str) -> Floats:
+        """Each episode's discounted sum of a metric or label. For a `probability` it is 1 or 0, undiscounted."""
+        quantity, mdp = as_quantity(quantity), self.mdp
+        totals = np.full(len(self.lengths), quantity.constant)
+        for term, weight in quantity.terms.items():
+            if isinstance(term, Event):
+                totals += weight * self._happened(term)
+            elif term in mdp.labels:
+                arrivals = (self._arrived & mdp.labels[term][self.last_states]) * self.discount**self.lengths
+                totals += weight * (self._sum(term, mdp.labels[term][mdp.pair_state]) + arrivals)
+            else:
+                totals += weight * self._sum(term, expected(term).per_pair(mdp))
+        return totals
+
+    def mean(self, quantity: Quantity | str) -> float:
+        """The mean of `totals`."""
+        return float(self.totals(quantity).mean())
+
+    def standard_error(self, quantity: Quantity | str) -> float:
+        """That of `mean`. One episode gives NaN."""
+        return _standard_error(self.totals(quantity))
+
+    @cached_property
+    def states(self) -> Ints:
+        """``(episodes, steps + 1)``: positions in ``mdp.states``. An episode that has ended stays where it is."""
+        return self._laid_out(self.last_states[:, None], self.steps + 1, self.mdp.pair_state)
+
+    @cached_property
+    def actions(self) -> Ints:
+        """``(episodes, steps)``: positions in ``mdp.actions``, or -1 once the episode has ended."""
+        mdp = self.mdp
+        return self._laid_out(-1, self.steps, np.where(mdp.terminal[mdp.pair_state], -1, mdp.pair_action))
+
+    def to_frame(self) -> Any:
+        """A DataFrame with a row for each decision: ``episode``, ``step``, ``state``, ``action`` and ``next_state``."""
+        import pandas as pd
+
+        mdp, ends = self.mdp, self.lengths.cumsum()
+        pairs = np.empty(ends[-1], np.int32)
+        for stretch in self._stretches:
+            decided = stretch.steps < self.lengths[stretch.episodes]
+            pairs[((ends - self.lengths)[stretch.episodes] + stretch.steps)[decided]] = stretch.pairs[decided]
+        episode, following = np.arange(len(ends)).repeat(self.lengths), np.roll(mdp.pair_state[pairs], -1)
+        following[ends[self.lengths > 0] - 1] = self.last_states[self.lengths > 0]
+        return pd.DataFrame(
+            {
+                "episode": episode,
+                "step": np.arange(len(pairs)) - (ends - self.lengths)[episode],
+                "state": name_column(mdp.states, mdp.pair_state[pairs]),
+                "action": name_column(mdp.actions, mdp.pair_action[pairs]),
+                "next_state": name_column(mdp.states, following),
+            }
+        )
+
+    def _page(self) -> Page:
+        mdp, rows = self.mdp, []
+        metrics = [name for name, values in mdp.metrics.items() if values.ndim == 1 or len(values) >= self._longest]
+        for quantity in [*map(expected, [*metrics, *mdp.labels]), *map(probability, mdp.labels)]:
+            totals = self.totals(quantity)
+            rows.append([named(quantity), figure(totals.mean()), figure(_standard_error(totals), 2)])
+        head = f"{counted(len(self.lengths), 'episode')} of up to {counted(self.steps, 'step')}"
+        head += f", of which {self.ended.sum():,} ended" * bool(self.ended.any())
+        total = "total" if self.discount == 1 else f"total at discount {self.discount}"
+        return Page([[head, *[Table([total, "mean", "standard error"], rows)] * bool(rows)]])
+
+    @property
+    def _longest(self) -> int:
+        return max((stretch.first + len(stretch.pairs) for stretch in self._stretches[-1:]), default=0)
+
+    def _sum(self, name: str, earned: Any) -> Floats:
+        if earned.ndim == 2 and len(earned) < self._longest:
+            raise ModelError(
+                f"The metric {name!r} is given for {len(earned)} periods. Simulate at most that many steps."
+            )
+        totals = np.zeros(len(self.lengths))
+        for stretch in self._stretches:
+            paid = earned.take(stretch.pairs) if earned.ndim == 1 else earned[stretch.steps, stretch.pairs]
+            totals[stretch.episodes] += (self.discount**stretch.steps * paid).sum(axis=0)
+        return totals
+
+    def _happened(self, event: Event) -> Mask:
+        happens, decided = event.happens(self.mdp), event.decided(self.mdp)
+        deciding, outcome = decided[self.mdp.pair_state], self.last_states.copy()
+        for stretch in reversed(self._stretches):
+            marks = deciding.take(stretch.pairs)
+            hit = np.flatnonzero(marks.any(axis=0))
+            outcome[stretch.episodes[hit]] = self.mdp.pair_state[stretch.pairs[marks[:, hit].argmax(axis=0), hit]]
+        return happens[outcome]
+
+    def _laid_out(self, otherwise: Any, width: int, by_pair: Ints) -> Ints:
+        if len(self.lengths) * self.steps > MOST_STEPS:
+            raise UnsupportedError(f"An array of {len(self.lengths):,} by {width:,} would be huge. Use to_frame().")
+        table = np.full((len(self.lengths), width), otherwise, np.int32)
+        for first, episodes, pairs in self._stretches:
+            table[episodes, first : first + len(pairs)] = by_pair[pairs.T]
+        return frozen(table)
+
+
+def _standard_error(totals: Floats) -> float:
+    return float(totals.std(ddof=1) / np.sqrt(len(totals))) if len(totals) > 1 else float("nan")
