@@ -53,6 +53,8 @@ def solution_record(solution: "Solution", policy: bool) -> dict[str, Any]:
             "stats": {"seconds": stats.seconds, "iterations": stats.iterations, "repairs": stats.repairs},
         }
     )
+    if solution.cost_of_determinism is not None:
+        record["cost_of_determinism"] = jsonable(solution.cost_of_determinism)
     if policy:
         columns = _solution_columns(solution)
         for name, names in (("state", mdp.states), ("action", mdp.actions)):
@@ -117,7 +119,7 @@ def _columns(evaluation: Evaluation, worth: Callable[[], dict[str, Floats]]) -> 
     def along(axis: int, values: Any) -> Any:
         return np.broadcast_to(np.reshape(values, (-1, *[1] * (3 - axis))), shape).flatten()
 
-    columns = {}
+    columns: dict[str, Any] = {}
     if isinstance(policy, Mixture):
         columns |= {"component": along(0, np.arange(shape[0])), "weight": along(0, layers.weights)}
     for bit, event in enumerate(layers.events):

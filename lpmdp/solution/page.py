@@ -9,11 +9,11 @@ from typing import Any
 _WIDEST = 48  # characters of a name
 
 
-def named(name: Any) -> str:
+def named(name: Any, widest: int = _WIDEST) -> str:
     """A user's name on one short line. A long one loses its middle, since such names often differ at the end."""
     text = str(name)
     text = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return text if len(text) <= _WIDEST else f"{text[: _WIDEST // 2]}...{text[3 - _WIDEST // 2 :]}"
+    return text if len(text) <= widest else f"{text[: widest // 2]}...{text[3 + widest // 2 - widest :]}"
 
 
 def figure(number: float, digits: int = 6) -> str:

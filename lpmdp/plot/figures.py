@@ -1,0 +1,70 @@
+"""Whole figures, on the screen or in a file."""
+
+import os
+from typing import Any
+
+from lpmdp import pomdp
+from lpmdp.errors import ModelError
+from lpmdp.evaluation import Evaluation
+from lpmdp.io.atomic import atomic
+from lpmdp.plot import curves, states
+from lpmdp.plot.canvas import matplotlib, picture_format, text
+from lpmdp.plot.grids import Grid
+from lpmdp.solution import Solution
+from lpmdp.solution.page import figure as number
+
+_STEPS = 30  # of the episode that shows a POMDP's policy at work
+
+
+def overview(result: Any, figure: Any = None, **options: Any) -> Any:
+    """Draws the values, the policy and the occupancy side by side, and returns the Figure.
+
+    It takes ``quantity``, ``period`` and ``shape``, as they do.
+    """
+    if not isinstance(result, Solution | Evaluation):
+        raise ModelError(f"Give the result of solve or evaluate to draw, not a {type(result).__name__}.")
+    size = _size(result, options)
+    figure = matplotlib("pyplot").figure(figsize=size, layout="constrained") if figure is None else figure
+    left, middle, right = figure.subplots(1, 3)
+    states.values(result, left, quantity=options.pop("quantity", None), **options)
+    states.policy(result, middle, **options)
+    states.occupancy(result, right, **options)
+    if isinstance(result, Solution):
+        question = result.question
+        title = f"{'Most' if question.sign > 0 else 'Least'} {question.objective} under {result.criterion}"
+        figure.suptitle(
+            text(f"{title}{', within the limits' * bool(question.limits)}: {number(result.objective)}", 150)
+        )
+    return figure
+
+
+def save(result: Any, path: str | os.PathLike[str], **options: Any) -> None:
+    """Writes a result's usual picture as ``.png``, ``.svg`` or ``.pdf``. It needs no display.
+
+    That is `overview` for a solution or an evaluation, `frontier`, `convergence` for a cross-check, and `belief` for
+    a history or for one seeded episode of a POMDP's solution. The options go to that function.
+    """
+    kind, whole = picture_format(path), isinstance(result, Solution | Evaluation)
+    figure = matplotlib("figure").Figure(_size(result, options) if whole else (8, 5.5), layout="constrained")
+    if whole:
+        overview(result, figure, **options)
+    elif hasattr(result, "corners"):
+        curves.frontier(result, figure.subplots(), **options)
+    elif isinstance(result, pomdp.BeliefSolution):
+        model, steps = result.policy.pomdp, min(_STEPS, result.policy.periods or _STEPS)
+        episode = pomdp.simulate(model, result.policy, episodes=1, steps=steps, seed=0)
+        history = model.filter(episode.history(0), result.policy.start)
+        curves.belief(history, figure.subplots(), states=model.mdp.states, truth=episode.states[0])
+    else:
+        (curves.belief if isinstance(result, pomdp.History) else curves.convergence)(
+            result, figure.subplots(), **options
+        )
+    with atomic(path) as temporary:
+        figure.savefig(temporary, format=kind, dpi=110)
+
+
+def _size(result: Solution | Evaluation, options: dict[str, Any]) -> tuple[float, float]:
+    grid = Grid.of(result.mdp, options.get("shape"))
+    if grid is None:
+        return 19, states.height_for(result.mdp, grid) + 0.6
+    return 16, 1.6 + 3.8 * min(max(grid.shape[0] / grid.shape[1], 0.4), 1.5)
