@@ -1,0 +1,176 @@
+"""The commands. Each reads its flags, makes one call to the library and shows the result."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+import lpmdp
+from lpmdp.cli.failures import INTERRUPTED, NO_ANSWER, Program
+from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, TIME_LIMIT, once
+from lpmdp.errors import ModelError, UnsupportedError
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="lpmdp", message="lpmdp %(version)s")
+def main() -> None:
+    """Solves Markov decision processes as certified linear programs.
+
+    FILE is a table (.csv, .tsv, .xlsx, .parquet), a .drn, .mdp or .pomdp file, or an .npz that lpmdp wrote.
+
+    The exit status is 0 for an answer, 1 if there is none or a check fails, and 2 for bad input.
+    """
+
+
+@main.command()
+@QUESTION
+@MODEL
+@once("--method", metavar="M", help="auto, primal_lp, dual_lp, value_iteration, policy_iteration and so on.")
+@click.option("--deterministic", is_flag=True, help="Allows only one action in each state.")
+@once("--tolerance", type=float, metavar="X", help="The relative error allowed: 1e-8, or 1e-4 for a POMDP.")
+@TIME_LIMIT
+@JSON
+@FILES
+def solve(method: str | None, deterministic: bool, **flags: Any) -> None:
+    """Finds the best policy within the limits."""
+    asked = _request(flags)
+    options = {"method": method and method.replace("-", "_"), "deterministic": deterministic}
+    question = asked.question | {name: value for name, value in options.items() if value}
+    if isinstance(asked.model, lpmdp.MDP):
+        solution = lpmdp.solve(asked.model, asked.criterion, **question)
+        _show(flags, solution, solution.to_dict(policy=False))
+        return
+    from lpmdp import pomdp
+    from lpmdp.cli.beliefs import BeliefAnswer
+
+    for name in sorted(question.keys() & {"limits", *options}):
+        raise UnsupportedError(f"A POMDP takes no --{name.removesuffix('s')}. Leave it out, or add --observed.")
+    answer = BeliefAnswer(pomdp.solve(asked.model, asked.criterion, **question))
+    _show(flags, answer, answer.to_dict(policy=False), answer.solution)
+    _finish(INTERRUPTED if answer.solution.stopped_by == "interrupt" else 0)
+
+
+@main.command("cross-check")
+@QUESTION
+@MODEL
+@once("--tolerance", type=float, metavar="X", help="The relative error allowed to each method: 1e-8.")
+@TIME_LIMIT
+@JSON
+@once("--plot", metavar="FILE", help="Draws how the methods converge, as .png, .svg or .pdf.")
+def cross_check(**flags: Any) -> None:
+    """Holds both LPs against dynamic programming."""
+    asked = _request(flags)
+    comparison = lpmdp.cross_check(asked.mdp, asked.criterion, **asked.question)
+    _show(flags, comparison, comparison.to_dict())
+    _finish(0 if comparison.ok else NO_ANSWER)
+
+
+@main.command()
+@once("--policy", metavar="FILE", help="A table with state and action, and perhaps probability and period.")
+@once("--values", metavar="FILE", help="A table with state and value.")
+@once("--q", metavar="FILE", help="A table with state, action and q. Each of these may also be .json or .npy.")
+@QUESTION
+@MODEL
+@once("--tolerance", type=float, metavar="X", help="The relative error that still passes: 1e-6.")
+@TIME_LIMIT
+@JSON
+def check(**flags: Any) -> None:
+    """Grades your own policy, values or Q-table against the optimum."""
+    from lpmdp.io.results import read_policy, read_q, read_values
+
+    if not any(flags[name] for name in ("policy", "values", "q")):
+        raise click.UsageError("Say what to check: --policy FILE, --values FILE or --q FILE.")
+    asked = _request(flags)
+    answers: dict[str, Any] = {
+        name: read(asked.mdp, flags[name]) for name, read in (("values", read_values), ("q", read_q)) if flags[name]
+    }
+    if flags["policy"]:
+        answers["policy"] = read_policy(asked.mdp, flags["policy"], asked.criterion.periods)
+    report = lpmdp.check(asked.mdp, asked.criterion, **answers, **asked.question)
+    _show(flags, report, report.to_dict())
+    _finish(0 if report.ok else NO_ANSWER)
+
+
+@main.command()
+@once("--against", required=True, metavar="NAME", help="What the objective is traded against. Less of it is better.")
+@QUESTION
+@MODEL
+@once("--tolerance", type=float, metavar="X", help="The share of the objective's range that may be missed; 0 for none.")
+@TIME_LIMIT
+@JSON
+@FILES
+def frontier(**flags: Any) -> None:
+    """Traces the best objective at every level of another quantity."""
+    asked = _request(flags)
+    curve = lpmdp.frontier(asked.mdp, asked.criterion, **asked.question)
+    _show(flags, curve, curve.to_dict())
+
+
+@main.command()
+@MODEL
+@JSON
+def info(**flags: Any) -> None:
+    """Shows a model's size, names and structure."""
+    from lpmdp.cli.facts import facts
+    from lpmdp.cli.loading import load
+
+    _show(flags, *facts(load(flags)))
+
+
+@main.command()
+@MODEL
+@click.argument("target")
+@once("--discount", type=float, metavar="G", help="A discount to keep with the model.")
+def convert(target: str, **flags: Any) -> None:
+    """Writes a model, with what the flags add, in the format that TARGET's suffix names."""
+    from lpmdp.cli.loading import load
+
+    _require_place(target, flags["file"])
+    lpmdp.write(load(flags, discount=flags["discount"]), target)
+
+
+def _request(flags: dict[str, Any]) -> Any:
+    """The question, once it is known that its answer can be saved."""
+    from lpmdp.cli.loading import request
+
+    if flags.get("output") is not None:
+        from lpmdp.io.results import result_suffix
+
+        result_suffix(flags["output"])
+        _require_place(flags["output"], flags["file"])
+    if flags.get("plot") is not None:
+        from lpmdp.plot.canvas import picture_format
+
+        picture_format(flags["plot"])
+        _require_place(flags["plot"], flags["file"])
+    return request(flags)
+
+
+def _require_place(given: str, model: str) -> None:
+    path, source = Path(os.path.expanduser(given)), os.path.expanduser(model)
+    if not os.path.isdir(path.parent):
+        raise ModelError(f"Cannot write {given}: there is no folder {path.parent}.")
+    if os.path.exists(path) and os.path.exists(source) and path.samefile(source):
+        raise ModelError(f"Writing {given} would destroy the model that it holds. Choose another name.")
+
+
+def _show(flags: dict[str, Any], result: Any, record: dict[str, Any], drawn: Any = None) -> None:
+    from lpmdp.solution.frames import jsonable
+
+    try:
+        click.echo(json.dumps(jsonable(record), indent=2) if flags["as_json"] else str(result))
+    finally:  # a reader that has stopped listening, such as head, must not cost the files
+        if flags.get("output"):
+            from lpmdp.io.results import write_result
+
+            write_result(result, flags["output"])
+        if flags.get("plot"):
+            from lpmdp.plot import save
+
+            save(result if drawn is None else drawn, flags["plot"])
+
+
+def _finish(status: int) -> None:
+    click.get_current_context().exit(status)

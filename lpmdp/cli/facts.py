@@ -1,0 +1,68 @@
+"""What ``lpmdp info`` says about a model."""
+
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Ints
+from lpmdp.cli.loading import mdp_of
+from lpmdp.engine.graph import Graph
+from lpmdp.model import MDP
+from lpmdp.model.names import Names
+from lpmdp.solution.page import figure, named
+from lpmdp.solution.summary import name_start
+
+_NAMED = 6
+
+
+def facts(model: Any) -> tuple[str, dict[str, Any]]:
+    """The model's size, names and structure, as text and as data."""
+    mdp = mdp_of(model)
+    terminal, unreachable, classes = np.flatnonzero(mdp.terminal), _unreachable(mdp), _closed_classes(mdp)
+    transitions = mdp.transitions.nnz + (0 if mdp.endings is None else mdp.endings.nnz)
+    named_sets = {"states": mdp.states, "actions": mdp.actions}
+    named_sets |= {} if model is mdp else {"observations": model.observations}
+    ranges = {name: (values.min(), values.max()) for name, values in mdp.metrics.items()}
+    labels = {name: np.flatnonzero(mask) for name, mask in mdp.labels.items()}
+    start = name_start(mdp, mdp.start) if mdp.has_start else None
+
+    rows = [(kind, _counted(names, range(len(names)))) for kind, names in named_sets.items()]
+    rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
+    rows += [] if mdp.discount is None else [("discount", str(mdp.discount))]
+    rows += [("metric", f"{named(name)}: from {figure(low)} to {figure(high)}") for name, (low, high) in ranges.items()]
+    rows += [("label", f"{named(name)}: {_counted(mdp.states, states)}") for name, states in labels.items()]
+    rows += [("start", start or "not given"), ("terminal", _counted(mdp.states, terminal))]
+    rows += [("unreachable", _counted(mdp.states, unreachable))] if start else []
+    sizes = np.bincount(classes[classes >= 0])
+    rows.append(("closed classes", f"{len(sizes):,}" if len(sizes) else "none"))
+    rows += [("", "of " + _counted(mdp.states, np.flatnonzero(classes == k))) for k in range(min(len(sizes), _NAMED))]
+
+    record: dict[str, Any] = {kind: len(names) for kind, names in named_sets.items()}
+    record |= {"pairs": mdp.n_pairs, "transitions": transitions, "discount": mdp.discount, "metrics": ranges}
+    record |= {"labels": {name: len(states) for name, states in labels.items()}, "start": start}
+    record |= {"terminal": len(terminal), "unreachable": len(unreachable), "closed_classes": len(sizes)}
+    return "\n".join(f"{title:16}{text}" for title, text in rows), record
+
+
+def _counted(names: Names, positions: Ints | range) -> str:
+    listed = [named(names[position]) for position in positions[:_NAMED]] + ["..."] * (len(positions) > _NAMED)
+    return f"{len(positions):,} [{', '.join(listed)}]" if listed else "none"
+
+
+def _unreachable(mdp: MDP) -> Ints:
+    """The states that no policy visits from the start."""
+    seen = Graph(mdp.dynamics).reachable(mdp.start > 0)
+    if mdp.endings is not None:
+        seen = seen | (seen[mdp.pair_state] @ mdp.endings > 0)
+    return np.flatnonzero(~seen)
+
+
+def _closed_classes(mdp: MDP) -> Ints:
+    """Numbers the sets of communicating states that no action leaves or ends. The other states have -1."""
+    graph, matrix = Graph(mdp.dynamics), mdp.transitions
+    component = graph.components()
+    source = component[mdp.pair_state].repeat(np.diff(matrix.indptr))
+    closed = np.bincount(component) > 0
+    closed[source[source != component[matrix.indices]]] = False
+    closed[component[mdp.pair_state[graph.leaking]]] = False
+    return np.where(closed, np.cumsum(closed) - 1, -1)[component]

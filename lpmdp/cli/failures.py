@@ -1,0 +1,71 @@
+"""Turns errors into a message in the command line's own terms, and an exit status."""
+
+import io
+import re
+import sys
+from typing import Any
+
+import click
+
+from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedError
+
+NO_ANSWER, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+_NAME = r"""(?:'[^']*'|"[^"]*")"""
+_FLAGS = "method|tolerance|sheet|encoding|decimal|start|terminal|policy|values|q"
+_REWORDINGS = {
+    rf"(?<!\w){_NAME}": r"\g<0>",  # the user's own names stay as they are
+    rf"\bTotal\(until=({_NAME}|[^)]*)\)": r"--until \1",
+    r"\bTotal\(\)": "--total",
+    r"\bAverage\(\)": "--average",
+    r"\bDiscounted\((?:\.\.\.|discount)\)": "--discount G",
+    r"\bDiscounted\(([\d.e-]+)\)": r"--discount \1",
+    r"\bHorizon\((?:\.\.\.|periods)\)": "--horizon N",
+    r"\bHorizon\((\d+)\)": r"--horizon \1",
+    r"\bpolicy\.at\(period\) to": "a table without periods to",
+    r"\bUse the arrays, such as [^,]*, or": "Use",
+    r"\b(maximize|minimize)=probability\('([^']*)'\)": r"--\1 'P(\2)'",
+    rf"\bprobability\(({_NAME}|label)\)": r"P(\1)",
+    rf"\bexpected\(({_NAME}|label)\)": r"\1",
+    r"\bPass start=, such as start=(.*), or a probability for each state": r"Give --start, such as --start \1",
+    rf"\bignore=\[({_NAME})\]": r"--ignore \1",
+    rf"\b({_FLAGS})=(?=[.,]?(?: |$))": r"--\1",
+    rf"\b({_FLAGS})=": r"--\1 ",
+    rf"`({_FLAGS})`": r"--\1",
+    r"\bdeterministic=True": "--deterministic",
+    r"\btime_limit\b": "--time-limit",
+    r"\bof seconds, or None[^.]*": "of seconds",
+    r"\bsay what to maximize or minimize": "give --maximize or --minimize",
+    r"\bGive maximize or minimize": "Give --maximize or --minimize",
+}
+
+
+def reworded(message: str) -> str:
+    """The library's advice, with flags in place of Python."""
+
+    def flags(found: re.Match[str]) -> str:
+        matches = ((re.compile(pattern).match(message, found.start()), new) for pattern, new in _REWORDINGS.items())
+        return next(match.expand(new) for match, new in matches if match)
+
+    return re.sub("|".join(_REWORDINGS), flags, message)
+
+
+class Program(click.Group):
+    """A group of commands that shows no traceback for a failure that is not lpmdp's own fault."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not be fatal in a narrow code page
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            message, status = "Interrupted.", INTERRUPTED
+        except MemoryError:
+            message, status = "Error: There is not enough memory for this question.", NO_ANSWER
+        except LpmdpError as error:
+            message = f"Error: {reworded(str(error))}"
+            status = BAD_INPUT if isinstance(error, ModelError | UnsupportedError) else NO_ANSWER
+            if isinstance(error, ConvergenceError) and error.bounds[1] - error.bounds[0] < float("inf"):
+                message += " The optimum lies between {:.10g} and {:.10g}.".format(*error.bounds)
+        click.echo(message, err=True)
+        raise click.exceptions.Exit(status)

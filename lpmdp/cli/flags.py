@@ -1,0 +1,64 @@
+"""The groups of flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click import option
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _only(context: click.Context, flag: click.Parameter, values: tuple[Any, ...]) -> Any:
+    if len(set(values)) > 1:
+        raise click.UsageError(f"{flag.opts[0]} is given {len(values)} times. Give it once.")
+    return values[0] if values else None
+
+
+def once(*names: str, **settings: Any) -> Callable[[F], F]:
+    """An option with one value. Click's own would silently keep the last of two."""
+    return option(*names, multiple=True, callback=_only, **settings)
+
+
+MODEL = _together(
+    click.argument("file"),
+    option("--start", multiple=True, metavar="STATE", help="A state or label to start in, or STATE=P. May repeat."),
+    option("--terminal", multiple=True, metavar="STATE", help="A state or label that ends the episode. May repeat."),
+    option("--label", multiple=True, metavar="NAME=STATES", help="Names a set of states, as in hole=5,7. May repeat."),
+    option("--metric", multiple=True, metavar="NAME=X", help="Adds a metric that is X at each step, as in steps=1."),
+    option("--observed", is_flag=True, help="Ignores a POMDP's observations, as if the state were seen."),
+    once("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    once("--encoding", metavar="NAME", help="That of a table in text, if it is not UTF-8."),
+    once("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, where it is in doubt."),
+    option("--ignore", multiple=True, metavar="COLUMN", help="A column of a table that is not a metric. May repeat."),
+)
+QUESTION = _together(
+    once("--discount", type=float, metavar="G", help="The discounted sum. By default, the file's own discount."),
+    once("--horizon", type=int, metavar="N", help="The sum over N decisions, undiscounted without --discount."),
+    option("--total", is_flag=True, help="The undiscounted sum for ever."),
+    once("--until", metavar="LABEL", help="The sum until a label or state, which must surely be reached."),
+    option("--average", is_flag=True, help="The long-run average per step."),
+    once("--maximize", "--maximise", "maximize", metavar="NAME", help="The objective. By default, reward."),
+    once("--minimize", "--minimise", "minimize", metavar="NAME", help="The objective. By default, cost."),
+    option(
+        "--limit",
+        multiple=True,
+        metavar='"NAME <= X"',
+        help='Also "P(hole) <= 5%", "labour + 2*parts <= 9" or "late <= 0.1 in each period". May repeat.',
+    ),
+)
+TIME_LIMIT = once("--time-limit", type=float, metavar="SECONDS", help="Gives up after this long.")
+JSON = option("--json", "as_json", is_flag=True, help="Prints one JSON object in place of the text.")
+FILES = _together(
+    once("--output", "-o", metavar="FILE", help="Writes the result as .csv, .tsv, .xlsx, .parquet or .json."),
+    once("--plot", metavar="FILE", help="Draws the result as .png, .svg or .pdf."),
+)
