@@ -10,11 +10,12 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.engine.graph import Graph
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import by_period
-from lpmdp.policy import AnyPolicy
+from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.forms import as_policy
 from lpmdp.quantities import expected
 from lpmdp.solution import Solution
 from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.transforms.space import Space
 
 
 class Optimum:
@@ -60,15 +61,13 @@ class Optimum:
         plays = sum(
             w * np.broadcast_to(plan[0].pair_probabilities, shape) for w, plan in zip(layers.weights, layers.policies)
         )
-        graph, played = Graph(mdp.dynamics), plays[0] > 0
-        stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components(played)[0] >= 0
-        if (ends := solution.criterion.ends(mdp)) is not None:
-            onward = played & ~ends[mdp.pair_state]
-            stuck = (graph.end_components(onward)[0] >= 0) | graph.owning(
-                played & solution.process.space.ending_elsewhere[: mdp.n_pairs]
-            )
+        rule, ends = Policy.from_pair_probabilities(mdp, plays[0]).rule, solution.criterion.ends(mdp)
+        graph = Graph(rule.chain(Space(mdp, (), ends).dynamics))
+        stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components()[0] >= 0
+        if ends is not None:
+            stuck |= rule.mean(1.0 * Space(mdp, (), ends).ending_elsewhere[rule.pairs]) > 0
             if not layers.events:
-                earned = np.where(graph.reaching(stuck, onward), -np.inf, earned)
+                earned = np.where(graph.reaching(stuck), -np.inf, earned)
             best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
         shortfall = np.where(earned > best, 0.0, _distance(earned, best))
         short = shortfall > self._tolerance * self._scale[:periods] + 2 * doubt[:periods] + self._doubt
@@ -84,7 +83,7 @@ class Optimum:
         # Small losses, and then ties that loop, count only where there is a shortfall that nothing else explains.
         wrong, scale = np.zeros(short.shape, bool), self._scale[:periods]
         for suspects in (loss > self._tolerance * scale, loss > TERMS * scale + 2 * self._doubt, stuck, True):
-            explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0], played)
+            explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0])
             wrong |= short & suspects & ~explained
         starts = solution.start > 0
         regret = float(solution.start[starts] @ shortfall[0][starts])

@@ -52,13 +52,12 @@ class Pool:
         self._plan: Plan | None = None
         self._visits: Floats | None = None
         self._leeway = 0.0
+        self._price(np.zeros(1))  # any policy, to begin with
 
     def meets(self, held: Mask) -> bool:
         """Whether some blend meets these limits. `best` and `nearest` may then hold them."""
         if not held.any():
             return True
-        if not self._columns:
-            self._price(np.zeros(1))
         easing = self._generate(np.zeros(len(held) + 1), held, self._units() * held, LIMIT / 100, deciding=True).easing
         self._leeway = easing if easing < LIMIT else 0.0
         return easing < LIMIT

@@ -17,6 +17,8 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.lp.rational import Unbounded
 from lpmdp.methods.pool import Pool
 
+_SAME_PRICE = 1e-8  # a certified price is a slope only to about the default tolerance
+
 
 class Corner(NamedTuple):
     """A point of the line, the size of the terms in each coordinate, and the slope of a tangent there."""
@@ -84,7 +86,7 @@ class Curve:
     def _end(self, here: Corner, direction: int) -> float:
         """Tilts the tangent to find a point beyond the end, and then follows chords back to it."""
         unit, far = abs(here.slope) or (here.worth_size or 1) / (here.level_size or 1), None
-        for tilt in (1e-2, 1e-5, 1e-8):
+        for tilt in (1e-2, 1e-4, 10 * _SAME_PRICE):
             try:
                 far = self.touching(here.slope - direction * tilt * unit)
                 break
@@ -93,7 +95,7 @@ class Curve:
         if far is None:
             return direction * inf
         while direction * (far.level - here.level) > 0 and not self._same_level(here, far):
-            if not self._above(here, far, here.slope):
+            if not self._above(here, far, here.slope - direction * _SAME_PRICE * abs(here.slope)):
                 return far.level
             nearer = self.touching(_slope(here, far))
             if not self._above(nearer, here, nearer.slope) or direction * (far.level - nearer.level) <= 0:
