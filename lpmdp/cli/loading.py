@@ -31,8 +31,8 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
     options["terminal"] = _among(ended, seen) if ended else None
     try:
         model = read(flags["file"], **options)
-    except ModelError:
-        if seen:  # a misspelt --terminal is then the likeliest cause
+    except ModelError as error:
+        if seen and "`terminal`" in str(error):  # a misspelt --terminal is then the likeliest cause
             _states(Names("state", seen), ended)
         raise
     mdp = mdp_of(model)

@@ -117,8 +117,11 @@ def _from_pandas(mdp: MDP, given: Any, periods: int | None) -> AnyPolicy:
         whole = len(given) == mdp.n_states
         return recognise(mdp, aligned(given, mdp.states).to_numpy() if whole else given.to_dict(), periods)
     columns = list(given.columns)
-    if all(name in mdp.actions for name in columns) and given.index.isin(mdp.states).all():
-        return recognise(mdp, given.fillna(0).to_dict("index"), None)
+    if all(name in mdp.actions for name in columns) and all(state in mdp.states for state in given.index[:1]):
+        table = np.zeros((mdp.n_states, mdp.n_actions))
+        cells = np.ix_(mdp.states.indices(given.index.tolist()), mdp.actions.indices(columns))
+        np.add.at(table, cells, numbers(given.fillna(0), "the policy's probabilities"))
+        return Policy(mdp, _from_matrix(mdp, table))
     if given.shape == (mdp.n_states, mdp.n_actions) and columns == list(range(mdp.n_actions)):
         return Policy(mdp, _from_matrix(mdp, aligned(given, mdp.states, mdp.actions)))
     return policy_from_rows(mdp, given)

@@ -34,13 +34,15 @@ def find_typed(names: Names, cells: Sequence[Any]) -> Ints:
     """The position of the name that each cell stands for, or -1. The text ``3`` finds the number, ``0,3`` a tuple."""
     positions, by_text = [], None
     for cell, typed in zip(cells, typed_names(cells)):
-        found = {names.find(cell), names.find(typed)} - {None}
+        found = [] if (exact := names.find(cell)) is None else [exact]
+        if typed is not cell and (other := names.find(typed)) is not None and other != exact:
+            found.append(other)
         if not found and cell is not None:
             by_text = by_text or _by_text(names)
-            found = {position for text in spellings(str(cell)) for position in by_text.get(text, ())}
+            found = [position for text in spellings(str(cell)) for position in by_text.get(text, ())]
         if len(found) > 1:
-            raise ModelError(f"{quoted(cell)} could be the {names.kind}s {names.mention(list(found))}. Rename one.")  # type: ignore[arg-type]
-        positions.append(found.pop() if found else -1)
+            raise ModelError(f"{quoted(cell)} could be the {names.kind}s {names.mention(found)}. Rename one.")
+        positions.append(found[0] if found else -1)
     return np.array(positions, np.int64)
 
 

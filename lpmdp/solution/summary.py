@@ -36,8 +36,6 @@ def describe(solution: "Solution") -> Page:
     if solution.randomised is not None and solution.randomised is not solution:
         cost, free = figure(solution.cost_of_determinism or 0.0), figure(solution.randomised.objective)
         head.append(f"Determinism costs {cost}: a policy that may randomise and remember reaches {free}.")
-    if solution.randomised is not None and (cost := solution.cost_of_determinism) is not None:
-        head.append(f"Determinism costs {figure(cost)}: with chance allowed, {figure(solution.randomised.objective)}")
     return Page([head, _limits(solution), _policy(solution), _certificate(solution)])
 
 
