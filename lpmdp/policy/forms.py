@@ -21,6 +21,8 @@ from lpmdp.policy.layers import Controller, flags_of
 from lpmdp.policy.rows import policy_from_rows
 from lpmdp.policy.rule import Rule
 
+_TIMES = ("t", "time", "period")  # what a function's parameter for the period is called
+
 
 def as_policy(mdp: MDP, policy: Any, periods: int | None = None) -> AnyPolicy:
     """A checked policy of this model, either stationary or for exactly that many periods.
@@ -113,6 +115,8 @@ def _joined(mdp: MDP, rules: list[Rule], periods: int | None) -> Policy:
 
 
 def _from_pandas(mdp: MDP, given: Any, periods: int | None) -> AnyPolicy:
+    if given.ndim == 1 and {"state", "action"} <= set(given.index.names):
+        return policy_from_rows(mdp, given.to_frame("probability"))
     if given.ndim == 1:
         whole = len(given) == mdp.n_states
         return recognise(mdp, aligned(given, mdp.states).to_numpy() if whole else given.to_dict(), periods)
@@ -132,8 +136,10 @@ def _from_function(mdp: MDP, function: Callable[..., Any], periods: int | None) 
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in with no signature
         parameters = []
-    needed = [p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    if len(needed) > (1 if periods is None else 2) or (len(needed) == 2 and needed[0] in ("t", "time", "period")):
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    timed = _TIMES if periods else ()
+    needed = [p.name for k, p in enumerate(positional) if p.default is p.empty or (k == 1 and p.name in timed)]
+    if len(needed) > (1 if periods is None else 2) or (len(needed) == 2 and needed[0] in _TIMES):
         raise ModelError(
             f"The policy takes ({', '.join(needed)}). Give a function of (state), or under Horizon of (state, period)."
         )
@@ -176,7 +182,7 @@ def _readings(mdp: MDP, items: Any, periods: int | None) -> Iterator[tuple[str, 
         entries = [tuple(row) for row in items] if rows else items
         yield (
             "an action for each state",
-            lambda: Policy(mdp, _from_entries(mdp, np.arange(n), entries, by_position=True)),
+            lambda: Policy(mdp, _from_entries(mdp, np.arange(n), entries)),
         )
     if n == mdp.n_pairs and flat:
         weights = partial(numbers, items, "the policy's probabilities")
@@ -225,25 +231,35 @@ def _from_matrix(mdp: MDP, given: Any) -> Rule:
     return rule_from(mdp, states, actions, table[said], int)
 
 
-def _from_entries(mdp: MDP, states: Ints, entries: Any, by_position: bool = False) -> Rule:
-    """From an action, or ``{action: probability}``, for each of these states."""
+def _from_entries(mdp: MDP, states: Ints, entries: Any) -> Rule:
+    """From an action, ``{action: probability}`` or a probability for every action, for each of these states."""
     weights = np.ones(len(states))
     if isinstance(entries, np.ndarray) and entries.dtype.kind in "biufU":
         distinct, codes = np.unique(entries, return_inverse=True)
-        return rule_from(mdp, states, _positions(mdp, distinct.tolist(), by_position)[codes], weights, entries.item)
-    if any(issubclass(kind, Mapping) for kind in set(map(type, entries))):
-        spread = [e.items() if isinstance(e, Mapping) else [(e, 1.0)] for e in entries]
+        return rule_from(mdp, states, _positions(mdp, distinct.tolist())[codes], weights, entries.item)
+    if any(issubclass(kind, Mapping | list | np.ndarray) for kind in set(map(type, entries))):
+        spread = [_spread(mdp, entry) for entry in entries]
         states, entries = states.repeat(list(map(len, spread))), [action for own in spread for action, _ in own]
         weights = numbers([weight for own in spread for _, weight in own], "the policy's probabilities")
         if weights.ndim != 1:
             raise ModelError("In a policy's {action: probability}, each probability is one number.")
-    return rule_from(mdp, states, _positions(mdp, entries, by_position), weights, entries.__getitem__)
+    return rule_from(mdp, states, _positions(mdp, entries), weights, entries.__getitem__)
 
 
-def _positions(mdp: MDP, actions: Iterable[Any], by_position: bool = False) -> Ints:
+def _spread(mdp: MDP, entry: Any) -> list[tuple[Any, Any]]:
+    """One state's entry as ``(action, probability)``."""
+    entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
+    if isinstance(entry, Mapping):
+        return list(entry.items())
+    if isinstance(entry, list) and len(entry) == mdp.n_actions and all(isinstance(item, Number) for item in entry):
+        return list(zip(mdp.actions, entry))
+    return [(entry, 1.0)]
+
+
+def _positions(mdp: MDP, actions: Iterable[Any]) -> Ints:
     """Each action's number, or -1. A number, as from ``argmax``, may stand for an action if none is named by one."""
     known = dict(zip(mdp.actions, range(mdp.n_actions)))
-    if by_position and not any(isinstance(name, Number) for name in known):
+    if not any(isinstance(name, Number) for name in known):
         known |= {position: position for position in range(mdp.n_actions)}
     try:
         return np.array([known.get(action, -1) for action in actions], np.int64)

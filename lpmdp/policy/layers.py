@@ -63,6 +63,21 @@ class Runnable(ABC):
         return Controller(self.layers, seed)
 
 
+class Composite(Runnable):
+    """A policy that is made of others."""
+
+    policies: Sequence[Any]
+
+    @property
+    def mdp(self) -> MDP:
+        mdp: MDP = self.policies[0].mdp
+        return mdp
+
+    @property
+    def periods(self) -> int | None:
+        return max(policy.periods or 0 for policy in self.policies) or None
+
+
 class Controller:
     """Runs a policy in a real system or an environment: ``action = controller(state)``.
 

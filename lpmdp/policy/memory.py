@@ -6,14 +6,13 @@ from typing import NoReturn
 import numpy as np
 
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.model import MDP
-from lpmdp.policy.layers import Layers, Runnable
+from lpmdp.policy.layers import Composite, Layers
 from lpmdp.policy.markov import Policy
 from lpmdp.quantities import Event
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MemoryPolicy(Runnable):
+class MemoryPolicy(Composite):
     """Plays ``policies[memory]``, where bit ``k`` of the memory says that an earlier state decided ``events[k]``."""
 
     events: tuple[Event, ...]
@@ -22,14 +21,6 @@ class MemoryPolicy(Runnable):
     def __post_init__(self) -> None:
         if len(self.policies) != 1 << len(self.events):
             raise ModelError(f"Found {len(self.policies)} policies. Give {1 << len(self.events)}: one for each memory.")
-
-    @property
-    def mdp(self) -> MDP:
-        return self.policies[0].mdp
-
-    @property
-    def periods(self) -> int | None:
-        return max(policy.periods or 0 for policy in self.policies) or None
 
     @property
     def deterministic(self) -> bool:

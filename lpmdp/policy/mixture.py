@@ -7,16 +7,15 @@ import numpy as np
 
 from lpmdp.arrays import Floats, frozen
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.model import MDP
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, numbers
 from lpmdp.model.names import quoted
-from lpmdp.policy.layers import Layers, Runnable
+from lpmdp.policy.layers import Composite, Layers
 from lpmdp.policy.markov import Policy
 from lpmdp.policy.memory import MemoryPolicy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Runnable):
+class Mixture(Composite):
     """Draws one of ``policies`` with the probabilities ``weights``, and follows it for the whole episode."""
 
     weights: Floats
@@ -34,14 +33,6 @@ class Mixture(Runnable):
             raise ModelError("A mixture is made of lpmdp's own policies. Make each with as_policy(mdp, policy).")
         object.__setattr__(self, "weights", frozen(weights if miss <= ROUNDING else weights / weights.sum()))
         object.__setattr__(self, "policies", tuple(self.policies))
-
-    @property
-    def mdp(self) -> MDP:
-        return self.policies[0].mdp
-
-    @property
-    def periods(self) -> int | None:
-        return max(policy.periods or 0 for policy in self.policies) or None
 
     @property
     def deterministic(self) -> bool:
