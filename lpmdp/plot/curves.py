@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
-from lpmdp.plot.canvas import NAMED, axes, merged, name_axis, paint, scale, text, write_in
+from lpmdp.plot.canvas import NAMED, axes, matplotlib, merged, name_axis, paint, scale, text, write_in
 from lpmdp.solution import Solution
 
 _MARKED = 60  # points of a line, beyond which marks would hide it
@@ -93,7 +93,9 @@ def belief(history: Any, ax: Any = None, *, states: Any = None, truth: Any = Non
     table = np.nan_to_num(merged(beliefs.col, beliefs.row, beliefs.data, shape))
     table /= np.maximum(table.sum(axis=0), 1)  # merged steps each count for their part
     ax = axes(ax, max(3.2, 2 + 0.17 * min(n_states, NAMED)))
-    image = paint(ax, table, shape, "Blues", vmin=0, vmax=1 if n_states <= NAMED else None)
+    colors = matplotlib("colors")  # spread over many states, a belief would be too faint on a linear scale
+    norm = colors.Normalize(0, 1) if n_states <= NAMED else colors.PowerNorm(0.4, vmin=0)
+    image = paint(ax, table, shape, "Blues", norm=norm)
     scale(ax, image, "probability")
     written = n_steps <= _WRITTEN and n_states <= NAMED
     if written:
