@@ -25,7 +25,7 @@ from lpmdp.watch import Watch
 
 _TOLERANCE = 1e-4  # a tenth of a pixel in a plot
 _EXACT_CORNERS = 1000
-_EXACT_PAIRS = 5000
+_EXACT_PAIRS = 2000
 _MOST_SHOWN = 20
 
 
@@ -115,7 +115,7 @@ def frontier(
     ----------
     tolerance
         Stops once the line is known to this share of the objective's range; 0 finds every corner. By default a model
-        of up to 5,000 pairs gets every corner, up to 1,000 of them, and otherwise the tolerance is 1e-4.
+        of up to 2,000 pairs gets every corner, up to 1,000 of them, and otherwise the tolerance is 1e-4.
 
     Examples
     --------
@@ -135,7 +135,9 @@ def frontier(
     stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
     with Watch(time_limit, progress):
         process = criterion.pose(replace(question, limits={**question.limits, name: against <= 0}))
-        curve = Curve(pool := Pool(process), len(process.rows) - 2)
+        # With other limits each point is itself a series of solves, which need not be much finer than the line.
+        accuracy = min(stopping[0], _TOLERANCE) / 1000 if question.limits and not small else 0.0
+        curve = Curve(pool := Pool(process, accuracy), len(process.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # which says why
             raise ConvergenceError(f"The limits leave no room in which to vary {against}. Loosen them a little.")
@@ -146,6 +148,7 @@ def frontier(
                 f"The frontier has no end: by looping, a policy can improve {question.objective} or {against} for "
                 "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
+    error += 4 * accuracy * corners[-1].worth_size
     worth, level = map(float, process.constants[[0, -1]])
     points = [(corner.level + level, question.sign * (corner.worth + worth) + 0.0) for corner in corners]
     return Frontier(points, error, against, name, criterion, pool.solves, question)

@@ -88,7 +88,7 @@ class Extension:
         self.convex.assign(np.append(true, flow[len(true) :]))
         difference = np.abs(self.notation.occupancy()[0] @ true - evaluation.pair_occupancy.ravel())
         if process.resting is not None:  # how long a policy that has stopped for good is counted is a convention
-            difference = difference[process.space.merged(1.0 * process.resting) == 0]
+            difference = difference[process.space.merged(process.resting.astype(float)) == 0]
         return "no stationary policy has its flow" if difference.max(initial=0) > AGREEMENT * true.sum() else None
 
     @cached_property

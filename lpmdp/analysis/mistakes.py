@@ -50,7 +50,9 @@ class Optimum:
         """Equal weight on the actions that tie in a Q-table: under a total, one of them alone may never end."""
         given = np.nan_to_num(self._sign * np.atleast_2d(q), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
         best = self._greatest(given)[:, self._mdp.pair_state]
-        return 1.0 * (given >= best - min(self._tolerance, 100 * EVALUATION) * _finite(best)).reshape(q.shape)
+        return np.where((given >= best - min(self._tolerance, 100 * EVALUATION) * _finite(best)), 1.0, 0.0).reshape(
+            q.shape
+        )
 
     def grade_policy(self, report: Report, policy: AnyPolicy) -> Report:
         solution, mdp, periods = self._solution, self._mdp, self._periods
@@ -58,14 +60,13 @@ class Optimum:
         earned, doubt = map(np.atleast_2d, evaluation.by_state(solution.question.objective))
         earned, best = self._sign * earned[:periods], self._values[:periods]
         shape, layers = (periods, mdp.n_pairs), policy.layers
-        plays = sum(
-            w * np.broadcast_to(plan[0].pair_probabilities, shape) for w, plan in zip(layers.weights, layers.policies)
-        )
+        first = [np.broadcast_to(plan[0].pair_probabilities, shape) for plan in layers.policies]
+        plays = np.tensordot(np.asarray(layers.weights, float), np.array(first), 1)
         rule, ends = Policy.from_pair_probabilities(mdp, plays[0]).rule, solution.criterion.ends(mdp)
         graph = Graph(rule.chain(Space(mdp, (), ends).dynamics))
         stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components()[0] >= 0
         if ends is not None:
-            stuck |= rule.mean(1.0 * Space(mdp, (), ends).ending_elsewhere[rule.pairs]) > 0
+            stuck |= rule.mean(Space(mdp, (), ends).ending_elsewhere[rule.pairs].astype(float)) > 0
             if not layers.events:
                 earned = np.where(graph.reaching(stuck), -np.inf, earned)
             best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
@@ -76,7 +77,7 @@ class Optimum:
             losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
         if self._rates:  # on its way to a closed class a policy may dawdle, as long as it keeps its gain
             fall = np.maximum(best[0][mdp.pair_state] - mdp.transitions @ best[0], 0)
-            losses = np.where(np.isinf(losses), fall, losses * stuck[mdp.pair_state])
+            losses = np.where(np.isinf(losses), fall, np.where(stuck[mdp.pair_state], losses, 0))
         losses = np.where(plays > 0, losses, 0) * plays
         loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
 

@@ -70,16 +70,18 @@ class Notation:
                 f"{inner} needs a memory that this program lacks. Give formulate a limit on it, however loose."
             )
         rows = Question(self._mdp, inner, 1, {"it": quantity <= 0}, self._question.start).rows(criterion.periods)[1:]
-        constant = np.full(len(rows), (self._question.start * space.head_start(inner)).sum())
-        constant = constant if isinstance(quantity, EachPeriod) else constant.reshape(())
+        constant = np.full(
+            len(rows) if isinstance(quantity, EachPeriod) else (),
+            (self._question.start * space.head_start(inner)).sum(),
+        )
         if criterion.periods is None:
             nothing = np.zeros(space.dynamics.n_states)
-            earned = np.append(criterion.q(space, inner, nothing, nothing), 0)[self._origins]
-            if process.resting is not None and criterion.q(space, inner, nothing, nothing)[process.resting].any():
+            earned = criterion.q(space, inner, nothing, nothing)
+            if process.resting is not None and earned[process.resting].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."
                 )
-            return sp.csr_array(earned[None]), constant
+            return sp.csr_array(np.append(earned, 0)[None, self._origins]), constant
         other = criterion.process(
             space, [Row(self._question.objective), *process.rows[1:], *rows], self._question.start
         )

@@ -26,6 +26,10 @@ _LEAST_SEARCH_SECONDS = 2.0
 _MOST_MENTIONED = 6
 
 
+class NeedsRandomising(InfeasibleError):
+    """Some policy meets the limits, but no deterministic one."""
+
+
 class Clash:
     """Limits that are known not to hold together.
 
@@ -46,7 +50,7 @@ class Clash:
             return error  # the limits are not to blame
         relaxations: dict[str, Any] = {}
         needed: list[str] = []
-        remark = ""
+        remark = " A policy that may randomise can meet the limits." * isinstance(error, NeedsRandomising)
         try:
             for name in clash.copy():
                 if name in clash:
@@ -61,9 +65,9 @@ class Clash:
             tries = takewhile(lambda _: perf_counter() < deadline, self._smaller(needed, len(clash)))
             clash = next(filter(None, map(self._clashing, tries)), clash)
             if len(self.names) > 1 and not needed:
-                remark = " No one bound can mend this: change or drop at least two of the limits."
+                remark += " No one bound can mend this: change or drop at least two of the limits."
         except OutOfTime:
-            remark = " The time limit ran out during the search for a smaller clash and its remedies."
+            remark += " The time limit ran out during the search for a smaller clash and its remedies."
         return InfeasibleError(self._message(clash, relaxations) + remark, clash, relaxations)
 
     def holds(self, names: Sequence[str]) -> bool:

@@ -3,44 +3,45 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
+from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.criteria import Criterion
-from lpmdp.driver.clashes import Clash
-from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.criteria.base import Plan
+from lpmdp.driver.clashes import Clash, NeedsRandomising
+from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.methods.blending import Unattained
 from lpmdp.methods.integer import IntegerSearch
 from lpmdp.policy import AnyPolicy, Policy
+from lpmdp.policy.rule import Rule
 from lpmdp.quantities import EachPeriod, Limit, Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import LIMIT
-from lpmdp.watch import Watch
+from lpmdp.watch import OutOfTime, Watch
+
+_NO_PLAN = Plan(Rule(np.zeros(0, int)), np.zeros(0))
 
 
 def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
     """What the model says of a solver's policy. Its certificate has no bound yet."""
     evaluation = Evaluation(question.mdp, policy, criterion, question.start)
+    candidate = Candidate(_NO_PLAN, policy=policy)
     with np.errstate(invalid="ignore"):
         usage, flaw = check_limits(question, evaluation)
-    certificate, candidate = Certificate(question.sign * inf, inf, inf, "solver"), Candidate(None, policy=policy)  # type: ignore[arg-type]
     if flaw is None and not criterion.admits(policy, question.start):
         flaw = f"the policy does not do what {criterion} requires"
-    earned = np.nan
-    if flaw is None:
-        (earned, doubt), (values, errors) = (
-            evaluation.estimate(question.objective),
-            evaluation.by_state(question.objective),
-        )
-        certificate = Certificate(
-            float(earned), float(doubt), float(errors[np.isfinite(values)].max(initial=0)), "solver"
-        )
-        flaw = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
-    return Verdict(candidate, float(earned), certificate, flaw, evaluation=evaluation, usage=usage)
+    if flaw is not None:
+        return Verdict(candidate, np.nan, Certificate(question.sign * inf, inf, inf, "solver"), flaw)
+    earned, doubt = map(float, evaluation.estimate(question.objective))
+    values, errors = evaluation.by_state(question.objective)
+    certificate = Certificate(earned, doubt, float(errors[np.isfinite(values)].max(initial=0)), "solver")
+    flaw = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
+    return Verdict(candidate, earned, certificate, flaw, evaluation=evaluation, usage=usage)
 
 
 def bounded(verdict: Verdict, sign: int, bound: float) -> Verdict:
@@ -60,11 +61,13 @@ class Determinism:
         posed = question if question.limits else replace(question, limits={"": Quantity({}) <= 0})
         try:
             relaxed = self._relax(question)
-        except (UnboundedError, UnsupportedError) as error:
-            if not question.limits:
+        except (UnboundedError, UnsupportedError, ConvergenceError) as error:
+            if not question.limits or isinstance(error, OutOfTime):
                 raise
             relaxed = None
             if self.criterion.pose(posed).omits_policies and not isinstance(error, Unattained):
+                if isinstance(error, ConvergenceError):
+                    raise
                 raise UnsupportedError(
                     "A policy can loop for ever here with an infinite total, so deterministic ones cannot all be "
                     "compared. Use Total(until=label), Average(), Discounted(...) or Horizon(periods)."
@@ -89,11 +92,18 @@ class Determinism:
         search = IntegerSearch(process, question.start, judge, self._tolerance, bound)
         if relaxed is not None:
             shape = (process.periods or 1, question.mdp.n_pairs)
-            search.round(sum(np.broadcast_to(p.pair_probabilities, shape) for p in relaxed.policy.layers.flat).ravel())
-        search.run()
+            plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
+            search.round(np.sum(plays, axis=0).ravel())
+        try:
+            search.run()
+        except OutOfTime as error:
+            if search.best is None or not search.gap < 0.5:
+                raise
+            raise OutOfTime(f"{error} A tolerance of {1.1 * search.gap:.2g} accepts the best policy so far.") from None
         if search.best is None:
-            raise InfeasibleError("No deterministic policy without memory has a finite total.", list(question.limits))
-        verdict = bounded(verdicts[search.best], question.sign, question.sign * search.bound)
+            kind = InfeasibleError if relaxed is None else NeedsRandomising
+            raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
+        verdict = bounded(verdicts[search.best], question.sign, float(question.sign * search.bound))
         stats = Stats(self._watch.seconds, tuple(self._watch.errors))
         solution = Solution(question, self.criterion, process, verdict, "mixed_integer", stats)
         solution.randomised = relaxed
@@ -116,14 +126,16 @@ class DeterministicClash(Clash):
             return np.array([best.objective]), np.zeros(1)
 
         def within(easing: float) -> Floats | None:
-            def eased(relation: str, side: int) -> Limit:
+            def eased(relation: Any, side: int) -> Limit:
                 shifted = bound + side * easing
                 return replace(limit, relation=relation, bound=tuple(shifted) if bound.ndim else float(shifted))
 
             sides = {relation: side for relation, side in (("<=", 1), (">=", -1)) if limit.relation in (relation, "==")}
             band = {f"{name} {relation}": eased(relation, side) for relation, side in sides.items()}
             try:
-                return np.atleast_1d(self.solve(replace(others, limits={**others.limits, **band})).measure(measured))
+                return np.array(
+                    self.solve(replace(others, limits={**others.limits, **band})).measure(measured), ndmin=1
+                )
             except InfeasibleError:
                 return None
 

@@ -103,7 +103,8 @@ class Convex:
 
     def _constraints(self, units: Floats) -> list[tuple[Ints, Any]]:
         """One for each run of rows with the same relation."""
-        statement, constraints = self.statement, []
+        statement = self.statement
+        constraints: list[tuple[Ints, Any]] = []
         matrix = sp.csr_array(sp.diags_array(1 / units) @ statement.matrix)
         for rows in np.split(np.arange(len(units)), np.flatnonzero(np.diff(statement.sides)) + 1):
             left, right, side = matrix[rows] @ self._x, (statement.right / units)[rows], statement.sides[rows[0]]

@@ -15,6 +15,7 @@ from lpmdp.lp.whole import Scaled, matrices
 _EASE = 1e-7  # limits are eased by this share, so that HiGHS's tolerances never lose a policy that just meets them
 _MARGIN = 1e-5  # added to each bound on a flow, for the same reason
 _MOST_FLOW = 1e6  # a larger bound, times the tolerance on a binary, would let through a flow that matters
+_LARGEST = 1e10
 _TIGHTENING_WORK = 3e7  # variables times entries
 _INFEASIBLE = ("Infeasible", "Bound on objective reached")
 
@@ -55,6 +56,12 @@ class Proposal(NamedTuple):
     bound: float
 
 
+def is_delicate(scaled: Scaled) -> bool:
+    """Whether some numbers are so far from 1 that HiGHS's tolerances could hide the best policy."""
+    sizes = np.abs(np.concatenate([scaled.balance.data, scaled.supply, scaled.rows.data, scaled.bounds]))
+    return bool((np.abs(np.log10(sizes[sizes > 0])) > 5).any())
+
+
 class IntegerProgram:
     """Objectives are those of the process, without its constant."""
 
@@ -65,6 +72,9 @@ class IntegerProgram:
         stopping = sp.csr_array((np.ones(self._count), (links.stops, np.arange(self._count))), (n, self._count))
         self._balance = sp.hstack([scaled.balance, stopping], format="csr")
         self._rows = sp.hstack([scaled.rows, sp.csr_array((len(scaled.units), self._count))], format="csr")
+        # A huge penalty, or a huge use of a limit, is made only large. That lets no policy out.
+        harm = np.append(-1, scaled.sides).repeat(np.diff(self._rows.indptr))
+        self._rows.data = np.where(harm * self._rows.data > _LARGEST, harm * _LARGEST, self._rows.data)
         ease = _EASE * np.abs(scaled.bounds)
         self._floors = np.where(scaled.sides <= 0, scaled.bounds - ease, -inf)
         self._caps = np.where(scaled.sides >= 0, scaled.bounds + ease, inf)

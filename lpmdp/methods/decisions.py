@@ -1,6 +1,8 @@
 """A deterministic policy as one decision in each situation: a pair of the model, for each state and period."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import scipy.sparse as sp
@@ -39,6 +41,15 @@ class Decisions:
         """The decision with the most weight in each situation."""
         top = np.flatnonzero(weights >= np.maximum.reduceat(weights, self._firsts)[self.situation])
         return top[top.searchsorted(self._firsts)]
+
+    def choices(self, allowed: Mask) -> Iterator[Ints]:
+        """Every way to take one of the allowed decisions in each situation."""
+        situation, first = self.situation, self.greatest(allowed.astype(float))
+        free = np.flatnonzero(allowed & (np.bincount(situation, allowed)[situation] > 1))
+        for picks in product(*np.split(free, np.flatnonzero(np.diff(situation[free])) + 1)) if len(free) else [()]:
+            choice = first.copy()
+            choice[situation[list(picks)]] = picks
+            yield choice
 
     def policy(self, choice: Ints) -> Policy:
         return Policy(self._mdp, Rule(choice), self.process.periods)

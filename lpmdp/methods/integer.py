@@ -6,7 +6,7 @@ model, and if that does not confirm HiGHS's bound, the proposal is cut off and t
 """
 
 from collections.abc import Callable
-from itertools import islice, product
+from itertools import islice
 from math import inf
 
 import numpy as np
@@ -15,7 +15,7 @@ from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.criteria.base import Process
 from lpmdp.errors import ConvergenceError
-from lpmdp.lp.integer import IntegerProgram, Proposal
+from lpmdp.lp.integer import IntegerProgram, Proposal, is_delicate
 from lpmdp.lp.whole import Scaled
 from lpmdp.methods.decisions import Decisions
 from lpmdp.policy import Policy
@@ -23,6 +23,7 @@ from lpmdp.tolerances import DEFAULT, LIMIT
 
 _MOST_ROUNDINGS = 32
 _MOST_PROPOSALS = 1000
+_MOST_ENUMERATED_BITS = 11  # where HiGHS is in doubt, up to 2,048 policies are simply tried
 _TRIAL_FLOW = 1e4  # where no bound on a flow is known, this one is tried, to find a good policy early
 _STRAY = 1e-7
 
@@ -31,7 +32,9 @@ Judge = Callable[[Policy], tuple[float, float] | None]
 
 
 class IntegerSearch:
-    """Attributes
+    """Maximises the objective of a process over deterministic policies.
+
+    Attributes
     ----------
     best
         The best policy so far.
@@ -49,14 +52,8 @@ class IntegerSearch:
 
     def round(self, probabilities: Floats) -> None:
         """Tries the policies that play one of the decisions with a positive probability in each situation."""
-        situation = self._decisions.situation
         self._elsewhere = self._decisions.greatest(probabilities)
-        played = np.flatnonzero(probabilities)
-        mixed = played[np.bincount(situation[played])[situation[played]] > 1]
-        options = np.split(mixed, np.flatnonzero(np.diff(situation[mixed])) + 1) if len(mixed) else []
-        for picks in islice(product(*options), _MOST_ROUNDINGS):
-            choice = self._elsewhere.copy()
-            choice[situation[list(picks)]] = picks
+        for choice in islice(self._decisions.choices(probabilities > 0), _MOST_ROUNDINGS):
             self._try(choice)
 
     def run(self) -> None:
@@ -64,6 +61,11 @@ class IntegerSearch:
         if self._closes(self.bound):
             return
         scaled, constant = Scaled.of(self._process, self._process.start), self._process.constants[0]
+        if is_delicate(scaled) and np.log2(np.bincount(self._decisions.situation)).sum() <= _MOST_ENUMERATED_BITS:
+            for choice in self._decisions.choices(np.ones(len(self._decisions.situation), bool)):
+                self._try(choice)
+            self.bound = self._worth
+            return
         self._program = program = IntegerProgram(scaled, self._decisions.links(scaled.balance.shape[1]))
         program.tighten(self._worth - constant)
         # Each branch is a set of barred decisions, with a bound on what is left.
@@ -93,6 +95,11 @@ class IntegerSearch:
         )
 
     @property
+    def gap(self) -> float:
+        """The tolerance that the best policy so far meets."""
+        return (self.bound - self._worth) / self._size if self._size else inf
+
+    @property
     def _step(self) -> float:
         """The least gain that is worth a search. By default HiGHS's own gap is as good as 0."""
         return self._size * self._tolerance * (0.5 if self._tolerance > DEFAULT else 1e-3)
@@ -113,6 +120,7 @@ class IntegerSearch:
 
     def _try(self, choice: Ints) -> Mask:
         """Keeps the policy if it is the best so far. Returns the situations that it reaches."""
+        watch.check()
         reached = self._decisions.reached(choice, self._start)
         policy = self._decisions.policy(
             choice if self._elsewhere is None else np.where(reached, choice, self._elsewhere)

@@ -45,9 +45,9 @@ class Pool:
         How many times dynamic programming has run.
     """
 
-    def __init__(self, process: Process):
+    def __init__(self, process: Process, accuracy: float = 0.0):
         self.process, self.bounds = process, Bounds(process)
-        self.accuracy, self.solves = TERMS if process.modest else LIMIT / 4, 0
+        self.accuracy, self.solves = max(accuracy, TERMS if process.modest else LIMIT / 4), 0
         self._columns: list[Column] = []
         self._plan: Plan | None = None
         self._visits: Floats | None = None
@@ -58,14 +58,14 @@ class Pool:
         """Whether some blend meets these limits. `best` and `nearest` may then hold them."""
         if not held.any():
             return True
-        easing = self._generate(np.zeros(len(held) + 1), held, self._units() * held, LIMIT / 100, deciding=True).easing
+        easing = self._generate(np.zeros(len(held) + 1), held, self._units() * held, LIMIT / 100, True).easing
         self._leeway = easing if easing < LIMIT else 0.0
         return easing < LIMIT
 
-    def best(self, weights: Floats, held: Mask, accuracy: float = 0.0) -> Point:
+    def best(self, weights: Floats, held: Mask) -> Point:
         """The blend with the largest weighted sum of the rows. Raises `Unbounded` if there is none."""
         if held.any():
-            return self._generate(weights, held, np.zeros(len(held)), max(accuracy, self.accuracy)).point
+            return self._generate(weights, held, np.zeros(len(held)), self.accuracy).point
         column = self._price(weights)[0]
         self._columns = self._columns[-1:]
         if column.shares is not None:
@@ -111,7 +111,9 @@ class Pool:
         rows, n, m = bounds.rows[active], len(columns), np.count_nonzero(active)
         totals, sizes = np.array([c.totals for c in columns]), np.array([c.sizes for c in columns])
         policies, units = np.array([column.shares is None for column in columns], float), self._units()[rows]
-        excess = bounds.excess(totals, sizes, policies).T[active] / units[:, None]
+        excess = bounds.excess(totals, sizes, policies).T[active]
+        # A loop is made to look a little better than it is, so that at the prices found it surely loses.
+        excess = (excess - 10 * TERMS * (1 - policies) * sizes.T[rows + 1]) / units[:, None]
         matrix = np.block([[excess, -(give[rows] / units)[:, None], np.eye(m)], [policies, np.zeros(m + 1)]])
         worth = totals @ weights
         worth[np.abs(worth) <= TERMS * (1 - policies) * (sizes @ np.abs(weights))] = 0  # a loop that breaks even

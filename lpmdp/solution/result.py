@@ -155,14 +155,16 @@ class Solution:
             bound = np.broadcast_to(limit.bound, np.shape(value))
             slack = {"<=": bound - value, ">=": value - bound, "==": 0.0 * bound}[limit.relation]
             slack = np.where(slack > LIMIT * np.abs(bound), slack, 0.0)
-            numbers = [frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack)]
+            used, bounded, spare = [
+                frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack)
+            ]
             price = ranging = None
             if len(prices := self.verdict.candidate.prices):
                 price = self.question.sign * prices[names == name] + 0.0
                 price = frozen(price) if limit.each_period else float(price[0])
                 if self.certificate.kind == "duality":
                     ranging = partial(price_range, self.process, np.flatnonzero(names == name).tolist(), prices)
-            results[name] = LimitResult(limit.relation, *numbers, price, ranging)
+            results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
         return MappingProxyType(results)
 
     def to_frame(self) -> Any:
