@@ -52,7 +52,9 @@ def enclose(
         return np.zeros(n), np.zeros(n)
     if (both := _rough(engine, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
         return both, both
-    return _fine(engine, gain, choice, loops), _fine(engine.under(Rule(choice)), loss, np.arange(n), False)
+    slack = goal * (1 - engine.discount) / 4  # a residual that adds little to the bound wherever it is
+    chain = engine.under(Rule(choice)) if engine.has_choices else engine
+    return _fine(engine, gain, choice, slack, loops), _fine(chain, loss, np.arange(n), slack, False)
 
 
 def _rough(
@@ -74,12 +76,12 @@ def _rough(
     return None
 
 
-def _fine(engine: Engine, gain: Floats, choice: Ints, loops: bool) -> Floats:
+def _fine(engine: Engine, gain: Floats, choice: Ints, slack: float, loops: bool) -> Floats:
     """The optimal values for the rewards ``gain``, raised until rounding cannot hide a violation."""
-    margin, bound = np.zeros(len(choice)), None
+    margin, bound = np.full(len(choice), slack), None
     for _ in range(_ROUNDS):
         reward = gain + margin[engine.dynamics.owner]
-        choice, bound = iterate(engine, reward, Search(), values=bound, choice=choice, loops=loops)
+        choice, bound = iterate(engine, reward, Search(residual=slack / 2), values=bound, choice=choice, loops=loops)
         excess = engine.residuals(gain, bound, choice)[0]
         if (excess <= 0).all():
             return np.maximum(bound, 0)

@@ -23,7 +23,8 @@ _FORCING = 0.02  # how far a policy that is still changing is evaluated
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
 _NEAR_NOISE = 1e3
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
-_MANY_ROUNDS = 8  # policy iteration that takes longer is waiting for values to spread
+_SWEEPS = 4
+_MANY_ROUNDS = 14  # policy iteration that takes longer is waiting for values to spread
 
 
 def iterate(
@@ -57,8 +58,14 @@ class _Iteration:
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
         self.n, self.sweeping = engine.dynamics.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
-        # With many actions, improving a policy costs more than evaluating it well.
-        self.forcing = _FORCING * min(1, 4 * self.n / engine.dynamics.n_pairs)
+
+    @property
+    def forcing(self) -> float:
+        """How far to evaluate a policy that is still changing.
+
+        A long horizon magnifies what is left, and with many actions improving costs more than evaluating well.
+        """
+        return _FORCING * min(1, 4 * self.n / self.engine.dynamics.n_pairs, max(10 / self.horizon**0.5, 0.005))
 
     def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
         engine, reward, search = self.engine, self.reward, self.search
@@ -88,7 +95,7 @@ class _Iteration:
             floor = float(noise.max())
             if fine := size <= _NEAR_NOISE * floor:
                 # The large values are done. Smaller ones may not be, so their residuals go on alone.
-                if not (unsettled := np.abs(residual) > noise).any():
+                if not (unsettled := np.abs(residual) > np.maximum(noise, goal)).any():
                     if not self.sweeping and (chain := engine.chain(choice)).exact:
                         values += chain.solve(residual, 0)
                     break
@@ -111,12 +118,13 @@ class _Iteration:
     def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
         engine, cold = self.engine, values is None
         values = np.zeros(self.n) if values is None else values.copy()
-        if self.sweeping or ((engine.discount == 1 or engine.experience.slow) and self._cascade(values)):
+        if self.sweeping or (engine.discount == 1 and self._cascade(values)):
             return choice, values
         if cold:
             choice = engine.best(self.reward) if choice is None else choice
-            accuracy = self.forcing if engine.has_choices else max(self.search.tolerance / 1000, 1e-12)
-            values = engine.chain(choice).solve(self.reward[choice], accuracy)
+            earned, search = self.reward[choice], self.search
+            enough = max(search.tolerance / 1000, search.residual / 4 / (np.abs(earned).max() or 1), 1e-12)
+            values = engine.chain(choice).solve(earned, max(enough, self.forcing * engine.has_choices))
         self._spread(values, 0, self.n)
         return choice, values
 
@@ -147,13 +155,24 @@ class _Iteration:
         engine = self.engine
         if self.search.method != "auto" or not (engine.has_choices and engine.experience.slow and changes):
             return
+        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1:
+            self._leap(values)
         if is_small(engine.dynamics):
-            worthwhile = iteration > 0 and iteration % (3 * _MANY_ROUNDS) == 0
+            worthwhile = iteration > 0 and iteration % (2 * _MANY_ROUNDS) == 0
         else:
             cheap = engine.dynamics.n_pairs <= _FEW_ACTIONS * self.n and changes > self.n / 100
-            worthwhile = not self._cascade(values) and (cheap or iteration >= _MANY_ROUNDS)
+            ordered = engine.discount == 1 or iteration >= _MANY_ROUNDS or engine.experience.scattered
+            worthwhile = not (ordered and self._cascade(values)) and (cheap or iteration >= _MANY_ROUNDS)
         if worthwhile:
-            self._sweep(values, 2)
+            self._sweep(values, _SWEEPS)
+
+    def _leap(self, values: Floats) -> None:
+        """Raises the values to those of heading straight for the best states, however far away they are."""
+        engine, greedy = self.engine, self.engine.improver(self.reward)(values, None).choice
+        best = values >= values.max() - np.ptp(values) / 1000
+        choice = engine.graph.approach(engine.graph.pair_mask(greedy[best]))
+        choice = np.where(choice >= 0, choice, greedy)
+        np.maximum(values, engine.chain(choice).solve(self.reward[choice], 1e-10), out=values)
 
     def _cascade(self, values: Floats) -> bool:
         search = self.search

@@ -1,9 +1,9 @@
 """The best long-run average in each of several end components at once.
 
 For any ``h``, a component's optimal gain lies between the least and the largest of its states' ``max(r + P h - h)``,
-and the greedy policy earns at least the least (Odoni). The loop narrows that range. It evaluates a policy with a
-discount just below 1, which needs no care for periods or for several closed classes, and corrects what that misses in
-the next round.
+and the greedy policy earns at least the least (Odoni). The loop narrows that range. Each round solves, for what
+``h`` still lacks, a problem with a discount just below 1. That needs no care for periods or for several closed classes.
+The discount is raised whenever the range shrinks slowly.
 """
 
 from functools import cached_property
@@ -12,6 +12,7 @@ import numpy as np
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Ints
+from lpmdp.dp.iteration import iterate
 from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.dp.visits import FIRST_FADE, LAST_FADE
 from lpmdp.engine.bellman import Engine
@@ -19,6 +20,8 @@ from lpmdp.engine.size import is_small
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import Rule
 
+_USUAL_FADE = 2.0**-28  # beyond this the systems grow harder, and few chains mix slowly enough to need it
+_SHRINK = 0.01  # how far one round tries to narrow the range
 _DAMPING = 0.75  # a sweep that stays put some of the time cannot be periodic
 
 
@@ -61,8 +64,8 @@ def relative_values(
         raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
     bias = np.zeros(n) if bias is None else bias.copy()
     improve, stalled = engine.improver(reward), Stall(method, n)
-    fade, last = (FIRST_FADE if is_small(engine.dynamics) or choice is not None else 2.0**-10), np.inf
-    faded = type(engine)(engine.dynamics, 1 - fade, engine.experience)
+    fade, last = FIRST_FADE if is_small(engine.dynamics) else 2.0**-10 if choice is None else 2.0**-16, np.inf
+    faded: Engine | None = None
     while True:
         new, residual, noise = improve(bias, choice)
         changes = n if choice is None else np.count_nonzero(new != choice)
@@ -81,20 +84,30 @@ def relative_values(
         goal = np.maximum(search.tolerance * np.abs(gain), search.residual) / 2
         if (high - low <= goal).all():
             return choice, gain, bias
-        slowing = size > last / 8 and changes <= n // 100 and fade > LAST_FADE and method not in SWEEPING
+        slowing = size > last / 8 and fade > LAST_FADE and method not in SWEEPING
         busy = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
-        if stalled(size, max(goal.max(), floor, 1e-300), busy):
+        if stalled(size, max(goal.max(), floor), busy):
             return choice, gain, bias
-        last = size
-        residual -= 0 if groups is None else gain[groups.labels]
+        last, level = size, np.zeros(n) if groups is None else gain[groups.labels]
         if method in SWEEPING:
             sweeps = 0 if method == "value_iteration" else search.sweeps
-            bias += partial_sum(engine.chain(choice), residual, sweeps, _DAMPING) if sweeps else _DAMPING * residual
+            bias += (
+                partial_sum(engine.chain(choice), residual - level, sweeps, _DAMPING)
+                if sweeps
+                else _DAMPING * (residual - level)
+            )
         else:
-            if slowing:
-                fade = max(fade / 64, LAST_FADE)
+            if faded is None or slowing or fade > _USUAL_FADE:
+                fade = fade if faded is None else max(fade / 64, LAST_FADE)
                 faded = type(engine)(engine.dynamics, 1 - fade, engine.experience)
-            bias += _centred(groups, faded.chain(choice).solve(residual, 0.01 if changes else 1e-4))
+            excess = residual - level
+            if engine.has_choices:
+                excess = engine.advantages(reward, bias)[0] - level[engine.dynamics.owner]
+            inner = Search(
+                method, residual=size * (_SHRINK if changes > n / 1000 and engine.has_choices else _SHRINK**2)
+            )
+            choice, more = iterate(faded, excess, inner, choice=choice)
+            bias += _centred(groups, more)
         bias = _centred(groups, bias)
 
 

@@ -80,6 +80,11 @@ class CompiledEngine(Engine):
         terms = *self._arrays[:4], self.discount, fixed(reward), fixed(following)
         run(kernels.backup, self._blocks, *terms, values, choice, offset)
 
+    def best(self, per_pair: Floats) -> Ints:
+        choice = np.empty(self.dynamics.n_states, np.intp)
+        run(kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
+        return choice
+
     def each(self, work: Callable[[range], T], count: int) -> list[T]:
         if len(self._blocks) > 1:  # one pass already takes every core
             return super().each(work, count)

@@ -21,8 +21,7 @@ class Remedy(IntEnum):
     SWEEPS = 0
     INCOMPLETE = 1
     CLUSTERS = 2
-    FACTORS = 3
-    PERSIST = 4
+    PERSIST = 3
 
 
 class Cascade(NamedTuple):
@@ -40,6 +39,8 @@ class Experience:
         self.remedy = Remedy.SWEEPS
         self.warned = False
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
+        self.failures = self.respite = 0
+        """How often every remedy has failed, and how many chains are to be factorised before they are tried again."""
         self.pace = 0.0
         """The products that a digit of accuracy has lately cost."""
         self.factor_work: float | None = None
@@ -75,10 +76,16 @@ class Experience:
         dynamics = self.graph.dynamics
         if self._wide or is_small(dynamics):
             return None if self._stand_in is None else self._stand_in.order
-        if self.cascade is not None:
+        if (self.scattered or "cascade" in vars(self)) and self.cascade is not None:
             return self.cascade.order
+        return self.graph.breadth_first() if self.scattered else None
+
+    @cached_property
+    def scattered(self) -> bool:
+        """Whether the states' numbers say little about which are neighbours."""
+        dynamics = self.graph.dynamics
         jumps = _jumps(dynamics.matrix, dynamics.matrix.indptr[dynamics.offsets], None)
-        return None if np.median(np.abs(jumps)) <= dynamics.n_states / 16 else self.graph.breadth_first()
+        return bool(np.quantile(np.abs(jumps), 0.25) > dynamics.n_states / 16)
 
     @cached_property
     def clusters(self) -> Ints:

@@ -34,7 +34,8 @@ class CompiledChain(SparseChain):
         experience, solution = self.experience, 0.0
         experience.observe(self.matrix)
         goal = reduction * np.abs(right).max()
-        while (remedy := experience.remedy) != Remedy.FACTORS and not self._buys_factors(reduction):
+        while not self._buys_factors(reduction):
+            remedy = experience.remedy
             if remedy == Remedy.CLUSTERS and self._coarse is None:
                 experience.remedy = Remedy.PERSIST
                 continue
@@ -59,12 +60,17 @@ class CompiledChain(SparseChain):
             right, reduction, solution = left, goal / np.abs(left).max(), part + solution
             if remedy == Remedy.INCOMPLETE and self._factor_cost > _CHEAP:
                 experience.remedy = Remedy.CLUSTERS
+            elif self._factor_cost <= _AFFORDABLE:
+                experience.failures, experience.respite = experience.failures + 1, 2**experience.failures
             else:
-                experience.remedy = Remedy.FACTORS if self._factor_cost <= _AFFORDABLE else Remedy.PERSIST
+                experience.remedy = Remedy.PERSIST
         return super()._slowly(right, reduction, transposed) + solution
 
     def _buys_factors(self, reduction: float) -> bool:
         """Whether this chain's solves, with the one now asked for, would cost more than factorising it."""
+        if self.experience.respite and not self.exact:
+            self.experience.respite -= 1
+            return True
         expected = self._spent + self.solves * self.experience.pace * (1 - log10(max(reduction, 1e-12)))
         self.solves = 1
         return self.exact or (expected > _LEAST_FACTOR_COST and expected > self._factor_cost)

@@ -281,6 +281,15 @@ def backup(
 
 
 @lean_kernel
+def argmax(offsets: Index, per_pair: Floats, choice: Ints, first: int, last: int) -> None:
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick = -np.inf, offsets[state]
+        for row in range(offsets[state], offsets[state + _ONE]):
+            pick, best = (row, per_pair[row]) if per_pair[row] > best else (pick, best)
+        choice[state] = pick
+
+
+@lean_kernel
 def sweep(
     offsets: Index,
     ends: Index,

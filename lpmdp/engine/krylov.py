@@ -25,8 +25,10 @@ def bicgstab(
     first = least = size = _inner(best[1], best[1])
     goal, products = first * max(reduction, 1e-12) ** 2, 0
 
+    allowance = 1.5 - log10(max(reduction, 1e-12)) / 5
+
     def patient() -> bool:
-        return products < patience * (1.5 + log10(first / (size if 0 < size < least else least)) / 2)
+        return products < patience * (allowance + log10(first / (size if 0 < size < least else least)) / 2)
 
     while least > goal and patient():
         x, r = best[0].copy(), best[1].copy()

@@ -4,7 +4,7 @@ The dual is over flows: maximise ``r z`` subject to ``B z = b``, ``z >= 0`` and 
 The primal is its transpose, over values and prices: minimise ``b v + d p`` subject to ``B' v + C' p >= r``.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,12 +111,24 @@ class Scaled:
             prices[order] = -outcome.duals[n:] * np.where(self.sides < 0, -1, 1)[order]
         else:
             basis = start and highs.Basis(np.concatenate([np.ones(n, bool), start.binding]), ~basic)
-            outcome = highs.solve(matrices(self.primal()[0]), basis)
-            flow, values, prices = -outcome.duals, outcome.x[:n], outcome.x[n:]
+            order = np.arange(n) if start is None else self._upstream_first(start.flows)
+            reordered = replace(self, balance=self.balance.tocsr()[order], supply=self.supply[order])
+            outcome = highs.solve(matrices(reordered.primal()[0]), basis)
+            flow, values, prices = -outcome.duals, outcome.x[:n][np.argsort(order)], outcome.x[n:]
         worth = self.units[0]
         return Answer(
             outcome.status, flow * self.flow_unit, values * worth, prices * worth / self.units[1:], outcome.iterations
         )
+
+    def _upstream_first(self, flows: Ints) -> Ints:
+        """The values in an order that lets HiGHS's factorisation peel off the basis's triangular part in one pass."""
+        from scipy.sparse.csgraph import connected_components
+
+        basis, n = self.balance.tocsc()[:, flows].tocoo(), len(self.supply)
+        sources = np.zeros(len(flows), int)
+        sources[basis.col[basis.data > 0]] = basis.row[basis.data > 0]
+        graph = sp.csr_array((np.ones(basis.nnz), (sources[basis.col], basis.row)), (n, n))
+        return np.argsort(-connected_components(graph, connection="strong")[1], kind="stable")
 
 
 def matrices(problem: Any) -> highs.Matrices:

@@ -24,7 +24,7 @@ _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each
 
 
 def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats, Floats] | None:
-    """The optimal rule, its prices and about its priced values, from ones that are near. ``None`` if they were not near enough."""
+    """The optimal rule, its prices and about its priced values, or ``None`` if those given were not near enough."""
     return _Newton(process, tolerance).run(rule, prices)
 
 
