@@ -15,7 +15,7 @@ from lpmdp.criteria.base import Transient
 from lpmdp.dp.proper import Loop
 from lpmdp.dp.search import Search
 from lpmdp.driver.deterministic import bounded, checked
-from lpmdp.errors import ConvergenceError
+from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
 from lpmdp.lp.convex import Convex, Optimum, holds
 from lpmdp.lp.whole import Scaled
 from lpmdp.methods.blending import filled
@@ -106,11 +106,10 @@ class Extension:
         stats = Stats(self.watch.seconds, ())
         return Solution(self.question, self.criterion, self.notation.process, verdict, optimum.solver, stats)
 
-    def _failure(self, optimum: Optimum, flaw: str | None) -> ConvergenceError:
-        mixing = self.notation.process.may_need_mixture
-        advice = (
-            "It may need a coin toss at the start: state linear terms as limits, which allow one"
-            if mixing
-            else "Loosen the added terms"
-        )
-        return ConvergenceError(f"{optimum.solver}'s optimum failed its check on the model: {flaw}. {advice}.")
+    def _failure(self, optimum: Optimum, flaw: str | None) -> LpmdpError:
+        finding = f"{optimum.solver}'s optimum failed its check on the model: {flaw}."
+        if self.notation.process.may_need_mixture:
+            return UnsupportedError(
+                f"{finding} It may need a coin toss at the start. State linear terms as limits, which allow one."
+            )
+        return ConvergenceError(f"{finding} Loosen the added terms, or scale them to about 1.")

@@ -72,7 +72,7 @@ class Curve:
                     continue
                 chords = [(-inf if a is first or b is last else error, a, b) for error, a, b in chords]
                 heapq.heapify(chords)
-            elif self._above(new := self.touching(_slope(left, right)), left, new.slope):
+            elif self._bulges(new := self.touching(_slope(left, right)), left, right):
                 corners.append(new)
                 heapq.heappush(chords, (-inf if left is first else -_room(left, new), left, new))
                 heapq.heappush(chords, (-inf if right is last else -_room(new, right), new, right))
@@ -107,10 +107,14 @@ class Curve:
         """Ties can put a point in the middle of a straight piece."""
         kept = corners[:1]
         for corner in corners[1:]:
-            while len(kept) > 1 and not self._above(kept[-1], corner, _slope(kept[-2], corner)):
+            while len(kept) > 1 and not self._bulges(kept[-1], kept[-2], corner):
                 kept.pop()
             kept.append(corner)
         return [kept[0], *(b for a, b in pairwise(kept) if b.level > a.level)]
+
+    def _bulges(self, point: Corner, left: Corner, right: Corner) -> bool:
+        """Whether a point is above a chord, as seen from either end: a huge one would blur it."""
+        return any(self._above(point, end, _slope(left, right)) for end in (left, right))
 
     def _above(self, point: Corner, other: Corner, slope: float) -> bool:
         """Whether a point is above the line of this slope through the other, by more than rounding."""

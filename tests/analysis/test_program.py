@@ -31,7 +31,7 @@ def judge(case, folder):
         assert "subject to" in str(program)
     try:
         plan = program.solve(constraints=[cp.sum(program.occupancy) >= 0])
-    except lpmdp.ConvergenceError as error:
+    except lpmdp.UnsupportedError as error:
         assert "coin toss" in str(error) and case.limits
         return False
     assert plan.objective == objective and plan.certificate.kind == "solver"

@@ -1,0 +1,58 @@
+"""Runs the example scripts from another folder, and checks their answers independently."""
+
+import runpy
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lpmdp
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(name):
+        script = EXAMPLES / f"{name}.py"
+        assert len(script.read_text().splitlines()) <= 10
+        return runpy.run_path(str(script)), capsys.readouterr().out
+
+    return run
+
+
+def test_frozen_lake(run):
+    assert "Objective: 98.1927" in run("frozen_lake")[1]
+
+
+def test_pavement(run):
+    names, printed = run("pavement")
+    roads = names["roads"]
+    options = [[action for state, action in roads.pairs if state == own] for own in roads.states]
+    plans = (lpmdp.evaluate(roads, list(actions), lpmdp.Average()).measure for actions in product(*options))
+    best = min(m("user_cost") for m in plans if m("spending") <= 7000 and m("sound") >= 0.6 and m("bad") <= 0.1)
+    assert f"Objective: {best:.6g}" in printed and "Policy: deterministic" in printed
+
+
+def test_delay_against_power(run, tmp_path):
+    corners = run("delay_against_power")[0]["curve"].corners
+    # The slowest server throughout makes this an M/M/1 queue with 20 places.
+    shares = (0.3 / 0.35) ** np.arange(21)
+    assert corners[0] == pytest.approx((0.35**2, np.arange(21) @ shares / shares.sum() / 0.3))
+    assert (tmp_path / "delay_against_power.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_service_level(run):
+    names, printed = run("service_level")
+    program = lpmdp.formulate(names["shop"], lpmdp.Horizon(6), limits=[lpmdp.each_period("stockout") <= 0.05])
+    assert f"Objective: {program.problem.solve('HIGHS'):.6g}" in printed
+
+
+def test_grade_q_table(run):
+    names, printed = run("grade_q_table")
+    lake, criterion = names["lake"], lpmdp.Discounted(0.99)
+    earned = lpmdp.evaluate(lake, names["q"].argmax(axis=1), criterion).measure("reward")
+    assert f"Regret: {lpmdp.solve(lake, criterion).objective - earned:.6g}" in printed and "wrong actions" in printed
