@@ -135,9 +135,7 @@ def frontier(
     stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
     with Watch(time_limit, progress):
         process = criterion.pose(replace(question, limits={**question.limits, name: against <= 0}))
-        # With other limits each point is itself a series of solves, which need not be much finer than the line.
-        accuracy = min(stopping[0], _TOLERANCE) / 1000 if question.limits and not small else 0.0
-        curve = Curve(pool := Pool(process, accuracy), len(process.rows) - 2)
+        curve = Curve(pool := Pool(process), len(process.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # which says why
             raise ConvergenceError(f"The limits leave no room in which to vary {against}. Loosen them a little.")
@@ -148,7 +146,6 @@ def frontier(
                 f"The frontier has no end: by looping, a policy can improve {question.objective} or {against} for "
                 "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
-    error += 4 * accuracy * corners[-1].worth_size
     worth, level = map(float, process.constants[[0, -1]])
     points = [(corner.level + level, question.sign * (corner.worth + worth) + 0.0) for corner in corners]
     return Frontier(points, error, against, name, criterion, pool.solves, question)

@@ -101,6 +101,12 @@ class Determinism:
                 raise
             raise OutOfTime(f"{error} A tolerance of {1.1 * search.gap:.2g} accepts the best policy so far.") from None
         if search.best is None:
+            if process.omits_policies and question.objective.terms:
+                self.solve(replace(question, objective=Quantity({})))
+                raise UnboundedError(
+                    "Every deterministic policy that meets the limits may go on for ever, with an infinite total of "
+                    f"{question.objective}. Loosen the limits, or leave out deterministic=True."
+                )
             kind = InfeasibleError if relaxed is None else NeedsRandomising
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
         verdict = bounded(verdicts[search.best], question.sign, float(question.sign * search.bound))

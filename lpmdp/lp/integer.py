@@ -10,6 +10,7 @@ from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp import highs
+from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.whole import Scaled, matrices
 
 _EASE = 1e-7  # limits are eased by this share, so that HiGHS's tolerances never lose a policy that just meets them
@@ -128,7 +129,8 @@ class IntegerProgram:
     def solve(self, barred: Mask, least: float, gap: float, most_flow: float = inf) -> Proposal | None:
         """The best choice without the barred decisions, or ``None`` if none has more than the least objective.
 
-        With ``most_flow`` it only tries the policies whose flows stay below that.
+        With ``most_flow`` it only tries the policies whose flows stay below that. Without, it raises `Unbounded` if
+        flow that is tied to no decision can go round a loop that pays.
         """
         links, n_flows, unit = self._links, len(self._upper), self.unit * self._scale
         problem = self._matrices if most_flow == inf else self._written(np.minimum(self._upper, most_flow * self._mass))
@@ -148,10 +150,12 @@ class IntegerProgram:
         outcome = highs.solve(problem, **options)
         if outcome.status in _INFEASIBLE:
             return None
+        if "unbounded" in outcome.status.lower():
+            raise Unbounded
         if not outcome.optimal:
             raise ConvergenceError(
                 f"HiGHS ended its search for a deterministic policy with the status {outcome.status!r}. "
-                "Limit the expected number of steps, lower the discount, or leave out deterministic=True."
+                "Bring the model's numbers nearer to each other in size, or leave out deterministic=True."
             )
         watch.check()
         flow = np.bincount(links.decision + 1, outcome.x[: len(links.decision)], len(barred) + 1)[1:] / self._mass

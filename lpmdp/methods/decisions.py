@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.criteria.base import Process, Transient
 from lpmdp.engine.graph import Graph
+from lpmdp.errors import ConvergenceError
 from lpmdp.lp.integer import Links
 from lpmdp.policy import Policy
 from lpmdp.policy.rule import Rule
@@ -24,6 +25,8 @@ class Decisions:
         self.situation = (np.arange(self._periods)[:, None] * mdp.n_states + mdp.pair_state).ravel()
         self._firsts = np.flatnonzero(np.diff(self.situation, prepend=-1))
         self._graph = Graph(self._space.dynamics)
+        ending = process.circling is not None and isinstance(process, Transient)
+        self._loops_are_needless = ending and self._space.copies == 1
 
     def links(self, n_variables: int) -> Links:
         """What ties the variables of the process's balance to the decisions."""
@@ -66,11 +69,25 @@ class Decisions:
         No policy needs such a loop, because one that never comes there might as well do anything else.
         """
         process = self.process
-        if process.circling is None or not isinstance(process, Transient) or self._space.copies > 1:
+        if not self._loops_are_needless:
             return []
         classes = self._graph.end_components(self._graph.pair_mask(choice))[0]
         earning = True if process.resting is None else ~process.resting[choice]
         return [choice[classes == k] for k in np.unique(classes[(classes >= 0) & (flow[choice] > 0) & earning])]
+
+    def paying_loop(self, allowed: Mask, reward: Floats) -> Ints | None:
+        """A closed loop of allowed decisions in which some pair of the process has a positive reward, if any has.
+
+        Like the `phantoms`, it is needed by no policy.
+        """
+        if not self._loops_are_needless or self.process.circling is None:
+            raise ConvergenceError(
+                "HiGHS finds no bound on what a deterministic policy earns. Limit the expected number of steps."
+            )
+        inside = self._graph.end_components(allowed & self.process.circling)[1]
+        choice = self._graph.approach(inside & (self.process.unfold_flow(reward) > 0), inside)
+        classes = self._graph.end_components(self._graph.pair_mask(choice[choice >= 0]))[0]
+        return choice[classes == np.bincount(classes[classes >= 0]).argmin()] if classes.max() >= 0 else None
 
     def _rule(self, choice: Ints) -> Rule:
         space, n_pairs = self._space, self._mdp.n_pairs

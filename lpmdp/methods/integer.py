@@ -5,7 +5,7 @@ action whose binary is 0, or round a loop that nothing enters. So each policy th
 model, and if that does not confirm HiGHS's bound, the proposal is cut off and the search goes on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import inf
 
@@ -16,6 +16,7 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.criteria.base import Process
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp.integer import IntegerProgram, Proposal, is_delicate
+from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.whole import Scaled
 from lpmdp.methods.decisions import Decisions
 from lpmdp.policy import Policy
@@ -77,7 +78,12 @@ class IntegerSearch:
                 self.bound = max(min(self.bound, proven), self._worth)
                 return
             barred, bound = branches.pop()
-            if (proposal := self._propose(barred)) is None:
+            try:
+                proposal = self._propose(barred)
+            except Unbounded:
+                branches += [(part, bound) for part in self._break_loop(barred, scaled.reward)]
+                continue
+            if proposal is None:
                 proven = max(proven, self._worth + self._step)
                 continue
             choice, bound = self._examine(proposal), min(bound, proposal.bound + constant)
@@ -136,5 +142,17 @@ class IntegerSearch:
         stray[choice] = 0
         if stray.max() <= _STRAY:
             return [barred]
-        situation, taken = self._decisions.situation, np.arange(len(flow)) == stray.argmax()
-        return [barred | taken, barred | (situation == situation[taken]) & ~taken]
+        return list(self._either(barred, int(stray.argmax())))
+
+    def _break_loop(self, barred: Mask, reward: Floats) -> Iterator[Mask]:
+        """A branch for each decision of a loop that pays, in which it is the first that is not taken."""
+        loop = self._decisions.paying_loop(~barred, reward)
+        for decision in () if loop is None else loop:
+            without, barred = self._either(barred, decision)
+            if np.bincount(self._decisions.situation, ~without).all():
+                yield without
+
+    def _either(self, barred: Mask, decision: int) -> tuple[Mask, Mask]:
+        """The branch without a decision, and the one with it."""
+        situation, taken = self._decisions.situation, np.arange(len(barred)) == decision
+        return barred | taken, barred | (situation == situation[decision]) & ~taken

@@ -45,9 +45,9 @@ class Pool:
         How many times dynamic programming has run.
     """
 
-    def __init__(self, process: Process, accuracy: float = 0.0):
+    def __init__(self, process: Process):
         self.process, self.bounds = process, Bounds(process)
-        self.accuracy, self.solves = max(accuracy, TERMS if process.modest else LIMIT / 4), 0
+        self.accuracy, self.solves = TERMS if process.modest else LIMIT / 4, 0
         self._columns: list[Column] = []
         self._plan: Plan | None = None
         self._visits: Floats | None = None

@@ -17,6 +17,7 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.lp.rational import Unbounded
 from lpmdp.methods.pool import Pool
 
+_COARSEST = 1e-7
 _SAME_PRICE = 1e-8  # a certified price is a slope only to about the default tolerance
 
 
@@ -36,7 +37,10 @@ class Curve:
     def __init__(self, pool: Pool, row: int):
         self._pool, self._row = pool, row
         self._held: Mask = np.arange(len(pool.process.rows) - 1) != row
-        self._noise = 4 * pool.accuracy
+
+    @property
+    def _noise(self) -> float:
+        return 4 * self._pool.accuracy
 
     def feasible(self) -> bool:
         return self._pool.meets(self._held)
@@ -54,12 +58,19 @@ class Curve:
         Beyond ``exact_up_to`` corners it stops once that error is within ``tolerance`` of the whole rise.
         """
         last, first = self.touching(0.0), self.touching(inf)
+        blur = 0.0
+        if not exact_up_to and last.worth > first.worth and last.level > first.level:
+            # The points need not be much finer than the line.
+            worth, level = max(first.worth_size, last.worth_size), max(first.level_size, last.level_size)
+            needed = tolerance / 40 * min((last.worth - first.worth) / worth, (last.level - first.level) / level)
+            self._pool.accuracy = max(self._pool.accuracy, min(needed, _COARSEST))
+            blur = self._noise * worth * bool(tolerance)
         corners, chords = [first, last], [(-inf, first, last)]
         while chords:
             error = -chords[0][0]
             if error < inf:
                 watch.report(error)
-                if len(corners) > exact_up_to and error <= tolerance * (last.worth - first.worth):
+                if len(corners) > exact_up_to and error + blur <= tolerance * (last.worth - first.worth):
                     break
             _, left, right = heapq.heappop(chords)
             if self._same_level(left, right) or self._same_worth(left, right):
@@ -77,7 +88,9 @@ class Curve:
                 heapq.heappush(chords, (-inf if left is first else -_room(left, new), left, new))
                 heapq.heappush(chords, (-inf if right is last else -_room(new, right), new, right))
         inner = sorted(c for c in corners if first.level < c.level < last.level and first.worth < c.worth < last.worth)
-        return self._hull([first, *inner, last] if first is not last else [first]), -chords[0][0] if chords else 0.0
+        return self._hull([first, *inner, last] if first is not last else [first]), blur - chords[0][
+            0
+        ] if chords else blur
 
     def straight(self, here: Corner) -> tuple[float, float]:
         """The levels between which the line follows the tangent at a point."""

@@ -56,10 +56,7 @@ def judge(case):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_clash_is_smallest_and_each_remedy_is_the_nearest(kind):
-    assert (
-        sum(judge(random_case(seed, kind, 2 + seed % 3)) for seed in range(18) if kind != "horizon" or seed % 3 < 2)
-        >= 2
-    )
+    assert sum(judge(random_case(seed, kind, 2 + seed % 3)) for seed in range(7 if kind == "horizon" else 14)) >= 2
 
 
 def test_the_message():

@@ -88,6 +88,42 @@ def test_one_state_of_a_free_loop_stays_while_another_leaves():
     assert plan.objective == pytest.approx(0.5) and plan.policy["b"] == {"stay": 1}
 
 
+def test_limits_that_only_an_endless_policy_meets():
+    rows = [("s", "wait", "s", 1, -1, 0), ("s", "left", "end", 1, 0, 1), ("s", "right", "end", 1, 0, -1)]
+    limits = {"floor": expected("risk") >= -0.5, "cap": expected("risk") <= 0.5}
+    with pytest.raises(lpmdp.UnboundedError, match="Every deterministic policy"):
+        solve(table(*rows, terminal="end", start="s"), Total(), limits=limits, deterministic=True)
+
+
+def judge_larger(seed):
+    """Eight states and an exit, which are beyond fractions: all 6,561 policies are solved at once in floats."""
+    random, n, discount = np.random.default_rng(seed), 8, [0.9, 0.999, 1.0][seed % 3]
+    moves = np.zeros((n + 1, 3, n + 1))
+    for row in moves.reshape(-1, n + 1):
+        targets = random.choice(n + 1, random.integers(1, 4), replace=False)
+        row[targets] = random.dirichlet(np.ones(len(targets)))
+    metrics = random.random((3, n + 1, 3)) * (random.random((3, n + 1, 3)) < 0.6)
+    policies, states = np.array(list(product(range(3), repeat=n))), np.arange(n)
+    chains = discount * moves[states, policies, :n]
+    seen = np.linalg.matrix_power(np.eye(n) + (chains > 0), n)[:, 0] > 0
+    systems = np.eye(n) - chains * seen[:, :, None]
+    proper = np.abs(np.linalg.det(systems)) > 1e-13 * (discount == 1)
+    totals = np.linalg.solve(systems[proper], metrics[:, states, policies[proper]].transpose(1, 2, 0))[:, 0]
+    if not len(totals):
+        return
+    bounds = totals[random.integers(len(totals)), 1:] * 1.01 + 1e-9
+    named = dict(zip(["reward", "a", "b"], metrics))
+    mdp = MDP.from_arrays(moves, metrics=named, terminal=n, labels={"end": n}, start=0)
+    criterion = Total(until="end") if discount == 1 else Discounted(discount)
+    plan = solve(mdp, criterion, limits=[expected("a") <= bounds[0], expected("b") <= bounds[1]], deterministic=True)
+    assert plan.objective == pytest.approx(totals[(totals[:, 1:] <= bounds).all(axis=1), 0].max(), rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 5, 26])
+def test_larger_models_match_enumeration(seed):
+    judge_larger(seed)
+
+
 def test_it_has_no_memory_even_without_limits():
     rows = [("hub", "left", "l", 1, 0, 0), ("hub", "right", "r", 1, 0, 0), ("l", "back", "hub", 1, 0, 0)]
     mdp = table(*rows, ("r", "back", "hub", 1, 0, 0), labels={"l": "l", "r": "r"}, start="hub")
