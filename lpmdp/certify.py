@@ -185,7 +185,7 @@ def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal:
         return inf
     weights = np.concatenate([[worth], -prices])
     try:
-        above = process.enclose(process.reward(weights), plan, goal)[0]
+        above = process.ceiling(process.reward(weights), plan, goal)
     except Loop:
         return inf
     terms = np.concatenate([weights * process.constants, prices * [row.bound for row in limits]])

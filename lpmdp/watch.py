@@ -111,7 +111,8 @@ def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = N
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True, name="lpmdp").start()
+    # Not a daemon: the interpreter would crash if it shut down under a call that was left to finish.
+    threading.Thread(target=run, name="lpmdp").start()
     try:
         while not wait([outcome], _POLL_SECONDS).done:
             check()

@@ -32,6 +32,8 @@ from lpmdp.tolerances import EVALUATION, TERMS
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
+_LEAST_OVERLAP = 1e-5
+
 
 @dataclass(frozen=True)
 class Average(Criterion):
@@ -143,7 +145,7 @@ class _Process(Tabular):
             own, first = reward[self._pairs], None if guess is None or guess.bias is None else guess.bias[self._states]
             current = None if first is None else self._inner.improver(own)(first, None).choice
             staying, gain, bias[self._states] = relative_values(self._inner, self._groups, own, search, first, current)
-            gain = np.clip(gain, self._groups.least(own[staying]), self._groups.greatest(own[staying]))
+            gain = np.clip(gain, self._groups.least(own[staying]), self._groups.greatest(self._inner.greatest(own)))
             if self._single:
                 choice, values = self.engine.graph.approach(self._inside), np.full(n, gain[0])
             else:
@@ -159,29 +161,47 @@ class _Process(Tabular):
 
     def enclose(self, reward: Floats, plan: Plan, goal: float) -> tuple[Floats, Floats]:
         rule, values, bias = plan
+        earned = _Recurrence(self.engine.under(rule)).gains(reward[rule.pairs], 0.0, goal / 2, bias)[0]
+        return self.ceiling(reward, plan, goal), np.maximum(values - earned.values + earned.error, 0)
+
+    def ceiling(self, reward: Floats, plan: Plan, goal: float) -> Floats:
+        _, values, bias = plan
         assert bias is not None
-        earned = _Recurrence(self.engine.under(rule)).gains(reward[rule.pairs], 0.0, goal, bias)[0]
-        below = np.maximum(values - earned.values + earned.error, 0)
         if not self._inside.any():
-            return np.maximum(-values, 0), below
+            return np.maximum(-values, 0)
         own, first = reward[self._pairs], bias[self._states]
         greedy = self._inner.improver(own)(first, None).choice
-        high = enclose_gains(self._inner, self._groups, own, greedy, first, goal)[1]
+        claimed = self._groups.least(values[self._states])
+        high = self._groups.greatest(self._inner.residuals(own, first, greedy)[0])
         high = np.minimum(high, self._groups.greatest(self._inner.greatest(own)))
+        if (high - claimed).max() > goal:
+            high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goal)[1])
         if self._single:
-            return np.maximum(high[0] - values, 0), below
+            return np.maximum(high[0] - values, 0)
         quotient, engine = self._routes
         rewards, merged = self._route_rewards(high), values[quotient.states]
         route = engine.improver(rewards)(merged, None).choice
         above = enclose(engine, rewards, route, merged, goal)[0]
-        return np.maximum(above[quotient.image] + (merged[quotient.image] - values), 0), below
+        return np.maximum(above[quotient.image] + (merged[quotient.image] - values), 0)
 
     def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return _Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
 
+    def measure(self, rule: Rule) -> Floats:
+        recurrence = _Recurrence(self.engine.under(rule, len(self.rows)))
+        gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row))[0] for row in self.table)
+        return np.array([self.at_start(gain.values) for gain in gains])
+
     def passage(self, rule: Rule) -> Floats:
         recurrence = _Recurrence(self.engine.under(rule))
         return visits(recurrence.entry, self.start, 1e-12) * ~recurrence.closed
+
+    def drifts(self, rule: Rule, flows: Sequence[Floats | None]) -> bool:
+        known = [flow for flow in flows if flow is not None]
+        if all(np.minimum(known[0], flow).sum() > _LEAST_OVERLAP for flow in known[1:]):
+            return False
+        classes = self.engine.under(rule).graph.end_components()[0]
+        return len({classes[flow.argmax()] for flow in known}) == 1
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         n_pairs, out = self.dynamics.n_pairs, outflow(self.dynamics, 1.0)

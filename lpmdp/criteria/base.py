@@ -180,6 +180,10 @@ class Process(ABC):
         """Each row's total for a flow through these pairs, and the total size of its terms."""
 
     @abstractmethod
+    def measure(self, rule: Rule) -> Floats:
+        """Each row's total under a rule, found from its values and not from its flow."""
+
+    @abstractmethod
     def played(self, reward: Any, rule: Rule) -> Floats:
         """The reward of each pair that the rule plays."""
 
@@ -194,6 +198,10 @@ class Process(ABC):
     @abstractmethod
     def reached(self, rule: Rule) -> Mask:
         """The states that the rule may visit, however rarely."""
+
+    def ceiling(self, reward: Any, plan: Plan, goal: float) -> Floats:
+        """The first half of `enclose`, which is all that a bound from prices needs."""
+        return self.enclose(reward, plan, goal)[0]
 
     def at_start(self, values: Floats) -> float:
         """The expectation of these values in the first state."""
@@ -223,6 +231,10 @@ class Process(ABC):
     def passage(self, rule: Rule) -> Floats | None:
         """Visits to each state that earn nothing and are not in `visits`, but are needed to bring that flow about."""
         return None
+
+    def drifts(self, rule: Rule, flows: Sequence[Floats | None]) -> bool:
+        """Whether the rule that blends these flows passes between them too rarely for float64 to measure it."""
+        return False
 
     def settled(self, reward: Any, plan: Plan, error: Floats) -> Floats:
         """The plan's values, with those within ``error`` of 0 made exactly 0 where its graph shows that they are."""
@@ -279,6 +291,11 @@ class Transient(Process):
     @abstractmethod
     def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
         """``r + discount * P v - v`` for these pairs, or for all."""
+
+    def measure(self, rule: Rule) -> Floats:
+        return np.array(
+            [self.at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(len(self.rows))]
+        )
 
     def response(self, rule: Rule, pairs: Ints, shifts: Floats) -> Floats | None:
         """How the rule's visits change when this much flow is moved between pairs, if a state can affect its own."""

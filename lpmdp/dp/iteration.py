@@ -56,6 +56,7 @@ def iterate(
 class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
+        self.caution = 1.0
         self.n, self.sweeping = engine.dynamics.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
@@ -65,7 +66,11 @@ class _Iteration:
 
         A long horizon magnifies what is left, and with many actions improving costs more than evaluating well.
         """
-        return _FORCING * min(1, 4 * self.n / self.engine.dynamics.n_pairs, max(10 / self.horizon**0.5, 0.005))
+        return (
+            _FORCING
+            * self.caution
+            * min(1, 4 * self.n / self.engine.dynamics.n_pairs, max(10 / self.horizon**0.5, 0.005))
+        )
 
     def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
         engine, reward, search = self.engine, self.reward, self.search
@@ -110,6 +115,8 @@ class _Iteration:
             else:
                 values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
                 self._spread(values, iteration + 1, changes)
+                if iteration >= _MANY_ROUNDS:  # it may be the inexact evaluations that keep the policy changing
+                    self.caution /= 4
         assert choice is not None
         if self.proper is not None and self.sweeping:
             choice = keep_proper(engine, reward, choice, self.proper)
@@ -142,10 +149,8 @@ class _Iteration:
             return values + partial_sum(chain, residual, self.search.sweeps)
         if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
             return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
-        loose = method == "auto" and changes and engine.has_choices
-        correction = chain.solve(
-            residual, max(goal / size / 4, min(self.forcing, changes / self.n) if loose else 1e-10)
-        )
+        loose = method == "auto" and engine.has_choices
+        correction = chain.solve(residual, max(goal / size / 4, min(self.forcing, changes / self.n) * loose, 1e-10))
         if engine.discount == 1:
             self.horizon = max(self.horizon, 4 * float(np.abs(correction).max()) / size)
         return values + correction

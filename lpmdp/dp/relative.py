@@ -66,6 +66,7 @@ def relative_values(
     improve, stalled = engine.improver(reward), Stall(method, n)
     fade, last = FIRST_FADE if is_small(engine.dynamics) else 2.0**-10 if choice is None else 2.0**-16, np.inf
     faded: Engine | None = None
+    rerouted = is_small(engine.dynamics)  # a small model's exact solves need no help
     while True:
         new, residual, noise = improve(bias, choice)
         changes = n if choice is None else np.count_nonzero(new != choice)
@@ -84,10 +85,20 @@ def relative_values(
         goal = np.maximum(search.tolerance * np.abs(gain), search.residual) / 2
         if (high - low <= goal).all():
             return choice, gain, bias
+        if high.max() <= search.ceiling:
+            return choice, high, bias
         slowing = size > last / 8 and fade > LAST_FADE and method not in SWEEPING
         busy = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
         if stalled(size, max(goal.max(), floor), busy):
             return choice, gain, bias
+        if slowing and groups is not None and engine.has_choices and fade < FIRST_FADE and not rerouted:
+            # Some states are held in a slightly worse regime. Discounting would lead them out only step by step.
+            rerouted, good = True, residual >= (high - (high - low) / 4)[groups.labels]
+            choice = engine.graph.approach(engine.graph.pair_mask(choice[good]))
+            choice = np.where(choice >= 0, choice, new)
+            following = Search(residual=size / 4)
+            bias, last = relative_values(engine.under(Rule(choice)), groups, reward[choice], following, bias)[2], np.inf
+            continue
         last, level = size, np.zeros(n) if groups is None else gain[groups.labels]
         if method in SWEEPING:
             sweeps = 0 if method == "value_iteration" else search.sweeps

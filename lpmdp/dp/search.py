@@ -26,6 +26,8 @@ class Search:
     weights
         If given, ``residual`` applies to the mean residual under this distribution. That proves nothing, but near
         a policy's visits it estimates the loss far better than the largest does.
+    ceiling
+        It may stop as soon as no policy can earn more than this from any state.
     final
         The result goes to the user, so its iterations are reported.
     """
@@ -36,6 +38,7 @@ class Search:
     residual: float = 0.0
     final: bool = False
     weights: Floats | None = None
+    ceiling: float = -inf
 
 
 class Stall:

@@ -11,6 +11,7 @@ from lpmdp.tolerances import NOISE, TERMS
 
 _ROUNDS = 4
 _WIDEST = 1e9  # the range of costs that HiGHS resolves in one run
+_QUICK_CELLS = 200_000  # a larger problem must be open to interruption
 _EXACT_CELLS = 600  # fractions take a few milliseconds on a table of this size
 
 
@@ -70,7 +71,7 @@ def refine(
                 break
         else:
             solver.changeColsCost(n, np.arange(n, dtype=np.int32), cost)
-        outcome = highs.run(solver, quick=True)
+        outcome = highs.run(solver, quick=n * len(right) < _QUICK_CELLS)
         if outcome.status == "Unbounded":
             raise Unbounded
         if not outcome.optimal:

@@ -37,19 +37,18 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
     if search.free is not None:
         yield from search.candidates(search.free, np.zeros(len(process.rows) - 1))
     finest = min(TERMS, tolerance / 4)
-    gaps = [
-        *(_NEWTON_GAPS if isinstance(process, Transient) else ()),
-        *([] if process.modest else [tolerance / 4]),
-        finest,
-    ]
-    for gap in gaps:
-        search.meet_limits(gap if gap > tolerance / 4 else 0.0)
-        if (blend := search.narrow(gap, gap > tolerance / 4)) is None:
+    rough = _NEWTON_GAPS if isinstance(process, Transient) else ()
+    for stage, gap in enumerate(
+        [*rough, finest if process.modest else tolerance / 4, tolerance / 4, finest], -len(rough)
+    ):
+        search.measure_to(gap / 30 if stage < 0 else 0.0, by_values=stage > 0)
+        search.meet_limits()
+        if (blend := search.narrow(gap, rough=stage < 0)) is None:
             return
-        looping, converged = any(column.shares is not None for _, column in blend.parts), gap <= tolerance / 4
+        looping, converged = any(column.shares is not None for _, column in blend.parts), stage >= 0
         if looping and not converged:
             continue
-        rule, blended = as_rule(process, blend.parts), None
+        rule = as_rule(process, blend.parts)
         if isinstance(process, Transient) and not looping:
             if (found := newton(process, rule, search.centre, tolerance)) is not None:
                 yield from search.candidates(*found)
@@ -57,7 +56,8 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
                 rule = to_vertex(process, rule, blend.prices, tolerance)
         for prices in (blend.prices, search.centre) if converged else ():
             for blended in search.candidates(rule, prices):
-                yield blended
+                if process.modest or not process.drifts(rule, [column.visits for _, column in blend.parts]):
+                    yield blended
                 if len(blend.parts) > 1 and process.may_need_mixture:
                     yield blended._replace(policy=as_mixture(process, blend.parts), rule=None)
 
@@ -79,6 +79,7 @@ class Generation:
         self._bound, self._size = np.inf, 0.0
         self._plan: Plan | None = None
         self._visits: Floats | None = None
+        self._by_values, self._enough = False, -np.inf
         self._blend: list[Column] = []
         exact = process.modest or not isinstance(process, Transient) or not self.master.bounds.stated.all()
         self._flow = _FLOW if exact else _NEWTON_GAPS[0] / 30
@@ -92,9 +93,8 @@ class Generation:
         if meets:
             self.free = self._optimal(self.centre).rule
 
-    def meet_limits(self, gap: float) -> None:
+    def meet_limits(self) -> None:
         """Adds columns until some blend meets the limits, or raises with a proof that none can."""
-        self._measure_to(gap / 30)
         master, stated, accuracy = self.master, self.master.bounds.stated, _ROUGH
         pushes = list(_PUSHES) if self._size else []
         for _ in range(self._limit):
@@ -128,7 +128,7 @@ class Generation:
                         return
                     break
                 accuracy = 0.0
-                self._measure_to(0.0)
+                self.measure_to(0.0)
         raise ConvergenceError("float64 is too coarse to tell whether these limits can be met. Loosen them a little.")
 
     def narrow(self, target: float, rough: bool) -> Blend | None:
@@ -154,10 +154,12 @@ class Generation:
             if gap <= target * blend.size:
                 break
             prices = blend.prices + (smoothing * (self.centre - blend.prices) if self._bound < np.inf else 0)
-            column, _, new = self._price(1.0, prices, accuracy, rough * min(gap, blend.size) * _SHORTFALL)
+            self._enough = -np.inf if rough or self.process.modest else blend.value + target * blend.size
+            loss = rough * min(gap, blend.size) * _SHORTFALL
+            column, _, new = self._price(1.0, prices, accuracy, loss, self._enough)
             if not new and not smoothing:
                 break
-            smoothing = _SMOOTHING if new and self._room(column, 1.0, blend.prices) > blend.value else 0.0
+            smoothing = _SMOOTHING if new and self._room(column, 1.0, blend.prices) > blend.value + gap / 8 else 0.0
         return blend
 
     def candidates(self, rule: Rule, prices: Floats, values: Floats | None = None) -> Iterator[Candidate]:
@@ -170,32 +172,46 @@ class Generation:
             yield Candidate(plan, prices, self.process.policy(rule), rule)
 
     def _optimal(self, prices: Floats) -> Plan:
-        self._plan = self._optimise(1.0, prices, self.tolerance / 4)
+        self._plan = self._optimise(1.0, prices, self.tolerance / 4, 0.0, self._enough)
         return self._plan
 
-    def _optimise(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> Plan:
+    def _optimise(
+        self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0, enough: float = -np.inf
+    ) -> Plan:
         """The accuracy is relative to the objective, which may be far smaller than the priced limits.
 
         The search also stops once the policy seems to fall short by no more than ``loss``.
         """
         priced = float(np.abs(prices * self.master.bounds.levels).sum())
         accuracy *= self._size / (self._size + priced) if worth and priced else 1
-        search = Search(tolerance=0.0 if self.process.modest or accuracy < TERMS else accuracy)
+        search = Search(
+            tolerance=0.0 if self.process.modest or accuracy < TERMS else accuracy,
+            ceiling=enough - prices @ self.master.bounds.levels,
+        )
         if loss and self._visits is not None and isinstance(self.process, Transient) and self.process.periods is None:
             total = self._visits.sum()
             weights = (0.9 / total) * self._visits + 0.1 / len(self._visits)
             search = replace(search, weights=weights, residual=loss / total)
         return self.process.optimise(self.process.reward([worth, *-prices]), search, self._plan)
 
-    def _price(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> tuple[Column, float, bool]:
-        """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new."""
+    def _price(
+        self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0, enough: float = -np.inf
+    ) -> tuple[Column, float, bool]:
+        """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new.
+
+        A bound that is low ``enough`` needs no column. At the final prices that one may well be a policy that drifts
+        between two regimes so rarely that float64 cannot measure it.
+        """
         process = self.process
         self._accuracy = 0.0 if process.modest else accuracy
         try:
-            self._plan = plan = self._optimise(worth, prices, accuracy, loss)
+            self._plan = plan = self._optimise(worth, prices, accuracy, loss, enough)
         except Loop as loop:
             column = Column.of(process, loop.pairs, loop.shares, loop=True)
         else:
+            if (room := process.at_start(plan.values) + float(prices @ self.master.bounds.levels)) <= enough:
+                self.centre, self._bound = prices, room
+                return self.master.columns[-1], room, False
             column = self._column(plan.rule, self._visits)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:
@@ -205,13 +221,19 @@ class Generation:
     def _column(self, rule: Rule, guess: Floats | None) -> Column:
         self._visits = self.process.visits(rule, self._flow, guess)
         column = Column.of(self.process, rule.pairs, self._visits)
+        if self._by_values:
+            column.totals = self.process.measure(rule)
         column.visits = self._visits if self.process.periods is None else None
         return column
 
-    def _measure_to(self, accuracy: float) -> None:
-        """Measures the columns in use more finely if need be, and drops the others."""
-        if (accuracy := max(accuracy, _FLOW)) < self._flow:
-            self._flow, kept = accuracy, self._blend or self.master.columns
+    def measure_to(self, accuracy: float, by_values: bool = False) -> None:
+        """Measures the columns in use more finely if need be, and drops the others.
+
+        In a chain that mixes very slowly, flows have lost digits that values keep, at the cost of a solve for each row.
+        """
+        if max(accuracy, _FLOW) < self._flow or by_values > self._by_values:
+            self._flow, kept = max(accuracy, _FLOW), self._blend or self.master.columns
+            self._by_values |= by_values
             self.master.columns = [c if c.shares is not None else self._column(c.rule, c.visits) for c in kept]
             self._blend = []
 
@@ -224,15 +246,9 @@ class Generation:
     def _endless(self) -> Exception:
         """Loops that the limits allow improve the objective without end. That counts if a policy can get to them."""
         process, master = self.process, self.master
-        loops = np.concatenate(
-            [c.rule.pairs for c in master.columns if c.shares is not None and c.totals[0] > 0] or [[]]
-        ).astype(int)
-        names = process.name(process.owner[loops])
-        self._price(
-            0.0,
-            master.bounds.prices(1 / np.maximum(np.abs(master.bounds.stated), 1e-300)[master.bounds.rows].clip(1e-12)),
-            0.0,
-        )
+        loops = np.concatenate([column.rule.pairs for column in master.columns if column.shares is not None])
+        names, bounds = process.name(process.owner[loops]), master.bounds
+        self._price(0.0, bounds.prices(1 / np.where(bounds.stated, np.abs(bounds.stated), 1)[bounds.rows]), 0.0)
         for column in (column for column in master.columns if column.shares is None):
             excess = master.bounds.excess(column.totals, column.sizes)
             if (excess < 0).all() or ((excess <= 0).all() and process.visits(column.rule)[process.owner[loops]].all()):

@@ -20,11 +20,15 @@ from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
 _ROUNDS = 20
+_CROWD = 2000
+_MOST_SPARE = 30_000  # a blend that differs in more states is quicker to narrow by columns
 _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
 
 
 def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats, Floats] | None:
     """The optimal rule, its prices and about its priced values, or ``None`` if those given were not near enough."""
+    if len(rule.pairs) - rule.n_states > _MOST_SPARE:
+        return None
     return _Newton(process, tolerance).run(rule, prices)
 
 
@@ -134,7 +138,12 @@ def _contenders(gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floa
     rank[main] = -np.inf
     count += 2 * len(spare)
     top = np.argpartition(rank, -count)[-count:] if count < len(rank) else np.arange(len(rank))
-    return np.union1d(top[rank[top] > -np.inf], spare)
+    top = top[rank[top] > -np.inf]
+    if len(top) > _CROWD:  # rivals within a state each cost the LP a row, so only the best is kept
+        top = top[np.argsort(-rank[top])]
+        top = top[np.unique(owner[top], return_index=True)[1]]
+        top = top[~np.isin(owner[top], owner[spare])]
+    return np.union1d(top, spare)
 
 
 def _step(
