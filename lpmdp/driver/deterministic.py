@@ -94,6 +94,8 @@ class Determinism:
             shape = (process.periods or 1, question.mdp.n_pairs)
             plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
             search.round(np.sum(plays, axis=0).ravel())
+            if (candidate := relaxed.verdict.candidate).rule is not None:
+                search.improve(candidate.rule, candidate.prices)
         try:
             search.run()
         except OutOfTime as error:

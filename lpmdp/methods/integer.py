@@ -13,13 +13,15 @@ import numpy as np
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.base import Process
+from lpmdp.criteria.base import Process, Transient
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp.integer import IntegerProgram, Proposal, is_delicate
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.whole import Scaled
 from lpmdp.methods.decisions import Decisions
+from lpmdp.methods.swaps import FEWEST_STATES, swapped
 from lpmdp.policy import Policy
+from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import DEFAULT, LIMIT
 
 _MOST_ROUNDINGS = 32
@@ -56,6 +58,14 @@ class IntegerSearch:
         self._elsewhere = self._decisions.greatest(probabilities)
         for choice in islice(self._decisions.choices(probabilities > 0), _MOST_ROUNDINGS):
             self._try(choice)
+
+    def improve(self, rule: Rule, prices: Floats) -> None:
+        """Tries policies near a rule of the process that is optimal at these prices."""
+        process = self._process
+        worthwhile = process.space.copies == 1 and len(process.start) >= FEWEST_STATES and not self._closes(self.bound)
+        if worthwhile and isinstance(process, Transient):
+            for nearby in swapped(process, Rule(rule.likeliest()), prices):
+                self._try(process.lift(nearby).pairs)
 
     def run(self) -> None:
         """Searches until the best policy meets the bound, or there is none."""

@@ -154,6 +154,16 @@ def test_remedies_hold_for_deterministic_policies():
     assert error.value.relaxations == pytest.approx({"risk": 2})
 
 
+@pytest.mark.parametrize("criterion", [Discounted(0.9), Horizon(3)])
+def test_a_few_swaps_settle_a_large_model(criterion):
+    mdp = gallery.garnet(400)
+    bound = 0.8 * solve(mdp, criterion).measure("cost")
+    plan = solve(mdp, criterion, limits=[expected("cost") <= bound], deterministic=True, tolerance=1e-4)
+    measure = lpmdp.evaluate(mdp, plan.policy.actions, criterion).measure
+    assert measure("cost") <= bound * (1 + 1e-9)
+    assert measure("reward") == pytest.approx(plan.randomised.objective, rel=1e-4)
+
+
 def test_the_time_limit_leaves_bounds():
     mdp = gallery.garnet(150, 4)
     limits = [expected("cost") == 4]
