@@ -1,15 +1,96 @@
-"""Markov decision processes as linear programs."""
+"""Markov decision processes as linear programs, with every answer certified on the user's own model."""
 
 import importlib
+from typing import TYPE_CHECKING
 
-_HOMES = "errors model io quantities policy criteria solution evaluation driver analysis".split()
+if TYPE_CHECKING:
+    from lpmdp.analysis import (
+        CrossCheck as CrossCheck,
+        Frontier as Frontier,
+        Program as Program,
+        Report as Report,
+        Trajectories as Trajectories,
+        check as check,
+        cross_check as cross_check,
+        formulate as formulate,
+        frontier as frontier,
+        simulate as simulate,
+    )
+    from lpmdp.certify import Certificate as Certificate
+    from lpmdp.criteria import (
+        Average as Average,
+        Criterion as Criterion,
+        Discounted as Discounted,
+        Horizon as Horizon,
+        Total as Total,
+    )
+    from lpmdp.driver import evaluate as evaluate, solve as solve
+    from lpmdp.errors import (
+        ConvergenceError as ConvergenceError,
+        InfeasibleError as InfeasibleError,
+        LpmdpError as LpmdpError,
+        ModelError as ModelError,
+        UnboundedError as UnboundedError,
+        UnsupportedError as UnsupportedError,
+    )
+    from lpmdp.evaluation import Evaluation as Evaluation
+    from lpmdp.io import read as read, write as write
+    from lpmdp.io.results import (
+        read_policy as read_policy,
+        read_q as read_q,
+        read_values as read_values,
+        write_result as write_result,
+    )
+    from lpmdp.model import MDP as MDP, by_period as by_period
+    from lpmdp.policy import (
+        Controller as Controller,
+        MemoryPolicy as MemoryPolicy,
+        Mixture as Mixture,
+        Policy as Policy,
+    )
+    from lpmdp.policy.forms import as_policy as as_policy
+    from lpmdp.pomdp import POMDP as POMDP
+    from lpmdp.quantities import (
+        Limit as Limit,
+        Quantity as Quantity,
+        each_period as each_period,
+        expected as expected,
+        probability as probability,
+    )
+    from lpmdp.solution import Solution as Solution
 
+# Names load on first use, so that a program pays only for what it calls.
+_NAMES = {
+    "analysis": "CrossCheck Frontier Program Report Trajectories check cross_check formulate frontier simulate",
+    "certify": "Certificate",
+    "criteria": "Average Criterion Discounted Horizon Total",
+    "driver": "evaluate solve",
+    "errors": "ConvergenceError InfeasibleError LpmdpError ModelError UnboundedError UnsupportedError",
+    "evaluation": "Evaluation",
+    "io": "read write",
+    "io.results": "read_policy read_q read_values write_result",
+    "model": "MDP by_period",
+    "policy": "Controller MemoryPolicy Mixture Policy",
+    "policy.forms": "as_policy",
+    "pomdp": "POMDP",
+    "quantities": "Limit Quantity each_period expected probability",
+    "solution": "Solution",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+_MODULES = ("distributed", "gallery", "plot", "pomdp", "testing")
 
-def __getattr__(name):
-    if name[0] != "_" and name not in (*_HOMES, "gallery", "pomdp", "plot", "engine", "dp", "lp", "distributed", "testing", "cli"):
-        for home in _HOMES:
-            try:
-                return getattr(importlib.import_module(f"lpmdp.{home}"), name)
-            except (ImportError, AttributeError):
-                pass
-    raise AttributeError(name)
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name):
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name in _MODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__():
+        return [*_HOMES, *_MODULES]

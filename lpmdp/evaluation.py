@@ -1,6 +1,7 @@
 """What a given policy earns on the user's model, found with no help from whatever produced the policy."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -132,11 +133,10 @@ class Evaluation:
             return (weights * first).sum(where=weights > 0)
 
     def _mean(self, arrays: Any) -> Floats:
+        if len(arrays) == 1:
+            return np.asarray(arrays[0])
         with np.errstate(invalid="ignore"):
-            mean: Floats = (
-                arrays[0] if len(arrays) == 1 else sum(w * array for (w, _), array in zip(self._parts, arrays))
-            )
-        return mean
+            return np.asarray(sum(weight * array for (weight, _), array in zip(self._parts, arrays)))
 
 
 class _Run:
@@ -157,7 +157,7 @@ class _Run:
     def values(self, quantity: Quantity) -> Estimate:
         values, errors = zip(*(self._part(event, part) for event, part in _parts(quantity)))
         n = self._mdp.n_states
-        return Estimate(sum(values)[..., :n] + self._space.head_start(quantity), sum(errors)[..., :n])
+        return Estimate(reduce(add, values)[..., :n] + self._space.head_start(quantity), reduce(add, errors)[..., :n])
 
     def q(self, quantity: Quantity) -> Floats:
         total: Any = np.broadcast_to(self._space.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
@@ -181,4 +181,8 @@ class _Run:
 
 def _parts(quantity: Quantity) -> list[tuple[Event | None, Quantity]]:
     parts: list[tuple[Event | None, Quantity]] = [(e, Quantity({e: weight})) for e, weight in quantity.events.items()]
-    return [*parts, (None, Quantity({**quantity.metrics}))] if quantity.metrics or not parts else parts
+    return (
+        [*parts, (None, Quantity({name: weight for name, weight in quantity.terms.items() if isinstance(name, str)}))]
+        if quantity.metrics or not parts
+        else parts
+    )

@@ -63,7 +63,8 @@ class Average(Criterion):
         matrix, gains = space.dynamics.matrix, values[space.dynamics.owner]
         change = matrix @ values - gains
         kept = np.abs(change) <= 10 * EVALUATION * np.abs(values).max()
-        return np.where(kept, space.earnings(quantity) - gains + matrix @ bias, np.copysign(np.inf, change))
+        q: Floats = np.where(kept, space.earnings(quantity) - gains + matrix @ bias, np.copysign(np.inf, change))
+        return q
 
 
 class _Recurrence:
@@ -177,12 +178,12 @@ class _Process(Tabular):
         if (high - claimed).max() > goal:
             high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goal)[1])
         if self._single:
-            return np.maximum(high[0] - values, 0)
+            return (float(high[0]) - values).clip(0)
         quotient, engine = self._routes
         rewards, merged = self._route_rewards(high), values[quotient.states]
         route = engine.improver(rewards)(merged, None).choice
         above = enclose(engine, rewards, route, merged, goal)[0]
-        return np.maximum(above[quotient.image] + (merged[quotient.image] - values), 0)
+        return (above[quotient.image] + (merged[quotient.image] - values)).clip(0)
 
     def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return _Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)

@@ -226,7 +226,7 @@ class Ending(Stationary):
         return Rule.proportional(np.arange(len(weights)), weights, dynamics.owner)
 
     def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
-        unfolded = self._outside.copy()
+        unfolded: Floats = self._outside.copy()
         unfolded[self._states] = values
         return unfolded + self._potential
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.criteria.base import Estimate, Plan, Process, Transient, combine
+from lpmdp.criteria.base import Estimate, Plan, Process, Transient, combine, expectation
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
 from lpmdp.dp.search import Search
@@ -125,12 +125,12 @@ def chain_values(engine: Engine, reward: Floats, doubt: Floats | float = 0.0, st
         only, values = iterate(engine, reward, Search(tolerance=tolerance), start, values)
         goal = EVALUATION * float(np.abs(values).max() if start is None else (start * np.abs(values)).sum())
         error = np.maximum(*enclose(engine, reward, only, values, goal, doubt=doubt))
-        if (error.max() if start is None else (start * error).sum()) <= goal:
+        if (error.max() if start is None else expectation(start, error)) <= goal:
             break
     assert values is not None
     values = _with_zeros(engine, reward, only, values, error)
     if not (values.all() or reward.all()):
-        error = error * engine.graph.reaching((reward != 0) | (doubt != 0))
+        error = np.where(engine.graph.reaching((reward != 0) | (doubt != 0)), error, 0)
     return Estimate(values, error)
 
 

@@ -90,7 +90,7 @@ class _Course(Course):
             endless = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
         finite = endless == 0
         values, error = chain_values(self._engine, reward * finite, doubt * finite, self._scale(finite))
-        return Estimate(values + endless, error * finite)
+        return Estimate(values + endless, np.where(finite, error, 0))
 
     def occupancy(self) -> Floats:
         return self.flow(self._visits)

@@ -85,12 +85,12 @@ class _Iteration:
             self._report(values, low, high, spread)
             if search.weights is not None and (search.weights * np.abs(residual)).sum() <= search.residual:
                 goal = size
-            changes = self.n if choice is None else np.count_nonzero(new != choice)
+            changes = self.n if choice is None else int(np.count_nonzero(new != choice))
             if self.proper is not None and changes and not self.sweeping:
                 self.proper = keep_proper(engine, reward, new, self.proper)
                 if self.proper is not new:
                     new, residual = self.proper, engine.advantages(reward, values, self.proper)[0]
-                    changes = np.count_nonzero(new != choice)
+                    changes = int(np.count_nonzero(new != choice))
             choice = new
             if spread <= goal:
                 if size > goal:  # a constant added to the values takes a constant off the residual

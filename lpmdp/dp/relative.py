@@ -69,7 +69,7 @@ def relative_values(
     rerouted = is_small(engine.dynamics)  # a small model's exact solves need no help
     while True:
         new, residual, noise = improve(bias, choice)
-        changes = n if choice is None else np.count_nonzero(new != choice)
+        changes = n if choice is None else int(np.count_nonzero(new != choice))
         choice = new
         if groups is None:
             high = (np.abs(residual) - noise).max(keepdims=True)

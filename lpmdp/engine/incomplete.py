@@ -88,5 +88,5 @@ def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transpo
             k = np.uint64(len(rows) - 1 - count)
             x[columns[k]] += weights[k] * x[rows[k]]
     else:
-        for k in range(len(rows)):
-            x[rows[k]] += weights[k] * x[columns[k]]
+        for entry in range(len(rows)):
+            x[rows[entry]] += weights[entry] * x[columns[entry]]

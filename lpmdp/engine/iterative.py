@@ -31,7 +31,8 @@ class CompiledChain(SparseChain):
         return self._product(vector, transposed, self.discount, 0.0)
 
     def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
-        experience, solution = self.experience, 0.0
+        experience = self.experience
+        solution: Floats | float = 0.0
         experience.observe(self.matrix)
         goal = reduction * np.abs(right).max()
         while not self._buys_factors(reduction):

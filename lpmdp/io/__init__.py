@@ -60,7 +60,9 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
     ModelError
         If the format cannot hold part of the model. ``.npz`` holds everything.
     """
-    mdp = getattr(model, "mdp", model)
+    if hasattr(model, "criterion"):
+        raise ModelError(f"write takes a model, not a {type(model).__name__}. Use write_result(result, path).")
+    mdp = model.mdp if hasattr(model, "observations") else model
     if not isinstance(mdp, MDP):
         raise ModelError(f"write takes a model and then a path, but the model is a {type(model).__name__}.")
     path, kind = _format(path)

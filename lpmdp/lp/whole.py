@@ -111,10 +111,10 @@ class Scaled:
             prices[order] = -outcome.duals[n:] * np.where(self.sides < 0, -1, 1)[order]
         else:
             basis = start and highs.Basis(np.concatenate([np.ones(n, bool), start.binding]), ~basic)
-            order = np.arange(n) if start is None else self._upstream_first(start.flows)
-            reordered = replace(self, balance=self.balance.tocsr()[order], supply=self.supply[order])
+            places = np.arange(n) if start is None else self._upstream_first(start.flows)
+            reordered = replace(self, balance=self.balance.tocsr()[places], supply=self.supply[places])
             outcome = highs.solve(matrices(reordered.primal()[0]), basis)
-            flow, values, prices = -outcome.duals, outcome.x[:n][np.argsort(order)], outcome.x[n:]
+            flow, values, prices = -outcome.duals, outcome.x[:n][np.argsort(places)], outcome.x[n:]
         worth = self.units[0]
         return Answer(
             outcome.status, flow * self.flow_unit, values * worth, prices * worth / self.units[1:], outcome.iterations

@@ -47,7 +47,8 @@ def as_rule(process: Process, parts: Parts) -> Rule:
                     "more rarely and looping there ever longer. Use Discounted(...) or Horizon(periods)."
                 )
             others.append((column.rule.pairs, weight * column.shares))
-    return from_flow(process, *map(np.concatenate, zip((base, on_base), *others)), Rule(base))
+    pairs, flow = map(np.concatenate, zip((base, on_base), *others))
+    return from_flow(process, pairs, flow, Rule(base))
 
 
 def from_flow(process: Process, pairs: Ints, flow: Floats, otherwise: Rule) -> Rule:

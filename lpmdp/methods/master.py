@@ -80,7 +80,8 @@ class Bounds:
         return np.asarray(np.bincount(self.rows, self.signs * np.maximum(duals, 0), len(self.sides)), float)
 
     def duals(self, prices: Floats) -> Floats:
-        return np.maximum(prices[self.rows] * self.signs, 0)
+        duals: Floats = np.maximum(prices[self.rows] * self.signs, 0)
+        return duals
 
 
 class Master:

@@ -14,7 +14,7 @@ from lpmdp.criteria.base import Plan, Process
 from lpmdp.dp.proper import Loop
 from lpmdp.dp.search import Search
 from lpmdp.errors import UnsupportedError
-from lpmdp.lp.whole import Answer, Scaled, Start
+from lpmdp.lp.whole import Scaled, Start
 from lpmdp.methods.blending import from_flow
 from lpmdp.methods.columns import by_columns
 from lpmdp.methods.dynamic import by_dynamic_programming
@@ -93,7 +93,8 @@ class LinearProgram:
                 yield self._with_limits(exact, warm) if limited else self._without_limits(exact)
             repair = "HiGHS's optimum failed its check on the model"
         else:
-            self._answer = Answer(answer.status, *(np.full_like(array, np.nan) for array in answer[1:4]), 0)  # type: ignore[call-arg]
+            flow, values, prices = (np.full_like(array, np.nan) for array in answer[1:4])
+            self._answer = answer._replace(flow=flow, values=values, prices=prices)
             repair = f"HiGHS ended with the status {answer.status!r}"
         repair += f", so {'column generation' if limited else 'policy iteration'} gave the answer"
         for candidate in chain([] if warm is None else [warm], others):
