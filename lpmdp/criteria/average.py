@@ -183,7 +183,8 @@ class _Process(Tabular):
         rewards, merged = self._route_rewards(high), values[quotient.states]
         route = engine.improver(rewards)(merged, None).choice
         above = enclose(engine, rewards, route, merged, goal)[0]
-        return (above[quotient.image] + (merged[quotient.image] - values)).clip(0)
+        lifted: Floats = above[quotient.image] + (merged[quotient.image] - values)
+        return lifted.clip(0)
 
     def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return _Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)

@@ -284,7 +284,9 @@ class Ending(Stationary):
                     f"which, so the total cannot be proven. {_INSTEAD}"
                 ) from None
             if quotient is not None:
-                raise_best_loop(self.engine.graph, 1.0 * self.engine.graph.pair_mask(pairs), quotient.lift(loop.choice))
+                raise_best_loop(
+                    self.engine.graph, self.engine.graph.pair_mask(pairs).astype(float), quotient.lift(loop.choice)
+                )
             raise
 
     def _name(self, states: Mask) -> str:

@@ -106,7 +106,9 @@ class _Course(Course):
         """The closed states where the sum rises without end, and where it falls. One that oscillates is in both."""
         rule, closed = self.rule, self._closed
         played, groups = gains[rule.pairs], Groups(self._classes[closed])
-        rising, falling = (groups.greatest(rule.mean(1.0 * signs)[closed]) > 0 for signs in (played > 0, played < 0))
+        rising, falling = (
+            groups.greatest(rule.mean(signs.astype(float))[closed]) > 0 for signs in (played > 0, played < 0)
+        )
         if (rising & falling).any():
             engine = engine_for(self._whole.dynamics.restricted(closed)[0], 1.0)
             reward, doubt = rule.mean(played)[closed], self._whole.rounding * rule.mean(np.abs(played))[closed]

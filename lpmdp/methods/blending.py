@@ -67,7 +67,7 @@ def filled(process: Process, rule: Rule, best: Rule) -> Rule:
     if rule.weights is None and (rule.pairs == best.pairs).all():
         return rule
     seen = process.reached(rule)
-    return rule if seen.all() else from_flow(process, rule.pairs, rule.spread(1.0 * seen), best)
+    return rule if seen.all() else from_flow(process, rule.pairs, rule.spread(seen.astype(float)), best)
 
 
 def as_mixture(process: Process, parts: Parts) -> Mixture:

@@ -120,7 +120,7 @@ class Space:
         engine, seen = engine_for(dynamics, 1.0), [sources]
         for period in range(periods - 1):
             now = rule.block(period, dynamics.n_states, dynamics.n_pairs)
-            seen.append(engine.inflow(now.pairs, 1.0 * seen[-1][now.states]) > 0)
+            seen.append(engine.inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
         return np.concatenate(seen)
 
     def policy(self, rule: Rule, periods: int | None, sources: Mask) -> Policy | MemoryPolicy:
