@@ -15,3 +15,8 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """The same array, made read-only."""
     array.setflags(write=False)
     return array
+
+
+def add_up(groups: Ints, amounts: NDArray[Any], count: int = 0) -> Floats:
+    """The sum of the amounts in each of at least ``count`` groups."""
+    return np.bincount(groups, amounts, count).astype(np.float64, copy=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.criteria.base import Plan
 from lpmdp.criteria.loops import classify, tempting
 from lpmdp.criteria.stationary import Stationary
@@ -232,7 +232,7 @@ class Ending(Stationary):
 
     def unfold_flow(self, flow: Floats) -> Floats:
         n_pairs = self.space.dynamics.n_pairs
-        return np.asarray(np.bincount(self._pairs, flow, n_pairs + 1)[:n_pairs], float)
+        return add_up(self._pairs, flow, n_pairs + 1)[:n_pairs]
 
     def name(self, states: Ints) -> str:
         return self.space.name(self._states[states])

@@ -64,7 +64,7 @@ def _rough(
     inexact = played > 0
     if earned[inexact].all():
         # Where every step earns something, and all of one sign, a multiple of the values will do.
-        bound = 2 * (engine.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0) * np.abs(values)
+        bound: Floats = 2 * (engine.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0) * np.abs(values)
         if bound.max() <= goal and _proves(engine, gain, bound, choice):
             return bound
     margin = float(gain.max())
@@ -88,7 +88,7 @@ def _fine(engine: Engine, gain: Floats, choice: Ints, slack: float, loops: bool)
         margin = 2 * margin + 4 * (np.maximum(excess, 0) + engine.improver(gain)(bound, choice).noise)
     if engine.discount < 1:
         assert bound is not None
-        return np.maximum(bound + excess.max() / (1 - engine.discount) * (1 + NOISE), 0)
+        return (bound + float(excess.max()) / (1 - engine.discount) * (1 + NOISE)).clip(0)
     return np.full(len(choice), np.inf)
 
 

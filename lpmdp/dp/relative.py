@@ -34,7 +34,7 @@ class Groups:
 
     def greatest(self, per_state: Floats) -> Floats:
         if self.count == 1:
-            return per_state.max(keepdims=True)
+            return np.array([per_state.max()])
         order, firsts = self._sorted
         return np.maximum.reduceat(per_state[order], firsts)
 

@@ -6,7 +6,7 @@ from lpmdp import watch
 from lpmdp.arrays import Floats, Ints
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.size import DENSE_STATES
+from lpmdp.engine.size import is_tiny
 from lpmdp.errors import ConvergenceError
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
@@ -48,7 +48,7 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
     shares = normalised(np.ones(n) if guess is None else guess + 1e-30)
     if classes.max() == n - 1:
         return shares
-    fade = 0.0 if n <= DENSE_STATES else FIRST_FADE  # dense elimination is accurate however singular the system is
+    fade = 0.0 if is_tiny(chain) else FIRST_FADE  # dense elimination is accurate however singular the system is
     engine, last = engine_for(chain, 1 - fade), np.inf
     for _ in range(_ROUNDS):
         watch.check()

@@ -6,13 +6,13 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.engine import kernels
 from lpmdp.engine.chain import Chain, SparseChain
 from lpmdp.engine.dense import DenseChain
 from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.engine.graph import Graph
-from lpmdp.engine.size import DENSE_STATES, is_small
+from lpmdp.engine.size import is_small, is_tiny
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import EPSILON, NOISE
@@ -81,7 +81,7 @@ class Engine:
         flow = np.zeros(self.dynamics.n_pairs)
         flow[pairs] = self.discount * amounts
         arriving = flow[self._entry_rows] * self.dynamics.matrix.data
-        return np.asarray(np.bincount(self._entry_columns, arriving, self.dynamics.n_states), float)
+        return add_up(self._entry_columns, arriving, self.dynamics.n_states)
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
         """The advantage of these pairs or of all, and a bound on the rounding error of each."""
@@ -91,8 +91,8 @@ class Engine:
         moves -= own[rows]
         moves *= self._weights
         lost = self.stop * own
-        advantage = reward + np.bincount(rows, moves, n) - lost
-        error = (np.abs(reward) + np.bincount(rows, np.abs(moves), n) + np.abs(lost)) * self.rounding
+        advantage = reward + add_up(rows, moves, n) - lost
+        error = (np.abs(reward) + add_up(rows, np.abs(moves), n) + np.abs(lost)) * self.rounding
         return (advantage, error) if pairs is None else (advantage[pairs], error[pairs])
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
@@ -172,7 +172,8 @@ class Engine:
     def best(self, per_pair: Floats) -> Ints:
         """The first pair with the largest entry in each state."""
         if self._common_count:
-            return per_pair.reshape(-1, self._common_count).argmax(axis=1) + self._firsts
+            choice: Ints = per_pair.reshape(-1, self._common_count).argmax(axis=1) + self._firsts
+            return choice
         top = np.flatnonzero(~(per_pair < self.greatest(per_pair)[self.dynamics.owner]))
         return top[top.searchsorted(self._firsts)]
 
@@ -180,7 +181,7 @@ class Engine:
         return self.stop[choice] if isinstance(self.stop, np.ndarray) else self.stop
 
     def _chain(self, choice: Ints) -> Chain:
-        if self.dynamics.n_states <= DENSE_STATES:
+        if is_tiny(self.dynamics):
             return DenseChain(self._dense[choice], self._stops(choice))
         return SparseChain(self.dynamics.matrix[choice], self.discount, self._stops(choice), self.experience)
 

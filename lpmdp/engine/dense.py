@@ -31,7 +31,8 @@ class DenseChain:
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         moved = vector @ self._moves if transposed else self._moves @ vector
-        return moved + (1 - self._diagonal) * vector
+        stepped: Floats = moved + (1 - self._diagonal) * vector
+        return stepped
 
     def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
         solution: Floats = dgetrs(self._factors, self._pivots, right, trans=not transposed)[0]

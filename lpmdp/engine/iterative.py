@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, add_up
 from lpmdp.engine import kernels
 from lpmdp.engine.blocks import Blocks, run, split
 from lpmdp.engine.chain import SparseChain, factorise
@@ -97,7 +97,7 @@ class CompiledChain(SparseChain):
     def _two_level(self, right: Floats, transposed: bool) -> Floats:
         """The chain between clusters removes the smooth part of the error, which the incomplete factors cannot."""
         clusters = self.experience.clusters
-        smooth: Floats = self._coarse.solve(np.bincount(clusters, right), "N" if transposed else "T").take(clusters)
+        smooth: Floats = self._coarse.solve(add_up(clusters, right), "N" if transposed else "T").take(clusters)
         left = self._product(smooth, transposed, self.discount, -1.0)
         left += right
         smooth += self._incomplete.solve(left, transposed)
@@ -111,7 +111,7 @@ class CompiledChain(SparseChain):
         coarse = sp.csr_array((matrix.data[crossing], (sources[crossing], targets[crossing])), (count, count))
         if factorisation_cost(coarse, None) > _AFFORDABLE / 100 * matrix.nnz:
             return None
-        return factorise(coarse, self.discount, np.bincount(clusters, np.broadcast_to(self.stop, len(clusters))))
+        return factorise(coarse, self.discount, add_up(clusters, np.broadcast_to(self.stop, len(clusters))))
 
     @cached_property
     def _incomplete(self) -> Incomplete:

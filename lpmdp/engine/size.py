@@ -1,19 +1,25 @@
-"""Where one way of computing gives way to the next."""
+"""Where one way of computing gives way to the next. Each limit is on the states and on the transitions."""
 
 from lpmdp.model.dynamics import Dynamics
 
-DENSE_STATES = 150
-"""Up to here LAPACK on a full matrix is quicker than anything sparse."""
+TINY_STATES = 150
+SMALL_STATES, SMALL_ENTRIES = 1000, 50_000
+MODEST_STATES, MODEST_ENTRIES = 3000, 60_000
 
 THREADED_ENTRIES = 250_000
 """From here a pass over the transitions takes longer than waking a thread."""
 
 
+def is_tiny(dynamics: Dynamics) -> bool:
+    """Whether LAPACK on a full matrix is quicker than anything sparse."""
+    return dynamics.n_states <= TINY_STATES and is_small(dynamics)
+
+
 def is_small(dynamics: Dynamics) -> bool:
     """Whether NumPy solves the model sooner than compiled kernels can be loaded."""
-    return dynamics.n_states <= 1000 and dynamics.matrix.nnz <= 50_000
+    return dynamics.n_states <= SMALL_STATES and dynamics.matrix.nnz <= SMALL_ENTRIES
 
 
 def is_modest(dynamics: Dynamics) -> bool:
     """Whether solving to rounding error takes no time that a person would notice."""
-    return dynamics.n_states <= 3000 and dynamics.matrix.nnz <= 60_000
+    return dynamics.n_states <= MODEST_STATES and dynamics.matrix.nnz <= MODEST_ENTRIES

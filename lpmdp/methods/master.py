@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.criteria.base import Process
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
@@ -77,7 +77,7 @@ class Bounds:
 
     def prices(self, duals: Floats) -> Floats:
         """The price of each limit, given that of each inequality."""
-        return np.asarray(np.bincount(self.rows, self.signs * np.maximum(duals, 0), len(self.sides)), float)
+        return add_up(self.rows, self.signs * np.maximum(duals, 0), len(self.sides))
 
     def duals(self, prices: Floats) -> Floats:
         duals: Floats = np.maximum(prices[self.rows] * self.signs, 0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.criteria.base import Transient
 from lpmdp.lp.highs import Columns
 from lpmdp.lp.rational import Unbounded
@@ -119,7 +119,7 @@ class _Newton:
         shifts = ((shares - current) * visits[states])[moved]
         shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
         change = (
-            self.process.response(rule, shifted, np.bincount(places, np.concatenate([shifts, -shifts])))
+            self.process.response(rule, shifted, add_up(places, np.concatenate([shifts, -shifts])))
             if len(moved)
             else None
         )

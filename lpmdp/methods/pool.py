@@ -108,7 +108,7 @@ class Pool:
     def _master(self, weights: Floats, held: Mask, give: Floats) -> _Blend | None:
         bounds, columns = self.bounds, self._columns
         active = held[bounds.rows]
-        rows, n, m = bounds.rows[active], len(columns), np.count_nonzero(active)
+        rows, n, m = bounds.rows[active], len(columns), int(active.sum())
         totals, sizes = np.array([c.totals for c in columns]), np.array([c.sizes for c in columns])
         policies, units = np.array([column.shares is None for column in columns], float), self._units()[rows]
         excess = bounds.excess(totals, sizes, policies).T[active]

@@ -123,7 +123,7 @@ class MetricReader:
             outcomes, rows = self._outcomes()
             paid = array[pairs.state[rows], pairs.action[rows], outcomes.indices]
             means = averaged(paid, outcomes.data, outcomes.indptr)
-            means[np.isnan(array).any(axis=2)[pairs.state, pairs.action]] = np.nan
+            means[np.asarray(np.isnan(array).any(axis=2))[pairs.state, pairs.action]] = np.nan
             return means, None
         raise self._misshapen(what, array.shape)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import ROW_TOLERANCE
@@ -39,7 +39,7 @@ def rule_from(mdp: MDP, states: Ints, actions: Ints, weights: Floats, given: Cal
             "Give a number from 0 to 1."
         )
     weights = np.where(absent | invalid, 0.0, weights)
-    sums, offsets = np.bincount(states, weights, mdp.n_states), mdp.dynamics.offsets
+    sums, offsets = add_up(states, weights, mdp.n_states), mdp.dynamics.offsets
     wrong = np.abs(sums - 1) > ROW_TOLERANCE
     if len(unsettled := np.flatnonzero(wrong & ~mdp.terminal & ((sums != 0) | (np.diff(offsets) > 1)))):
         raise _unsettled(mdp, unsettled, sums)
@@ -47,7 +47,7 @@ def rule_from(mdp: MDP, states: Ints, actions: Ints, weights: Floats, given: Cal
     pairs = np.concatenate([pairs[kept], offsets[:-1][wrong]])
     weights = np.concatenate([weights[kept], np.ones(np.count_nonzero(wrong))])
     if not (np.diff(pairs) > 0).all():
-        amounts = np.bincount(pairs, weights)
+        amounts = add_up(pairs, weights)
         pairs = np.flatnonzero(amounts)
         weights = amounts[pairs]
     return Rule.proportional(pairs, weights, mdp.pair_state[pairs].astype(np.intp))

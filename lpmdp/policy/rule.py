@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.model.dynamics import Dynamics
 
 
@@ -48,7 +48,7 @@ class Rule:
         """The expectation in each state."""
         if self.weights is None:
             return per_played_pair
-        return np.asarray(np.bincount(self.states, self.weights * per_played_pair), dtype=float)
+        return add_up(self.states, self.weights * per_played_pair)
 
     def spread(self, per_state: Floats) -> Floats:
         """Each state's amount, shared among the pairs that it plays."""

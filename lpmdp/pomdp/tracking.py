@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Sparse, frozen
+from lpmdp.arrays import Floats, Ints, Sparse, add_up, frozen
 from lpmdp.errors import ModelError
 from lpmdp.model.draft import csr, read_only, starts
 from lpmdp.model.names import quoted
@@ -74,7 +74,7 @@ class Tracker:
     @property
     def belief(self) -> Floats:
         """The ``(S,)`` distribution."""
-        return np.asarray(np.bincount(self.states, self.probabilities, self.pomdp.mdp.n_states), float)
+        return add_up(self.states, self.probabilities, self.pomdp.mdp.n_states)
 
     @property
     def log_likelihood(self) -> float:

@@ -12,7 +12,7 @@ most of the gap flows, and finds better mixtures. The numbers start above the op
 import numpy as np
 from scipy import sparse
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Sparse, add_up
 from lpmdp.engine.envelope import best_vectors
 from lpmdp.model.draft import csr
 from lpmdp.pomdp.mixing import Mixer
@@ -97,7 +97,7 @@ class UpperBound:
         for _ in range(DIVE):
             unknown = np.flatnonzero(~np.isin(self._prints[busy], self._known))
             _, first, twin = np.unique(self._prints[busy[unknown]], return_index=True, return_inverse=True)
-            added = unknown[first[largest(np.bincount(twin, gap[unknown]), goal - len(self.q))]]
+            added = unknown[first[largest(add_up(twin, gap[unknown]), goal - len(self.q))]]
             if self.full or not len(added):
                 break
             busy, q, flow = self._add(busy[added], q[added], flow[added])

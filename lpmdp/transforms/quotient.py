@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.engine.graph import Graph
 
 
@@ -39,7 +39,7 @@ class Quotient:
 
     def gather(self, per_state: Floats) -> Floats:
         """Amounts in the old states, added up in the new."""
-        return np.asarray(np.bincount(self.image, per_state), float)
+        return add_up(self.image, per_state)
 
     def lift(self, choice: Ints) -> Ints:
         """The old model's policy that walks inside each component to its chosen pair. -1 marks where it rests."""
