@@ -15,7 +15,7 @@ from lpmdp.lp import highs
 from lpmdp.methods.master import Bounds
 from lpmdp.policy.rule import Rule
 
-_ROUNDS = 4
+_SPARE_SWAPS = (30, 8, 4, 2, 2, 1, 1, 0)  # beside one for each row; ever fewer, as their errors grow with their count
 _SWAPS = 30
 _NODES = 300
 FEWEST_STATES = 50
@@ -25,7 +25,8 @@ FEWEST_STATES = 50
 def swapped(process: Transient, rule: Rule, prices: Floats) -> Iterator[Rule]:
     """Each round starts from the policy of the last, and so corrects its estimate."""
     bounds, owner, count = Bounds(process), process.owner, len(process.rows)
-    for _ in range(_ROUNDS):
+    expected: Floats | None = None
+    for spare in _SPARE_SWAPS:
         if not process.admits(rule):
             return
         visits, rewards = process.visits(rule), [process.reward(weights) for weights in np.eye(count)]
@@ -40,14 +41,17 @@ def swapped(process: Transient, rule: Rule, prices: Floats) -> Iterator[Rule]:
         units = np.abs(effects).max(axis=1)
         units[units == 0] = 1
         effects /= units[:, None]
-        room = -bounds.excess(*process.totals(rule.pairs, visits)) / units[1:][bounds.rows]
-        exclusive = owner[pairs] == np.unique(owner[pairs])[:, None]
-        matrix = sp.csr_array(np.vstack([effects[1:][bounds.rows] * bounds.signs[:, None], exclusive]))
-        caps, ones = np.append(room, np.ones(len(exclusive))), np.ones(len(pairs))
+        totals, sizes = process.totals(rule.pairs, visits)
+        room = -bounds.excess(totals, sizes) / units[1:][bounds.rows]
+        if expected is not None:  # aim inside each inequality by a part of the last estimate's error
+            room -= (np.abs(totals - expected) / units)[1:][bounds.rows] * np.abs(bounds.sides)[bounds.rows] / 2
+        exclusive, ones = owner[pairs] == np.unique(owner[pairs])[:, None], np.ones(len(pairs))
+        matrix = sp.csr_array(np.vstack([effects[1:][bounds.rows] * bounds.signs[:, None], exclusive, ones]))
+        caps = np.concatenate([room, np.ones(len(exclusive)), [count + spare]])
         knapsack = highs.Matrices(-effects[0], 0 * ones, ones, matrix, np.full(len(caps), -np.inf), caps, ones > 0)
         chosen = pairs[highs.solve(knapsack, mip_max_nodes=_NODES).x > 0.5]
         if not len(chosen):
             return
-        choice = rule.pairs.copy()
+        expected, choice = totals + units * effects[:, pairs.searchsorted(chosen)].sum(axis=1), rule.pairs.copy()
         choice[owner[chosen]] = chosen
         yield (rule := Rule(choice))
