@@ -118,7 +118,7 @@ class Certifier:
         return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
 
     def _without_limits(self, candidate: Candidate) -> Verdict:
-        process, plan, sign = self.process, candidate.plan, self.question.sign
+        process, team, plan, sign = self.process, self.process.team, candidate.plan, self.question.sign
         reward, scale = process.reward([1.0]), process.size_at_start(plan.values)
         above, below = process.enclose(reward, plan, self.tolerance * scale)
         errors = above if above is below else np.maximum(above, below)
@@ -126,19 +126,19 @@ class Certifier:
             errors = errors + np.abs(values - plan.values)
             candidate = candidate._replace(plan=plan._replace(values=values))
         constant = float(process.constants[0])
-        objective, error = process.at_start(values) + constant, float(errors.max() if errors.strides[0] else errors[0])
+        objective, error = process.at_start(values) + constant, team.max(errors if errors.strides[0] else errors[:1])
         proven = process.at_start(errors)
         gap = proven + 4 * EPSILON * (scale + abs(constant))
         flaw, allowed = None, self.tolerance * scale
         if not error <= allowed:
-            allowed = self.tolerance * float(np.abs(values).max())
-        if not error <= allowed and not error <= allowed + TERMS * np.abs(process.played(reward, plan.rule)).max():
+            allowed = self.tolerance * team.max(np.abs(values))
+        if not error <= allowed and not error <= allowed + TERMS * team.max(np.abs(process.played(reward, plan.rule))):
             flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
         return Verdict(candidate, sign * objective + 0.0, certificate, flaw, proven <= self.tolerance * scale, errors)
 
     def _with_limits(self, candidate: Candidate) -> Verdict:
-        question, sign = self.question, self.question.sign
+        question, sign, team = self.question, self.question.sign, self.process.team
         assert candidate.policy is not None
         evaluation = Evaluation(question.mdp, candidate.policy, self.criterion, question.start)
         usage, flaw = check_limits(question, evaluation)
@@ -154,12 +154,14 @@ class Certifier:
             allowed = self.tolerance * size + 10 * TERMS * float(np.abs(candidate.prices * used).sum())
             if not (tight := gap <= allowed):  # next to nothing is earned, and the rewards passed over set the rounding
                 typical = np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0)
-                allowed += TERMS * float(typical * evaluation.pair_occupancy.sum())
+                allowed += TERMS * team.sum(typical * evaluation.pair_occupancy)
             if not gap <= allowed:
                 flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         if not self.criterion.admits(evaluation.policy, question.start):
             flaw = f"the policy does not do what {self.criterion} requires"
-        certificate = Certificate(earned + sign * gap, gap, float(errors[np.isfinite(values)].max(initial=0)))
+        certificate = Certificate(
+            earned + sign * gap, gap, team.highest(float(errors[np.isfinite(values)].max(initial=0)))
+        )
         return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage)
 
 

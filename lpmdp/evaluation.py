@@ -25,6 +25,7 @@ class Evaluation:
 
     def __init__(self, mdp: MDP, policy: AnyPolicy, criterion: Criterion, start: Floats):
         self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, start
+        self._team = mdp.dynamics.team
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
         self._parts = [(float(weight), _Run(part, criterion, start)) for weight, part in parts if weight > 0]
 
@@ -44,10 +45,10 @@ class Evaluation:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
         values, error = self.by_state(quantity)
-        size = np.abs(values[np.isfinite(values)]).max(initial=0)
-        if not error.max() <= DEFAULT * size and not error.max() <= DEFAULT * size + TERMS * self._largest(quantity):
+        size, worst = self._team.highest(np.abs(values[np.isfinite(values)]).max(initial=0)), self._team.max(error)
+        if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
             raise ConvergenceError(
-                f"float64 can bound the error of {quantity} under this policy only by {error.max():.3g}, because its "
+                f"float64 can bound the error of {quantity} under this policy only by {worst:.3g}, because its "
                 "episodes last too long. Use a discount further from 1."
             )
         return frozen(values)
@@ -115,7 +116,7 @@ class Evaluation:
     def size_of(self, quantity: Quantity) -> float:
         """The quantity from the start if nothing in it cancelled: the scale of its rounding errors."""
         earned = np.abs(quantity.per_pair(self.mdp))
-        size = (self.pair_occupancy * (earned if earned.ndim == 1 else earned[: self.criterion.periods])).sum()
+        size = self._team.sum(self.pair_occupancy * (earned if earned.ndim == 1 else earned[: self.criterion.periods]))
         chances = (
             abs(weight) * self.estimate(Quantity({event: 1.0})).values for event, weight in quantity.events.items()
         )
@@ -125,12 +126,12 @@ class Evaluation:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"
 
     def _largest(self, quantity: Quantity) -> float:
-        return max(run.largest(quantity) for _, run in self._parts)
+        return self._team.highest(max(run.largest(quantity) for _, run in self._parts))
 
     def _from_start(self, values: Floats) -> Any:
         first, weights = values if values.ndim == 1 else values[0], self.start
         with np.errstate(invalid="ignore"):
-            return (weights * first).sum(where=weights > 0)
+            return self._team.add((weights * first).sum(where=weights > 0))
 
     def _mean(self, arrays: Any) -> Floats:
         if len(arrays) == 1:

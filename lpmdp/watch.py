@@ -60,11 +60,14 @@ class Watch:
     def check(self) -> None:
         seconds = self.seconds
         if seconds > self.time_limit:
-            raise OutOfTime(f"The time limit of {self.time_limit:g} s ran out. Raise time_limit, or the tolerance.")
+            raise self.expired()
         if self._outer is not None:
             self._outer.check()
         elif self._progress or (self._progress is None and seconds > _QUIET_SECONDS):
             self._show()
+
+    def expired(self) -> OutOfTime:
+        return OutOfTime(f"The time limit of {self.time_limit:g} s ran out. Raise time_limit, or the tolerance.")
 
     def _show(self) -> None:
         if self._bar is None:

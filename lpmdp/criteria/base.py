@@ -149,7 +149,7 @@ class Process(ABC):
     """What turns each period's flow into discounted visits."""
 
     def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
-        self.space, self.rows = space, rows
+        self.space, self.rows, self.team = space, rows, space.mdp.dynamics.team
         self.modest = is_modest(space.dynamics)
         self._model_start = start
 
@@ -205,7 +205,7 @@ class Process(ABC):
 
     def at_start(self, values: Floats) -> float:
         """The expectation of these values in the first state."""
-        return expectation(self.start, values)
+        return self.team.add(expectation(self.start, values))
 
     def size_at_start(self, values: Floats) -> float:
         return self.at_start(np.abs(values[: len(self.start) // (self.periods or 1)]))

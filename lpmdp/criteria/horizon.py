@@ -148,7 +148,7 @@ class _Process(Transient):
         return enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape), goal)
 
     def at_start(self, values: Floats) -> float:
-        return expectation(self.start[: self._n], values[: self._n])
+        return self.team.add(expectation(self.start[: self._n], values[: self._n]))
 
     def evaluate(self, rule: Rule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return follow_backward(self.engine, reward, rule)[:-1].ravel()
@@ -174,6 +174,7 @@ class _Process(Transient):
             totals[:, k] += (sums[:, j, periods] * factor).sum(axis=1)
         for k, final in self._finals.items():
             totals[:, k] += [(self.engine.expect(values)[chosen] * flow).sum() for values in (final, np.abs(final))]
+        totals = self.team.add(totals)
         return totals[0], totals[1]
 
     def played(self, reward: Schedule, rule: Rule) -> Floats:
@@ -228,7 +229,8 @@ class _Course(Course):
         process = _Process(self.space, [Row(quantity)], self.space.mdp.start, self._horizon)
         reward = process.reward([1.0])
         values = follow_backward(process.engine, reward, self.rule)
-        sizes = np.abs(values) if reward.one_signed else follow_backward(process.engine, abs(reward), self.rule)
+        cancels = not reward.one_signed(process.team)
+        sizes = follow_backward(process.engine, abs(reward), self.rule) if cancels else np.abs(values)
         return Estimate(values, sizes * self._rounding(self._engine.rounding))
 
     def occupancy(self) -> Floats:
@@ -249,4 +251,6 @@ class _Course(Course):
         return follow_forward(self._engine, self._horizon.periods, self.rule, self.start).ravel()
 
     def _rounding(self, each: float) -> float:
-        return (self._horizon.periods + 1) * each * (1 if self.rule.weights is None else 2)
+        return (
+            (self._horizon.periods + 1) * each * (2 if self._engine.team.anyone(self.rule.weights is not None) else 1)
+        )

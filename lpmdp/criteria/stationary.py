@@ -35,7 +35,7 @@ class Tabular(Process):
 
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
         terms = np.array([row[pairs] for row in self.table]) * amounts
-        return terms.sum(axis=1), np.abs(terms).sum(axis=1)
+        return self.team.add(terms.sum(axis=1)), self.team.add(np.abs(terms).sum(axis=1))
 
     def played(self, reward: Floats, rule: Rule) -> Floats:
         return reward[rule.pairs]
@@ -44,7 +44,7 @@ class Tabular(Process):
         graph = self.engine.graph
         return (
             np.ones(len(self.start), bool)
-            if self.start.all()
+            if self.team.all(self.start)
             else graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
         )
 
@@ -120,16 +120,20 @@ def mean_reward(engine: Engine, rule: Rule, reward: Floats) -> tuple[Floats, Flo
 
 def chain_values(engine: Engine, reward: Floats, doubt: Floats | float = 0.0, start: Floats | None = None) -> Estimate:
     """What a chain that is discounted or ends collects from each state, accurate on the scale of the start's value."""
-    values = None
+    values, team = None, engine.team
+
+    def size(array: Floats) -> float:
+        return team.max(array) if start is None else team.add(expectation(start, array))
+
     for tolerance in (0.0,) if is_modest(engine.dynamics) else (EVALUATION / 10, 0.0):
         only, values = iterate(engine, reward, Search(tolerance=tolerance), start, values)
-        goal = EVALUATION * float(np.abs(values).max() if start is None else (start * np.abs(values)).sum())
+        goal = EVALUATION * size(np.abs(values))
         error = np.maximum(*enclose(engine, reward, only, values, goal, doubt=doubt))
-        if (error.max() if start is None else expectation(start, error)) <= goal:
+        if size(error) <= goal:
             break
     assert values is not None
     values = _with_zeros(engine, reward, only, values, error)
-    if not (values.all() or reward.all()):
+    if not (team.all(values) or team.all(reward)):
         error = np.where(engine.graph.reaching((reward != 0) | (doubt != 0)), error, 0)
     return Estimate(values, error)
 

@@ -9,6 +9,7 @@ from lpmdp import watch
 from lpmdp.arrays import Floats, Ints
 from lpmdp.engine.bellman import Engine
 from lpmdp.errors import ModelError
+from lpmdp.model.team import Team
 from lpmdp.policy.rule import Rule
 
 
@@ -24,12 +25,11 @@ class Schedule:
     def __abs__(self) -> "Schedule":
         return Schedule(self.periods, lambda t: np.abs(self.at(t)), np.abs(self.final), self.constant)
 
-    @property
-    def one_signed(self) -> bool:
+    def one_signed(self, team: Team) -> bool:
         """Whether no sum of these rewards can cancel."""
         arrays = (self.at(t) if t >= 0 else self.final for t in range(-1, 1 if self.constant else self.periods))
         ranges = np.array([(array.min(), array.max()) for array in arrays])
-        return bool(ranges.min() >= 0 or ranges.max() <= 0)
+        return team.min(ranges) >= 0 or team.max(ranges) <= 0
 
 
 def induce(engine: Engine, reward: Schedule) -> tuple[Ints, Floats]:
@@ -40,7 +40,7 @@ def induce(engine: Engine, reward: Schedule) -> tuple[Ints, Floats]:
     for t in reversed(range(reward.periods)):
         watch.check()
         engine.backup(reward.at(t), values[t + 1], values[t], choice[t], t * engine.dynamics.n_pairs)
-    if not np.isfinite(values[0]).all():
+    if not engine.team.all(np.isfinite(values[0])):
         raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
     return choice, values
 
@@ -74,7 +74,7 @@ def enclose_schedule(
     engine: Engine, reward: Schedule, rule: Rule, values: Floats, goal: float
 ) -> tuple[Floats, Floats]:
     """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below."""
-    periods, n = values.shape
+    (periods, n), team = values.shape, engine.team
 
     def largest(block: range) -> float:
         """The largest of these periods' values, or infinity unless they and the rule meet their equations."""
@@ -83,13 +83,15 @@ def enclose_schedule(
             watch.check()
             following = reward.final if t == periods - 1 else values[t + 1]
             engine.backup(reward.at(t), following, best, choice, t * engine.dynamics.n_pairs)
-            if not ((best == values[t]).all() and (choice == rule.pairs[t * n : (t + 1) * n]).all()):
+            if not (team.all(best == values[t]) and team.all(choice == rule.pairs[t * n : (t + 1) * n])):
                 return np.inf
             size = max(size, best.max(), -best.min())
         return size
 
     # If the equations hold as computed, only their rounding is in doubt.
-    error = 3 * periods * engine.rounding * max(*engine.each(largest, periods), np.abs(reward.final).max())
+    error = (
+        3 * periods * engine.rounding * team.highest(max(*engine.each(largest, periods), np.abs(reward.final).max()))
+    )
     if error <= goal:
         uniform = np.broadcast_to(error, values.size)
         return uniform, uniform

@@ -34,10 +34,11 @@ def enclose(
     Cheap bounds come first, and the first within ``goal`` is returned. The last follows each state's own scale.
     The policy must end. ``doubt`` is the uncertainty of the rewards.
     """
-    n = len(values)
+    n, team = len(values), engine.team
     if engine.discount < 1:
         excess, shortfall = engine.residuals(reward, values, choice)
-        size = max(excess.max(), -shortfall.min(), 0.0) + (doubt if isinstance(doubt, float) else doubt.max())
+        size = max(team.max(excess), -team.min(shortfall), 0.0)
+        size += team.highest(doubt if isinstance(doubt, float) else doubt.max())
         if (bound := size / (1 - engine.discount) * (1 + NOISE)) <= goal:
             uniform = np.full(n, bound)
             return uniform, uniform
@@ -47,7 +48,7 @@ def enclose(
 
     either = gain.copy()
     either[choice] = played = np.maximum(gain[choice], loss)
-    size = float(either.max())
+    size = team.max(either)
     if size <= 0:
         return np.zeros(n), np.zeros(n)
     if (both := _rough(engine, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
@@ -61,17 +62,19 @@ def _rough(
     engine: Engine, gain: Floats, choice: Ints, values: Floats, played: Floats, earned: Floats, goal: float, loops: bool
 ) -> Floats | None:
     """A bound within the goal that a few passes can find, if there is one."""
-    inexact = played > 0
-    if earned[inexact].all():
+    inexact, team = played > 0, engine.team
+    if team.all(earned[inexact]):
         # Where every step earns something, and all of one sign, a multiple of the values will do.
-        bound: Floats = 2 * (engine.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0) * np.abs(values)
-        if bound.max() <= goal and _proves(engine, gain, bound, choice):
+        bound: Floats = (
+            2 * team.highest((engine.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0)) * np.abs(values)
+        )
+        if team.max(bound) <= goal and _proves(engine, gain, bound, choice):
             return bound
-    margin = float(gain.max())
+    margin = team.max(gain)
     if engine.discount == 1 and 4 * margin < goal:
         with suppress(Loop):
             bound = iterate(engine, gain + margin, Search(residual=margin / 2), choice=choice, loops=loops)[1]
-            if bound.max() <= goal and _proves(engine, gain, bound, choice):
+            if team.max(bound) <= goal and _proves(engine, gain, bound, choice):
                 return np.maximum(bound, 0)
     return None
 
@@ -83,14 +86,14 @@ def _fine(engine: Engine, gain: Floats, choice: Ints, slack: float, loops: bool)
         reward = gain + margin[engine.dynamics.owner]
         choice, bound = iterate(engine, reward, Search(residual=slack / 2), values=bound, choice=choice, loops=loops)
         excess = engine.residuals(gain, bound, choice)[0]
-        if (excess <= 0).all():
+        if engine.team.all(excess <= 0):
             return np.maximum(bound, 0)
         margin = 2 * margin + 4 * (np.maximum(excess, 0) + engine.improver(gain)(bound, choice).noise)
     if engine.discount < 1:
         assert bound is not None
-        return (bound + float(excess.max()) / (1 - engine.discount) * (1 + NOISE)).clip(0)
+        return (bound + engine.team.max(excess) / (1 - engine.discount) * (1 + NOISE)).clip(0)
     return np.full(len(choice), np.inf)
 
 
 def _proves(engine: Engine, gain: Floats, bound: Floats, choice: Ints) -> bool:
-    return bool((engine.residuals(gain, bound, choice)[0] <= 0).all())
+    return engine.team.all(engine.residuals(gain, bound, choice)[0] <= 0)

@@ -56,8 +56,8 @@ def iterate(
 class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
-        self.caution = 1.0
-        self.n, self.sweeping = engine.dynamics.n_states, search.method in SWEEPING
+        self.caution, self.team = 1.0, engine.team
+        self.n, self.sweeping = engine.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
     @property
@@ -66,46 +66,42 @@ class _Iteration:
 
         A long horizon magnifies what is left, and with many actions improving costs more than evaluating well.
         """
-        return (
-            _FORCING
-            * self.caution
-            * min(1, 4 * self.n / self.engine.dynamics.n_pairs, max(10 / self.horizon**0.5, 0.005))
-        )
+        return _FORCING * self.caution * min(1, 4 * self.n / self.engine.n_pairs, max(10 / self.horizon**0.5, 0.005))
 
     def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
-        engine, reward, search = self.engine, self.reward, self.search
+        engine, reward, search, team = self.engine, self.reward, self.search, self.team
         improve, stalled = engine.improver(reward), Stall(search.method, self.n)
         closed = engine.dynamics.leak is None and search.tolerance > 0
         choice, values = self._begin(values, choice)
         for iteration in count():
             new, residual, noise = improve(values, choice)
-            high, low = float(residual.max()), float(residual.min())
+            high, low = team.max(residual), team.min(residual)
             size = max(high, -low)
             spread, goal = (high - low) / 2 if closed else size, self._goal(values)
             self._report(values, low, high, spread)
-            if search.weights is not None and (search.weights * np.abs(residual)).sum() <= search.residual:
+            if search.weights is not None and team.sum(search.weights * np.abs(residual)) <= search.residual:
                 goal = size
-            changes = self.n if choice is None else int(np.count_nonzero(new != choice))
+            changes = self.n if choice is None else team.count(new != choice)
             if self.proper is not None and changes and not self.sweeping:
                 self.proper = keep_proper(engine, reward, new, self.proper)
                 if self.proper is not new:
                     new, residual = self.proper, engine.advantages(reward, values, self.proper)[0]
-                    changes = int(np.count_nonzero(new != choice))
+                    changes = team.count(new != choice)
             choice = new
             if spread <= goal:
                 if size > goal:  # a constant added to the values takes a constant off the residual
                     values += (high + low) / 2 * self.horizon
                 break
 
-            floor = float(noise.max())
+            floor = team.max(noise)
             if fine := size <= _NEAR_NOISE * floor:
                 # The large values are done. Smaller ones may not be, so their residuals go on alone.
-                if not (unsettled := np.abs(residual) > np.maximum(noise, goal)).any():
+                if not team.any(unsettled := np.abs(residual) > np.maximum(noise, goal)):
                     if not self.sweeping and (chain := engine.chain(choice)).exact:
                         values += chain.solve(residual, 0)
                     break
                 residual = np.where(unsettled, residual, 0)
-                size, floor = float(np.abs(residual).max()), float(noise[unsettled].max())
+                size, floor = team.max(np.abs(residual)), team.max(noise[unsettled])
             # A value that tends to 0 never settles on its own scale.
             due = fine or (iteration % 4 == 3 and not self.sweeping)
             if due and (zeros := exact_zeros(engine, reward, choice, values, 2 * self.horizon * size)) is not None:
@@ -124,13 +120,13 @@ class _Iteration:
 
     def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
         engine, cold = self.engine, values is None
-        values = np.zeros(self.n) if values is None else values.copy()
+        values = np.zeros(engine.dynamics.n_states) if values is None else values.copy()
         if self.sweeping or (engine.discount == 1 and self._cascade(values)):
             return choice, values
         if cold:
             choice = engine.best(self.reward) if choice is None else choice
             earned, search = self.reward[choice], self.search
-            enough = max(search.tolerance / 1000, search.residual / 4 / (np.abs(earned).max() or 1), 1e-12)
+            enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
             values = engine.chain(choice).solve(earned, max(enough, self.forcing * engine.has_choices))
         self._spread(values, 0, self.n)
         return choice, values
@@ -152,7 +148,7 @@ class _Iteration:
         loose = method == "auto" and engine.has_choices
         correction = chain.solve(residual, max(goal / size / 4, min(self.forcing, changes / self.n) * loose, 1e-10))
         if engine.discount == 1:
-            self.horizon = max(self.horizon, 4 * float(np.abs(correction).max()) / size)
+            self.horizon = max(self.horizon, 4 * self.team.max(np.abs(correction)) / size)
         return values + correction
 
     def _spread(self, values: Floats, iteration: int, changes: int) -> None:
@@ -160,12 +156,12 @@ class _Iteration:
         engine = self.engine
         if self.search.method != "auto" or not (engine.has_choices and engine.experience.slow and changes):
             return
-        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1:
+        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1 and self.team.size == 1:
             self._leap(values)
         if is_small(engine.dynamics):
             worthwhile = iteration > 0 and iteration % (2 * _MANY_ROUNDS) == 0
         else:
-            cheap = engine.dynamics.n_pairs <= _FEW_ACTIONS * self.n and changes > self.n / 100
+            cheap = engine.n_pairs <= _FEW_ACTIONS * self.n and changes > self.n / 100
             ordered = engine.discount == 1 or iteration >= _MANY_ROUNDS or engine.experience.scattered
             worthwhile = not (ordered and self._cascade(values)) and (cheap or iteration >= _MANY_ROUNDS)
         if worthwhile:
@@ -194,8 +190,8 @@ class _Iteration:
         least = search.residual if search.weights is None else 0.0
         if not search.tolerance:
             return least
-        scale = np.abs(values).max() if start is None else (start * np.abs(values)).sum()
-        return max(least, search.tolerance * float(scale) / (2.5 * self.horizon))
+        scale = self.team.max(np.abs(values)) if start is None else self.team.sum(start * np.abs(values))
+        return max(least, search.tolerance * scale / (2.5 * self.horizon))
 
     def _report(self, values: Floats, low: float, high: float, spread: float) -> None:
         if not max(high, -low) < 1e290:
@@ -205,7 +201,7 @@ class _Iteration:
         elif self.engine.discount == 1 or self.start is None:
             watch.report(spread * self.horizon)
         else:
-            centre = float(np.einsum("i,i", self.start, values))
+            centre = self.team.add(float(np.einsum("i,i", self.start, values)))
             watch.report(
                 spread * self.horizon, (centre + min(low, 0) * self.horizon, centre + max(high, 0) * self.horizon)
             )
@@ -213,8 +209,8 @@ class _Iteration:
 
 def exact_zeros(engine: Engine, reward: Floats, choice: Ints, values: Floats, error: Floats | float) -> Ints | None:
     """The states that the policy's graph shows to earn nothing, if a value within ``error`` of 0 says otherwise."""
-    earning = reward[choice] != 0
-    if earning.all() or not (~earning & (values != 0) & (np.abs(values) <= error)).any():
+    earning, team = reward[choice] != 0, engine.team
+    if team.all(earning) or not team.any(~earning & (values != 0) & (np.abs(values) <= error)):
         return None
     zeros = np.flatnonzero(~engine.graph.reaching(earning, engine.graph.pair_mask(choice)))
-    return zeros if values[zeros].any() else None
+    return zeros if team.any(values[zeros]) else None

@@ -22,15 +22,19 @@ def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats 
 
     The flow that is left unbalanced is at most ``tolerance``, or what rounding explains.
     """
-    chain = engine.chain(np.arange(len(start)))
-    if chain.exact or guess is None or np.abs(start + chain.step(guess, transposed=True) - guess).sum() > start.sum():
+    chain, team = engine.chain(np.arange(len(start))), engine.team
+
+    def imbalance(flow: Floats) -> Floats:
+        return start + chain.step(flow, transposed=True) - flow
+
+    if chain.exact or guess is None or team.sum(np.abs(imbalance(guess))) > team.sum(start):
         guess = chain.solve(start, max(tolerance / 4, 1e-10), transposed=True)
         if chain.exact:
             return np.maximum(guess, 0)
     least = np.inf
     for _ in range(_ROUNDS):
-        residual = start + chain.step(guess, transposed=True) - guess
-        size, goal = np.abs(residual).sum(), max(tolerance, NOISE * guess.sum())
+        residual = imbalance(guess)
+        size, goal = team.sum(np.abs(residual)), max(tolerance, NOISE * team.sum(guess))
         if size <= goal or (size > least / 2 and size < 1e3 * goal):
             return np.maximum(guess, 0)
         least = min(least, size)

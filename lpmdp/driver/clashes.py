@@ -62,7 +62,8 @@ class Clash:
                         relaxations[name] = bound
             # A smaller clash may lie elsewhere. Looking for it can take 2**n tries, so it has a share of the time.
             deadline = perf_counter() + max(_LEAST_SEARCH_SECONDS, perf_counter() - began)
-            tries = takewhile(lambda _: perf_counter() < deadline, self._smaller(needed, len(clash)))
+            team = self.question.mdp.dynamics.team
+            tries = takewhile(lambda _: team.anyone(perf_counter() < deadline), self._smaller(needed, len(clash)))
             clash = next(filter(None, map(self._clashing, tries)), clash)
             if len(self.names) > 1 and not needed:
                 remark += " No one bound can mend this: change or drop at least two of the limits."

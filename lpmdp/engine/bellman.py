@@ -42,6 +42,8 @@ class Engine:
     The advantage of a pair, ``r + discount * P v - v``, is always taken as ``r + discount * sum(p (v' - v)) - stop v``
     with ``stop = 1 - discount + discount * leak``. That form loses nothing to cancellation when the discount is near 1
     or a state is left rarely.
+
+    Arrays are over the states and pairs of one member of the ``team``, and only the sizes count everyone's.
     """
 
     def __init__(self, dynamics: Dynamics, discount: float, experience: Experience | None = None):
@@ -49,7 +51,9 @@ class Engine:
         self.discount = discount
         self.experience = experience or Experience(Graph(dynamics))
         self.stop = 1 - discount if dynamics.leak is None else 1 - discount + discount * dynamics.leak
-        self.has_choices = dynamics.n_pairs > dynamics.n_states
+        self.team = dynamics.team
+        self.n_states, self.n_pairs = self.team.add((dynamics.n_states, dynamics.n_pairs))
+        self.has_choices = self.n_pairs > self.n_states
         self.solves = 1
         self._latest: tuple[Ints, Chain] | None = None
 
@@ -57,8 +61,8 @@ class Engine:
         """The engine for a rule's Markov chain, which is likely to be solved this many times."""
         engine = type(self)(rule.chain(self.dynamics), self.discount, self.experience)
         engine.solves = solves
-        if rule.weights is not None:  # its rows are sums, with rounding of their own
-            engine.rounding = self.rounding + engine.rounding + np.bincount(rule.states).max() * EPSILON
+        if self.team.anyone(rule.weights is not None):  # its rows are sums, with rounding of their own
+            engine.rounding = self.rounding + engine.rounding + self.team.max(np.bincount(rule.states)) * EPSILON
         return engine
 
     @cached_property
@@ -69,7 +73,7 @@ class Engine:
     @cached_property
     def rounding(self) -> float:
         """A bound on the rounding error of any advantage, relative to the size of its terms."""
-        return (int(self._widths.max()) + 4) * EPSILON
+        return (self.team.max(self._widths) + 4) * EPSILON
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         """``discount * P v`` for these pairs, or for all."""
@@ -127,24 +131,25 @@ class Engine:
     def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
         """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""
         order = self.experience.order
-        dynamics = self.dynamics
+        dynamics, n = self.dynamics, self.dynamics.n_states
         if order is not None:
             dynamics, pairs = dynamics.reordered(order)
             reward = reward[pairs]
         arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
-        forward = np.arange(dynamics.n_states, dtype=np.int32)
+        forward = np.arange(n, dtype=np.int32)
         directions = kernels.unsigned(forward), kernels.unsigned(forward[::-1])
-        whole, done = (kernels.unsigned(np.array([0, dynamics.n_states])), 1, 0.0, 0.0), 0
+        whole, done = (kernels.unsigned(np.array([0, n])), 1, 0.0, 0.0), 0
 
         def sweep(values: Floats, count: int) -> None:
             nonlocal done
             ordered = values if order is None else values[order]
             for _ in range(count):
+                ordered = self.team.extend(ordered[:n])
                 interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
                 (kernels.sweep.python if interpret else kernels.sweep)(*arrays, ordered, directions[done % 2], *whole)
                 done += 1
-            if order is not None:
-                values[order] = ordered
+            if ordered is not values:
+                values[slice(None) if order is None else order] = ordered[:n]
 
         return sweep
 
@@ -160,7 +165,7 @@ class Engine:
     def chain(self, choice: Ints) -> Chain:
         """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""
         latest = self._latest
-        if latest is None or (self.has_choices and not (latest[0] is choice or (latest[0] == choice).all())):
+        if latest is None or (self.has_choices and not self._same(latest[0], choice)):
             self._latest = latest = None
             self._latest = latest = choice, self._chain(choice)
         return latest[1]
@@ -176,6 +181,9 @@ class Engine:
             return choice
         top = np.flatnonzero(~(per_pair < self.greatest(per_pair)[self.dynamics.owner]))
         return top[top.searchsorted(self._firsts)]
+
+    def _same(self, choice: Ints, other: Ints) -> bool:
+        return not self.team.anyone(choice is not other and bool((choice != other).any()))
 
     def _stops(self, choice: Ints) -> Floats | float:
         return self.stop[choice] if isinstance(self.stop, np.ndarray) else self.stop

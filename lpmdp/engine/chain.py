@@ -38,7 +38,7 @@ class SparseChain:
         self.matrix = matrix
         self.discount = discount
         self.stop = stop
-        self.experience = experience
+        self.experience, self.team = experience, experience.team
 
     @property
     def exact(self) -> bool:
@@ -62,7 +62,7 @@ class SparseChain:
         If nothing leaks, a constant is an eigenvector, and the tail of the series soon is one (or, transposed, soon
         is the stationary distribution). It is then summed in closed form.
         """
-        closed = isinstance(self.stop, float)
+        closed, team = isinstance(self.stop, float), self.team
         total, term = right.copy(), right
         first = size = np.inf
         for count in range(1000):
@@ -70,24 +70,23 @@ class SparseChain:
             previous, term = term, self.step(term, transposed)
             total += term
             if not closed:
-                size = float(np.abs(term).max())
+                size = team.max(np.abs(term))
             elif transposed:
-                size = float(np.abs(term - self.discount * previous).max() / self.stop)
+                size = float(team.max(np.abs(term - self.discount * previous)) / self.stop)
             else:
-                size = float(term.max() - term.min())
+                size = team.max(term) - team.min(term)
             if count == 0:
                 first = size
-                scale = float(np.ptp(right) if closed and not transposed else np.abs(right).max())
+                scale = team.max(right) - team.min(right) if closed and not transposed else team.max(np.abs(right))
             if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._flat(term, size)):
-                tail = term if transposed else (term.max() + term.min()) / 2
+                tail = term if transposed else (team.max(term) + team.min(term)) / 2
                 return total + tail * (self.discount / self.stop) if closed else total
             if size > first * _FAST_MIXING ** (count - _GRACE_SWEEPS):
                 break
         return None
 
-    @staticmethod
-    def _flat(term: Floats, size: float) -> bool:
-        return bool(size <= 4 * NOISE * abs(term[0]))
+    def _flat(self, term: Floats, size: float) -> bool:
+        return bool(size <= 4 * NOISE * self.team.highest(abs(term[0])))
 
     def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
         solution: Floats = self._factors.solve(right, "N" if transposed else "T")

@@ -34,7 +34,8 @@ class CompiledEngine(Engine):
         result = np.empty(self.dynamics.n_pairs if pairs is None else len(pairs))
         blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
         rows = NO_ROWS if pairs is None else fixed(pairs.astype(np.intp, copy=False))
-        run(kernels.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, fixed(values), result)
+        values = fixed(self.team.extend(values))
+        run(kernels.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
         return result
 
     def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
@@ -42,7 +43,7 @@ class CompiledEngine(Engine):
         kernels.scatter(
             *self._arrays[1:4], fixed(pairs.astype(np.intp, copy=False)), self.discount, fixed(amounts), result
         )
-        return result
+        return self.team.fold(result)
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
         dynamics = self.dynamics
@@ -50,26 +51,29 @@ class CompiledEngine(Engine):
         rows = unsigned(np.arange(dynamics.n_pairs, dtype=np.int32) if pairs is None else pairs)
         result, error = np.empty(len(rows)), np.empty(len(rows))
         blocks = split(len(rows), dynamics.matrix.nnz * len(rows) // dynamics.n_pairs)
-        run(kernels.advantages, blocks, *self._terms(reward, values), rows, unsigned(owners), result, error)
+        terms = self._terms(reward, self.team.extend(values))
+        run(kernels.advantages, blocks, *terms, rows, unsigned(owners), result, error)
         return result, error
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
         excess, shortfall = np.empty((2, len(values)))
+        values = self.team.extend(values)
         limits = self._rise(values), 3 * _largest(values)
         run(kernels.residuals, self._blocks, *self._terms(reward, values), *limits, fixed(choice), excess, shortfall)
         return excess, shortfall
 
     def improver(self, reward: Floats) -> Improver:
-        caps, drift, earlier = reward.copy(), 0.0, np.zeros(self.dynamics.n_states)
+        caps, drift, earlier = reward.copy(), 0.0, np.zeros(self.dynamics.matrix.shape[1])
 
         def improve(values: Floats, current: Ints | None) -> Step:
             nonlocal drift, earlier
+            n, values = len(values), self.team.extend(values)
             drift += self._rise(values - earlier)
             largest, earlier = _largest(values), values.copy()
             if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the caps
                 caps[:], drift = reward, self._rise(values)
             kept = fixed(self.best(caps) if current is None else current)
-            step = Step(np.empty(len(values), np.intp), np.empty(len(values)), np.empty(len(values)))
+            step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
             bounds = caps, drift, 2 * largest + abs(drift)
             run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
             return step
@@ -77,7 +81,7 @@ class CompiledEngine(Engine):
         return improve
 
     def backup(self, reward: Floats, following: Floats, values: Floats, choice: Ints, offset: int) -> None:
-        terms = *self._arrays[:4], self.discount, fixed(reward), fixed(following)
+        terms = *self._arrays[:4], self.discount, fixed(reward), fixed(self.team.extend(following))
         run(kernels.backup, self._blocks, *terms, values, choice, offset)
 
     def best(self, per_pair: Floats) -> Ints:
@@ -86,7 +90,7 @@ class CompiledEngine(Engine):
         return choice
 
     def each(self, work: Callable[[range], T], count: int) -> list[T]:
-        if len(self._blocks) > 1:  # one pass already takes every core
+        if len(self._blocks) > 1 or self.team.size > 1:  # one pass already takes every core, or must keep in step
             return super().each(work, count)
         return in_parallel(work, [range(*block) for block in split(count, count * self.dynamics.matrix.nnz)])
 

@@ -32,10 +32,13 @@ class Cascade(NamedTuple):
 
 
 class Experience:
-    """Shared by the systems of all of a model's policies, so that each lesson is paid for once."""
+    """Shared by the systems of all of a model's policies, so that each lesson is paid for once.
+
+    A team keeps the states in their given order: a better one would take a search through everyone's.
+    """
 
     def __init__(self, graph: Graph):
-        self.graph = graph
+        self.graph, self.team = graph, graph.dynamics.team
         self.remedy = Remedy.SWEEPS
         self.warned = False
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
@@ -48,7 +51,7 @@ class Experience:
 
     def observe(self, chain: Sparse) -> None:
         """Where reading every action would cost more than it saves, one policy's chain stands in for the model."""
-        if self._stand_in is None and self._wide:
+        if self._stand_in is None and self._wide and self.team.size == 1:
             self._stand_in = Experience(Graph(Dynamics(chain, np.arange(chain.shape[0] + 1))))
 
     @property
@@ -60,7 +63,7 @@ class Experience:
     def cascade(self) -> Cascade | None:
         """For a model that mostly runs one way, such as a protocol or an ageing process."""
         dynamics = self.graph.dynamics
-        if self._wide or is_small(dynamics):
+        if self._wide or is_small(dynamics) or self.team.size > 1:
             return None
         component, finished = self.graph.descent
         sizes = np.bincount(component)
@@ -74,7 +77,7 @@ class Experience:
     def order(self) -> Ints | None:
         """An order that keeps neighbours together and carries values far, or ``None`` if the model's own will do."""
         dynamics = self.graph.dynamics
-        if self._wide or is_small(dynamics):
+        if self._wide or is_small(dynamics) or self.team.size > 1:
             return None if self._stand_in is None else self._stand_in.order
         if (self.scattered or "cascade" in vars(self)) and self.cascade is not None:
             return self.cascade.order
@@ -90,7 +93,7 @@ class Experience:
     @cached_property
     def clusters(self) -> Ints:
         """Groups of neighbouring states, so many that factorising the chain between them costs a few sweeps."""
-        n = self.graph.dynamics.n_states
+        n = self.team.add(self.graph.dynamics.n_states)
         return (self._stand_in or self).graph.clusters(max(9, round(0.12 * n**0.5)), self.order)
 
     @property

@@ -1,8 +1,10 @@
 """Questions that the pattern of a model's transitions answers exactly, with no arithmetic.
 
-``allowed`` is a mask over the pairs that may be played; by default all may.
+``allowed`` is a mask over the pairs that may be played; by default all may. Of a model that a team holds, only
+`reachable`, `reaching` and `clusters` may be asked.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +22,7 @@ from lpmdp.model.dynamics import Dynamics
 
 class Graph:
     def __init__(self, dynamics: Dynamics):
-        self.dynamics = dynamics
+        self.dynamics, self.team = dynamics, dynamics.team
         self._small = is_small(dynamics)
 
     @cached_property
@@ -42,9 +44,13 @@ class Graph:
 
     def reachable(self, sources: Mask, allowed: Mask | None = None) -> Mask:
         """The states that some policy may visit from the sources."""
-        seen = np.zeros(len(sources), bool)
-        self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen)
-        return seen
+
+        def search(found: Mask) -> Mask:
+            seen = np.zeros(self.dynamics.matrix.shape[1], bool)
+            self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(found), seen)
+            return self.team.fold(seen)
+
+        return self._closure(search, sources)
 
     def breadth_first(self) -> Ints:
         """All states, in the order in which searches from each in turn find them."""
@@ -60,7 +66,9 @@ class Graph:
 
     def reaching(self, targets: Mask, allowed: Mask | None = None) -> Mask:
         """The states from which some policy may reach a target."""
-        return self.distances(targets, allowed) >= 0 if targets.any() else targets.copy()
+        if not self.team.any(targets):
+            return targets.copy()
+        return self._closure(lambda found: self.distances(self.team.extend(found), allowed)[: len(found)] >= 0, targets)
 
     def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
         """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
@@ -104,11 +112,12 @@ class Graph:
     def clusters(self, size: int, order: Ints | None) -> Ints:
         """Numbers groups of about ``size`` neighbouring states."""
         n = self.dynamics.n_states
-        cluster = np.full(n, -1)
+        cluster = np.full(self.dynamics.matrix.shape[1], -1)
+        cluster[n:] = n  # ghosts join none
         self._run(
             searches.clusters, self._successors, np.arange(n) if order is None else order.astype(int), size, cluster
         )
-        return cluster
+        return cluster[:n]
 
     def end_components(self, allowed: Mask | None = None) -> tuple[Ints, Mask]:
         """The maximal sets in which a policy can stay for ever and visit every state.
@@ -141,6 +150,13 @@ class Graph:
         self._run(searches.components, self._successors, self._mask(allowed), component, finished)
         return component, finished
 
+    def _closure(self, search: Callable[[Mask], Mask], found: Mask) -> Mask:
+        """Repeats a search, which stops where it meets another member's states, until nobody finds more."""
+        while True:
+            before, found = found, search(found)
+            if self.team.size == 1 or self.team.all(found == before):
+                return found
+
     def _mask(self, allowed: Mask | None) -> Mask:
         return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])
 
@@ -153,7 +169,10 @@ class Graph:
 
     @cached_property
     def _successors(self) -> tuple[Any, ...]:
-        return self._indices(self.dynamics.offsets, self.dynamics.matrix.indptr, self.dynamics.matrix.indices)
+        offsets, matrix = self.dynamics.offsets, self.dynamics.matrix
+        if ghosts := matrix.shape[1] - self.dynamics.n_states:  # they are states with no pairs
+            offsets = np.pad(offsets, (0, ghosts), "edge")
+        return self._indices(offsets, matrix.indptr, matrix.indices)
 
     @cached_property
     def _predecessors(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from lpmdp.engine.kernels import Index, fixed, unsigned
 
 
 class Incomplete:
-    """An approximate inverse of ``I - discount * P``, taking the states in the given order."""
+    """An approximate inverse of ``I - discount * P``, taking the states in the given order. Ghosts count as exits."""
 
     def __init__(self, matrix: tuple[Any, ...], discount: float, stop: Floats | float, order: Ints | None):
         n, size = len(matrix[0]) - 1, len(matrix[1]) + 1
@@ -60,7 +60,7 @@ def _factorise(
         away = returned = 0.0
         for k in range(ends[state], ends[state + 1]):
             target, p = columns[k], discount * data[k]
-            j = rank[target]
+            j = rank[target] if target < len(rank) else i
             place = np.uint64(low if j < i else high - 1)
             rows[place], targets[place], weights[place] = state, target, p
             low += j < i

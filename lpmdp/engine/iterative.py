@@ -1,7 +1,7 @@
 """A large policy's linear system on compiled kernels, with the remedies that lie between sweeps and a factorisation."""
 
 from functools import cached_property, partial
-from math import log10
+from math import inf, log10
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
 _CHEAP = 150  # a factorisation that is not worth building clusters to avoid
 _AFFORDABLE = 50_000
+_SHARED_WIDTH = 50  # a chain between clusters with longer rows is too large to give to every member of a team
 
 
 class CompiledChain(SparseChain):
@@ -34,7 +35,7 @@ class CompiledChain(SparseChain):
         experience = self.experience
         solution: Floats | float = 0.0
         experience.observe(self.matrix)
-        goal = reduction * np.abs(right).max()
+        goal = reduction * self.team.max(np.abs(right))
         while not self._buys_factors(reduction):
             remedy = experience.remedy
             if remedy == Remedy.CLUSTERS and self._coarse is None:
@@ -47,6 +48,7 @@ class CompiledChain(SparseChain):
                 right,
                 reduction,
                 _PATIENCE[remedy],
+                self.team,
             )
             cost = products * (_TWO_LEVEL_COST if remedy == Remedy.CLUSTERS else 1)
             self._spent += cost
@@ -58,7 +60,7 @@ class CompiledChain(SparseChain):
             if reduction > 1e-3 and not experience.warned:
                 experience.warned = True
                 return part + solution
-            right, reduction, solution = left, goal / np.abs(left).max(), part + solution
+            right, reduction, solution = left, goal / self.team.max(np.abs(left)), part + solution
             if remedy == Remedy.INCOMPLETE and self._factor_cost > _CHEAP:
                 experience.remedy = Remedy.CLUSTERS
             elif self._factor_cost <= _AFFORDABLE:
@@ -78,7 +80,9 @@ class CompiledChain(SparseChain):
 
     @property
     def _factor_cost(self) -> float:
-        """In products with the incomplete factors."""
+        """In products with the incomplete factors. No member of a team has the whole matrix to factorise."""
+        if self.team.size > 1:
+            return inf
         experience = self.experience
         if experience.factor_work is None:
             experience.factor_work = factorisation_cost(self.matrix, experience.order)
@@ -87,17 +91,19 @@ class CompiledChain(SparseChain):
     def _product(self, vector: Floats, transposed: bool, factor: float, own: float) -> Floats:
         """``own * vector + factor * P vector``."""
         if transposed:
-            result = own * vector
+            result = self.team.pad(own * vector)
             kernels.scatter(*self._arrays, NO_ROWS, factor, fixed(vector), result)
-        else:
-            result = np.empty(self.matrix.shape[0])
-            run(kernels.multiply, self._blocks, *self._arrays, NO_ROWS, factor, own, fixed(vector), result)
+            return self.team.fold(result)
+        result, vector = np.empty(len(vector)), self.team.extend(vector)
+        run(kernels.multiply, self._blocks, *self._arrays, NO_ROWS, factor, own, fixed(vector), result)
         return result
 
     def _two_level(self, right: Floats, transposed: bool) -> Floats:
         """The chain between clusters removes the smooth part of the error, which the incomplete factors cannot."""
-        clusters = self.experience.clusters
-        smooth: Floats = self._coarse.solve(add_up(clusters, right), "N" if transposed else "T").take(clusters)
+        clusters, team = self.experience.clusters, self.team
+        sums = add_up(clusters, right)
+        coarse = self._coarse.solve(team.join(sums), "N" if transposed else "T")
+        smooth: Floats = coarse[team.span(len(sums))].take(clusters)
         left = self._product(smooth, transposed, self.discount, -1.0)
         left += right
         smooth += self._incomplete.solve(left, transposed)
@@ -105,13 +111,21 @@ class CompiledChain(SparseChain):
 
     @cached_property
     def _coarse(self) -> Any:
-        clusters, matrix = self.experience.clusters, self.matrix
-        sources, targets = clusters.repeat(np.diff(matrix.indptr)), clusters[matrix.indices]
-        crossing, count = np.flatnonzero(sources != targets), clusters.max() + 1
+        """The factors of the chain between clusters. It is small, so every member of a team has all of it."""
+        clusters, matrix, team = self.experience.clusters, self.matrix, self.team
+        stop = add_up(clusters, np.broadcast_to(self.stop, len(clusters)))
+        own, count = team.span(len(stop)), team.add(len(stop))
+        numbers = clusters + own.start
+        sources, targets = numbers.repeat(np.diff(matrix.indptr)), team.extend(numbers)[matrix.indices]
+        crossing = np.flatnonzero(sources != targets)
         coarse = sp.csr_array((matrix.data[crossing], (sources[crossing], targets[crossing])), (count, count))
-        if factorisation_cost(coarse, None) > _AFFORDABLE / 100 * matrix.nnz:
+        if team.size > 1:
+            if team.add(coarse.nnz) > _SHARED_WIDTH * count:
+                return None
+            coarse = sp.vstack(team.gather(coarse[own]), format="csr")
+        if factorisation_cost(coarse, None) > _AFFORDABLE / 100 * team.add(matrix.nnz):
             return None
-        return factorise(coarse, self.discount, add_up(clusters, np.broadcast_to(self.stop, len(clusters))))
+        return factorise(coarse, self.discount, team.join(stop))
 
     @cached_property
     def _incomplete(self) -> Incomplete:

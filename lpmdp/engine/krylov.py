@@ -8,21 +8,26 @@ import numpy as np
 from lpmdp import watch
 from lpmdp.arrays import Floats
 from lpmdp.engine.jit import lean_kernel
+from lpmdp.model.team import Team
 
 Operator = Callable[[Floats], Floats]
 
 
 def bicgstab(
-    multiply: Operator, precondition: Operator, right: Floats, reduction: float, patience: float
+    multiply: Operator, precondition: Operator, right: Floats, reduction: float, patience: float, team: Team
 ) -> tuple[Floats, Floats | None, int]:
     """A solution whose residual is ``reduction`` times ``right``, ``None``, and the products spent.
 
     It gives up once it has spent over ``patience`` products for each digit gained, beyond a first allowance. Then it
     returns the best solution that it found, and what that leaves.
     """
-    unit = float(np.abs(right).max()) or 1.0
+
+    def inner(a: Floats, b: Floats) -> float:
+        return float(team.add(_products(a, b)[0]))
+
+    unit = team.max(np.abs(right)) or 1.0
     best = np.zeros(len(right)), right / unit
-    first = least = size = _inner(best[1], best[1])
+    first = least = size = inner(best[1], best[1])
     goal, products = first * max(reduction, 1e-12) ** 2, 0
 
     allowance = 1.5 - log10(max(reduction, 1e-12)) / 5
@@ -34,18 +39,18 @@ def bicgstab(
         x, r = best[0].copy(), best[1].copy()
         # After a breakdown the residual would be a shadow that breaks down again.
         shadow = r * np.random.default_rng(products).uniform(0, 2, len(r)) if products else r.copy()
-        p, rho = r.copy(), _inner(shadow, r)
+        p, rho = r.copy(), inner(shadow, r)
         while patient():
             watch.check()
             products += 2
             v = multiply(direction := precondition(p))
-            alpha = rho / (_inner(shadow, v) or np.nan)
-            if _advance(x, r, alpha, direction, v, shadow)[0] <= goal:
+            alpha = rho / (inner(shadow, v) or np.nan)
+            if team.add(_advance(x, r, alpha, direction, v, shadow)[0]) <= goal:
                 return x * unit, None, products
             t = multiply(direction := precondition(r))
-            along, square = _products(t, r)
+            along, square = team.add(_products(t, r))
             omega = along / (square or np.nan)
-            size, overlap = _advance(x, r, omega, direction, t, shadow)
+            size, overlap = team.add(_advance(x, r, omega, direction, t, shadow))
             if size <= goal:
                 return x * unit, None, products
             if not (isfinite(size) and size < 1e16 * least and overlap and omega):
@@ -55,10 +60,6 @@ def bicgstab(
             _turn(p, r, v, overlap / rho * alpha / omega, omega)
             rho = overlap
     return best[0] * unit, None if least <= goal else best[1] * unit, products
-
-
-def _inner(a: Floats, b: Floats) -> float:
-    return float(_products(a, b)[0])
 
 
 @lean_kernel

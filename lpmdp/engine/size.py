@@ -1,4 +1,7 @@
-"""Where one way of computing gives way to the next. Each limit is on the states and on the transitions."""
+"""Where one way of computing gives way to the next. Each limit is on the states and on the transitions.
+
+A model that several processes hold counts as large, since only the compiled engine knows of ghosts.
+"""
 
 from lpmdp.model.dynamics import Dynamics
 
@@ -17,9 +20,9 @@ def is_tiny(dynamics: Dynamics) -> bool:
 
 def is_small(dynamics: Dynamics) -> bool:
     """Whether NumPy solves the model sooner than compiled kernels can be loaded."""
-    return dynamics.n_states <= SMALL_STATES and dynamics.matrix.nnz <= SMALL_ENTRIES
+    return dynamics.n_states <= SMALL_STATES and dynamics.matrix.nnz <= SMALL_ENTRIES and dynamics.team.size == 1
 
 
 def is_modest(dynamics: Dynamics) -> bool:
     """Whether solving to rounding error takes no time that a person would notice."""
-    return dynamics.n_states <= MODEST_STATES and dynamics.matrix.nnz <= MODEST_ENTRIES
+    return dynamics.n_states <= MODEST_STATES and dynamics.matrix.nnz <= MODEST_ENTRIES and dynamics.team.size == 1

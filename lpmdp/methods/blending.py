@@ -64,10 +64,10 @@ def from_flow(process: Process, pairs: Ints, flow: Floats, otherwise: Rule) -> R
 
 def filled(process: Process, rule: Rule, best: Rule) -> Rule:
     """The rule, but playing ``best`` in the states that it never visits."""
-    if rule.weights is None and (rule.pairs == best.pairs).all():
+    if not process.team.anyone(rule.weights is not None or bool((rule.pairs != best.pairs).any())):
         return rule
     seen = process.reached(rule)
-    return rule if seen.all() else from_flow(process, rule.pairs, rule.spread(seen.astype(float)), best)
+    return rule if process.team.all(seen) else from_flow(process, rule.pairs, rule.spread(seen.astype(float)), best)
 
 
 def as_mixture(process: Process, parts: Parts) -> Mixture:
@@ -90,28 +90,29 @@ def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) 
     With one spare pair too many, some combination of shifting their flows leaves every limit as it is. Following it
     until a flow runs dry removes a pair. Newton's method removes many at once, so it is tried along the way.
     """
-    count, removed = len(process.rows), 0
-    while len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest()))) >= count:
+    count, removed, team = len(process.rows), 0, process.team
+    while team.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest())))) >= count:
         flow = rule.spread(process.visits(rule, _FLOW))
-        shifts = []
-        for entry in spare[np.argsort(flow[spare])[:count]]:
+        shifts, least = [], spare[team.top(-flow[spare], count)]
+        turns = np.arange(count)[team.span(len(least))]
+        for turn in range(count):
             weights = rule.probabilities.copy()
-            weights[entry] /= 2
+            weights[least[turns == turn]] /= 2
             other = Rule.proportional(rule.pairs, weights, rule.states)
             shift = other.spread(process.visits(other, _FLOW)) - flow
-            shifts.append(shift / (np.abs(shift).max() or 1))
+            shifts.append(shift / (team.max(np.abs(shift)) or 1))
         effects = np.array([process.totals(rule.pairs, shift)[0] for shift in shifts]).T
         scales = process.totals(rule.pairs, flow)[1]
         mix = np.linalg.svd(effects[1:] / np.where(scales > 0, scales, 1)[1:, None])[2][-1]
         shift = np.copysign(1, effects[0] @ mix) * mix @ np.array(shifts)
         shift[np.bincount(rule.states)[rule.states] == 1] = 0  # these follow from the others
-        shift = shift if shift.min() < 0 else -shift
+        shift = shift if team.min(shift) < 0 else -shift
         steps = np.divide(flow, -shift, out=np.full(len(flow), np.inf), where=shift < 0)
-        if steps.min() < np.inf:
-            flow = flow + steps.min() * shift
-            flow[steps.argmin()] = 0
+        if (step := team.min(steps)) < np.inf:
+            flow = flow + step * shift
+            flow[team.top(-steps, 1)] = 0
         else:
-            flow[spare[flow[spare].argmin()]] = 0
+            flow[spare[team.top(-flow[spare], 1)]] = 0
         rule, removed = from_flow(process, rule.pairs, flow, Rule(main)), removed + 1
         if removed >= 8 and removed.bit_count() == 1 and (found := newton(process, rule, prices, tolerance)):
             return found[0]

@@ -189,8 +189,9 @@ class Generation:
             ceiling=enough - prices @ self.master.bounds.levels,
         )
         if loss and self._visits is not None and isinstance(self.process, Transient) and self.process.periods is None:
-            total = self._visits.sum()
-            weights = (0.9 / total) * self._visits + 0.1 / len(self._visits)
+            team = self.process.team
+            total = team.sum(self._visits)
+            weights = (0.9 / total) * self._visits + 0.1 / team.add(len(self._visits))
             search = replace(search, weights=weights, residual=loss / total)
         return self.process.optimise(self.process.reward([worth, *-prices]), search, self._plan)
 

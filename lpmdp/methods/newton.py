@@ -16,6 +16,7 @@ from lpmdp.lp.highs import Columns
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import Vertex, refine
 from lpmdp.methods.master import Bounds
+from lpmdp.model.team import Team
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
@@ -27,7 +28,7 @@ _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each
 
 def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats, Floats] | None:
     """The optimal rule, its prices and about its priced values, or ``None`` if those given were not near enough."""
-    if len(rule.pairs) - rule.n_states > _MOST_SPARE:
+    if process.team.add(len(rule.pairs) - rule.n_states) > _MOST_SPARE:
         return None
     return _Newton(process, tolerance).run(rule, prices)
 
@@ -40,7 +41,7 @@ class _Newton:
         self._guesses: dict[int, Floats] = {}
 
     def run(self, rule: Rule, prices: Floats) -> tuple[Rule, Floats, Floats] | None:
-        process, bounds, owner = self.process, self.bounds, self.process.owner
+        process, bounds, owner, team = self.process, self.bounds, self.process.owner, self.process.team
         visits: Floats | None = None
         moves: list[float] = []
         swapped = 0
@@ -59,10 +60,10 @@ class _Newton:
             gain = process.advantages(reward, values)
             gain -= gain[main][owner]
             # An action must be clearly better to come in, or ties would be swapped for ever.
-            threshold = self.tolerance / 16 * sizes[0] / visits.sum() + 8 * NOISE * np.abs(values)
+            threshold = self.tolerance / 16 * sizes[0] / team.sum(visits) + 8 * NOISE * np.abs(values)
             spare = rule.pairs != main[rule.states]
             pairs = _contenders(
-                gain, main, rule.pairs[spare], owner, visits, _CANDIDATES + 10 * len(prices) + 8 * swapped
+                team, gain, main, rule.pairs[spare], owner, visits, _CANDIDATES + 10 * len(prices) + 8 * swapped
             )
             states, current = owner[pairs], np.zeros(len(pairs))
             current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
@@ -70,7 +71,10 @@ class _Newton:
             effects *= visits[states]
 
             merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
-            vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, states, prices, units)
+            # The step is small, so every member of a team solves all of it.
+            own, groups = team.span(len(pairs)), states.astype(np.int64) * team.size + team.rank
+            merit, effects, current, groups = map(team.join, (merit, effects, current, groups))
+            vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, groups, prices, units)
             if vertex is None:
                 return None
             shares, swing, prices = vertex.x, np.abs(vertex.duals - prices) @ units, vertex.duals
@@ -80,6 +84,7 @@ class _Newton:
             watch.report(abs(improvement))
             precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if process.modest else LIMIT / 2
             settled = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
+            shares, current = shares[own], current[own]
             if not settled:
                 shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares)
             new = _changed(main, gain, owner, visits, threshold, pairs, shares)
@@ -88,7 +93,7 @@ class _Newton:
             lost = len(moves) > 1 and swing > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
             if lost or moves[-1] > min(moves[:-5], default=np.inf) / 2:
                 return (new, prices, values) if moves[-1] <= LIMIT else None
-            steady = ((shares == 0) == (current == 0)).all() and not (shares == 1).any()
+            steady = team.all((shares == 0) == (current == 0)) and not team.any(shares == 1)
             rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 1000, LIMIT / 10))
         return None
 
@@ -120,7 +125,7 @@ class _Newton:
         shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
         change = (
             self.process.response(rule, shifted, add_up(places, np.concatenate([shifts, -shifts])))
-            if len(moved)
+            if self.process.team.add(len(moved))
             else None
         )
         if change is None:
@@ -131,15 +136,14 @@ class _Newton:
         return np.where(mixed, scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1), shares), later
 
 
-def _contenders(gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, count: int) -> Ints:
+def _contenders(team: Team, gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, count: int) -> Ints:
     """The pairs in play, and those of visited states that are nearest to winning."""
     rank = np.where((visits > 0)[owner], gain, -np.inf)
     rank[gain == 0] = -1e300  # mostly copies of the main action
     rank[main] = -np.inf
-    count += 2 * len(spare)
-    top = np.argpartition(rank, -count)[-count:] if count < len(rank) else np.arange(len(rank))
+    top = team.top(rank, count + 2 * team.add(len(spare)))
     top = top[rank[top] > -np.inf]
-    if len(top) > _CROWD:  # rivals within a state each cost the LP a row, so only the best is kept
+    if team.add(len(top)) > _CROWD:  # rivals within a state each cost the LP a row, so only the best is kept
         top = top[np.argsort(-rank[top])]
         top = top[np.unique(owner[top], return_index=True)[1]]
         top = top[~np.isin(owner[top], owner[spare])]

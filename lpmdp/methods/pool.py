@@ -144,7 +144,7 @@ class Pool:
         else:
             self._visits = process.visits(self._plan.rule, TERMS, self._visits)
             column = Column.of(process, self._plan.rule.pairs, self._visits)
-        new = not any(np.array_equal(known.steps, column.steps) for known in self._columns)
+        new = all(process.team.anyone(not np.array_equal(known.steps, column.steps)) for known in self._columns)
         if new:
             self._columns.append(column)
         return column, new

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.model.team import ALONE, Team
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +23,14 @@ class Dynamics:
     leak
         The probability that each pair ends the episode, or ``None`` if none does. It is stored, because one minus
         the row's sum would drown a small one in rounding.
+    team
+        Who holds the model. With several members, these are the rows of one, and the matrix has columns for ghosts.
     """
 
     matrix: Sparse
     offsets: Ints
     leak: Floats | None = None
+    team: Team = ALONE
 
     @property
     def n_states(self) -> int:

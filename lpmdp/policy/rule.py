@@ -89,4 +89,4 @@ class Rule:
             matrix = sp.csr_array((data, matrix.indices, matrix.indptr[firsts]), shape=(n, matrix.shape[1]))
             matrix.sum_duplicates()
         leak = None if dynamics.leak is None else self.mean(dynamics.leak[self.pairs])
-        return Dynamics(matrix, np.arange(n + 1), leak)
+        return Dynamics(matrix, np.arange(n + 1), leak, dynamics.team)
