@@ -25,10 +25,10 @@ class Team:
 
     def max(self, array: Floats | Ints) -> float:
         """The largest of everyone's entries."""
-        return float(np.maximum.reduce(array, None))
+        return float(array.item(array.argmax()))  # on a small array, a fifth of the time of max()
 
     def min(self, array: Floats) -> float:
-        return float(np.minimum.reduce(array, None))
+        return float(array.item(array.argmin()))
 
     def sum(self, array: Floats) -> float:
         return float(np.add.reduce(array, None))
