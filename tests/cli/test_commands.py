@@ -1,5 +1,4 @@
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -149,13 +148,6 @@ def test_failures(words, status, message):
     result = CliRunner().invoke(main, ["solve", *map(str, words)], catch_exceptions=False)
     assert (result.exit_code, result.stdout) == (status, "") and message in result.stderr
     assert Path("plant.csv").read_bytes() == PLANT.read_bytes()
-
-
-def test_the_manual_s_commands_run():
-    shutil.copytree(PLANT.parent, "examples")
-    lines = (PLANT.parents[1] / "docs" / "command-line.md").read_text("utf-8").splitlines()
-    outputs = [run(*shlex.split(line)[1:]) for line in lines if line.startswith("lpmdp ")]
-    assert "Objective: 91.8921" in outputs[0] and outputs[-1].startswith("Optimal")
 
 
 def test_ctrl_c(monkeypatch):

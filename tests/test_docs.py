@@ -1,0 +1,56 @@
+"""Runs the manual: each page's snippets in order, in one namespace and a scratch folder that holds the examples."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from markdown_it import MarkdownIt
+
+from lpmdp.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page):
+    """Each Python or shell block, with the ``text`` block that directly follows it, or None."""
+    tokens = MarkdownIt().parse(page.read_text("utf-8"))
+    for token, following in zip(tokens, [*tokens[1:], None]):
+        if token.type == "fence" and token.info in ("python", "sh"):
+            yield token, following.content if following and following.info == "text" else None
+
+
+def run_commands(script):
+    """What the script's calls of ``lpmdp`` print. Its other commands install things or need a cluster."""
+    printed = ""
+    for command in re.split(r"&&|\n", script.replace("\\\n", " ")):
+        if command.split()[:1] == ["lpmdp"]:
+            result = CliRunner().invoke(main, shlex.split(command, comments=True)[1:], catch_exceptions=False)
+            assert result.exit_code == 0, f"{command}\n{result.output}"
+            printed += result.stdout
+    return printed
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
+def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {"__name__": "__main__"}
+    for block, shown in snippets(page):
+        line = block.map[0] + 1
+        if block.info == "sh":
+            printed = run_commands(block.content)
+        else:
+            exec(compile("\n" * line + block.content, page, "exec"), names)  # tracebacks show the page's own lines
+            printed = capsys.readouterr().out
+        assert shown is None or printed == shown, f"{page.name}, line {line}"
+
+
+def test_the_readme_runs_the_tests_as_ci_does():
+    readme, script = ((ROOT / name).read_text("utf-8") for name in ("README.md", ".ci/run"))
+    commands = re.search(r"^(pip install .*) && (pytest.*)$", readme, re.MULTILINE).groups()
+    assert set(commands) <= set(script.replace(" --quiet", "").splitlines())
