@@ -6,7 +6,7 @@ the right signs, no policy that meets the limits earns more than the best price-
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, isfinite
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -115,6 +115,8 @@ class Certifier:
         )
 
     def check(self, candidate: Candidate) -> Verdict:
+        if not isfinite(candidate.plan.values.sum()):
+            return Verdict(candidate, np.nan, Certificate(self.question.sign * inf, inf, inf), "a value is not finite")
         return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
 
     def _without_limits(self, candidate: Candidate) -> Verdict:

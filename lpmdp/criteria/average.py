@@ -17,7 +17,7 @@ from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.relative import Groups, enclose_gains, relative_values
 from lpmdp.dp.search import Search
-from lpmdp.dp.visits import stationary, visits
+from lpmdp.dp.visits import FIRST_FADE, stationary, visits
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.compiled import engine_for
 from lpmdp.engine.graph import Graph
@@ -213,10 +213,12 @@ class _Process(Tabular):
     def basis(self, rule: Rule) -> Ints:
         recurrence = _Recurrence(self.engine.under(rule))
         passing = np.ones(self.dynamics.n_states, bool)
-        if recurrence.closed.any():  # within a class the passing flow is determined only up to a constant
-            passing[np.flatnonzero(recurrence.closed)[np.unique(recurrence.groups.labels, return_index=True)[1]]] = (
-                False
-            )
+        if recurrence.closed.any():
+            # Within a class, passing flow is fixed only up to a multiple of the shares. The least is 0 in some state.
+            closed, labels = np.flatnonzero(recurrence.closed), recurrence.groups.labels
+            faded = visits(engine_for(recurrence.chain.dynamics, 1 - FIRST_FADE), self.start, 1e-6)[closed]
+            order = np.lexsort((faded / (stationary(recurrence.inner.dynamics, labels) + 1e-300), labels))
+            passing[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
         onward = rule.likeliest()[passing] + self.dynamics.n_pairs
         return np.concatenate([rule.pairs, onward])
 

@@ -56,7 +56,10 @@ class Scaled:
         flow_unit = _power_of_two(supply.max())
         bounds = np.array([row.bound for row in process.rows]) - process.constants
         # A typical entry and not the largest, which may be a penalty that hides all the others.
-        typical = [np.median(part) if len(part) else 1.0 for part in np.split(np.abs(rows.data), rows.indptr[1:-1])]
+        typical = [
+            np.quantile(part, 0.5, method="lower") if len(part) else 1.0
+            for part in np.split(np.abs(rows.data), rows.indptr[1:-1])
+        ]
         sizes = np.array(
             [
                 min(size, abs(bound) / flow_unit) if k and bound else size

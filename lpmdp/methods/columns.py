@@ -5,7 +5,6 @@ optimum that converges slowly, so Newton's method on the policy itself finishes 
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +27,7 @@ _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method 
 _PUSHES = (64, 4, 0.25)  # the worth of the limits against the objective, while seeking to meet them
 _SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
 _FLOW = 1e-12
+_TRACE = 1e-30
 _ROUGH = 0.2
 _SHORTFALL = 0.1  # of the present gap: what a rough search may leave
 
@@ -60,6 +60,12 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
                     yield blended
                 if len(blend.parts) > 1 and process.may_need_mixture:
                     yield blended._replace(policy=as_mixture(process, blend.parts), rule=None)
+    if looping and process.may_need_mixture:
+        loop = np.concatenate([column.rule.pairs for _, column in blend.parts if column.shares is not None])
+        raise UnsupportedError(
+            f"The best policy loops through {process.name(process.owner[loop])} for a while and then stops for good, "
+            "which it would have to remember. Give the model an action that leads to a terminal state."
+        )
 
 
 class Generation:
@@ -117,8 +123,7 @@ class Generation:
             _, room, new = self._price(0.0, blend.prices, accuracy)
             tolerated = 0.9 * LIMIT * float(np.abs(blend.prices * stated).sum())
             if room < -tolerated:
-                plan = self.process.optimise(self.process.reward([0.0, *-blend.prices]), Search(), self._plan)
-                if dual_bound(self.process, 0.0, blend.prices, plan, -(room + tolerated) / 2) < -tolerated:
+                if self._refutes(blend.prices, -(room + tolerated) / 2, tolerated):
                     names = list(dict.fromkeys(row.name for row, p in zip(self.process.rows[1:], blend.prices) if p))
                     raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
             if not new:
@@ -130,6 +135,14 @@ class Generation:
                 accuracy = 0.0
                 self.measure_to(0.0)
         raise ConvergenceError("float64 is too coarse to tell whether these limits can be met. Loosen them a little.")
+
+    def _refutes(self, prices: Floats, goal: float, tolerated: float) -> bool:
+        """Whether these prices prove that every policy exceeds the limits by more than is tolerated."""
+        try:
+            plan = self.process.optimise(self.process.reward([0.0, *-prices]), Search(), self._plan)
+        except Loop:
+            return False
+        return dual_bound(self.process, 0.0, prices, plan, goal) < -tolerated
 
     def narrow(self, target: float, rough: bool) -> Blend | None:
         """Adds columns until the best blend is within a relative gap of the bound, or no new one is found.
@@ -166,10 +179,15 @@ class Generation:
         """The rule with a bound from these prices, if they give one."""
         if values is not None:
             self._plan = Plan(Rule(rule.likeliest()), values)
-        with suppress(Loop):
+        try:
             plan = self._optimal(prices)
             rule = filled(self.process, rule, plan.rule)
             yield Candidate(plan, prices, self.process.policy(rule), rule)
+            if isinstance(self.process, Transient) and self.process.circling is not None:
+                # It was turned down, perhaps for a loop that just breaks even.
+                self.process.ceiling(self.process.reward([1.0, *-prices]), plan, 0.0)
+        except Loop as loop:
+            self.master.add(Column.of(self.process, loop.pairs, loop.shares, loop=True))
 
     def _optimal(self, prices: Floats) -> Plan:
         self._plan = self._optimise(1.0, prices, self.tolerance / 4, 0.0, self._enough)
@@ -220,6 +238,9 @@ class Generation:
 
     def _column(self, rule: Rule, guess: Floats | None) -> Column:
         self._visits = self.process.visits(rule, self._flow, guess)
+        if not (self.process.modest or self.master.bounds.stated.all()):
+            # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
+            self._visits = np.where(self.process.reached(rule), np.maximum(self._visits, _TRACE), 0)
         column = Column.of(self.process, rule.pairs, self._visits)
         if self._by_values:
             column.totals = self.process.measure(rule)

@@ -13,6 +13,7 @@ from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _RECENT = 16
+_FLATTERY = 10 * TERMS  # a loop is made to look this much better, so that at the prices found it surely loses
 
 
 @dataclass(eq=False)
@@ -90,6 +91,7 @@ class Master:
     def __init__(self, process: Process):
         self.bounds = Bounds(process)
         self.columns: list[Column] = []
+        self.flatters_limits = True
         self.leeway = 0.0
         """How far the limits have had to be eased within their tolerance."""
 
@@ -107,7 +109,7 @@ class Master:
 
     def least_excess(self) -> Blend | None:
         """The blend that exceeds the limits least. Its prices show which are hard to meet together."""
-        matrix, units = self._matrix()
+        matrix, units = self._matrix(_FLATTERY)
         m = len(units)
         matrix = np.column_stack([matrix, np.append(-np.ones(m), 0)])
         gain = np.append(np.zeros(matrix.shape[1] - 1), -1)
@@ -124,13 +126,19 @@ class Master:
         bounds, columns = self.bounds, self.columns
         matrix, units = self._matrix()
         m = len(units)
-        # A loop is made to look a little better than it is, so that at the prices found it surely loses.
-        objective = np.array([c.totals[0] + (0 if c.shares is None else 10 * TERMS * c.sizes[0]) for c in columns])
+        worth = np.append(1, np.abs(prices) * self.flatters_limits)
+        objective = np.array([c.totals[0] + (0 if c.shares is None else _FLATTERY * worth @ c.sizes) for c in columns])
         gain = np.append(objective, np.zeros(m))
         duals = bounds.duals(prices) * units
         level = (objective - duals @ matrix[:m, : len(columns)])[matrix[m, : len(columns)] > 0].max()
         right = np.append(self.leeway * (bounds.stated != 0)[bounds.rows], 1)
-        vertex = maximise(gain, matrix, right, np.append(duals, level))
+        try:
+            vertex = maximise(gain, matrix, right, np.append(duals, level))
+        except Unbounded:
+            if not self.flatters_limits:
+                raise
+            self.flatters_limits = False  # two loops may cancel in a limit
+            return self.best(prices)
         if vertex is None:
             return None
         slack = vertex.x[len(columns) :] > LIMIT
@@ -143,11 +151,12 @@ class Master:
         # Any higher price holds for such a bound, and one a little higher leaves no ties for rounding to blur.
         return Blend(parts, bounds.prices(vertex.duals[:m] * ~slack * (1 + 100 * TERMS * strict) / units), value, size)
 
-    def _matrix(self) -> tuple[Floats, Floats]:
+    def _matrix(self, flattery: float = 0.0) -> tuple[Floats, Floats]:
         """The inequalities with their slacks, above the row that makes the policies' weights sum to 1."""
         policies = np.array([column.shares is None for column in self.columns], float)
         totals, sizes = (np.array([getattr(column, name) for column in self.columns]) for name in ("totals", "sizes"))
         excess = self.bounds.excess(totals, sizes, policies).T
+        excess -= flattery * (1 - policies) * sizes.T[self.bounds.rows + 1]
         least = np.abs(excess).min(axis=1, where=excess != 0, initial=np.inf)
         units = np.abs(self.bounds.stated)[self.bounds.rows]
         units = np.where(units > 0, units, np.where(least < np.inf, least, 1))

@@ -66,7 +66,7 @@ class LinearProgram:
         if self._weights is not process.start and self.status == "Optimal":
             start = Start(process.basis(rule_of(process, answer.flow)), np.zeros(0, bool))
             answer = Scaled.of(process, process.start).solve(self.form, start)
-        flow = process.unfold_flow(answer.flow[: len(process.owner)])
+        flow = (process.unfold_flow(answer.flow[: len(process.owner)]).T * process.fading).T
         return frozen(process.space.merged(flow))
 
     @property

@@ -1,0 +1,88 @@
+"""The compiled engine against the NumPy one, and both against plain linear algebra and brute force."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import spsolve
+
+from lpmdp import MDP, gallery
+from lpmdp.engine import blocks, size
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import CompiledEngine
+from lpmdp.engine.experience import Remedy
+from lpmdp.engine.graph import Graph
+
+
+def ragged(seed, n, width):
+    """States with different numbers of actions, rows of different widths, and a few that end the episode."""
+    rng = np.random.default_rng(seed)
+    states = np.arange(n).repeat(rng.integers(1, 4, n))
+    weights = rng.random((len(states), n)) * (rng.random((len(states), n)) < width / n)
+    weights[np.arange(len(states)), rng.integers(n, size=len(states))] += 0.1
+    actions = np.arange(len(states)) - states.searchsorted(states)
+    terminal = np.flatnonzero(rng.random(n) < 0.1 * (seed % 2))
+    return MDP.from_pairs(weights / weights.sum(axis=1, keepdims=True), states, actions, terminal=terminal).dynamics
+
+
+@pytest.mark.parametrize("width", [2, 20, 1000])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_engines_agree(monkeypatch, seed, width):
+    monkeypatch.setattr(blocks, "THREADED_ENTRIES", 10)
+    monkeypatch.setenv("LPMDP_THREADS", "3")
+    rng, dynamics = np.random.default_rng(seed), ragged(seed, 60, width)
+    plain, compiled = Engine(dynamics, 0.9), CompiledEngine(dynamics, 0.9)
+    reward, values, choice = rng.normal(size=dynamics.n_pairs), np.zeros(60), None
+    improve = compiled.improver(reward)
+    for scale in (1, 1e-3, 10, 0.1, 1e9):  # the compiled improver skips rows by what it remembers
+        values = values + scale * rng.normal(size=60)
+        q = reward + 0.9 * dynamics.matrix @ values
+        step = improve(values, choice)
+        assert (step.choice == plain.improver(reward)(values, choice).choice).all()
+        assert step.residual == pytest.approx(
+            np.maximum.reduceat(q, dynamics.offsets[:-1]) - values, abs=1e-12 * max(scale, 10)
+        )
+        choice = dynamics.offsets[:-1]
+        for engine in (plain, compiled):
+            excess, shortfall = engine.residuals(reward, values, choice)
+            assert excess == pytest.approx(step.residual, abs=1e-11 * max(scale, 10))
+            assert shortfall == pytest.approx(q[choice] - values, abs=1e-11 * max(scale, 10))
+            assert engine.inflow(choice, values) == pytest.approx(0.9 * values @ dynamics.matrix[choice])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("remedy", list(Remedy))
+def test_every_remedy_solves_a_random_walk(remedy, shuffled, transposed):
+    rng, line = np.random.default_rng(0), sp.diags_array([0.5, 0.5], offsets=[-1, 1], shape=(70, 70)).tolil()
+    line[0, 0] = line[-1, -1] = 0.5
+    order = rng.permutation(4900) if shuffled else np.arange(4900)
+    walk = (sp.kronsum(line, line) / 2).tocsr()[order][:, order]
+    engine = CompiledEngine(MDP.from_pairs(walk, np.arange(4900), np.zeros(4900, int)).dynamics, 0.999)
+    engine.experience.remedy, right = remedy, rng.normal(size=4900)
+    system = sp.eye_array(4900) - 0.999 * (walk.T if transposed else walk)
+    solution = engine.chain(np.arange(4900)).solve(right, 1e-10, transposed)
+    assert solution == pytest.approx(spsolve(system.tocsc(), right), abs=1e-5)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("seed", range(25))
+def test_end_components_against_brute_force(monkeypatch, seed, compiled):
+    monkeypatch.setattr(size, "SMALL_STATES", 0 if compiled else 1000)
+    dynamics = ragged(seed, 7, 0.6)
+    edges, expected = dynamics.matrix.toarray() > 0, np.zeros(dynamics.n_pairs, bool)
+    for members in (list(subset) for count in range(1, 8) for subset in combinations(range(7), count)):
+        inside = np.isin(dynamics.owner, members) & edges.any(axis=1) & ~np.delete(edges, members, axis=1).any(axis=1)
+        graph = np.array([edges[inside & (dynamics.owner == state)].any(axis=0)[members] for state in members])
+        if graph.any(axis=1).all() and connected_components(graph, connection="strong")[0] == 1:
+            expected |= inside
+    assert (Graph(dynamics).end_components()[1] == expected).all()
+
+
+def test_components_follow_their_successors():
+    dynamics = gallery.garnet(3000, 1, 2, seed=0).dynamics
+    component, entries = Graph(dynamics).components(), dynamics.matrix.tocoo()
+    assert component.max() + 1 == connected_components(dynamics.matrix, connection="strong")[0]
+    assert (component[entries.col] <= component[entries.row]).all()

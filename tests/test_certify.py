@@ -1,0 +1,83 @@
+"""The certifier must turn down a candidate whose values, policy or prices have been tampered with."""
+
+import numpy as np
+import pytest
+
+from lpmdp import Average, ConvergenceError, Discounted, Horizon, Total, expected, gallery, solve
+from lpmdp.certify import Certifier
+from lpmdp.policy.rule import Rule
+
+CRITERIA = [Discounted(0.9), Horizon(5), Total(), Total(until="end"), Average()]
+
+
+def model(criterion, n):
+    rng = np.random.default_rng(n)
+    base = gallery.garnet(n, 3, 4, seed=n)
+    ends = isinstance(criterion, Total)
+    metrics = {"reward": rng.random(base.n_pairs), "use": rng.random(base.n_pairs)}
+    terminal = list(range(n - n // 3, n)) if ends else []
+    return type(base).from_pairs(
+        base.transitions,
+        base.pair_state,
+        base.pair_action,
+        metrics={"reward": metrics["reward"] - 1, "use": metrics["use"]},
+        labels={"end": terminal},
+        terminal=terminal,
+        start=np.full(n, 1 / n),
+    )
+
+
+def checker(solution):
+    certifier = Certifier(solution.question, solution.criterion, solution.process, 1e-8)
+    candidate = solution.verdict.candidate
+    assert certifier.check(candidate).flaw is None
+    return certifier, candidate
+
+
+def limited(criterion, n):
+    mdp = model(criterion, n)
+    most, least = solve(mdp, criterion).measure("use"), solve(mdp, criterion, minimize="use").objective
+    return solve(mdp, criterion, limits=[expected("use") <= (most + least) / 2])
+
+
+@pytest.fixture(params=[12, 1500], ids=["small", "large"])
+def n(request):
+    return request.param
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
+@pytest.mark.parametrize("error", [1e-6, -1e-6, np.nan])
+def test_wrong_values(criterion, n, error):
+    certifier, candidate = checker(solve(model(criterion, n), criterion))
+    values = candidate.plan.values.copy()
+    values[3] += error * np.abs(values).max()
+    with pytest.raises(ConvergenceError):
+        certifier.first([candidate._replace(plan=candidate.plan._replace(values=values))])
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
+def test_wrong_policy(criterion, n):
+    solution = solve(model(criterion, n), criterion)
+    certifier, candidate = checker(solution)
+    pairs, owner = candidate.plan.rule.pairs.copy(), solution.process.owner
+    state = solution.occupancy.reshape(-1, n, 3)[0].sum(axis=1)[: n // 2].argmax()
+    pairs[state] = next(pair for pair in np.flatnonzero(owner == state) if pair != pairs[state])
+    assert (
+        "values may be off" in certifier.check(candidate._replace(plan=candidate.plan._replace(rule=Rule(pairs)))).flaw
+    )
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
+@pytest.mark.parametrize("factor", [1.2, 0.8, 0.0, -1.0])
+def test_wrong_prices(criterion, n, factor):
+    certifier, candidate = checker(limited(criterion, n))
+    assert "fall short" in certifier.check(candidate._replace(prices=factor * candidate.prices)).flaw
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
+def test_wrong_policy_under_limits(criterion, n):
+    solution = limited(criterion, n)
+    certifier, candidate = checker(solution)
+    greedy, frugal = solve(solution.mdp, criterion), solve(solution.mdp, criterion, minimize="use")
+    assert "break the limit 'use'" in certifier.check(candidate._replace(policy=greedy.policy)).flaw
+    assert "fall short" in certifier.check(candidate._replace(policy=frugal.policy)).flaw
