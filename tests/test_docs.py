@@ -3,12 +3,15 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
+import lpmdp
 from lpmdp.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -54,3 +57,23 @@ def test_the_readme_runs_the_tests_as_ci_does():
     readme, script = ((ROOT / name).read_text("utf-8") for name in ("README.md", ".ci/run"))
     commands = re.search(r"^(pip install .*) && (pytest.*)$", readme, re.MULTILINE).groups()
     assert set(commands) <= set(script.replace(" --quiet", "").splitlines())
+
+
+def test_the_readme_links_to_every_page_and_to_nothing_missing():
+    links = {ROOT / link for link in re.findall(r"\]\((docs/[^)#]*)", PAGES[0].read_text("utf-8"))}
+    assert set(PAGES[1:]) - links == {ROOT / "docs" / "index.md"}
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_the_manual_builds_without_warnings_and_has_every_public_name(tmp_path):
+    command = [sys.executable, "-m", "sphinx", "-q", "-W", "--keep-going", ROOT / "docs", tmp_path]
+    build = subprocess.run(command, capture_output=True, text=True)
+    assert build.returncode == 0, build.stderr
+    documented = re.findall(r'id="lpmdp\.(?:pomdp\.)?(\w+)"', (tmp_path / "api.html").read_text("utf-8"))
+    assert set(lpmdp.__all__) <= set(documented)
+
+
+def test_the_command_reference_has_every_flag():
+    page = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+    flags = {flag for command in main.commands.values() for option in command.params for flag in option.opts}
+    assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[\w-]+", page))
