@@ -79,7 +79,8 @@ def foreign_errors(suffix: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles and extensions
             yield
     except ImportError as error:
-        raise ModelError(f"{suffix} files need {error.name or 'more packages'}: pip install 'lpmdp[tables]'.") from None
+        package = "openpyxl" if suffix == ".xlsx" else "pyarrow"
+        raise ModelError(f"{suffix} files need {package}. Install it with: pip install {package}") from error
     except (ModelError, MemoryError):
         raise
     except Exception as error:

@@ -23,7 +23,7 @@ def matplotlib(module: str) -> Any:
     try:
         return importlib.import_module(f"matplotlib.{module}")
     except ImportError as error:
-        raise UnsupportedError("Pictures need matplotlib. Install it with: pip install 'lpmdp[plot]'.") from error
+        raise UnsupportedError("Pictures need matplotlib. Install it with: pip install matplotlib") from error
 
 
 def axes(ax: Any, height: float = 4.8) -> Any:
