@@ -114,10 +114,17 @@ def start_vector(states: Names, start: Any) -> Floats:
         )
     else:
         vector = state_values(states, start, "the start")
-    if vector.min() < 0:
-        bad = vector.argmin()
-        raise ModelError(f"The start gives state {quoted(states[bad])} the negative probability {vector[bad]:g}.")
-    total = vector.sum()
+    require_no_negative(states, vector)
+    require_total_of_one(total := vector.sum())
+    return vector if abs(total - 1) <= ROUNDING and np.count_nonzero(vector) > 1 else vector / total
+
+
+def require_no_negative(states: Names, start: Floats) -> None:
+    if start.min(initial=0) < 0:
+        bad = start.argmin()
+        raise ModelError(f"The start gives state {quoted(states[bad])} the negative probability {start[bad]:g}.")
+
+
+def require_total_of_one(total: float) -> None:
     if abs(total - 1) > ROW_TOLERANCE:
         raise ModelError(f"The start's probabilities sum to {total:.10g}. Make them sum to 1, or name one state.")
-    return vector if abs(total - 1) <= ROUNDING and np.count_nonzero(vector) > 1 else vector / total

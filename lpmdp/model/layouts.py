@@ -35,11 +35,17 @@ def own_matrix(matrix: Any, what: str) -> Sparse:
         columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)[stored]
         return csr(matrix[stored], columns, starts(np.count_nonzero(stored, axis=1)), matrix.shape[1])
     matrix = matrix.tocsr()
-    size, width = matrix.indptr[-1], matrix.shape[1]
-    columns, indptr = matrix.indices[:size], matrix.indptr
-    if size and (columns.min() < 0 or columns.max() >= width or (indptr[1:] < indptr[:-1]).any()):
+    require_sound(matrix, what)
+    size = matrix.indptr[-1]
+    data, columns = numbers(matrix.data[:size], what).copy(), matrix.indices[:size].astype(np.int32)
+    return csr(data, columns, matrix.indptr.copy(), matrix.shape[1])
+
+
+def require_sound(matrix: Sparse, what: str) -> None:
+    """Raises unless a CSR matrix's indices lie within it, which SciPy does not check."""
+    columns, indptr = matrix.indices[: matrix.indptr[-1]], matrix.indptr
+    if len(columns) and (columns.min() < 0 or columns.max() >= matrix.shape[1] or (indptr[1:] < indptr[:-1]).any()):
         raise ModelError(f"The sparse matrix for {what} has indices outside its shape {matrix.shape}. Build it again.")
-    return csr(numbers(matrix.data[:size], what).copy(), columns.astype(np.int32), indptr.copy(), width)
 
 
 def by_action(matrices: Any, what: str) -> Sparse:
@@ -160,13 +166,13 @@ def draft_from_pairs(
     return Draft(matrix, Pairs(state_names, action_names, state, action), by_row=True)
 
 
-def checked_indices(given: Any, what: str, n_rows: int, count: int) -> Ints:
-    """A whole number below ``count`` for each row."""
+def checked_indices(given: Any, what: str, n_rows: int, count: int, least: int = 0) -> Ints:
+    """A whole number from ``least`` and below ``count`` for each row."""
     index: Any = given if isinstance(given, np.ndarray) and given.dtype.kind == "i" else numbers(given, what)
     if index.shape != (n_rows,):
         raise ModelError(f"{what} has shape {index.shape}. Give one entry for each of the {n_rows} rows.")
     whole = index.dtype.kind == "i"
-    if n_rows and not (index.min() >= 0 and index.max() < count and (whole or (index == index.round()).all())):
-        bad = ((index >= 0) & (index < count) & (index == index.round())).argmin()
-        raise ModelError(f"{what} is {index[bad]:g} in row {bad}. Give a whole number from 0 to {count - 1}.")
+    if n_rows and not (index.min() >= least and index.max() < count and (whole or (index == index.round()).all())):
+        bad = ((index >= least) & (index < count) & (index == index.round())).argmin()
+        raise ModelError(f"{what} is {index[bad]:.15g} in row {bad}. Give a whole number from {least} to {count - 1}.")
     return np.asarray(index) if whole else np.asarray(index, np.int64)

@@ -136,7 +136,7 @@ class MDP:
         >>> MDP.from_arrays([stay, swap], [[0, 1], [2, -np.inf]], states=["a", "b"], actions=["stay", "swap"]).pairs
         [('a', 'stay'), ('a', 'swap'), ('b', 'stay')]
         """
-        metrics = options["metrics"] = _with_rewards(options.get("metrics"), rewards)
+        metrics = options["metrics"] = with_rewards(options.get("metrics"), rewards)
         draft = draft_from_arrays(transitions, metrics.get("reward"), action_axis, available, states, actions)
         return cls(draft, **options)
 
@@ -162,7 +162,7 @@ class MDP:
         >>> MDP.from_pairs([[0, 1], [1, 0], [0.5, 0.5]], [1, 0, 0], [0, 0, 1], [5, 6, 7]).metrics["reward"]
         array([6., 7., 5.])
         """
-        options["metrics"] = _with_rewards(options.get("metrics"), rewards)
+        options["metrics"] = with_rewards(options.get("metrics"), rewards)
         return cls(draft_from_pairs(transitions, state_index, action_index, states, actions), **options)
 
     @classmethod
@@ -339,7 +339,7 @@ def _named(given: Mapping[str, Any] | None, option: str) -> Mapping[str, Any]:
     return given
 
 
-def _with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str, Any]:
+def with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str, Any]:
     metrics = _named(metrics, "metrics")
     if rewards is not None and "reward" in metrics:
         raise ModelError("The metric 'reward' was given twice, as `rewards` and in `metrics`. Leave one out.")

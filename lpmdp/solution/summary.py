@@ -36,7 +36,7 @@ def describe(solution: "Solution") -> Page:
     if solution.randomised is not None and solution.randomised is not solution:
         cost, free = figure(solution.cost_of_determinism or 0.0), figure(solution.randomised.objective)
         head.append(f"Determinism costs {cost}: a policy that may randomise and remember reaches {free}.")
-    return Page([head, _limits(solution), _policy(solution), _certificate(solution)])
+    return Page([head, limits_section(solution), _policy(solution), _certificate(solution)])
 
 
 def name_start(mdp: MDP, start: Floats) -> str:
@@ -49,7 +49,7 @@ def name_start(mdp: MDP, start: Floats) -> str:
     return f"a {'uniform ' * bool(np.ptp(start[states]) == 0)}start over {len(states):,} states"
 
 
-def _limits(solution: "Solution") -> list[str | Table]:
+def limits_section(solution: "Solution") -> list[str | Table]:
     rows, hidden = [], 0
     for name, limit in solution.limits.items():
         bound, value, slack = map(np.atleast_1d, (limit.bound, limit.value, limit.slack))
