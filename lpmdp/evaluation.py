@@ -163,8 +163,8 @@ class _Run:
         total: Any = np.broadcast_to(self._space.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
         for event, part in _parts(quantity):
             course = self.course(event)
-            q = self._criterion.q(course.space, part, self._part(event, part).values, course.bias(part))
-            total = total + q[..., : self._mdp.n_pairs]
+            q = self._criterion.q(course.space, part, self._part(event, part).values, bias := course.bias(part))
+            total = (total if bias is None else 0) + q[..., : self._mdp.n_pairs]
         return np.asarray(total, float)
 
     def largest(self, quantity: Quantity) -> float:

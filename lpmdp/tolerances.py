@@ -4,6 +4,10 @@ EPSILON = 2.0**-52
 """Twice float64's unit roundoff. A sum of ``k`` products errs by at most ``k * EPSILON / 2`` of its terms' size, and
 the other half covers a row of probabilities that sums to 1 only up to rounding."""
 
+UNDERFLOW = 1e-290
+"""Added to the size of a sum with any term that is not exactly 0, since a product may have underflowed. Without a
+discount that matters: an episode may last longer than 1e308 steps."""
+
 NOISE = 4 * EPSILON
 """The part of a value that storing and solving for it leave to chance. An action must win by more to replace another,
 or policy iteration would cycle among ties."""

@@ -75,7 +75,7 @@ class Watch:
 
             self._bar = tqdm(bar_format="lpmdp: {elapsed}, iteration {n}{postfix}", leave=False, miniters=0)
         if self.errors:
-            self._bar.set_postfix_str(f"error bound {self.errors[-1]:.1e}", refresh=False)
+            self._bar.set_postfix_str(f"error bound {self.errors[-1]:.1e}", refresh=not self._bar.postfix)
         self._bar.update(len(self.errors) - self._bar.n)
 
 

@@ -18,6 +18,7 @@ from lpmdp.criteria.loops import classify, tempting
 from lpmdp.criteria.stationary import Stationary
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.lingering import hastened
 from lpmdp.dp.proper import Loop, raise_best_loop, trapped
 from lpmdp.dp.search import Search
 from lpmdp.engine.bellman import Engine
@@ -34,10 +35,12 @@ _INSTEAD = "Average(), Discounted(...) and Horizon(periods) are always defined."
 
 
 class _Collapsed(NamedTuple):
-    zeros: Mask
+    key: tuple[bool, bytes]
     quotient: Quotient | None
     engine: Engine
     loops: bool
+    free: Ints
+    """If nothing is ever gained: a pair for each state that can end at no cost, however long that may take."""
 
 
 class Ending(Stationary):
@@ -169,7 +172,7 @@ class Ending(Stationary):
         self.engine = engine_for(self.dynamics, 1.0, Experience(graph) if kept.all() else None)
 
     def optimise(self, reward: Floats, search: Search, guess: Plan | None = None) -> Plan:
-        _, quotient, engine, loops = self._collapse(reward)
+        _, quotient, engine, loops, free = self._collapse(reward)
         start, values, choice = self.start, None, None
         if guess is not None:
             values, choice = guess.values, guess.rule.pairs
@@ -183,21 +186,24 @@ class Ending(Stationary):
         with self._lifting_loops(reward):
             own = reward if quotient is None else reward[quotient.pairs]
             choice, values = iterate(engine, own, search, start, values, choice, loops)
+            choice[engine.dynamics.owner[free]], values[engine.dynamics.owner[free]] = free, 0
+            choice, values = hastened(engine, own, choice, values, loops)
         if quotient is not None:
             choice, values = self._staying(quotient.lift(choice)), values[quotient.image]
         return Plan(Rule(choice), values)
 
     def enclose(self, reward: Floats, plan: Plan, goal: float) -> tuple[Floats, Floats]:
-        _, quotient, engine, loops = self._collapse(reward)
+        _, quotient, engine, loops, free = self._collapse(reward)
         choice, values = plan.rule.pairs, plan.values
         if not self.admits(plan.rule) or (quotient is not None and not quotient.represents(choice, values)):
             return np.full(len(values), np.inf), np.full(len(values), np.inf)
         with self._lifting_loops(reward):
-            if quotient is None:
-                return enclose(engine, reward, choice, values, goal, loops)
-            own = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
-            above, below = enclose(engine, *own, goal, loops)
-        return above[quotient.image], below[quotient.image]
+            if quotient is not None:
+                reward, choice, values = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
+            above, below = enclose(engine, reward, choice, values, goal, loops)
+        if (choice[engine.dynamics.owner[free]] != free).any():
+            below = np.full(len(below), np.inf)
+        return (above, below) if quotient is None else (above[quotient.image], below[quotient.image])
 
     def admits(self, rule: Rule) -> bool:
         return not (self._looping.any() and trapped(self.engine.graph, rule.pairs).any())
@@ -253,12 +259,24 @@ class Ending(Stationary):
 
     def _collapse(self, reward: Floats) -> _Collapsed:
         """The process with this reward's zero loops collapsed, and whether other loops may remain."""
-        zeros = self._looping & (reward == 0)
-        if self._collapsed is None or (self._collapsed.zeros != zeros).any():
-            classes, inside = self.engine.graph.end_components(zeros) if zeros.any() else (None, zeros)
-            quotient = Quotient(self.engine.graph, classes, inside) if classes is not None and inside.any() else None
-            engine = self.engine if quotient is None else engine_for(quotient.dynamics, 1.0)
-            self._collapsed = _Collapsed(zeros, quotient, engine, bool((self._looping & ~inside).any()))
+        costs_only = bool(reward.max() <= 0)
+        zeros = (reward == 0) & (self._looping | costs_only)
+        key = costs_only, zeros.tobytes()
+        if self._collapsed is None or self._collapsed.key != key:
+            engine, quotient, inside = self.engine, None, zeros & self._looping
+            if inside.any():
+                classes, inside = engine.graph.end_components(inside)
+            if inside.any():
+                quotient = Quotient(engine.graph, classes, inside)
+                engine, zeros = engine_for(quotient.dynamics, 1.0), zeros[quotient.pairs]
+            graph, free = engine.graph, np.zeros(0, int)
+            if costs_only and (zeros & ~graph.leaking).any():
+                sure = graph.surely(graph.leaking, zeros)
+                free = graph.approach(sure & graph.leaking, sure)
+                free = free[free >= 0]
+                if (cut := engine.dynamics.ending_at(graph.pair_mask(free))) is not engine.dynamics:
+                    engine = engine_for(cut, 1.0, engine.experience)
+            self._collapsed = _Collapsed(key, quotient, engine, bool((self._looping & ~inside).any()), free)
         return self._collapsed
 
     def _staying(self, choice: Ints) -> Ints:

@@ -11,13 +11,17 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.proper import Loop
+from lpmdp.dp.proper import Loop, keep_proper
 from lpmdp.dp.search import Search
 from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import NOISE
+from lpmdp.transforms.quotient import Quotient
 
 _ROUNDS = 6
+_PLATEAUS = (4e-15, 1e-13, 1e-11)  # relative differences to take as none
 
 
 def enclose(
@@ -47,14 +51,58 @@ def enclose(
 
     either = gain.copy()
     either[choice] = played = np.maximum(gain[choice], loss)
-    size = float(either.max())
-    if size <= 0:
+    if either.max() <= 0:
         return np.zeros(n), np.zeros(n)
     if (both := _rough(engine, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
         return both, both
-    slack = goal * (1 - engine.discount) / 4  # a residual that adds little to the bound wherever it is
     chain = engine.under(Rule(choice)) if engine.has_choices else engine
-    return _fine(engine, gain, choice, slack, loops), _fine(chain, loss, np.arange(n), slack, False)
+    above = _above(engine, reward + doubt, gain, choice, values, goal, loops)
+    return above, _above(chain, (doubt - reward)[choice], loss, np.arange(n), -values, goal, False)
+
+
+def _above(
+    engine: Engine, reward: Floats, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
+) -> Floats:
+    """How far the optimum may lie above values whose advantages are at most ``gain``."""
+    bound = np.full(len(values), np.inf)
+    if engine.discount == 1:
+        for tie in _PLATEAUS:
+            if (merged := _merged(engine, reward, values, tie, goal)) is None:
+                break
+            if (bound := np.minimum(bound, merged)).max() <= goal:
+                return bound
+    return np.minimum(bound, _fine(engine, gain, choice, values, goal, loops))
+
+
+def _merged(engine: Engine, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:
+    """A bound from the model in which states of all but equal value are one, or ``None`` if there are none.
+
+    On such a plateau a policy can linger for so long that no margin for rounding is small enough. Letting it move
+    freely there removes those steps, and can only raise the optimum.
+    """
+    order = np.argsort(values)
+    classes = np.empty(len(values), np.intp)
+    classes[order] = np.cumsum(np.diff(values[order], prepend=values[order[0]]) > tie * np.abs(values[order]))
+    if classes.max() == len(values) - 1 or reward.all():
+        return None
+    first = Quotient(engine.graph, classes, np.zeros(len(reward), bool))
+    graph, reward, image = Graph(first.dynamics), reward[first.pairs], first.image
+    classes, inside = graph.end_components(reward == 0)
+    if not inside.any():
+        return None
+    second = Quotient(graph, classes, inside)
+    merged, reward, image = engine_for(second.dynamics, 1.0), reward[second.pairs], second.image[image]
+    merged.rounding += engine.rounding
+    top = np.full(merged.dynamics.n_states, -np.inf)
+    np.maximum.at(top, image, values)
+    choice, loops = merged.graph.approach(merged.graph.leaking), bool(merged.graph.end_components()[1].any())
+    try:
+        choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice)
+        gain = np.add(*merged.advantages(reward, top))
+        bound: Floats = _fine(merged, gain, choice, top, goal, loops)[image] + (top[image] - values)
+    except Loop:
+        return None
+    return bound * (1 + NOISE)
 
 
 def _rough(
@@ -70,21 +118,27 @@ def _rough(
     margin = float(gain.max())
     if engine.discount == 1 and 4 * margin < goal:
         with suppress(Loop):
-            bound = iterate(engine, gain + margin, Search(residual=margin / 2), choice=choice, loops=loops)[1]
+            bound = iterate(
+                engine, gain + margin, Search(residual=margin / 2, hopeless=10 * goal), choice=choice, loops=loops
+            )[1]
             if bound.max() <= goal and _proves(engine, gain, bound, choice):
                 return np.maximum(bound, 0)
     return None
 
 
-def _fine(engine: Engine, gain: Floats, choice: Ints, slack: float, loops: bool) -> Floats:
+def _fine(engine: Engine, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool) -> Floats:
     """The optimal values for the rewards ``gain``, raised until rounding cannot hide a violation."""
+    slack = goal * (1 - engine.discount) / 4  # a residual that adds little to the bound wherever it is
+    hopeless = max(np.abs(values).max() / 100, 1e10 * np.abs(gain[choice]).max()) or np.inf
+    search = Search(residual=slack / 2, hopeless=hopeless if engine.discount == 1 else np.inf)
     margin, bound = np.full(len(choice), slack), None
     for _ in range(_ROUNDS):
-        reward = gain + margin[engine.dynamics.owner]
-        choice, bound = iterate(engine, reward, Search(residual=slack / 2), values=bound, choice=choice, loops=loops)
+        choice, bound = iterate(engine, gain + margin[engine.dynamics.owner], search, None, bound, choice, loops)
         excess = engine.residuals(gain, bound, choice)[0]
         if (excess <= 0).all():
             return np.maximum(bound, 0)
+        if bound.max() > search.hopeless:
+            break
         margin = 2 * margin + 4 * (np.maximum(excess, 0) + engine.improver(gain)(bound, choice).noise)
     if engine.discount < 1:
         assert bound is not None

@@ -17,7 +17,7 @@ from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_small
 from lpmdp.errors import ModelError
-from lpmdp.tolerances import NOISE
+from lpmdp.tolerances import NOISE, UNDERFLOW
 
 _FORCING = 0.02  # how far a policy that is still changing is evaluated
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
@@ -56,7 +56,7 @@ def iterate(
 class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
-        self.caution = 1.0
+        self.caution, self.cascaded = 1.0, False
         self.n, self.sweeping = engine.dynamics.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
@@ -92,7 +92,10 @@ class _Iteration:
                     new, residual = self.proper, engine.advantages(reward, values, self.proper)[0]
                     changes = int(np.count_nonzero(new != choice))
             choice = new
+            if search.hopeless < np.inf and values.max() > search.hopeless:
+                break
             if spread <= goal:
+                engine.experience.swift |= self.cascaded and iteration <= 1
                 if size > goal:  # a constant added to the values takes a constant off the residual
                     values += (high + low) / 2 * self.horizon
                 break
@@ -100,7 +103,7 @@ class _Iteration:
             floor = float(noise.max())
             if fine := size <= _NEAR_NOISE * floor:
                 # The large values are done. Smaller ones may not be, so their residuals go on alone.
-                if not (unsettled := np.abs(residual) > np.maximum(noise, goal)).any():
+                if not (unsettled := np.abs(residual) > np.maximum(noise, max(goal, UNDERFLOW))).any():
                     if not self.sweeping and (chain := engine.chain(choice)).exact:
                         values += chain.solve(residual, 0)
                     break
@@ -126,6 +129,7 @@ class _Iteration:
         engine, cold = self.engine, values is None
         values = np.zeros(self.n) if values is None else values.copy()
         if self.sweeping or (engine.discount == 1 and self._cascade(values)):
+            self.cascaded = cold and not self.sweeping
             return choice, values
         if cold:
             choice = engine.best(self.reward) if choice is None else choice

@@ -21,6 +21,7 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import Rule
 
 _USUAL_FADE = 2.0**-28  # beyond this the systems grow harder, and few chains mix slowly enough to need it
+_NOTHING = 1e-40  # of the relative values: a gain of 0 would otherwise be chased until it underflows
 _SHRINK = 0.01  # how far one round tries to narrow the range
 _DAMPING = 0.75  # a sweep that stays put some of the time cannot be periodic
 
@@ -82,7 +83,7 @@ def relative_values(
             watch.report(max(size, 0.0))
         else:
             watch.check()
-        goal = np.maximum(search.tolerance * np.abs(gain), search.residual) / 2
+        goal = np.maximum(search.tolerance * np.abs(gain), max(search.residual, _NOTHING * np.abs(bias).max())) / 2
         if (high - low <= goal).all():
             return choice, gain, bias
         if high.max() <= search.ceiling:

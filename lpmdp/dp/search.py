@@ -28,6 +28,8 @@ class Search:
         a policy's visits it estimates the loss far better than the largest does.
     ceiling
         It may stop as soon as no policy can earn more than this from any state.
+    hopeless
+        It gives up once a value exceeds this.
     final
         The result goes to the user, so its iterations are reported.
     """
@@ -39,6 +41,7 @@ class Search:
     final: bool = False
     weights: Floats | None = None
     ceiling: float = -inf
+    hopeless: float = inf
 
 
 class Stall:

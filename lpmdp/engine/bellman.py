@@ -15,7 +15,7 @@ from lpmdp.engine.graph import Graph
 from lpmdp.engine.size import is_small, is_tiny
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
-from lpmdp.tolerances import EPSILON, NOISE
+from lpmdp.tolerances import EPSILON, NOISE, UNDERFLOW
 
 T = TypeVar("T")
 
@@ -89,10 +89,13 @@ class Engine:
         own = values[self._owner]
         moves = values[self._entry_columns]
         moves -= own[rows]
+        uneven = add_up(rows, moves != 0, n) + self.stop * (own != 0) > 0 if self.discount == 1 else None
         moves *= self._weights
         lost = self.stop * own
         advantage = reward + add_up(rows, moves, n) - lost
         error = (np.abs(reward) + add_up(rows, np.abs(moves), n) + np.abs(lost)) * self.rounding
+        if uneven is not None:
+            error += self.rounding * UNDERFLOW * uneven
         return (advantage, error) if pairs is None else (advantage[pairs], error[pairs])
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:

@@ -41,6 +41,8 @@ class Experience:
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
         self.failures = self.respite = 0
         """How often every remedy has failed, and how many chains are to be factorised before they are tried again."""
+        self.swift = False
+        """Whether sweeps in one order solved the model outright, so that no good policy lasts long."""
         self.pace = 0.0
         """The products that a digit of accuracy has lately cost."""
         self.factor_work: float | None = None

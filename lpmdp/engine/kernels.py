@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.engine.jit import lean_kernel, prefetch
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.tolerances import NOISE
+from lpmdp.tolerances import NOISE, UNDERFLOW
 
 Index = NDArray[np.uint32]
 _ONE = np.uint32(1)
@@ -87,20 +87,27 @@ def _advantage(
     total = size = 0.0
     away = leak[row] if len(leak) else 0.0
     lost = away * own
+    uneven = (away != 0) & (own != 0)
     if end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
         weights, run = data[begin:end], values[columns[begin] :]
         for k in range(len(weights)):
             move = weights[k] * (run[k] - own)
             total += move
             size += abs(move)
+            uneven |= run[k] != own
         away = 1.0
     else:
         for k in range(begin, end):
             move = data[k] * (values[columns[k]] - own)
             total += move
             size += abs(move)
+            uneven |= values[columns[k]] != own
             away += data[k] if columns[k] != state else 0.0
-    return reward[row] + discount * (total - lost), abs(reward[row]) + discount * (size + abs(lost)), away
+    return (
+        reward[row] + discount * (total - lost),
+        abs(reward[row]) + discount * (size + abs(lost) + UNDERFLOW * uneven),
+        away,
+    )
 
 
 @lean_kernel

@@ -9,6 +9,7 @@ from lpmdp.methods.master import Column
 from lpmdp.methods.newton import newton
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import Rule
+from lpmdp.tolerances import LIMIT
 
 Parts = list[tuple[float, Column]]
 _FLOW = 1e-12
@@ -90,14 +91,14 @@ def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) 
     With one spare pair too many, some combination of shifting their flows leaves every limit as it is. Following it
     until a flow runs dry removes a pair. Newton's method removes many at once, so it is tried along the way.
     """
-    count, removed = len(process.rows), 0
+    rule, count, removed = _pruned(process, rule), len(process.rows), 0
     while len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest()))) >= count:
         flow = rule.spread(process.visits(rule, _FLOW))
         shifts = []
         for entry in spare[np.argsort(flow[spare])[:count]]:
             weights = rule.probabilities.copy()
             weights[entry] /= 2
-            other = Rule.proportional(rule.pairs, weights, rule.states)
+            other = Rule(rule.pairs, weights / np.bincount(rule.states, weights)[rule.states], rule.owners)
             shift = other.spread(process.visits(other, _FLOW)) - flow
             shifts.append(shift / (np.abs(shift).max() or 1))
         effects = np.array([process.totals(rule.pairs, shift)[0] for shift in shifts]).T
@@ -115,4 +116,20 @@ def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) 
         rule, removed = from_flow(process, rule.pairs, flow, Rule(main)), removed + 1
         if removed >= 8 and removed.bit_count() == 1 and (found := newton(process, rule, prices, tolerance)):
             return found[0]
+    return rule
+
+
+def _pruned(process: Process, rule: Rule) -> Rule:
+    """The rule without the spare pairs that carry too little flow to change any total."""
+    if len(spare := np.flatnonzero(~np.isin(rule.pairs, rule.likeliest()))) < len(process.rows):
+        return rule
+    flow = rule.spread(process.visits(rule, _FLOW))
+    totals, sizes = process.totals(rule.pairs, flow)
+    for share in (1e-12, 1e-16, 1e-30):
+        weights = rule.probabilities.copy()
+        weights[spare[flow[spare] <= share * flow.sum()]] = 0
+        pruned = Rule.proportional(rule.pairs, weights, rule.states)
+        after = process.totals(pruned.pairs, pruned.spread(process.visits(pruned, _FLOW)))[0]
+        if (np.abs(after - totals) <= LIMIT / 20 * sizes).all():
+            return pruned
     return rule

@@ -46,13 +46,13 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         if (blend := search.narrow(gap, rough=stage < 0)) is None:
             return
         looping, converged = any(column.shares is not None for _, column in blend.parts), stage >= 0
-        if looping and not converged:
+        if (looping or blend.cornered) and not converged:
             continue
         rule = as_rule(process, blend.parts)
         if isinstance(process, Transient) and not looping:
-            if (found := newton(process, rule, search.centre, tolerance)) is not None:
+            if not blend.cornered and (found := newton(process, rule, search.centre, tolerance)) is not None:
                 yield from search.candidates(*found)
-            if converged and process.periods is None:
+            if converged and process.periods is None and process.circling is None:
                 rule = to_vertex(process, rule, blend.prices, tolerance)
         for prices in (blend.prices, search.centre) if converged else ():
             for blended in search.candidates(rule, prices):
@@ -122,10 +122,9 @@ class Generation:
                 continue
             _, room, new = self._price(0.0, blend.prices, accuracy)
             tolerated = 0.9 * LIMIT * float(np.abs(blend.prices * stated).sum())
-            if room < -tolerated:
-                if self._refutes(blend.prices, -(room + tolerated) / 2, tolerated):
-                    names = list(dict.fromkeys(row.name for row, p in zip(self.process.rows[1:], blend.prices) if p))
-                    raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
+            if room < -tolerated and self._refutes(blend.prices, -(room + tolerated) / 2, tolerated):
+                names = list(dict.fromkeys(row.name for row, p in zip(self.process.rows[1:], blend.prices) if p))
+                raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
             if not new:
                 if accuracy == 0:
                     master.leeway = -blend.value

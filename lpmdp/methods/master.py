@@ -56,6 +56,8 @@ class Blend(NamedTuple):
     value: float
     """The objective, or while the limits are not met the least that the worst is exceeded by, negated."""
     size: float
+    cornered: bool = False
+    """Whether a limit allows no more than the least that any policy uses."""
 
 
 class Bounds:
@@ -143,13 +145,19 @@ class Master:
             return None
         slack = vertex.x[len(columns) :] > LIMIT
         # A bound of 0 on what cannot be negative admits no trace of a column that uses any.
-        strict = (bounds.stated == 0)[bounds.rows] & (matrix[:m, : len(columns)] >= 0).all(axis=1)
+        tightest = (matrix[:m, : len(columns)] >= 0).all(axis=1)
+        strict = (bounds.stated == 0)[bounds.rows] & tightest
         parts = self._parts(vertex.x[: len(columns)] * ~(matrix[:m, : len(columns)][strict] > 0).any(axis=0))
         if not parts:
             return None
         value, size = sum(weight * np.array([column.totals[0], column.sizes[0]]) for weight, column in parts)  # type: ignore[misc]
-        # Any higher price holds for such a bound, and one a little higher leaves no ties for rounding to blur.
-        return Blend(parts, bounds.prices(vertex.duals[:m] * ~slack * (1 + 100 * TERMS * strict) / units), value, size)
+        duals = np.append(vertex.duals[:m] * ~slack, vertex.duals[m])
+        for row in np.flatnonzero(tightest & (duals[:m] > 0) & (right[:m] == 0)):
+            # Here any higher price holds too. The least is the true slope, and a trifle more leaves rounding no ties.
+            over, duals[row] = np.flatnonzero(matrix[row, : len(columns)]), 0
+            slopes = (gain[over] - duals @ matrix[:, over]) / matrix[row, over]
+            duals[row] = slopes.max(initial=0) * (1 + 100 * TERMS)
+        return Blend(parts, bounds.prices(duals[:m] / units), value, size, bool((strict & (duals[:m] > 0)).any()))
 
     def _matrix(self, flattery: float = 0.0) -> tuple[Floats, Floats]:
         """The inequalities with their slacks, above the row that makes the policies' weights sum to 1."""

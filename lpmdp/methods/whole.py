@@ -113,7 +113,8 @@ class LinearProgram:
         plan = process.optimise(process.reward([1.0]), replace(search, final=True), guess)
         sizes = np.abs(plan.values)
         wrong = np.flatnonzero(
-            np.abs(values - plan.values) > AGREEMENT * sizes + TERMS * np.median(sizes[sizes > 0].tolist() or 1)
+            np.abs(values - plan.values)
+            > AGREEMENT * sizes + TERMS * np.quantile(sizes[sizes > 0].tolist() or 1, 0.5, method="lower")
         )
         repair = f"HiGHS's values were wrong in {process.name(wrong)}, and policy iteration corrected them"
         return Candidate(plan, repair=repair if len(wrong) else None)

@@ -50,6 +50,18 @@ def test_gamblers_ruin(n):
     assert solution.values == pytest.approx((1 - odds ** np.arange(n + 1)) / (1 - odds**n), abs=1e-8)
 
 
+@pytest.mark.parametrize("n", [50, 400, 1500])
+def test_a_policy_that_lingers_for_aeons_is_not_taken_for_one_that_arrives(n):
+    """Drifting backward delays the goal by 9**n steps, but only the second action can ever reach the pit."""
+    states, actions, rows = np.arange(n).repeat(2), np.tile([0, 1], n), np.arange(2 * n)
+    forward, fall = np.array([0.1, 0.95])[actions], 1e-4 * actions
+    targets = np.r_[np.minimum(states + 1, n - 2), np.maximum(states - 1, 0), np.full(2 * n, n - 1)]
+    matrix = sp.csr_array((np.r_[forward, 1 - forward - fall, fall], (np.tile(rows, 3), targets)))
+    mdp = MDP.from_pairs(matrix, states, actions, labels={"pit": [n - 1]}, terminal=[n - 2, n - 1], start=0)
+    solution = solve(mdp, Total(), maximize=probability("pit"))
+    assert solution.objective == pytest.approx(1) == solution.measure(probability("pit"))
+
+
 def test_infinite_values_elsewhere():
     rows = [("a", "go", "end", 1, 1), ("rich", "spin", "rich", 1, 1), ("rich", "go", "end", 1, 0)]
     rows += [("poor", "spin", "poor", 1, -1), ("torn", "go", "rich", 0.5, 0), ("torn", "go", "poor", 0.5, 0)]
@@ -89,9 +101,10 @@ def test_a_risk_already_taken_is_remembered():
     rows = [("a", "go", "hazard", 0.5, 0), ("a", "go", "b", 0.5, 0), ("hazard", "go", "b", 1, 0)]
     rows += [("b", "short", "pit", 1, 1), ("b", "long", "end", 1, 0), ("pit", "go", "end", 1, 0)]
     mdp = table(rows, terminal=["end"], labels={"bad": ["hazard", "pit"]}, start="a")
-    for criterion in (Total(), Horizon(4)):
+    # Under a horizon the period already tells.
+    for criterion, kind in [(Total(), lpmdp.MemoryPolicy), (Horizon(4), lpmdp.Policy)]:
         solution = solve(mdp, criterion, limits=[probability("bad") <= 0.5])
-        assert solution.objective == pytest.approx(0.5) and isinstance(solution.policy, lpmdp.MemoryPolicy)
+        assert solution.objective == pytest.approx(0.5) and isinstance(solution.policy, kind)
 
 
 def test_gain_and_bias_of_a_periodic_chain():

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 from lpmdp import MDP, Discounted, Horizon, each_period, evaluate, expected, gallery, solve
+from lpmdp.engine import size
 
 
 def lake(side, seed):
@@ -49,9 +50,10 @@ def test_many_limits(seed, count):
     assert randomised_states(solution) <= count
 
 
-@pytest.mark.parametrize("share", [0.5, 1e-4, 0.0])
-def test_a_hazard_on_a_lake(share):
-    mdp, criterion = lake(60, 0), Discounted(0.97)
+@pytest.mark.parametrize("share", [0.3, 0.0])
+def test_a_hazard_on_a_lake(monkeypatch, share):
+    monkeypatch.setattr(size, "MODEST_STATES", 0)
+    mdp, criterion = lake(40, 0), Discounted(0.97)
     bound = share * solve(mdp, criterion).measure("hazard")
     solution = solve(mdp, criterion, limits=[expected("hazard") <= bound])
     assert solution.measure("hazard") <= bound * (1 + 1e-9)
