@@ -32,6 +32,7 @@ from lpmdp.tolerances import EVALUATION, TERMS
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
+_HOWARD_ROUNDS = 50
 _LEAST_OVERLAP = 1e-5
 
 
@@ -103,6 +104,17 @@ class _Recurrence:
         ends[:, closed] = gain[groups.labels], error[groups.labels]
         return Estimate(*ends) if closed.all() else chain_values(self.entry, ends[0], ends[1]), bias
 
+    def bias(self, reward: Floats, doubt: Floats | float = 0.0) -> Floats:
+        """The expected total of ``r - gain``, which averages to 0 in each closed class."""
+        (gains, _), relative = self.gains(reward, doubt)
+        excess = reward - gains
+        if self.closed.any():
+            labels = self.groups.labels
+            excess[self.closed] = (
+                relative - np.bincount(labels, stationary(self.inner.dynamics, labels) * relative)[labels]
+            )
+        return chain_values(self.entry, excess).values
+
     def shares(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """The long-run share of time in each state."""
         shares, closed = np.zeros(len(start)), self.closed
@@ -156,7 +168,7 @@ class _Process(Tabular):
                 choice, values = quotient.lift(route), values[quotient.image]
             resting = (choice[self._states] < 0) | self._single
             choice[self._states[resting]] = self._pairs[staying[resting]]
-        if search.final and not self._inside.all():
+        if search.final and (self.modest or not self._inside.all()):
             choice = self._hastened(reward, search, choice, values, bias)
         return Plan(Rule(choice), values, bias)
 
@@ -245,10 +257,18 @@ class _Process(Tabular):
         excess = reward[pairs] - gains[part.owner]
         goal = max(search.tolerance, TERMS) * np.abs(gains).max()
         groups = Groups(np.zeros(len(choice), int)) if self._single else None
-        faster = relative_values(
-            engine_for(part, 1.0), groups, excess, Search(residual=goal), bias, pairs.searchsorted(choice)
-        )
-        return pairs[faster[0]]
+        engine = engine_for(part, 1.0)
+        choice = relative_values(engine, groups, excess, Search(residual=goal), bias, pairs.searchsorted(choice))[0]
+        # With several closed classes the equation has many solutions. Howard's rounds make the policy's own bias one.
+        for _ in range(_HOWARD_ROUNDS * self.modest):
+            if (recurrence := _Recurrence(engine.under(Rule(choice)))).single:
+                break
+            own = recurrence.bias(reward[pairs[choice]])
+            better, lead, _ = engine.improver(excess)(own, choice)
+            if not (clear := lead > EVALUATION * (np.abs(own).max() + np.abs(gains).max())).any():
+                break
+            choice = np.where(clear, better, choice)
+        return pairs[choice]
 
 
 class _Course(Course):
@@ -263,15 +283,7 @@ class _Course(Course):
         return self.flow(self._recurrence.shares(self.start))
 
     def bias(self, quantity: Quantity) -> Floats:
-        """The expected total of ``r - gain``, which averages to 0 in each closed class."""
-        recurrence, (reward, doubt) = self._recurrence, self._reward(quantity)
-        (gains, _), relative = recurrence.gains(reward, doubt)
-        excess = reward - gains
-        if recurrence.closed.any():
-            labels = recurrence.groups.labels
-            shares = stationary(recurrence.inner.dynamics, labels)
-            excess[recurrence.closed] = relative - np.bincount(labels, shares * relative)[labels]
-        return chain_values(recurrence.entry, excess).values
+        return self._recurrence.bias(*self._reward(quantity))
 
     def _reward(self, quantity: Quantity) -> tuple[Floats, Floats | float]:
         return mean_reward(self._recurrence.chain, self.rule, self.space.earnings(quantity))

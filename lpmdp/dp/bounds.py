@@ -64,14 +64,14 @@ def _above(
     engine: Engine, reward: Floats, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
 ) -> Floats:
     """How far the optimum may lie above values whose advantages are at most ``gain``."""
-    bound = np.full(len(values), np.inf)
+    bound: Floats = np.full(len(values), np.inf)
     if engine.discount == 1:
         for tie in _PLATEAUS:
             if (merged := _merged(engine, reward, values, tie, goal)) is None:
                 break
             if (bound := np.minimum(bound, merged)).max() <= goal:
                 return bound
-    return np.minimum(bound, _fine(engine, gain, choice, values, goal, loops))
+    return bound.clip(max=_fine(engine, gain, choice, values, goal, loops))
 
 
 def _merged(engine: Engine, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:
@@ -81,7 +81,7 @@ def _merged(engine: Engine, reward: Floats, values: Floats, tie: float, goal: fl
     freely there removes those steps, and can only raise the optimum.
     """
     order = np.argsort(values)
-    classes = np.empty(len(values), np.intp)
+    classes: Ints = np.empty(len(values), np.intp)
     classes[order] = np.cumsum(np.diff(values[order], prepend=values[order[0]]) > tie * np.abs(values[order]))
     if classes.max() == len(values) - 1 or reward.all():
         return None

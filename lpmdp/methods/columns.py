@@ -60,7 +60,7 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
                     yield blended
                 if len(blend.parts) > 1 and process.may_need_mixture:
                     yield blended._replace(policy=as_mixture(process, blend.parts), rule=None)
-    if looping and process.may_need_mixture:
+    if blend is not None and looping and process.may_need_mixture:
         loop = np.concatenate([column.rule.pairs for _, column in blend.parts if column.shares is not None])
         raise UnsupportedError(
             f"The best policy loops through {process.name(process.owner[loop])} for a while and then stops for good, "
@@ -82,7 +82,7 @@ class Generation:
     def __init__(self, process: Process, tolerance: float):
         self.process, self.tolerance, self.master = process, tolerance, Master(process)
         self.centre = np.zeros(len(process.rows) - 1)
-        self._bound, self._size = np.inf, 0.0
+        self._bound, self._vague, self._size = np.inf, False, 0.0
         self._plan: Plan | None = None
         self._visits: Floats | None = None
         self._by_values, self._enough = False, -np.inf
@@ -159,9 +159,9 @@ class Generation:
             blend, self._size, self._blend = latest, latest.size, [column for _, column in latest.parts]
             gap, constant = self._bound - blend.value, self.process.constants[0]
             watch.report(max(gap, 0.0), (blend.value + constant, np.inf))
-            if accuracy < self._accuracy and self._bound < np.inf:  # the bound was only as good as its search
-                self._bound = np.inf
-                self._price(1.0, self.centre, accuracy)
+            if self._vague and (not rough or gap < -target * blend.size):
+                self._bound, self._vague = np.inf, False  # it came from a search that stopped early
+                self._price(1.0, self.centre, min(accuracy, self.tolerance))
                 continue
             if gap <= target * blend.size:
                 break
@@ -220,24 +220,24 @@ class Generation:
         between two regimes so rarely that float64 cannot measure it.
         """
         process = self.process
-        self._accuracy = 0.0 if process.modest else accuracy
+        vague = bool(loss) or (accuracy > self.tolerance and not process.modest)
         try:
             self._plan = plan = self._optimise(worth, prices, accuracy, loss, enough)
         except Loop as loop:
             column = Column.of(process, loop.pairs, loop.shares, loop=True)
         else:
             if (room := process.at_start(plan.values) + float(prices @ self.master.bounds.levels)) <= enough:
-                self.centre, self._bound = prices, room
+                self.centre, self._bound, self._vague = prices, room, False
                 return self.master.columns[-1], room, False
             column = self._column(plan.rule, self._visits)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:
-            self.centre, self._bound = prices, room
+            self.centre, self._bound, self._vague = prices, room, vague
         return column, room, self.master.add(column)
 
     def _column(self, rule: Rule, guess: Floats | None) -> Column:
         self._visits = self.process.visits(rule, self._flow, guess)
-        if not (self.process.modest or self.master.bounds.stated.all()):
+        if isinstance(self.process, Transient) and not (self.process.modest or self.master.bounds.stated.all()):
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             self._visits = np.where(self.process.reached(rule), np.maximum(self._visits, _TRACE), 0)
         column = Column.of(self.process, rule.pairs, self._visits)

@@ -110,6 +110,8 @@ class Solution:
         if not self._optimal_everywhere or plan.bias is not None:
             return self.evaluation.pair_q_of(objective)
         q = self.criterion.q(process.space, objective, self.question.sign * process.unfold(plan.values), None)
+        if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
+            q = np.where(process.space.ending_elsewhere, -self.question.sign * np.inf, q)
         head = np.broadcast_to(process.space.head_start(objective), mdp.n_states)
         return frozen(q[..., : mdp.n_pairs] + head[mdp.pair_state])
 

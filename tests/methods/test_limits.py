@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
-from lpmdp import MDP, Discounted, Horizon, each_period, evaluate, expected, gallery, solve
+from lpmdp import MDP, Discounted, Horizon, Total, each_period, evaluate, expected, gallery, probability, solve
 from lpmdp.engine import size
 
 
@@ -66,6 +66,15 @@ def test_a_vertex_even_when_every_action_ties(side):
     limits = [expected("right") == 7, expected("reward") == solve(mdp, criterion).objective / 2]
     solution = solve(mdp, criterion, maximize="right", limits=limits)
     assert solution.objective == pytest.approx(7) and randomised_states(solution) <= 2
+
+
+def test_a_narrow_passage_between_pits():
+    layout = ["." * 24 + "G", *["." * 25] * 11, "P" * 10 + "." * 3 + "P" * 12, *["." * 25] * 11, "S" + "." * 24]
+    mdp, limits = gallery.gridworld(layout).replace(metrics={"steps": 1}), [probability("pit") <= 0.01]
+    auto, whole = (
+        solve(mdp, Total(), minimize="steps", limits=limits, method=m, warm_start=False) for m in ("auto", "dual_lp")
+    )
+    assert auto.objective == pytest.approx(whole.lp.objective, rel=1e-6)
 
 
 def test_a_limit_in_each_of_many_periods():
