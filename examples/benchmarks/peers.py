@@ -1,0 +1,74 @@
+"""What users would run in place of lpmdp. Each function returns the peer's best time and its answer."""
+
+import time
+import warnings
+
+import numpy as np
+import scipy.sparse as sp
+
+PATIENCE = 30.0  # seconds; a solver that needs more counts as taking this long
+RUNS = 4
+
+
+def best_time(run, prepare=tuple):
+    """The least time of a few runs, which stop once they have taken three seconds, and the last result."""
+    times = []
+    while len(times) < RUNS and sum(times) < 3:
+        arguments, began = prepare(), time.perf_counter()
+        result = run(*arguments)
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+def quantecon(w, scale):
+    """The fastest of three settings, with values as accurate as lpmdp's default."""
+    from quantecon.markov import DiscreteDP
+
+    problem = DiscreteDP(w.r, sp.csr_matrix(w.P), w.discount, w.s, w.a)
+    problem.solve("mpi", max_iter=1)  # compiles its kernels
+    settings = [{"method": "mpi", "k": k, "epsilon": 2e-8 * scale, "max_iter": 10**6} for k in (20, 100)]
+    settings += [] if w.fill_in else [{"method": "pi"}]
+    runs = [best_time(lambda setting=setting: problem.solve(**setting).v) for setting in settings]
+    return min(runs, key=lambda run: run[0])
+
+
+def textbook_lp(w, bounds, **solver):
+    """The dual LP as one would write it in CVXPY. The answer is ``None`` if the solver gives up."""
+    import cvxpy as cp
+
+    def run():
+        flow = cp.Variable(len(w.r), nonneg=True)
+        leaving = sp.csr_array((np.ones(len(w.r)), (w.s, np.arange(len(w.r)))))
+        constraints = [(leaving - w.discount * w.P.T) @ flow == w.start]
+        constraints += [] if bounds is None else [w.costs @ flow <= bounds]
+        problem = cp.Problem(cp.Maximize(w.r @ flow), constraints)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                problem.solve(**solver)
+        except (cp.SolverError, ValueError):
+            return None
+        return problem.value if problem.status == cp.OPTIMAL else None
+
+    seconds, objective = best_time(run)
+    return (PATIENCE, None) if objective is None else (seconds, objective)
+
+
+def highs(w, bounds=None):
+    """The faster of HiGHS's interior-point and simplex methods."""
+    first = textbook_lp(w, bounds, solver="HIGHS", highs_options={"solver": "ipm", "time_limit": PATIENCE})
+    second = textbook_lp(w, bounds, solver="HIGHS", highs_options={"solver": "simplex", "time_limit": first[0]})
+    return min(first, second, key=lambda run: run[0])
+
+
+def clarabel(w, bounds):
+    return textbook_lp(w, bounds, solver="CLARABEL", time_limit=PATIENCE)
+
+
+def storm(path, formula):
+    """The times of reading a DRN file and of checking a formula in Storm's sound mode, and the answer."""
+    import stormpy.environments
+
+    reading, model = best_time(lambda: stormpy.build_model_from_drn(str(path)))
+    environment, query = stormpy.environments.sound(), stormpy.parse_properties(formula)[0]
+    solving, result = best_time(lambda: stormpy.model_checking(model, query, environment=environment))
+    return reading, solving, result.get_value(model.initial_states[0])

@@ -1,0 +1,204 @@
+"""Times lpmdp beside its peers in one run, and checks that the answers agree.
+
+    pip install ".[bench]"
+    python examples/benchmarks/run.py [SECTION]... [--toy] [--seed N] [--shuffle] [--only FAMILY]
+
+Ratios above 1 are in lpmdp's favour. Each of lpmdp's runs gets a fresh model, and includes the certificate.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import peers
+from peers import best_time
+from workloads import FAMILIES, shuffled
+
+import lpmdp
+from lpmdp import Average, Discounted, Horizon, Total, expected
+from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.jit import in_parallel, threads
+
+LARGE = {"garnet": 10**5, "grid": 90_000, "queue": 90_000, "inventory": 2000, "dense": 1000, "savings": 2500}
+LARGE["machines"] = 10**5
+MEDIUM = {"garnet": 800, "grid": 10_000, "queue": 4900, "inventory": 500, "dense": 300}
+COSTS = ["c0", "c1", "c2"]
+
+
+def model(w, **options):
+    return lpmdp.MDP.from_pairs(
+        w.P, w.s, w.a, w.r, **{"metrics": dict(zip(COSTS, w.costs)), "start": w.start} | options
+    )
+
+
+def ours(build, criterion, **question):
+    def run(mdp):
+        solution = lpmdp.solve(mdp, criterion, **question)
+        return solution, solution.values
+
+    seconds, (solution, _) = best_time(run, lambda: (build(),))
+    return seconds, solution
+
+
+def halfway(mdp, criterion, names):
+    """Bounds between what the best policy uses and what a frugal one does, and the limits that they make."""
+    free = lpmdp.solve(mdp, criterion)
+    used = np.array([free.measure(name) for name in names])
+    frugal = lpmdp.solve(mdp, criterion, minimize=sum(expected(name) / (u or 1) for name, u in zip(names, used)))
+    bounds = (used + [frugal.measure(name) for name in names]) / 2
+    return bounds, [expected(name) <= bound for name, bound in zip(names, bounds)]
+
+
+def agree(mine, theirs, tolerance):
+    if theirs is not None and np.abs(mine - theirs).max() > tolerance * np.abs(mine).max():
+        raise SystemExit(f"The answers differ by {np.abs(mine - theirs).max():.3g}.")
+
+
+def dp(workloads):
+    """The default method against QuantEcon's fastest setting."""
+    for name, w in workloads(LARGE):
+        seconds, solution = ours(lambda w=w: model(w), Discounted(w.discount))
+        theirs, values = peers.quantecon(w, np.abs(solution.values).max())
+        agree(solution.values, values, 3e-8)
+        yield name, seconds, theirs
+
+
+def lp(workloads):
+    """The whole LP, through CVXPY and HiGHS, against the textbook LP."""
+    for name, w in workloads(MEDIUM):
+        theirs, objective = peers.highs(w)
+        for method in ("dual_lp", "primal_lp"):
+            seconds, solution = ours(lambda w=w: model(w), Discounted(w.discount), method=method)
+            agree(solution.lp.objective, objective, 1e-4)
+            yield f"{name}, {method}", seconds, theirs
+
+
+def limits(workloads):
+    """Three limits against the textbook LP."""
+    for name, w in workloads(MEDIUM):
+        bounds, rows = halfway(model(w), Discounted(w.discount), COSTS)
+        seconds, solution = ours(lambda w=w: model(w), Discounted(w.discount), limits=rows)
+        for peer in (peers.highs, peers.clarabel):
+            theirs, objective = peer(w, bounds)
+            agree(solution.objective, objective, 1e-4)
+            yield f"{name}, {peer.__name__}", seconds, theirs
+
+
+def undiscounted(w):
+    """The model as costs. Its goal is where a step can be free, and it starts some way off."""
+    goal = near = np.bincount(w.s, w.r == 0) > 0
+    for _ in range(3 * int(w.n_states**0.5) // 10 + 3):
+        before, near = near, near | (np.bincount(w.s, w.P @ near) > 0)
+        start = np.flatnonzero(near & ~before)[-1] if (near & ~before).any() else 0
+    options = {"labels": {"goal": goal}, "start": int(start)}
+    return lpmdp.MDP.from_pairs(w.P, w.s, w.a, metrics={"cost": -w.r, "c0": w.costs[0]}, **options)
+
+
+def storm(workloads):
+    """The other criteria, and reading DRN files, against Storm's sound mode. Both solve to 1e-6."""
+    jobs = {
+        "grid": [('R{"cost"}min=? [F "goal"]', Total("goal")), ('R{"cost"}min=? [C<=100]', Horizon(100))],
+        "queue": [('R{"cost"}min=? [LRA]', Average()), ('R{"cost"}min=? [C<=100]', Horizon(100))],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, w in workloads({"grid": 90_000, "queue": 10_000}):
+            lpmdp.write(undiscounted(w), path := Path(folder, f"{name}.drn"))
+            for formula, criterion in jobs[name]:
+                reading, theirs, objective = peers.storm(path, formula)
+                seconds, solution = ours(lambda path=path: lpmdp.read(path), criterion, tolerance=1e-6)
+                agree(solution.objective, objective, 1e-5)
+                yield f"{name}, {criterion}", seconds, theirs
+            yield f"{name}, read", best_time(lambda path=path: lpmdp.read(path))[0], reading
+
+
+def criteria(workloads):
+    """Each criterion on 100,000 states, without a limit and with one."""
+    for name, w in workloads({"grid": 10**5, "queue": 10**5}):
+        mdp = undiscounted(w)
+        for criterion in (Discounted(0.999), Horizon(100), Total("goal"), Average()):
+            seconds, free = ours(lambda mdp=mdp: mdp, criterion)
+            yield f"{name}, {criterion}", seconds, None
+            frugal = lpmdp.solve(mdp, criterion, minimize=expected("cost") + expected("c0"))
+            limit = expected("c0") <= (free.measure("c0") + frugal.measure("c0")) / 2
+            yield f"{name}, {criterion}, a limit", ours(lambda mdp=mdp: mdp, criterion, limits=[limit])[0], None
+
+
+def million(workloads):
+    """A million states, without a limit and with one."""
+    for name, w in workloads({"garnet": 10**6, "grid": 10**6, "queue": 10**6}):
+        mdp, criterion = model(w), Discounted(w.discount)
+        yield name, ours(lambda mdp=mdp: mdp, criterion)[0], None
+        yield (
+            f"{name}, a limit",
+            ours(lambda mdp=mdp: mdp, criterion, limits=halfway(mdp, criterion, COSTS[:1])[1])[0],
+            None,
+        )
+
+
+def bandwidth(workloads):
+    """One Bellman backup against merely reading as many bytes on all cores."""
+    for name, w in workloads({"garnet": 200_000, "grid": 10**6, "inventory": 4000}):
+        engine, n = engine_for(model(w).dynamics, w.discount), w.n_states
+        arrays = np.ones(n), np.empty(n), np.empty(n, np.intp)
+        size = w.P.data.nbytes + w.P.indices.nbytes + w.P.indptr.nbytes + w.r.nbytes + 28 * n
+        parts = np.array_split(np.ones(size // 8, np.int64), threads())
+        seconds = best_time(lambda engine=engine, w=w, arrays=arrays: engine.backup(w.r, *arrays, 0))[0]
+        yield f"{name}, {size / seconds / 1e9:.0f} GB/s", seconds, best_time(lambda p=parts: in_parallel(np.max, p))[0]
+
+
+def features(workloads):
+    """Everything else that users call."""
+    for size in (100, 20_000):
+        for _, w in workloads({"garnet": size}):
+            yield from ((f"{w.n_states:,} states, {name}", best_time(call)[0], None) for name, call in calls(w).items())
+
+
+def calls(w):
+    mdp, criterion = model(w), Discounted(0.95)
+    best, rows = lpmdp.solve(mdp, criterion), halfway(mdp, criterion, COSTS[:1])[1]
+    methods = ("auto", "value_iteration", "gauss_seidel", "policy_iteration", "modified_policy_iteration")
+    return {
+        "from_pairs": lambda: model(w),
+        **{method: lambda method=method: lpmdp.solve(mdp, criterion, method=method) for method in methods},
+        "a limit": lambda: lpmdp.solve(mdp, criterion, limits=rows),
+        "evaluate": lambda: lpmdp.evaluate(mdp, best.policy, criterion).measure("reward"),
+        "occupancy": lambda: lpmdp.evaluate(mdp, best.policy, criterion).occupancy,
+        "check": lambda: lpmdp.check(mdp, criterion, policy=best.policy),
+        "frontier": lambda: lpmdp.frontier(mdp, criterion, against="c0"),
+        "deterministic": lambda: lpmdp.solve(mdp, criterion, limits=rows, deterministic=True, tolerance=1e-6),
+        "simulate a million steps": lambda: lpmdp.simulate(mdp, best.policy, episodes=1000, steps=1000, seed=0),
+        "to_frame": best.to_frame,
+        "print": lambda: str(best),
+    }
+
+
+SECTIONS = {section.__name__: section for section in (dp, lp, limits, storm, criteria, million, bandwidth, features)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--toy", action="store_true", help="tiny models, to see that everything runs")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shuffle", action="store_true", help="number the states at random")
+    parser.add_argument("--only", choices=FAMILIES)
+    options = parser.parse_args()
+    if unknown := set(options.sections) - SECTIONS.keys():
+        parser.error(f"no section {unknown.pop()!r}")
+    peers.RUNS = 1 if options.toy else peers.RUNS
+
+    def workloads(sizes):
+        for name in (name for name in sizes if options.only in (None, name)):
+            w = FAMILIES[name](36 if options.toy else sizes[name], options.seed)
+            yield name, shuffled(w, options.seed) if options.shuffle else w
+
+    for section in map(SECTIONS.get, options.sections or SECTIONS):
+        print(f"{section.__name__}: {section.__doc__}")
+        for name, mine, theirs in section(workloads):
+            versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
+            print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
