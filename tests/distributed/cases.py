@@ -2,16 +2,20 @@
 
 import pickle
 import sys
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
 
 import lpmdp
 from lpmdp import MDP, Discounted, Horizon, by_period, distributed, each_period, expected
+from lpmdp.engine.experience import Remedy
 
 ACTIONS = 3
+HOBBLED = 1000  # from this seed on, the ranks have to do without their first choice of method
 
 
 @dataclass
@@ -95,12 +99,23 @@ def case(seed):
     return made
 
 
+@contextmanager
+def hobbled():
+    """Leaves a blend to be made a vertex without Newton's method, and a linear system to be solved by clusters."""
+    with (
+        patch("lpmdp.methods.newton._MOST_SPARE", -1),
+        patch.dict("lpmdp.engine.iterative._PATIENCE", {Remedy.INCOMPLETE: 0}),
+    ):
+        yield
+
+
 def answer(seed, ranks):
     """What this rank sees of the solution."""
     asked = case(seed)
     model = distributed.build(asked.n, asked.block, cuts=asked.cuts(seed, ranks))
     try:
-        solution = distributed.solve(model, asked.criterion, **asked.question)
+        with hobbled() if seed >= HOBBLED else nullcontext():
+            solution = distributed.solve(model, asked.criterion, **asked.question)
     except lpmdp.LpmdpError as error:
         return error
     shared = {name: getattr(solution, name) for name in ("objective", "certificate", "limits", "part")}
