@@ -76,14 +76,15 @@ def limits_section(solution: "Solution") -> list[str | Table]:
 
 def _policy(solution: "Solution") -> list[str | Table]:
     mdp, layers = solution.mdp, solution.policy.layers
+    ends = mdp.terminal if (until := solution.criterion.ends(mdp)) is None else mdp.terminal | until
     mixed = np.unique(np.concatenate([policy.randomised_states for policy in layers.flat]))
-    mixed = mixed[~mdp.terminal[mixed]]
+    mixed = mixed[~ends[mixed]]
     heading, visits = state_visits(solution.evaluation)
     values = solution.values if solution.values.ndim == 1 else solution.values[0]
     shown = np.arange(mdp.n_states) if mdp.n_states <= _WHOLE else _notable(visits, mixed)
     rows = []
     for state in shown.tolist():
-        lines = [("", "(ends)")] if mdp.terminal[state] else list(islice(_lines(layers, state), _LINES + 1))
+        lines = [("", "(ends)")] if ends[state] else list(islice(_lines(layers, state), _LINES + 1))
         first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
         rows.append([named(mdp.states[state]), *first, figure(values[state]), figure(visits[state], 4)])
         rows += [["", *line, "", ""] for line in rest]

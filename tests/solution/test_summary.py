@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 from situations import QUESTIONS, machine, solved
 
-from lpmdp import Discounted, Horizon, each_period, expected, gallery, solve
+from lpmdp import Discounted, Horizon, Total, each_period, expected, gallery, solve
 from lpmdp.solution.page import Table, figure, named
 
 
@@ -58,3 +58,8 @@ def test_layout():
     assert Table(["a", "", "n"], [["양호", "", "1"], ["x", "", "22"]]).text() == "  a      n\n  양호   1\n  x     22"
     assert named("a\n\x1b") == r"a\n\x1b" and named("x" * 99 + "7").endswith("x7")
     assert [figure(x) for x in (-0.0, 1234567.8, 999999.7, 1e-7)] == ["0", "1234568", "1000000", "1e-07"]
+
+
+def test_no_action_is_shown_where_the_criterion_stops():
+    text = str(solve(gallery.maintenance(4), Total(until="broken"), minimize="cost"))
+    assert [line.split()[0] for line in text.splitlines() if "(ends)" in line] == ["3"]
