@@ -1,6 +1,8 @@
 import json
 import os
 import random
+import subprocess
+import sys
 import zipfile
 from contextlib import suppress
 
@@ -182,3 +184,11 @@ def test_fuzzed_files_give_a_model_or_a_model_error(tmp_path, suffix, rounds):
             mdp = read(path)
             leak = 0 if mdp.dynamics.leak is None else mdp.dynamics.leak
             assert mdp.transitions.sum(axis=1) + leak == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("suffix", "package"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
+def test_a_missing_package_is_named_with_the_command_that_installs_it(suffix, package, tmp_path):
+    write(gallery.forest(), path := tmp_path / f"forest.{suffix}")
+    program = f"import sys; sys.modules[{package!r}] = None; import lpmdp; lpmdp.read(sys.argv[1])"
+    error = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True).stderr
+    assert error.endswith(f"Install it with: pip install {package}\n")
