@@ -160,7 +160,7 @@ class _Iteration:
         engine = self.engine
         if self.search.method != "auto" or not (engine.has_choices and engine.experience.slow and changes):
             return
-        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1 and self.team.size == 1:
+        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1:
             self._leap(values)
         if is_small(engine.dynamics):
             worthwhile = iteration > 0 and iteration % (2 * _MANY_ROUNDS) == 0
@@ -174,7 +174,8 @@ class _Iteration:
     def _leap(self, values: Floats) -> None:
         """Raises the values to those of heading straight for the best states, however far away they are."""
         engine, greedy = self.engine, self.engine.improver(self.reward)(values, None).choice
-        best = values >= values.max() - np.ptp(values) / 1000
+        top = self.team.max(values)
+        best = values >= top - (top - self.team.min(values)) / 1000
         choice = engine.graph.approach(engine.graph.pair_mask(greedy[best]))
         choice = np.where(choice >= 0, choice, greedy)
         np.maximum(values, engine.chain(choice).solve(self.reward[choice], 1e-10), out=values)

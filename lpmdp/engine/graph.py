@@ -1,10 +1,10 @@
 """Questions that the pattern of a model's transitions answers exactly, with no arithmetic.
 
 ``allowed`` is a mask over the pairs that may be played; by default all may. Of a model that a team holds, only
-`reachable`, `reaching` and `clusters` may be asked.
+`reachable`, `distances`, `reaching`, `approach` and `clusters` may be asked. A search stops where it meets another
+member's states, so the team repeats it until nobody finds more.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -44,13 +44,12 @@ class Graph:
 
     def reachable(self, sources: Mask, allowed: Mask | None = None) -> Mask:
         """The states that some policy may visit from the sources."""
-
-        def search(found: Mask) -> Mask:
+        while True:
             seen = np.zeros(self.dynamics.matrix.shape[1], bool)
-            self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(found), seen)
-            return self.team.fold(seen)
-
-        return self._closure(search, sources)
+            self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen)
+            before, sources = sources, self.team.fold(seen)
+            if self.team.size == 1 or self.team.all(sources == before):
+                return sources
 
     def breadth_first(self) -> Ints:
         """All states, in the order in which searches from each in turn find them."""
@@ -59,16 +58,21 @@ class Graph:
         return order
 
     def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
-        """The fewest steps in which each state may reach a target, or -1."""
-        distance = targets.astype(np.int32) - 1
-        self._run(searches.backward, self._predecessors, self._mask(allowed), distance)
+        """The fewest steps in which each state may reach a target, or -1. A team finds only a number that falls."""
+
+        def search(found: Mask) -> Ints:
+            steps = self.team.extend(found).astype(np.int32) - 1
+            self._run(searches.backward, self._predecessors, self._mask(allowed), steps)
+            return steps[: len(found)]
+
+        distance = search(targets)
+        while self.team.size > 1 and self.team.any((further := search(distance >= 0)) > 0):
+            distance = np.where(further > 0, further + int(self.team.max(distance)), distance)
         return distance
 
     def reaching(self, targets: Mask, allowed: Mask | None = None) -> Mask:
         """The states from which some policy may reach a target."""
-        if not self.team.any(targets):
-            return targets.copy()
-        return self._closure(lambda found: self.distances(self.team.extend(found), allowed)[: len(found)] >= 0, targets)
+        return self.distances(targets, allowed) >= 0 if self.team.any(targets) else targets.copy()
 
     def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
         """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
@@ -94,7 +98,7 @@ class Graph:
         """
         allowed = self._mask(allowed)
         choice = np.full(self.dynamics.n_states, -1)
-        distance = self.distances(self.owning(goals), allowed)
+        distance = self.team.extend(self.distances(self.owning(goals), allowed))
         self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, choice)
         pairs = np.flatnonzero(goals)[::-1]
         choice[self.dynamics.owner[pairs]] = pairs
@@ -149,13 +153,6 @@ class Graph:
         component, finished = np.full((2, self.dynamics.n_states), -1, np.int32)
         self._run(searches.components, self._successors, self._mask(allowed), component, finished)
         return component, finished
-
-    def _closure(self, search: Callable[[Mask], Mask], found: Mask) -> Mask:
-        """Repeats a search, which stops where it meets another member's states, until nobody finds more."""
-        while True:
-            before, found = found, search(found)
-            if self.team.size == 1 or self.team.all(found == before):
-                return found
 
     def _mask(self, allowed: Mask | None) -> Mask:
         return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])

@@ -102,13 +102,14 @@ def descend(
     offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, choice: Ints
 ) -> None:
     """Chooses, among the pairs that may lower the distance, the one that raises it least on average."""
+    far = max(len(choice), distance.max() + 1)
     for state in range(len(choice)):
         least = np.inf
         for pair in range(offsets[state], offsets[state + 1]):
             if allowed[pair]:
                 closer, rise = False, 0.0
                 for k in range(ends[pair], ends[pair + 1]):
-                    there = distance[targets[k]] if distance[targets[k]] >= 0 else len(choice)
+                    there = distance[targets[k]] if distance[targets[k]] >= 0 else far
                     closer |= there < distance[state]
                     rise += data[k] * (there - distance[state])
                 if closer and rise < least:
