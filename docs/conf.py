@@ -15,7 +15,7 @@ myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 
 default_role = "code"
-autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_default_options = {"members": True, "inherited-members": "object,BaseException", "member-order": "bysource"}
 autodoc_typehints = "none"
 napoleon_attr_annotations = False
 napoleon_custom_sections = [("Attributes", "params_style")]  # an entry may list several names

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,10 @@ def test_the_command_reference_has_every_flag():
     page = (ROOT / "docs" / "command-line.md").read_text("utf-8")
     flags = {flag for command in main.commands.values() for option in command.params for flag in option.opts}
     assert {flag for flag in flags if flag.startswith("--")} <= set(re.findall(r"--[\w-]+", page))
+
+
+def test_the_contributors_page_lists_the_layers_of_the_contract():
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"]["contracts"][0]
+    section = (ROOT / "docs" / "contributing.md").read_text("utf-8").partition("## Layers")[2]
+    rows = [re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)]
+    assert [["__main__"], *rows] == [re.findall(r"\w+", layer) for layer in contract["layers"]]
