@@ -166,7 +166,7 @@ def calls(w):
         "occupancy": lambda: lpmdp.evaluate(mdp, best.policy, criterion).occupancy,
         "check": lambda: lpmdp.check(mdp, criterion, policy=best.policy),
         "frontier": lambda: lpmdp.frontier(mdp, criterion, against="c0"),
-        "deterministic": lambda: lpmdp.solve(mdp, criterion, limits=rows, deterministic=True, tolerance=1e-6),
+        "deterministic, to 1e-4": lambda: lpmdp.solve(mdp, criterion, limits=rows, deterministic=True, tolerance=1e-4),
         "simulate a million steps": lambda: lpmdp.simulate(mdp, best.policy, episodes=1000, steps=1000, seed=0),
         "to_frame": best.to_frame,
         "print": lambda: str(best),

@@ -28,6 +28,7 @@ from lpmdp.engine.graph import Graph
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.policy.rule import Rule
 from lpmdp.question import Row
+from lpmdp.tolerances import TERMS
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
@@ -201,6 +202,8 @@ class Ending(Stationary):
             if quotient is not None:
                 reward, choice, values = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
             above, below = enclose(engine, reward, choice, values, goal, loops)
+        if blur := TERMS * np.abs(self._potential).max():  # loops taken to cancel may do so only to this
+            above, below = above + blur, below + blur
         if (choice[engine.dynamics.owner[free]] != free).any():
             below = np.full(len(below), np.inf)
         return (above, below) if quotient is None else (above[quotient.image], below[quotient.image])

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
 from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine, expectation
-from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce
+from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce, induction_error
 from lpmdp.dp.search import Search
 from lpmdp.engine.compiled import engine_for
 from lpmdp.errors import ModelError, UnsupportedError
@@ -84,6 +84,7 @@ class _Process(Transient):
     """
 
     periods: int
+    _induced: tuple[tuple[float, ...], Plan | None] = (), None
 
     def __init__(self, space: Space, rows: Sequence[Row], start: Floats, horizon: Horizon):
         super().__init__(space, rows, start)
@@ -134,18 +135,26 @@ class _Process(Transient):
 
         if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
             same = at(0)
-            return Schedule(self.periods, lambda t: same, final, constant=True)
-        return Schedule(self.periods, at, final)
+            return Schedule(self.periods, lambda t: same, final, True, tuple(weights))
+        return Schedule(self.periods, at, final, False, tuple(weights))
 
     def optimise(self, reward: Schedule, search: Search, guess: Plan | None = None) -> Plan:
         choice, values = induce(self.engine, reward)
         if search.final:
             watch.report(0.0)
-        return Plan(Rule(choice.ravel()), values[:-1].ravel())
+        plan = Plan(Rule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
+        self._induced = reward.weights, plan
+        return plan
 
     def enclose(self, reward: Schedule, plan: Plan, goal: float) -> tuple[Floats, Floats]:
         shape = self.periods, self._n
-        return enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape), goal)
+        weights, induced = self._induced
+        # Backward induction is its own proof. Any other plan is checked in full.
+        own = plan is induced and weights == reward.weights
+        if own and (error := induction_error(self.engine, reward, plan.values, goal)) <= goal:
+            uniform = np.broadcast_to(error, plan.values.shape)
+            return uniform, uniform
+        return enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape))
 
     def at_start(self, values: Floats) -> float:
         return self.team.add(expectation(self.start[: self._n], values[: self._n]))

@@ -21,6 +21,8 @@ class Schedule:
     at: Callable[[int], Floats]
     final: Floats
     constant: bool = False
+    weights: tuple[float, ...] = ()
+    """Which sum of a question's rows it is."""
 
     def __abs__(self) -> "Schedule":
         return Schedule(self.periods, lambda t: np.abs(self.at(t)), np.abs(self.final), self.constant)
@@ -70,32 +72,21 @@ def follow_forward(engine: Engine, periods: int, rule: Rule, start: Floats) -> F
     return presence
 
 
-def enclose_schedule(
-    engine: Engine, reward: Schedule, rule: Rule, values: Floats, goal: float
-) -> tuple[Floats, Floats]:
-    """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below."""
-    (periods, n), team = values.shape, engine.team
+def induction_error(engine: Engine, reward: Schedule, values: Floats, goal: float) -> float:
+    """A bound on the rounding of `induce`, which is all that it can get wrong."""
+    team, factor = engine.team, 3 * reward.periods * engine.rounding
+    final = team.max(np.abs(reward.final))
+    if reward.constant and (error := factor * (reward.periods * team.max(np.abs(reward.at(0))) + final)) <= goal / 100:
+        return error
+    return factor * max(team.max(values), -team.min(values), final)
 
-    def largest(block: range) -> float:
-        """The largest of these periods' values, or infinity unless they and the rule meet their equations."""
-        best, choice, size = np.empty(n), np.empty(n, rule.pairs.dtype), 0.0
-        for t in block:
-            watch.check()
-            following = reward.final if t == periods - 1 else values[t + 1]
-            engine.backup(reward.at(t), following, best, choice, t * engine.dynamics.n_pairs)
-            if not (team.all(best == values[t]) and team.all(choice == rule.pairs[t * n : (t + 1) * n])):
-                return np.inf
-            size = max(size, best.max(), -best.min())
-        return size
 
-    # If the equations hold as computed, only their rounding is in doubt.
-    error = (
-        3 * periods * engine.rounding * team.highest(max(*engine.each(largest, periods), np.abs(reward.final).max()))
-    )
-    if error <= goal:
-        uniform = np.broadcast_to(error, values.size)
-        return uniform, uniform
-    choice = np.empty(n, rule.pairs.dtype)
+def enclose_schedule(engine: Engine, reward: Schedule, rule: Rule, values: Floats) -> tuple[Floats, Floats]:
+    """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below.
+
+    It repeats the induction rounded up, and follows the rule rounded down.
+    """
+    periods, choice = reward.periods, np.empty(values.shape[1], np.intp)
     above, upper = np.empty_like(values), reward.final
     for t in reversed(range(periods)):
         watch.check()

@@ -98,7 +98,7 @@ def _merged(engine: Engine, reward: Floats, values: Floats, tie: float, goal: fl
     np.maximum.at(top, image, values)
     choice, loops = merged.graph.approach(merged.graph.leaking), bool(merged.graph.end_components()[1].any())
     try:
-        choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice)
+        choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice, top)
         gain = np.add(*merged.advantages(reward, top))
         bound: Floats = _fine(merged, gain, choice, top, goal, loops)[image] + (top[image] - values)
     except Loop:

@@ -57,6 +57,7 @@ class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
         self.team, self.caution, self.cascaded = engine.team, 1.0, False
+        self.record = -np.inf, 0
         self.n, self.sweeping = engine.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
@@ -83,7 +84,7 @@ class _Iteration:
                 goal = size
             changes = self.n if choice is None else team.count(new != choice)
             if self.proper is not None and changes and not self.sweeping:
-                self.proper = keep_proper(engine, reward, new, self.proper)
+                self.proper = keep_proper(engine, reward, new, self.proper, values)
                 if self.proper is not new:
                     new, residual = self.proper, engine.advantages(reward, values, self.proper)[0]
                     changes = team.count(new != choice)
@@ -109,7 +110,7 @@ class _Iteration:
             due = fine or (iteration % 4 == 3 and not self.sweeping)
             if due and (zeros := exact_zeros(engine, reward, choice, values, 2 * self.horizon * size)) is not None:
                 values[zeros] = 0
-            elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and (changes > 0 or self.sweeping)):
+            elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and self._busy(values, changes, iteration)):
                 break
             else:
                 values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
@@ -118,8 +119,18 @@ class _Iteration:
                     self.caution /= 4
         assert choice is not None
         if self.proper is not None and self.sweeping:
-            choice = keep_proper(engine, reward, choice, self.proper)
+            choice = keep_proper(engine, reward, choice, self.proper, values)
         return choice, values
+
+    def _busy(self, values: Floats, changes: int, iteration: int) -> bool:
+        """Whether there is progress that the residual may not show. Better policies must in the end raise the values."""
+        if self.sweeping or iteration < _MANY_ROUNDS:
+            return self.sweeping or changes > 0
+        if (total := self.team.sum(values)) - 1e-9 * abs(total) > self.record[0]:
+            self.record = total, iteration
+        circling = self.engine.discount == 1 and iteration > self.record[1] + 2 * _MANY_ROUNDS
+        self.engine.experience.circled |= circling
+        return changes > 0 and not circling
 
     def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
         engine, cold = self.engine, values is None

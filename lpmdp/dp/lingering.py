@@ -18,11 +18,12 @@ def hastened(engine: Engine, reward: Floats, choice: Ints, values: Floats, loops
 
     Where steps are free, drifting away from every exit ties with heading for the right one, as far as float64 can see.
     """
-    if is_tiny(engine.dynamics) or reward[choice].all() or engine.experience.swift:
+    if is_tiny(engine.dynamics) or engine.experience.swift or ((reward != 0) | engine.graph.leaking)[choice].all():
         return choice, values
     matrix, owner = engine.dynamics.matrix, engine.dynamics.owner
     moving = 1 - matrix[np.arange(len(owner)), owner]
-    if np.abs(engine.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES:
+    circled, engine.experience.circled = engine.experience.circled, False
+    if not circled and np.abs(engine.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES:
         return choice, values
     tolled = reward - _TOLL * moving * np.abs(values)[owner]
     choice, values = iterate(engine, tolled, Search(), choice=engine.graph.approach(engine.graph.leaking), loops=loops)

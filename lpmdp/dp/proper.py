@@ -24,8 +24,11 @@ def trapped(graph: Graph, pairs: Ints) -> Mask:
     return ~graph.reaching(graph.owning(played & graph.leaking), played)
 
 
-def keep_proper(engine: Engine, reward: Floats, choice: Ints, proper: Ints) -> Ints:
+def keep_proper(engine: Engine, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
     """``choice``, with the pairs of ``proper`` wherever it would never end. Raises `Loop` if not ending pays."""
+    rise, error = engine.advantages(np.zeros(len(reward)), values, choice)
+    if ((rise > error) | engine.graph.leaking[choice]).all():  # values cannot rise all the way round a loop
+        return choice
     stuck = trapped(engine.graph, choice)
     if not stuck.any():
         return choice

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import EPSILON, NOISE, UNDERFLOW
 
-T = TypeVar("T")
-
 _CASCADE_SWEEPS = 60
-_INTERPRETED_ENTRIES = 1_000_000  # after sweeping this many in Python, loading the compiled sweep has paid off
+_INTERPRETED_ENTRIES = 200_000  # after sweeping this many in Python, loading the compiled sweep has paid off
 
 
 class Step(NamedTuple):
@@ -126,10 +124,6 @@ class Engine:
         q = reward + self.expect(following)
         best = self.best(q)
         values[:], choice[:] = q[best], best + offset
-
-    def each(self, work: Callable[[range], T], count: int) -> list[T]:
-        """Runs ``count`` independent passes over the model, in ranges that an engine may take at the same time."""
-        return [work(range(count))]
 
     def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
         """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""

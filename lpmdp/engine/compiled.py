@@ -1,6 +1,5 @@
 """The engine for large models: the same primitives as compiled kernels, on all cores."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +8,11 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.engine import kernels
-from lpmdp.engine.bellman import Engine, Improver, Step, T
+from lpmdp.engine.bellman import Engine, Improver, Step
 from lpmdp.engine.blocks import Blocks, run, split
 from lpmdp.engine.chain import Chain
 from lpmdp.engine.experience import Experience
 from lpmdp.engine.iterative import CompiledChain
-from lpmdp.engine.jit import in_parallel
 from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
 from lpmdp.engine.size import is_small
 from lpmdp.model.dynamics import Dynamics
@@ -88,11 +86,6 @@ class CompiledEngine(Engine):
         choice = np.empty(self.dynamics.n_states, np.intp)
         run(kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
         return choice
-
-    def each(self, work: Callable[[range], T], count: int) -> list[T]:
-        if len(self._blocks) > 1 or self.team.size > 1:  # one pass already takes every core, or must keep in step
-            return super().each(work, count)
-        return in_parallel(work, [range(*block) for block in split(count, count * self.dynamics.matrix.nnz)])
 
     def _rise(self, change: Floats) -> float:
         """The most that ``discount * P v`` can rise when the values change so."""

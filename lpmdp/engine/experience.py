@@ -44,6 +44,8 @@ class Experience:
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
         self.failures = self.respite = 0
         """How often every remedy has failed, and how many chains are to be factorised before they are tried again."""
+        self.circled = False
+        """Whether undiscounted policy iteration has gone round in circles, among policies too slow to evaluate."""
         self.swift = False
         """Whether sweeps in one order solved the model outright, so that no good policy lasts long."""
         self.pace = 0.0
@@ -71,8 +73,10 @@ class Experience:
         sizes = np.bincount(component)
         order = finished if sizes.max() == 1 else finished[np.argsort(component[finished], kind="stable")]
         jumps = _jumps(dynamics.matrix, dynamics.matrix.indptr[dynamics.offsets], order)
-        if np.mean(jumps > 0) > _BACKWARD_SHARE and sizes.max() > len(order) / 4:
-            return None
+        if np.mean(jumps > 0) > _BACKWARD_SHARE:
+            if sizes.max() > len(order) / 4:
+                return None
+            order = np.argsort(component, kind="stable")
         return Cascade(order, np.concatenate([[0], np.cumsum(sizes)]))
 
     @cached_property

@@ -321,6 +321,12 @@ def sweep(
             change, excess = 0.0, -1.0
             for place in range(cuts[part], cuts[part + 1]):
                 state = order[place]
+                if most > 1 and place + 12 < len(order):  # such an order jumps about in memory
+                    prefetch(offsets, order[place + 12])
+                    prefetch(ends, offsets[order[place + 8]])
+                    prefetch(reward, offsets[order[place + 8]])
+                    prefetch(data, ends[offsets[order[place + 4]]])
+                    prefetch(columns, ends[offsets[order[place + 4]]])
                 best = -np.inf
                 for row in range(offsets[state], offsets[state + _ONE]):
                     total = 0.0
@@ -331,7 +337,7 @@ def sweep(
                         away += p
                     rate = away if discount == 1 else (1 - discount) + discount * away
                     if rate > 0:
-                        best = max(best, (reward[row] + discount * total) / rate)
+                        best = max(best, (reward[row] + discount * total) * (1 / rate))
                 if best > -np.inf:
                     moved, values[state] = abs(best - values[state]), best
                     change += moved

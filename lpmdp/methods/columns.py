@@ -238,9 +238,9 @@ class Generation:
 
     def _column(self, rule: Rule, guess: Floats | None) -> Column:
         self._visits = self.process.visits(rule, self._flow, guess)
-        if isinstance(self.process, Transient) and not (self.process.modest or self.master.bounds.stated.all()):
+        if isinstance(self.process, Transient) and not self.master.bounds.stated.all():
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
-            self._visits = np.where(self.process.reached(rule), np.maximum(self._visits, _TRACE), 0)
+            self._visits = np.where(self.process.reached(rule), np.where(self._visits > 0, self._visits, _TRACE), 0)
         column = Column.of(self.process, rule.pairs, self._visits)
         if self._by_values:
             column.totals = self.process.measure(rule)
