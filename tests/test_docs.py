@@ -40,6 +40,8 @@ def run_commands(script):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(snippets(page))], ids=lambda page: page.name)
 def test_snippets_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
+    if page.stem == "several-machines":
+        pytest.importorskip("mpi4py")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -51,7 +51,8 @@ def read(paths: Location | Iterable[Location]) -> Model:
     Every rank looks at the extent of each file, and loads a run of whole files with about its share of the states.
     """
     ranks = world()
-    files = ranks.each("read()", lambda: _survey(paths))
+    ranks.share("read()", None)  # another rank may still be writing its block
+    files = ranks.each("looking at the files", lambda: _survey(paths))
     n_states = files[-1][0].stop
     shares = [0] * ranks.size
     for states, _ in files:  # a file goes to the rank whose equal share holds its middle

@@ -46,7 +46,6 @@ def written(name, cuts, block=ring):
         (FOLDER / name).mkdir()
         for first, last in cuts:
             distributed.write_block(FOLDER / name / f"{first}.npz", block(range(first, last)), range(first, last), N)
-    MPI.COMM_WORLD.Barrier()
     return FOLDER / name
 
 
@@ -70,7 +69,6 @@ def damaged():
     folder = written("damaged", [(0, N)])
     if RANK == 0:
         (folder / "0.npz").write_bytes((folder / "0.npz").read_bytes()[:200])
-    MPI.COMM_WORLD.Barrier()
     distributed.read(folder)
 
 
