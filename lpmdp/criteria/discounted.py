@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
 from lpmdp.criteria.stationary import Stationary, chain_values, mean_reward
 from lpmdp.dp.visits import visits
@@ -64,6 +64,9 @@ class _Process(Stationary):
         self.dynamics, self.start = space.dynamics, start
         self.engine = engine_for(space.dynamics, discount)
         self.table = [space.earnings(row.quantity, discount) for row in rows]
+
+    def reached(self, rule: Rule) -> Mask:
+        return super().reached(rule) if self.engine.discount else self.start > 0
 
     def guess(self, rule: Rule | None, values: Floats | None, reward: Floats) -> Plan | None:
         if values is None or not np.isfinite(values).all():

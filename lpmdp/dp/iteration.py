@@ -24,6 +24,7 @@ _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a so
 _NEAR_NOISE = 1e3
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
 _SWEEPS = 4
+_LOOKAHEAD = 4
 _MANY_ROUNDS = 14  # policy iteration that takes longer is waiting for values to spread
 
 
@@ -123,7 +124,7 @@ class _Iteration:
         return choice, values
 
     def _busy(self, values: Floats, changes: int, iteration: int) -> bool:
-        """Whether there is progress that the residual may not show. Better policies must in the end raise the values."""
+        """Whether there is progress that the residual may not show. In the end better policies raise the values."""
         if self.sweeping or iteration < _MANY_ROUNDS:
             return self.sweeping or changes > 0
         if (total := self.team.sum(values)) - 1e-9 * abs(total) > self.record[0]:
@@ -139,12 +140,20 @@ class _Iteration:
             self.cascaded = cold and not self.sweeping
             return choice, values
         if cold:
-            choice = engine.best(self.reward) if choice is None else choice
+            choice = engine.best(self._lookahead()) if choice is None else choice
             earned, search = self.reward[choice], self.search
             enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
             values = engine.chain(choice).solve(earned, max(enough, self.forcing * engine.has_choices))
         self._spread(values, 0, self.n)
         return choice, values
+
+    def _lookahead(self) -> Floats:
+        """Each pair's reward, or what it earns over a few steps where those cost far less than a direct solve."""
+        engine, worth = self.engine, self.reward
+        if self.search.method == "auto" and engine.has_choices and is_small(engine.dynamics):
+            for _ in range(_LOOKAHEAD):
+                worth = self.reward + engine.expect(engine.greatest(worth))
+        return worth
 
     def _corrected(
         self, values: Floats, choice: Ints, residual: Floats, changes: int, size: float, goal: float, floor: float
@@ -216,7 +225,7 @@ class _Iteration:
         elif self.engine.discount == 1 or self.start is None:
             watch.report(spread * self.horizon)
         else:
-            centre = self.team.add(float(np.einsum("i,i", self.start, values)))
+            centre = self.team.sum(self.start * values)
             watch.report(
                 spread * self.horizon, (centre + min(low, 0) * self.horizon, centre + max(high, 0) * self.horizon)
             )

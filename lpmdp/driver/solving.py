@@ -1,11 +1,10 @@
 """From a question to a certified solution."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lpmdp.criteria import Criterion
 from lpmdp.dp.search import Search
-from lpmdp.driver.clashes import Clash
-from lpmdp.driver.deterministic import Determinism, DeterministicClash
 from lpmdp.driver.options import require_criterion, search_for
 from lpmdp.driver.running import answer
 from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError
@@ -99,12 +98,19 @@ def solve_question(
         return answer(asked, criterion, Search(tolerance=search.tolerance), watch)
 
     with Watch(time_limit, progress) as watch:
-        solver = Determinism(criterion, randomised, search.tolerance, watch).solve if deterministic else randomised
+        solver: Callable[[Question], Solution] = randomised
+        if deterministic:
+            from lpmdp.driver.deterministic import Determinism
+
+            solver = Determinism(criterion, randomised, search.tolerance, watch).solve
         try:
             return solver(question)
         except InfeasibleError as error:
             if not question.limits:
                 raise
+            from lpmdp.driver.clashes import Clash
+            from lpmdp.driver.deterministic import DeterministicClash
+
             raise (DeterministicClash if deterministic else Clash)(question, criterion, solver).explain(error) from None
         except ConvergenceError as error:
             if error.bounds == (-float("inf"), float("inf")):

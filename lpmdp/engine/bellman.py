@@ -193,8 +193,7 @@ class Engine:
     @cached_property
     def _dense(self) -> Floats:
         """``discount * P`` without the probabilities of staying put."""
-        dense = np.zeros(self.dynamics.matrix.shape)
-        dense[self._entry_rows, self._entry_columns] = self._weights
+        dense: Floats = self.discount * self.dynamics.matrix.toarray()
         dense[np.arange(len(dense)), self._owner] = 0
         return dense
 

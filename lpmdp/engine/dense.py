@@ -1,7 +1,6 @@
 """A small policy's linear system, factorised as a full matrix."""
 
 import numpy as np
-from scipy.linalg.lapack import dgetrf, dgetrs
 
 from lpmdp.arrays import Floats
 
@@ -19,15 +18,19 @@ class DenseChain:
     def __init__(self, moves: Floats, stop: Floats | float):
         self._moves = moves
         self._diagonal = diagonal = moves.sum(axis=1) + stop
-        self._stop = stop
         matrix = -moves
         matrix.flat[:: len(moves) + 1] = diagonal
         # The transpose is diagonally dominant by columns, so LAPACK pivots on the diagonal, which keeps tiny values.
-        self._factors, self._pivots, _ = dgetrf(matrix.T, overwrite_a=True)
-        if not isinstance(stop, float) or stop < _TRUSTED_PIVOT:
-            unmoved = np.arange(len(moves), dtype=np.int32)
-            if (self._pivots != unmoved).any() or (self._factors.diagonal() <= _TRUSTED_PIVOT * diagonal).any():
-                self._factors, self._pivots = _eliminate(moves, stop), unmoved
+        if (stop if isinstance(stop, float) else stop.min()) >= _TRUSTED_PIVOT:
+            self._inverse = np.linalg.inv(matrix.T).T
+            return
+        from scipy.linalg.lapack import dgetrf, dgetri  # slow to import, and a discounted model can do without
+
+        factors, pivots, _ = dgetrf(matrix.T, overwrite_a=True)
+        unmoved = np.arange(len(moves), dtype=np.int32)
+        if (pivots != unmoved).any() or (factors.diagonal() <= _TRUSTED_PIVOT * diagonal).any():
+            factors = _eliminate(moves, stop)
+        self._inverse = dgetri(factors, unmoved)[0].T
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         moved = vector @ self._moves if transposed else self._moves @ vector
@@ -35,7 +38,7 @@ class DenseChain:
         return stepped
 
     def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
-        solution: Floats = dgetrs(self._factors, self._pivots, right, trans=not transposed)[0]
+        solution: Floats = right @ self._inverse if transposed else self._inverse @ right
         return solution
 
 

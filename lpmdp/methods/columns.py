@@ -25,9 +25,11 @@ from lpmdp.tolerances import LIMIT, TERMS
 
 _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
 _PUSHES = (64, 4, 0.25)  # the worth of the limits against the objective, while seeking to meet them
+_MANY_LIMITS = 6
 _SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
 _FLOW = 1e-12
 _TRACE = 1e-30
+_DESCENT = 1e-3
 _ROUGH = 0.2
 _SHORTFALL = 0.1  # of the present gap: what a rough search may leave
 
@@ -36,6 +38,9 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
     search = Generation(process, tolerance)
     if search.free is not None:
         yield from search.candidates(search.free, np.zeros(len(process.rows) - 1))
+    if isinstance(process, Transient) and len(process.rows) > _MANY_LIMITS and (near := search.descend()) is not None:
+        if (found := newton(process, near, search.centre, tolerance)) is not None:
+            yield from search.candidates(*found)
     finest = min(TERMS, tolerance / 4)
     rough = _NEWTON_GAPS if isinstance(process, Transient) else ()
     for stage, gap in enumerate(
@@ -99,6 +104,31 @@ class Generation:
         if meets:
             self.free = self._optimal(self.centre).rule
 
+    def descend(self) -> Rule | None:
+        """Lowers the bound by quasi-Newton steps on the prices, and returns the best rule at those it ends with.
+
+        With many limits a master needs thousands of columns. But the bound of a model with many states is nearly smooth.
+        """
+        from scipy.optimize import minimize
+
+        bounds, size, rules = self.master.bounds, self._size, []
+        if not size:
+            return None
+        self._bound = np.inf
+        units = np.maximum(np.abs(bounds.stated), self.master.columns[0].sizes[1:] / 10)
+        units = np.where(units > 0, units, 1) * 10 * len(units) ** 0.5  # so that the first step is a cautious one
+
+        def bound(scaled: Floats) -> tuple[float, Floats]:
+            column, room, _ = self._price(1.0, scaled * size / units, _DESCENT)
+            if room <= self._bound:
+                rules[:] = [column.rule]
+            return min(room / size, 1e9), (bounds.levels - column.totals[1:]) / units
+
+        ranges = [(-1e6 * (side <= 0), 1e6 * (side >= 0)) for side in bounds.sides]
+        options = {"maxfun": 80, "maxls": 6, "ftol": _DESCENT / 1000, "gtol": 0, "maxcor": 30}
+        minimize(bound, bounds.sides / len(units) ** 0.5, method="L-BFGS-B", jac=True, bounds=ranges, options=options)
+        return rules[0] if rules else None
+
     def meet_limits(self) -> None:
         """Adds columns until some blend meets the limits, or raises with a proof that none can."""
         master, stated, accuracy = self.master, self.master.bounds.stated, _ROUGH
@@ -148,7 +178,8 @@ class Generation:
 
         A policy is mostly far better than dynamic programming can yet prove, which a ``rough`` search relies on.
         """
-        blend, smoothing, accuracy = None, _SMOOTHING, min(100 * target, _ROUGH) if rough else target / 4
+        steady = max(_SMOOTHING, 1 - len(self.centre) ** -0.5)
+        blend, smoothing, accuracy = None, steady, min(100 * target, _ROUGH) if rough else target / 4
         for _ in range(self._limit):
             try:
                 latest = self.master.best(self.centre if blend is None else blend.prices)
@@ -171,7 +202,7 @@ class Generation:
             column, _, new = self._price(1.0, prices, accuracy, loss, self._enough)
             if not new and not smoothing:
                 break
-            smoothing = _SMOOTHING if new and self._room(column, 1.0, blend.prices) > blend.value + gap / 8 else 0.0
+            smoothing = steady if new and self._room(column, 1.0, blend.prices) > blend.value + gap / 8 else 0.0
         return blend
 
     def candidates(self, rule: Rule, prices: Floats, values: Floats | None = None) -> Iterator[Candidate]:
@@ -238,7 +269,7 @@ class Generation:
 
     def _column(self, rule: Rule, guess: Floats | None) -> Column:
         self._visits = self.process.visits(rule, self._flow, guess)
-        if isinstance(self.process, Transient) and not self.master.bounds.stated.all():
+        if isinstance(self.process, Transient) and self.process.periods is None and not self.master.bounds.stated.all():
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             self._visits = np.where(self.process.reached(rule), np.where(self._visits > 0, self._visits, _TRACE), 0)
         column = Column.of(self.process, rule.pairs, self._visits)

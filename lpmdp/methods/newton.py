@@ -76,7 +76,10 @@ class _Newton:
             merit, effects, current, groups = map(team.join, (merit, effects, current, groups))
             vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, groups, prices, units)
             if vertex is None:
-                return None
+                if swapped > _CANDIDATES or len(merit) < _CANDIDATES:
+                    return None
+                swapped = 2 * _CANDIDATES  # these actions cannot meet the limits, but more may
+                continue
             shares, swing, prices = vertex.x, np.abs(vertex.duals - prices) @ units, vertex.duals
             moves.append(float((np.abs(effects) @ np.abs(shares - current) / units).max()))
             swapped = int(np.count_nonzero(np.abs(shares - current) > 0.5))

@@ -57,7 +57,11 @@ class Solution:
         self.mdp, self.start = question.mdp, question.start
         self.objective, self.certificate = verdict.objective, verdict.certificate
         self.process, self.verdict = process, verdict
-        self.goal = f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective}"
+
+    @cached_property
+    def goal(self) -> str:
+        """The objective in words."""
+        return f"{'Maximize' if self.question.sign > 0 else 'Minimize'} {self.question.objective}"
 
     @cached_property
     def policy(self) -> AnyPolicy:

@@ -35,7 +35,7 @@ def randomised_states(solution):
     return ((solution.policy.probabilities > 0).sum(axis=1) > 1).sum()
 
 
-@pytest.mark.parametrize("count", [1, 3, 25])
+@pytest.mark.parametrize("count", [1, 3, 60])
 @pytest.mark.parametrize("seed", range(2))
 def test_many_limits(seed, count):
     rng, base = np.random.default_rng(seed), gallery.garnet(200 + 900 * (count < 3), 4, 3, seed=seed)
