@@ -9,10 +9,9 @@ from lpmdp.methods.master import Column
 from lpmdp.methods.newton import newton
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import Rule
-from lpmdp.tolerances import LIMIT
+from lpmdp.tolerances import LIMIT, TERMS
 
 Parts = list[tuple[float, Column]]
-_FLOW = 1e-12
 
 
 class Unattained(UnsupportedError):
@@ -34,7 +33,7 @@ def as_rule(process: Process, parts: Parts) -> Rule:
         visited[flow > 0] = True
 
     for weight, rule, visits in policies:
-        add(rule.pairs, weight * (process.visits(rule, _FLOW) if visits is None else visits))
+        add(rule.pairs, weight * (process.visits(rule, TERMS) if visits is None else visits))
     elsewhere = ~visited
     for weight, rule, _ in policies:
         if elsewhere.any() and (passing := process.passage(rule)) is not None:
@@ -93,14 +92,14 @@ def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) 
     """
     rule, count, removed, team = _pruned(process, rule), len(process.rows), 0, process.team
     while team.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest())))) >= count:
-        flow = rule.spread(process.visits(rule, _FLOW))
+        flow = rule.spread(process.visits(rule, TERMS))
         shifts, least = [], spare[team.top(-flow[spare], count)]
         turns = np.arange(count)[team.span(len(least))]
         for turn in range(count):
             weights = rule.probabilities.copy()
             weights[least[turns == turn]] /= 2
             other = Rule(rule.pairs, weights / np.bincount(rule.states, weights)[rule.states], rule.states)
-            shift = other.spread(process.visits(other, _FLOW)) - flow
+            shift = other.spread(process.visits(other, TERMS)) - flow
             shifts.append(shift / (team.max(np.abs(shift)) or 1))
         effects = np.array([process.totals(rule.pairs, shift)[0] for shift in shifts]).T
         scales = process.totals(rule.pairs, flow)[1]
@@ -124,13 +123,13 @@ def _pruned(process: Process, rule: Rule) -> Rule:
     """The rule without the spare pairs that carry too little flow to change any total."""
     if process.team.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, rule.likeliest())))) < len(process.rows):
         return rule
-    flow = rule.spread(process.visits(rule, _FLOW))
+    flow = rule.spread(process.visits(rule, TERMS))
     totals, sizes = process.totals(rule.pairs, flow)
     for share in (1e-12, 1e-16, 1e-30):
         weights = rule.probabilities.copy()
         weights[spare[flow[spare] <= share * process.team.sum(flow)]] = 0
         pruned = Rule.proportional(rule.pairs, weights, rule.states)
-        after = process.totals(pruned.pairs, pruned.spread(process.visits(pruned, _FLOW)))[0]
+        after = process.totals(pruned.pairs, pruned.spread(process.visits(pruned, TERMS)))[0]
         if (np.abs(after - totals) <= LIMIT / 20 * sizes).all():
             return pruned
     return rule

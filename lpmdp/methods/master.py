@@ -1,19 +1,21 @@
 """The master problem of column generation: the best blend of the flows found so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.criteria.base import Process
+from lpmdp.dp.proper import Loop
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
 
-_RECENT = 16
-_FLATTERY = 10 * TERMS  # a loop is made to look this much better, so that at the prices found it surely loses
+SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
+_RECENT = 16  # the columns that keep their flows
+FLATTERY = 10 * TERMS  # a loop is made to look this much better, so that at the prices found it surely loses
 
 
 @dataclass(eq=False)
@@ -39,9 +41,13 @@ class Column:
     visits: Floats | None = None
 
     @classmethod
-    def of(cls, process: Process, pairs: Ints, flow: Floats, loop: bool = False) -> "Column":
+    def of(cls, process: Process, pairs: Ints, flow: Floats) -> "Column":
         steps = np.diff(pairs, prepend=0)
-        return cls(steps.astype(np.min_scalar_type(steps.max())), *process.totals(pairs, flow), flow if loop else None)
+        return cls(steps.astype(np.min_scalar_type(steps.max())), *process.totals(pairs, flow))
+
+    @classmethod
+    def of_loop(cls, process: Process, loop: Loop) -> "Column":
+        return replace(cls.of(process, loop.pairs, loop.shares), shares=loop.shares)
 
     @property
     def rule(self) -> Rule:
@@ -58,6 +64,10 @@ class Blend(NamedTuple):
     size: float
     cornered: bool = False
     """Whether a limit allows no more than the least that any policy uses."""
+
+    @property
+    def loops(self) -> list[Column]:
+        return [column for _, column in self.parts if column.shares is not None]
 
 
 class Bounds:
@@ -111,7 +121,7 @@ class Master:
 
     def least_excess(self) -> Blend | None:
         """The blend that exceeds the limits least. Its prices show which are hard to meet together."""
-        matrix, units = self._matrix(_FLATTERY)
+        matrix, units = self._matrix(FLATTERY)
         m = len(units)
         matrix = np.column_stack([matrix, np.append(-np.ones(m), 0)])
         gain = np.append(np.zeros(matrix.shape[1] - 1), -1)
@@ -129,7 +139,7 @@ class Master:
         matrix, units = self._matrix()
         m = len(units)
         worth = np.append(1, np.abs(prices) * self.flatters_limits)
-        objective = np.array([c.totals[0] + (0 if c.shares is None else _FLATTERY * worth @ c.sizes) for c in columns])
+        objective = np.array([c.totals[0] + (0 if c.shares is None else FLATTERY * worth @ c.sizes) for c in columns])
         gain = np.append(objective, np.zeros(m))
         duals = bounds.duals(prices) * units
         level = (objective - duals @ matrix[:m, : len(columns)])[matrix[m, : len(columns)] > 0].max()

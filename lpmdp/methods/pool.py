@@ -9,16 +9,13 @@ import numpy as np
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria.base import Plan, Process
-from lpmdp.dp.proper import Loop
-from lpmdp.dp.search import Search
+from lpmdp.criteria.base import Process
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
-from lpmdp.methods.master import Bounds, Column
+from lpmdp.methods.master import FLATTERY, SMOOTHING, Bounds, Column
+from lpmdp.methods.pricing import Pricer
 from lpmdp.tolerances import LIMIT, TERMS
-
-_SMOOTHING = 0.6  # the weight of the best prices so far, which keeps the master's from swinging
 
 
 class Point(NamedTuple):
@@ -49,8 +46,7 @@ class Pool:
         self.process, self.bounds = process, Bounds(process)
         self.accuracy, self.solves = TERMS if process.modest else LIMIT / 4, 0
         self._columns: list[Column] = []
-        self._plan: Plan | None = None
-        self._visits: Floats | None = None
+        self._pricer = Pricer(process)
         self._leeway = 0.0
         self._price(np.zeros(1))  # any policy, to begin with
 
@@ -100,7 +96,7 @@ class Pool:
                 centre, ceiling = duals, room
             if not new and not smoothing:
                 break
-            smoothing = _SMOOTHING if new and ceiling < np.inf else 0.0
+            smoothing = SMOOTHING if new and ceiling < np.inf else 0.0
         if blend is None:
             raise ConvergenceError("float64 is too coarse to trade these limits off. Loosen them a little.")
         return blend
@@ -112,8 +108,7 @@ class Pool:
         totals, sizes = np.array([c.totals for c in columns]), np.array([c.sizes for c in columns])
         policies, units = np.array([column.shares is None for column in columns], float), self._units()[rows]
         excess = bounds.excess(totals, sizes, policies).T[active]
-        # A loop is made to look a little better than it is, so that at the prices found it surely loses.
-        excess = (excess - 10 * TERMS * (1 - policies) * sizes.T[rows + 1]) / units[:, None]
+        excess = (excess - FLATTERY * (1 - policies) * sizes.T[rows + 1]) / units[:, None]
         matrix = np.block([[excess, -(give[rows] / units)[:, None], np.eye(m)], [policies, np.zeros(m + 1)]])
         worth = totals @ weights
         worth[np.abs(worth) <= TERMS * (1 - policies) * (sizes @ np.abs(weights))] = 0  # a loop that breaks even
@@ -135,16 +130,10 @@ class Pool:
 
     def _price(self, weights: Floats) -> tuple[Column, bool]:
         """Adds the best column for these weights, and says whether it is new."""
-        process, self.solves = self.process, self.solves + 1
-        search = Search(tolerance=0.0 if process.modest else self.accuracy)
-        try:
-            self._plan = process.optimise(process.reward(weights), search, self._plan)
-        except Loop as loop:
-            column = Column.of(process, loop.pairs, loop.shares, loop=True)
-        else:
-            self._visits = process.visits(self._plan.rule, TERMS, self._visits)
-            column = Column.of(process, self._plan.rule.pairs, self._visits)
-        new = all(process.team.anyone(not np.array_equal(known.steps, column.steps)) for known in self._columns)
+        self.solves += 1
+        column = self._pricer.best(weights, self.accuracy)
+        column.visits = None  # no policy is made from these columns
+        new = all(self.process.team.anyone(not np.array_equal(known.steps, column.steps)) for known in self._columns)
         if new:
             self._columns.append(column)
         return column, new
