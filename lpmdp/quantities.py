@@ -202,6 +202,8 @@ def as_quantity(quantity: Quantity | str) -> Quantity:
     """A name stands for its expected sum."""
     if isinstance(quantity, Quantity):
         return quantity
+    if isinstance(quantity, EachPeriod):
+        raise ModelError(f"each_period(...) makes limits only. For the sum over the periods, use {quantity.quantity}.")
     if not isinstance(quantity, str):
         raise ModelError(f"Expected a metric's name, expected(...) or probability(...), but got {quantity!r}.")
     return expected(quantity)

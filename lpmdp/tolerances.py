@@ -26,5 +26,8 @@ TERMS = 1e-12
 """The rounding of a sum over a whole policy, relative to the size of its terms. It decides where terms cancel, as in
 a limit with a bound of 0."""
 
+CANCELLED = 64 * EPSILON
+"""A loop whose rewards sum to less than this, relative to their size, is taken to cancel, as 0.1 + 0.2 - 0.3 does."""
+
 AGREEMENT = 1e-6
 """How closely HiGHS's own numbers must match a certified answer to count as right: ten times its default tolerance."""

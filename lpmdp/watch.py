@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0  # a solve that ends sooner shows nothing
 _POLL_SECONDS = 0.02
+_NATIVE = "lpmdp native call"
 
 
 class OutOfTime(ConvergenceError):
@@ -104,6 +105,11 @@ def report(error: float, bounds: tuple[float, float] | None = None) -> None:
         watch.check()
 
 
+def abandoned() -> bool:
+    """Whether a native call that could not be cancelled is still running."""
+    return any(thread.name == _NATIVE for thread in threading.enumerate())
+
+
 def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = None) -> T:
     """Runs a long native call in a thread, so that Ctrl-C and the time limit need not wait for it."""
     outcome: Future[T] = Future()
@@ -115,13 +121,15 @@ def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = N
             outcome.set_exception(error)
 
     # Not a daemon: the interpreter would crash if it shut down under a call that was left to finish.
-    threading.Thread(target=run, name="lpmdp").start()
+    thread = threading.Thread(target=run, name=_NATIVE)
+    thread.start()
     try:
         while not wait([outcome], _POLL_SECONDS).done:
             check()
     except BaseException:
         if cancel is not None:
             cancel()
-            wait([outcome], 0.5)
+            thread.join(0.5)
         raise
+    thread.join()
     return outcome.result()

@@ -28,7 +28,7 @@ from lpmdp.engine.graph import Graph
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.policy.rule import Rule
 from lpmdp.question import Row
-from lpmdp.tolerances import TERMS
+from lpmdp.tolerances import CANCELLED
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
@@ -202,7 +202,7 @@ class Ending(Stationary):
             if quotient is not None:
                 reward, choice, values = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
             above, below = enclose(engine, reward, choice, values, goal, loops)
-        if blur := TERMS * np.abs(self._potential).max():  # loops taken to cancel may do so only to this
+        if blur := 4 * CANCELLED * np.abs(self._potential).max():  # loops taken to cancel may do so only to this
             above, below = above + blur, below + blur
         if (choice[engine.dynamics.owner[free]] != free).any():
             below = np.full(len(below), np.inf)

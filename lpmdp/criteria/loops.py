@@ -11,7 +11,7 @@ from lpmdp.dp.search import Search
 from lpmdp.engine.compiled import engine_for
 from lpmdp.engine.graph import Graph
 from lpmdp.question import Row
-from lpmdp.tolerances import TERMS
+from lpmdp.tolerances import CANCELLED
 
 
 class Loops(NamedTuple):
@@ -44,7 +44,7 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> Loops:
     choice, _, bias = relative_values(engine, groups, reward[pairs], Search())
     low = enclose_gains(engine, groups, reward[pairs], choice, bias, np.inf)[0]
     advantage, error = engine.advantages(reward[pairs], bias)
-    error = TERMS * (error / engine.rounding + np.abs(bias)[part.owner])
+    error = CANCELLED * (error / engine.rounding + np.abs(bias)[part.owner])
     gaining = (low > groups.greatest(error[choice]))[groups.labels]
     loops.rich[pairs[choice[gaining]]] = True
 

@@ -12,6 +12,8 @@ from functools import cache, cached_property, partial
 from types import FunctionType
 from typing import Any, TypeVar
 
+from lpmdp.errors import ModelError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -96,6 +98,8 @@ def _explain_waits() -> None:
 def threads() -> int:
     """The cores that this process may use, or ``LPMDP_THREADS`` if that is set."""
     if chosen := os.environ.get("LPMDP_THREADS"):
+        if not chosen.strip().isdecimal():
+            raise ModelError(f"LPMDP_THREADS is {chosen!r}. Set it to a whole number, or unset it to use every core.")
         return max(1, int(chosen))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

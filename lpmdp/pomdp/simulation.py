@@ -1,5 +1,6 @@
 """Runs a policy that sees only the observations, in many episodes at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.policy.sampling import Sampler
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.policy import BeliefPolicy
 from lpmdp.quantities import Quantity, as_quantity
@@ -74,9 +76,9 @@ def simulate(
     if policy.periods is not None and steps > policy.periods:
         raise ModelError(f"The policy makes {policy.periods} decisions, not {steps}. Simulate at most that many steps.")
     random, beliefs = np.random.default_rng(seed), own.belief_rows(policy.start if start is None else start)
-    move, sense = _Sampler(pomdp.moves, random), _Sampler(pomdp.sensor, random)
+    move, sense = _drawing(pomdp.moves, random), _drawing(pomdp.sensor, random)
     held: Ints = np.zeros(episodes, dtype=np.intp)  # episodes with one history share one belief
-    states, actions, observations = [_Sampler(beliefs, random)(held)], [], []
+    states, actions, observations = [_drawing(beliefs, random)(held)], [], []
     for period in range(steps):
         chosen = policy.choose(beliefs, period)
         actions.append(chosen[held])
@@ -88,13 +90,8 @@ def simulate(
     return Episodes(pomdp, *(frozen(np.column_stack(columns)) for columns in (states, actions, observations)))
 
 
-class _Sampler:
+def _drawing(matrix: Sparse, random: np.random.Generator) -> Callable[[Ints], Ints]:
     """Draws a column from given rows of a stochastic matrix."""
-
-    def __init__(self, matrix: Sparse, random: np.random.Generator):
-        self._matrix, self._random, self._sums = sparse.csr_array(matrix), random, np.append(0, matrix.data.cumsum())
-
-    def __call__(self, rows: Ints) -> Ints:
-        first, end = self._matrix.indptr[rows], self._matrix.indptr[rows + 1]
-        place = self._sums.searchsorted(self._random.uniform(self._sums[first], self._sums[end]), side="right") - 1
-        return np.asarray(self._matrix.indices[place.clip(first, end - 1)], dtype=np.intp)
+    matrix = sparse.csr_array(matrix)
+    sample, columns = Sampler(matrix.data, matrix.indptr, random), matrix.indices.astype(np.intp)
+    return lambda rows: columns[sample(rows)]
