@@ -30,7 +30,7 @@ def mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         raise UnsupportedError(
             f"lpmdp.distributed needs mpi4py and an MPI library ({error}). Install them with: "
-            "pip install 'lpmdp[mpi]' mpich. Leave out mpich if the machines have their own MPI."
+            "pip install mpi4py mpich. Leave out mpich if the machines have their own MPI."
         ) from None
     return MPI
 

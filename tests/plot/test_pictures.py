@@ -101,5 +101,5 @@ def test_bad_arguments(ax, monkeypatch):
     with pytest.raises(ModelError, match="solve or evaluate"):
         plot.values(machine(), ax)
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(UnsupportedError, match="pip install matplotlib$"):
+    with pytest.raises(UnsupportedError, match=r"pip install matplotlib$"):
         plot.values(solved("limited"))
