@@ -21,6 +21,7 @@ from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
 _ROUNDS = 20
+_INERTIA = 1e-100  # what changing an action costs when nothing at all is earned
 _CROWD = 2000
 _MOST_SPARE = 30_000  # a blend that differs in more states is quicker to narrow by columns
 _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
@@ -60,7 +61,7 @@ class _Newton:
             gain = process.advantages(reward, values)
             gain -= gain[main][owner]
             # An action must be clearly better to come in, or ties would be swapped for ever.
-            threshold = self.tolerance / 16 * sizes[0] / team.sum(visits) + 8 * NOISE * np.abs(values)
+            threshold = self.tolerance / 16 * sizes[0] / team.sum(visits) + 8 * NOISE * np.abs(values) + _INERTIA
             spare = rule.pairs != main[rule.states]
             pairs = _contenders(
                 team, gain, main, rule.pairs[spare], owner, visits, _CANDIDATES + 10 * len(prices) + 8 * swapped

@@ -68,6 +68,14 @@ def test_a_vertex_even_when_every_action_ties(side):
     assert solution.objective == pytest.approx(7) and randomised_states(solution) <= 2
 
 
+def test_a_vertex_when_nothing_is_earned():
+    base = gallery.garnet(1600, 3, 3, seed=0)
+    mdp = base.replace(metrics={"reward": 0, "wear": np.random.default_rng(0).random(base.n_pairs)}, start=base.start)
+    solution = solve(mdp, Discounted(0.5), limits=[expected("wear") == 0.9])
+    assert solution.measure("wear") == pytest.approx(0.9) and randomised_states(solution) <= 1
+    assert solution.stats.iterations < 40
+
+
 def test_a_narrow_passage_between_pits():
     layout = ["." * 24 + "G", *["." * 25] * 11, "P" * 10 + "." * 3 + "P" * 12, *["." * 25] * 11, "S" + "." * 24]
     mdp, limits = gallery.gridworld(layout).replace(metrics={"steps": 1}), [probability("pit") <= 0.01]
