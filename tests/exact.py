@@ -2,9 +2,9 @@
 
 import operator
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from math import inf, isfinite, nan
 
@@ -99,9 +99,11 @@ class Exact:
         self.start = [Fraction(p) / total for p in case.start] + [Fraction(0)] * (self.n - n)
         self.choices = [[i for i, owner in enumerate(self.owners) if owner == state] for state in range(self.n)]
 
+        self.chain, self.values, self.rewards = cache(self.chain), cache(self.values), cache(self.rewards)
+
     def policies(self):
         """Every deterministic policy, as a weight for each pair in each period."""
-        rules = [[int(i in choice) for i in range(len(self.rows))] for choice in product(*self.choices)]
+        rules = [tuple(int(i in choice) for i in range(len(self.rows))) for choice in product(*self.choices)]
         return product(rules, repeat=self.case.periods or 1)
 
     def weights(self, policy):
@@ -110,8 +112,8 @@ class Exact:
         periods = []
         for period in range(self.case.periods or 1):
             table = [Fraction(p) for layer in layers for p in layer.at(period).pair_probabilities]
-            periods.append([p / sum(table[j] for j in self.choices[owner]) for p, owner in zip(table, self.owners)])
-        return periods
+            periods.append(tuple(p / sum(table[j] for j in self.choices[s]) for p, s in zip(table, self.owners)))
+        return tuple(periods)
 
     def chain(self, weights):
         chain = [{} for _ in range(self.n)]
@@ -124,14 +126,16 @@ class Exact:
         """The quantity from each state. Under a total it may be infinite, or NaN if it has no value."""
         case, metric = self.case, self.metrics[name]
         discount = Fraction(1 if "chance" in name else case.discount)
-        values = [Fraction(0)] * self.n
-        for weights in reversed(policy):
-            chain = self.chain(weights)
-            reward = [sum(weights[i] * metric[i] for i in pairs) for pairs in self.choices]
-            values = [r + discount * sum(p * values[t] for t, p in row.items()) for r, row in zip(reward, chain)]
-        if case.kind == "discounted":
+        weights = policy[0]
+        chain, reward = self.chain(weights), self.rewards(weights, name)
+        if case.kind == "horizon":
+            values = reward
+            if len(policy) > 1:
+                later = [v - 1 if head else v for v, head in zip(self.values(policy[1:], name), self.head_start(name))]
+                values = [r + discount * sum(p * later[t] for t, p in row.items()) for r, row in zip(reward, chain)]
+        elif case.kind == "discounted":
             values = eliminate(chain, reward, discount)
-        elif case.kind != "horizon":
+        else:
             reach, classes = closed_classes(chain)
             closed = set().union(*classes)
             cut = [{} if state in closed else row for state, row in enumerate(chain)]
@@ -143,7 +147,13 @@ class Exact:
                 if any(weights[i] and metric[i] for state in members for i in self.choices[state]):
                     endless = inf if gain > 0 else -inf if gain < 0 else nan
                     values = [value + endless if members <= reach[s] else value for s, value in enumerate(values)]
-        return [value + (name == "chance" and state in case.event) for state, value in enumerate(values)]
+        return [value + 1 if head else value for value, head in zip(values, self.head_start(name))]
+
+    def head_start(self, name):
+        return [name == "chance" and state in self.case.event for state in range(self.n)]
+
+    def rewards(self, weights, name):
+        return [sum(weights[i] * self.metrics[name][i] for i in pairs if weights[i]) for pairs in self.choices]
 
     def measure(self, policy, name):
         return sum(p * value for p, value in zip(self.start, self.values(policy, name)) if p)
@@ -334,4 +344,5 @@ def random_case(seed, kind, limits=0, extreme=False):
     first, second, share = *rng.choices(points or [[1] * limits], k=2), Fraction(rng.choice([0, 1, 2, 3]), 4)
     bounds = [float(a + share * (b - a)) * rng.choice([1, 1, 1, 1, 0.5, 0]) for a, b in zip(first, second)]
     relations = rng.choices(["<=", "<=", "<=", ">=", "=="], k=limits)
-    return replace(case, limits=list(zip(names, relations, bounds)))
+    case.limits = list(zip(names, relations, bounds))
+    return case
