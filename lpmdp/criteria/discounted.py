@@ -79,7 +79,7 @@ class _Process(Stationary):
 class _Course(Course):
     def __init__(self, space: Space, rule: Rule, start: Floats, discount: float):
         super().__init__(space, rule, start)
-        self._engine = engine_for(space.dynamics, discount).under(rule, solves=2)
+        self._engine = engine_for(space.dynamics, discount).under(rule, solves=2 if rule.weights is None else 4)
 
     def values(self, quantity: Quantity) -> Estimate:
         reward = self.space.earnings(quantity, self._engine.discount)

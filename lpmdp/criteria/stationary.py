@@ -87,7 +87,7 @@ class Stationary(Tabular, Transient):
 
     def response(self, rule: Rule, pairs: Ints, shifts: Floats) -> Floats:
         chain = self._under(rule).chain(np.arange(rule.n_states))
-        return chain.solve(self.engine.inflow(pairs, shifts), 1e-5, transposed=True)
+        return chain.solve(self.engine.inflow(pairs, shifts), 1e-7, transposed=True)
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         return outflow(self.dynamics, self.engine.discount), start

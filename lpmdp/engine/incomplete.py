@@ -29,11 +29,8 @@ class Incomplete:
         self._lower, self._upper = tuple(part[:low] for part in entries), tuple(part[high:] for part in entries)
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
-        x = right.copy() if transposed else right * self._scaling
-        for triangle in (self._upper, self._lower) if transposed else (self._lower, self._upper):
-            _substitute(*triangle, x, transposed)
-        if transposed:
-            x *= self._scaling
+        x = np.empty(len(right))
+        _solve(*self._lower, *self._upper, self._scaling, fixed(right), x, transposed)
         return x
 
 
@@ -90,3 +87,30 @@ def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transpo
     else:
         for entry in range(len(rows)):
             x[rows[entry]] += weights[entry] * x[columns[entry]]
+
+
+@lean_kernel
+def _solve(
+    low_rows: Index,
+    low_columns: Index,
+    low_weights: Floats,
+    up_rows: Index,
+    up_columns: Index,
+    up_weights: Floats,
+    scaling: Floats,
+    right: Floats,
+    x: Floats,
+    transposed: bool,
+) -> None:
+    if transposed:
+        for i in range(len(x)):
+            x[i] = right[i]
+        _substitute(up_rows, up_columns, up_weights, x, True)
+        _substitute(low_rows, low_columns, low_weights, x, True)
+        for i in range(len(x)):
+            x[i] *= scaling[i]
+    else:
+        for i in range(len(x)):
+            x[i] = right[i] * scaling[i]
+        _substitute(low_rows, low_columns, low_weights, x, False)
+        _substitute(up_rows, up_columns, up_weights, x, False)

@@ -39,6 +39,8 @@ def bicgstab(
         x, r = best[0].copy(), best[1].copy()
         # After a breakdown the residual would be a shadow that breaks down again.
         shadow = r * np.random.default_rng(products).uniform(0, 2, len(r)) if products else r.copy()
+        if 10 * team.count(r) < (n := team.add(len(r))):  # so would a sparse one, once the flow has moved on
+            shadow += (least / n) ** 0.5
         p, rho = r.copy(), inner(shadow, r)
         while patient():
             watch.check()

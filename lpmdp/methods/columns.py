@@ -31,7 +31,7 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         if len(process.rows) > _MANY_LIMITS and (near := search.descend()) is not None:
             yield from _finished(search, process, near)
         for gap in _NEWTON_GAPS:
-            search.measure_to(gap / 30)
+            search.measure_to(gap / 10)
             search.meet_limits()
             if (blend := search.narrow(gap, rough=True)) is not None and not (blend.loops or blend.cornered):
                 yield from _finished(search, process, as_rule(process, blend.parts))

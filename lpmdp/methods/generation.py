@@ -16,7 +16,7 @@ from lpmdp.tolerances import LIMIT, TERMS
 
 _PUSHES = (64, 4, 0.25)  # the worth of the limits against the objective, while seeking to meet them
 _ROUGH = 0.2  # the proven accuracy of an early search, whose policy is mostly far better than that
-_FIRST_PRECISION = 1e-4  # of the flows of early columns
+_FIRST_PRECISION = 3e-4  # of the flows of early columns
 _SHORTFALL = 0.1  # of the present gap: what a rough search may leave
 _DESCENT = 1e-3  # the accuracy of the searches that quasi-Newton steps rest on
 

@@ -92,13 +92,15 @@ class _Newton:
             if not settled:
                 shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares)
             new = _changed(main, gain, owner, visits, threshold, pairs, shares)
-            if settled and self.accuracy <= LIMIT / 10:
+            # If the same pairs stay in play, allowing for the visits has made the step exact.
+            steady = team.all((shares == 0) == (current == 0)) and not team.any(shares == 1)
+            exact = steady and not process.modest and process.periods is None and moves[-1] <= 1e-3
+            if (settled or exact) and self.accuracy <= LIMIT / 10:
                 return new, prices, values
             lost = len(moves) > 1 and swing > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
             if lost or moves[-1] > min(moves[:-5], default=np.inf) / 2:
                 return (new, prices, values) if moves[-1] <= LIMIT else None
-            steady = team.all((shares == 0) == (current == 0)) and not team.any(shares == 1)
-            rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 1000, LIMIT / 10))
+            rule, self.accuracy = new, min(self.accuracy, max(0 if swapped <= 2 else moves[-1] / 1000, LIMIT / 10))
         return None
 
     def _values(self, row: int, rule: Rule, reward: Any) -> Floats:
