@@ -122,14 +122,15 @@ def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = N
 
     # Not a daemon: the interpreter would crash if it shut down under a call that was left to finish.
     thread = threading.Thread(target=run, name=_NATIVE)
-    thread.start()
     try:
+        thread.start()
         while not wait([outcome], _POLL_SECONDS).done:
             check()
     except BaseException:
         if cancel is not None:
             cancel()
-            thread.join(0.5)
+            if thread.is_alive():
+                thread.join(0.5)
         raise
     thread.join()
     return outcome.result()

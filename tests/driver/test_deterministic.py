@@ -15,7 +15,9 @@ from lpmdp import MDP, Average, Discounted, Horizon, Total, each_period, expecte
 def best_by_enumeration(case, ease):
     """The best signed objective of the policies without memory that meet the limits, eased by a share of their size."""
     exact, pairs, best = case.exact, len(case.owners), None
-    rules = [[int(i in choice) for i in range(pairs)] * exact.copies for choice in product(*exact.choices[: case.n])]
+    rules = [
+        tuple(int(i in choice) for i in range(pairs)) * exact.copies for choice in product(*exact.choices[: case.n])
+    ]
     for policy in product(rules, repeat=case.periods or 1):
         if not all(fine or not p for fine, p in zip(exact.admitted(policy), exact.start)):
             continue
