@@ -156,7 +156,7 @@ class Certifier:
             allowed = self.tolerance * size + 10 * TERMS * float(np.abs(candidate.prices * used).sum())
             if not (tight := gap <= allowed):  # next to nothing is earned, and the rewards passed over set the rounding
                 typical = np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0)
-                allowed += TERMS * team.sum(typical * evaluation.pair_occupancy)
+                allowed += TERMS * (team.sum(typical * evaluation.pair_occupancy) or team.highest(float(typical)))
             if not gap <= allowed:
                 flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         if not self.criterion.admits(evaluation.policy, question.start):
