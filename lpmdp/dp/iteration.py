@@ -4,28 +4,21 @@ All are one loop: improve the policy, stop if the residual proves the values goo
 They differ in the correction. Working on residuals makes every round also a round of iterative refinement.
 """
 
-from collections.abc import Callable
-from functools import cached_property
 from itertools import count
 
 import numpy as np
 
 from lpmdp import watch
 from lpmdp.arrays import Floats, Ints
+from lpmdp.dp.hurrying import MANY_ROUNDS, Hurry
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
-from lpmdp.engine.size import is_small
 from lpmdp.errors import ModelError
-from lpmdp.tolerances import NOISE, UNDERFLOW
+from lpmdp.tolerances import UNDERFLOW
 
-_FORCING = 0.02  # how far a policy that is still changing is evaluated
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
 _NEAR_NOISE = 1e3
-_FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
-_SWEEPS = 4
-_LOOKAHEAD = 4
-_MANY_ROUNDS = 14  # policy iteration that takes longer is waiting for values to spread
 
 
 def iterate(
@@ -57,22 +50,14 @@ def iterate(
 class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
-        self.team, self.caution, self.cascaded = engine.team, 1.0, False
+        self.team, self.hurry, self.cascaded = engine.team, Hurry(engine, reward, search), False
         self.record = -np.inf, 0
         self.n, self.sweeping = engine.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
-    @property
-    def forcing(self) -> float:
-        """How far to evaluate a policy that is still changing.
-
-        A long horizon magnifies what is left, and with many actions improving costs more than evaluating well.
-        """
-        return _FORCING * self.caution * min(1, 4 * self.n / self.engine.n_pairs, max(10 / self.horizon**0.5, 0.005))
-
     def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
         engine, reward, search, team = self.engine, self.reward, self.search, self.team
-        improve, stalled = engine.improver(reward), Stall(search.method, self.n)
+        improve, stalled = engine.improver(reward, self._goal), Stall(search.method, self.n)
         closed = engine.dynamics.leak is None and search.tolerance > 0
         choice, values = self._begin(values, choice)
         for iteration in count():
@@ -114,10 +99,9 @@ class _Iteration:
             elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and self._busy(values, changes, iteration)):
                 break
             else:
+                self.hurry.note(spread, changes)
                 values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
-                self._spread(values, iteration + 1, changes)
-                if iteration >= _MANY_ROUNDS:  # it may be the inexact evaluations that keep the policy changing
-                    self.caution /= 4
+                self.hurry.spread_values(values, self.horizon)
         assert choice is not None
         if self.proper is not None and self.sweeping:
             choice = keep_proper(engine, reward, choice, self.proper, values)
@@ -125,35 +109,28 @@ class _Iteration:
 
     def _busy(self, values: Floats, changes: int, iteration: int) -> bool:
         """Whether there is progress that the residual may not show. In the end better policies raise the values."""
-        if self.sweeping or iteration < _MANY_ROUNDS:
+        if self.sweeping or iteration < MANY_ROUNDS:
             return self.sweeping or changes > 0
         if (total := self.team.sum(values)) - 1e-9 * abs(total) > self.record[0]:
             self.record = total, iteration
-        circling = self.engine.discount == 1 and iteration > self.record[1] + 2 * _MANY_ROUNDS
+        circling = self.engine.discount == 1 and iteration > self.record[1] + 2 * MANY_ROUNDS
         self.engine.experience.circled |= circling
         return changes > 0 and not circling
 
     def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
         engine, cold = self.engine, values is None
         values = np.zeros(engine.dynamics.n_states) if values is None else values.copy()
-        if self.sweeping or (engine.discount == 1 and self._cascade(values)):
+        if self.sweeping or (engine.discount == 1 and self.hurry.cascade(values, self.horizon)):
             self.cascaded = cold and not self.sweeping
             return choice, values
         if cold:
-            choice = engine.best(self._lookahead()) if choice is None else choice
+            choice = self.hurry.first_choice() if choice is None else choice
             earned, search = self.reward[choice], self.search
             enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
-            values = engine.chain(choice).solve(earned, max(enough, self.forcing * engine.has_choices))
-        self._spread(values, 0, self.n)
+            rough, sweeps = self.hurry.evaluation(self.horizon)
+            values = engine.chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
+        self.hurry.spread_values(values, self.horizon)
         return choice, values
-
-    def _lookahead(self) -> Floats:
-        """Each pair's reward, or what it earns over a few steps where those cost far less than a direct solve."""
-        engine, worth = self.engine, self.reward
-        if self.search.method == "auto" and engine.has_choices and is_small(engine.dynamics):
-            for _ in range(_LOOKAHEAD):
-                worth = self.reward + engine.expect(engine.greatest(worth))
-        return worth
 
     def _corrected(
         self, values: Floats, choice: Ints, residual: Floats, changes: int, size: float, goal: float, floor: float
@@ -162,52 +139,18 @@ class _Iteration:
         if method == "value_iteration":
             return values + residual
         if method == "gauss_seidel":
-            self._sweep(values, 1)
+            self.hurry.sweep(values, 1)
             return values
         chain = engine.chain(choice)
         if method == "modified_policy_iteration":
             return values + partial_sum(chain, residual, self.search.sweeps)
         if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
             return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
-        loose = method == "auto" and engine.has_choices
-        correction = chain.solve(residual, max(goal / size / 4, min(self.forcing, changes / self.n) * loose, 1e-10))
+        enough, sweeps = self.hurry.evaluation(self.horizon)
+        correction = chain.solve(residual, max(goal / size / 4, enough, 1e-10), sweeps=sweeps)
         if engine.discount == 1:
             self.horizon = max(self.horizon, 4 * self.team.max(np.abs(correction)) / size)
         return values + correction
-
-    def _spread(self, values: Floats, iteration: int, changes: int) -> None:
-        """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""
-        engine = self.engine
-        if self.search.method != "auto" or not (engine.has_choices and engine.experience.slow and changes):
-            return
-        if iteration >= _MANY_ROUNDS and iteration.bit_count() == 1 and engine.discount < 1:
-            self._leap(values)
-        if is_small(engine.dynamics):
-            worthwhile = iteration > 0 and iteration % (2 * _MANY_ROUNDS) == 0
-        else:
-            cheap = engine.n_pairs <= _FEW_ACTIONS * self.n and changes > self.n / 100
-            ordered = engine.discount == 1 or iteration >= _MANY_ROUNDS or engine.experience.scattered
-            worthwhile = not (ordered and self._cascade(values)) and (cheap or iteration >= _MANY_ROUNDS)
-        if worthwhile:
-            self._sweep(values, _SWEEPS)
-
-    def _leap(self, values: Floats) -> None:
-        """Raises the values to those of heading straight for the best states, however far away they are."""
-        engine, greedy = self.engine, self.engine.improver(self.reward)(values, None).choice
-        top = self.team.max(values)
-        best = values >= top - (top - self.team.min(values)) / 1000
-        choice = engine.graph.approach(engine.graph.pair_mask(greedy[best]))
-        choice = np.where(choice >= 0, choice, greedy)
-        np.maximum(values, engine.chain(choice).solve(self.reward[choice], 1e-10), out=values)
-
-    def _cascade(self, values: Floats) -> bool:
-        search = self.search
-        tolerance = max(search.tolerance / _FIRST_HORIZON / 100, NOISE)
-        return search.method == "auto" and self.engine.cascade(self.reward, values, tolerance, search.residual)
-
-    @cached_property
-    def _sweep(self) -> Callable[[Floats, int], None]:
-        return self.engine.sweeper(self.reward)
 
     def _goal(self, values: Floats) -> float:
         """The residual that proves the values good enough, with a margin for the certifier's rounding."""

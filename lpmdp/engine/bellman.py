@@ -105,8 +105,11 @@ class Engine:
         advantage, error = self.advantages(reward, values)
         return self.greatest(advantage + error), (advantage - error)[choice]
 
-    def improver(self, reward: Floats) -> Improver:
-        """Makes greedy choices for these rewards, keeping a current one unless another is better beyond rounding."""
+    def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
+        """Makes greedy choices for these rewards, keeping a current one unless another is better beyond rounding.
+
+        ``slack`` gives the residual that is too small to matter at some values. An engine may trade that for speed.
+        """
 
         def improve(values: Floats, current: Ints | None) -> Step:
             advantage, error = self.advantages(reward, values)
@@ -127,11 +130,9 @@ class Engine:
 
     def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
         """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""
-        order = self.experience.order
-        dynamics, n = self.dynamics, self.dynamics.n_states
-        if order is not None:
-            dynamics, pairs = dynamics.reordered(order)
-            reward = reward[pairs]
+        order, n = self.experience.order, self.dynamics.n_states
+        dynamics, pairs = self._reordered
+        reward = reward[pairs]
         arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
         forward = np.arange(n, dtype=np.int32)
         directions = kernels.unsigned(forward), kernels.unsigned(forward[::-1])
@@ -156,7 +157,7 @@ class Engine:
             return False
         terms = *kernels.arrays_of(self.dynamics), self.discount, kernels.fixed(reward), values
         kernels.sweep(*terms, *map(kernels.unsigned, cascade), _CASCADE_SWEEPS, tolerance, residual)
-        self.experience.remedy = max(self.experience.remedy, Remedy.INCOMPLETE)
+        self.experience.remedy = max(self.experience.remedy, Remedy.ORDERED)
         return True
 
     def chain(self, choice: Ints) -> Chain:
@@ -189,6 +190,11 @@ class Engine:
         if is_tiny(self.dynamics):
             return DenseChain(self._dense[choice], self._stops(choice))
         return SparseChain(self.dynamics.matrix[choice], self.discount, self._stops(choice), self.experience)
+
+    @cached_property
+    def _reordered(self) -> tuple[Dynamics, Ints | slice]:
+        order = self.experience.order
+        return (self.dynamics, slice(None)) if order is None else self.dynamics.reordered(order)
 
     @cached_property
     def _dense(self) -> Floats:

@@ -1,6 +1,7 @@
 """A large policy's linear system, solved in whichever way the model has shown to work."""
 
 from functools import cached_property
+from math import inf, log10
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,8 +12,6 @@ from lpmdp.arrays import Floats, Sparse
 from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.tolerances import NOISE
 
-_FAST_MIXING = 0.75  # plain sweeps are the best solver while each shrinks the residual by this factor
-_GRACE_SWEEPS = 3
 _QUICK_STATES = 5000
 
 
@@ -26,12 +25,18 @@ class Chain(Protocol):
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         """``discount * P`` times a vector."""
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
-        """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it."""
+    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
+        """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it.
+
+        Where plain sweeps are the method, it returns what it has after this many.
+        """
 
 
 class SparseChain:
     """Sweeps while they converge quickly, and otherwise factorises."""
+
+    _pace, _grace = 8, 3
+    """The sweeps that a digit may take before the next remedy is cheaper, and how many more are borne in all."""
 
     def __init__(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience, solves: int = 1):
         self.solves = solves
@@ -49,40 +54,43 @@ class SparseChain:
         moved *= self.discount
         return moved
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
         if not self.experience.slow:
-            if (solution := self._by_sweeps(right, reduction, transposed)) is not None:
+            if (solution := self._by_sweeps(right, reduction, transposed, sweeps)) is not None:
                 return solution
             self.experience.remedy = Remedy.INCOMPLETE
         return self._slowly(right, reduction, transposed)
 
-    def _by_sweeps(self, right: Floats, reduction: float, transposed: bool) -> Floats | None:
+    def _by_sweeps(self, right: Floats, reduction: float, transposed: bool, sweeps: float) -> Floats | None:
         """Sums the series ``(discount * P)^k right``, or gives up.
 
         If nothing leaks, a constant is an eigenvector, and the tail of the series soon is one (or, transposed, soon
         is the stationary distribution). It is then summed in closed form.
         """
-        closed, team = isinstance(self.stop, float), self.team
+        closed, team, experience = isinstance(self.stop, float), self.team, self.experience
         total, term = right.copy(), right
-        first = size = np.inf
+        scale = team.max(right) - team.min(right) if closed and not transposed else team.max(np.abs(right))
+        first = least = np.inf
         for count in range(1000):
             watch.check()
             previous, term = term, self.step(term, transposed)
             total += term
-            if not closed:
-                size = team.max(np.abs(term))
-            elif transposed:
+            if transposed and closed:
                 size = float(team.max(np.abs(term - self.discount * previous)) / self.stop)
             else:
-                size = team.max(term) - team.min(term)
+                low, high = team.min(term), team.max(term)
+                size = high - low if closed else max(high, -low)
             if count == 0:
-                first = size
-                scale = team.max(right) - team.min(right) if closed and not transposed else team.max(np.abs(right))
+                first = least = size
             if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._flat(term, size)):
-                tail = term if transposed else (team.max(term) + team.min(term)) / 2
+                tail = term if transposed else (high + low) / 2
                 return total + tail * (self.discount / self.stop) if closed else total
-            if size > first * _FAST_MIXING ** (count - _GRACE_SWEEPS):
+            experience.arrears = max(experience.arrears + (count > 0) - self._pace * log10(max(least / size, 1)), 0)
+            least = min(least, size)
+            if experience.arrears > self._grace:
                 break
+            if count >= sweeps and not transposed:  # of the tail, only what is certain is added, so zeros stay zeros
+                return total + min(max(low, 0), high) * (self.discount / self.stop) if closed else total
         return None
 
     def _flat(self, term: Floats, size: float) -> bool:

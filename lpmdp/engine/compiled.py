@@ -1,5 +1,6 @@
 """The engine for large models: the same primitives as compiled kernels, on all cores."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,9 @@ from lpmdp.engine.iterative import CompiledChain
 from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
 from lpmdp.engine.size import is_small
 from lpmdp.model.dynamics import Dynamics
+
+_SKIM_MARGIN = 32  # how far the rounding of a plain backup must lie below what matters
+_FEW_ENTRIES = 40  # for each state
 
 
 def engine_for(dynamics: Dynamics, discount: float, experience: Experience | None = None) -> Engine:
@@ -60,20 +64,30 @@ class CompiledEngine(Engine):
         run(kernels.residuals, self._blocks, *self._terms(reward, values), *limits, fixed(choice), excess, shortfall)
         return excess, shortfall
 
-    def improver(self, reward: Floats) -> Improver:
+    def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
         caps, drift, earlier = reward.copy(), 0.0, np.zeros(self.dynamics.matrix.shape[1])
+        # Caps repay their upkeep only where there are many rows to spare, and spare none while the policy is restless.
+        restless = narrow = self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
 
         def improve(values: Floats, current: Ints | None) -> Step:
-            nonlocal drift, earlier
-            n, values = len(values), self.team.extend(values)
-            drift += self._rise(values - earlier)
-            largest, earlier = _largest(values), values.copy()
-            if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the caps
-                caps[:], drift = reward, self._rise(values)
+            nonlocal drift, earlier, restless
+            n, allowed = len(values), 0.0 if slack is None else slack(values)
+            values = self.team.extend(values)
+            largest = _largest(values)
             kept = fixed(self.best(caps) if current is None else current)
             step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
-            bounds = caps, drift, 2 * largest + abs(drift)
-            run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
+            if restless and _SKIM_MARGIN * self.rounding * largest < allowed:
+                terms = *self._arrays[:4], self.discount, self.rounding, fixed(reward), fixed(values)
+                run(kernels.skim, self._blocks, *terms, caps, kept, *step)
+                drift = 0.0
+            else:
+                drift += self._rise(values - earlier)
+                if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the caps
+                    caps[:], drift = reward, self._rise(values)
+                bounds = caps, drift, 2 * largest + abs(drift)
+                run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
+            earlier = values.copy()
+            restless = narrow or np.count_nonzero(step.choice != kept) > n / 2
             return step
 
         return improve

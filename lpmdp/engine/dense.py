@@ -37,7 +37,7 @@ class DenseChain:
         stepped: Floats = moved + (1 - self._diagonal) * vector
         return stepped
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = np.inf) -> Floats:
         solution: Floats = right @ self._inverse if transposed else self._inverse @ right
         return solution
 

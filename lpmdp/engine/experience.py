@@ -20,8 +20,13 @@ class Remedy(IntEnum):
 
     SWEEPS = 0
     INCOMPLETE = 1
-    CLUSTERS = 2
-    PERSIST = 3
+    """Krylov steps on an incomplete factorisation, with the states as they are numbered."""
+    DOWNSTREAM = 2
+    """The same in the order of the policy's own flow."""
+    ORDERED = 3
+    """The same in `Experience.order`."""
+    CLUSTERS = 4
+    PERSIST = 5
 
 
 class Cascade(NamedTuple):
@@ -40,6 +45,8 @@ class Experience:
     def __init__(self, graph: Graph):
         self.graph, self.team = graph, graph.dynamics.team
         self.remedy = Remedy.SWEEPS
+        self.arrears = 0.0
+        """How many sweeps behind their due pace the latest have fallen."""
         self.warned = False
         """Whether the remedy has failed once already. A first guess at a policy is often worse than the later ones."""
         self.failures = self.respite = 0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.engine.jit import lean_kernel
+from lpmdp.engine.jit import kernel, lean_kernel
 from lpmdp.engine.kernels import Index, fixed, unsigned
 
 
@@ -32,6 +32,39 @@ class Incomplete:
         x = np.empty(len(right))
         _solve(*self._lower, *self._upper, self._scaling, fixed(right), x, transposed)
         return x
+
+
+@kernel
+def downstream(ends: Index, columns: Index, data: Floats) -> Ints:
+    """The states by falling length of their likeliest path, so that most of the flow follows the order.
+
+    States of one length seldom depend on each other, so a processor can also work on several at once.
+    """
+    n = len(ends) - 1
+    onward, order = np.empty(n, np.uint32), np.empty(n, np.int32)
+    for state in range(np.uint32(n)):
+        most, likeliest = 0.0, np.uint32(state)
+        for k in range(ends[state], ends[state + 1]):
+            p = data[k] * ((columns[k] != state) & (columns[k] < n))
+            most, likeliest = (p, columns[k]) if p > most else (most, likeliest)
+        onward[state] = likeliest
+    length, firsts = np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32)
+    for root in range(np.uint32(n)):
+        state, steps = np.uint32(root), 0
+        while length[state] < 0:  # a path ends where it meets a known one, or itself
+            length[state], order[steps] = 0, state
+            state, steps = onward[state], steps + 1
+        beyond = length[state]
+        for step in range(steps):
+            length[order[step]] = beyond + steps - step
+            firsts[n + 1 - (beyond + steps - step)] += 1
+    for place in range(n):
+        firsts[place + 1] += firsts[place]
+    for state in range(np.uint32(n)):
+        place = n - length[state]
+        order[firsts[place]] = state
+        firsts[place] += 1
+    return order
 
 
 @lean_kernel

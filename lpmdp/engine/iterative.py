@@ -12,11 +12,12 @@ from lpmdp.engine import kernels
 from lpmdp.engine.blocks import Blocks, run, split
 from lpmdp.engine.chain import SparseChain, factorise
 from lpmdp.engine.experience import Remedy, factorisation_cost
-from lpmdp.engine.incomplete import Incomplete
+from lpmdp.engine.incomplete import Incomplete, downstream
 from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
 from lpmdp.engine.krylov import bicgstab
 
-_PATIENCE = {Remedy.INCOMPLETE: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}  # products for each digit
+_PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 16, Remedy.ORDERED: 24, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
+"""The products that each remedy may spend on a digit."""
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
@@ -26,7 +27,9 @@ _SHARED_WIDTH = 50  # a chain between clusters with longer rows is too large to 
 
 
 class CompiledChain(SparseChain):
+    _pace, _grace = 30, 24
     _spent = 0.0
+    _ordered: tuple[Remedy, Incomplete] | None = None
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         return self._product(vector, transposed, self.discount, 0.0)
@@ -38,8 +41,8 @@ class CompiledChain(SparseChain):
         goal = reduction * self.team.max(np.abs(right))
         while not self._buys_factors(reduction):
             remedy = experience.remedy
-            if remedy == Remedy.CLUSTERS and self._coarse is None:
-                experience.remedy = Remedy.PERSIST
+            if not self._suits(remedy):
+                experience.remedy = Remedy(remedy + 1)
                 continue
             precondition = self._two_level if remedy == Remedy.CLUSTERS else self._incomplete.solve
             part, left, products = bicgstab(
@@ -57,17 +60,27 @@ class CompiledChain(SparseChain):
                 return part + solution
             if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
                 return part + solution + self._incomplete.solve(left, transposed)
-            if reduction > 1e-3 and not experience.warned:
+            if reduction > 1e-3 and remedy > Remedy.INCOMPLETE and not experience.warned:
                 experience.warned = True
                 return part + solution
             right, reduction, solution = left, goal / self.team.max(np.abs(left)), part + solution
-            if remedy == Remedy.INCOMPLETE and self._factor_cost > _CHEAP:
-                experience.remedy = Remedy.CLUSTERS
+            if remedy < Remedy.CLUSTERS and (self._next(remedy) < Remedy.CLUSTERS or self._factor_cost > _CHEAP):
+                experience.remedy = self._next(remedy)
             elif self._factor_cost <= _AFFORDABLE:
                 experience.failures, experience.respite = experience.failures + 1, 2**experience.failures
             else:
                 experience.remedy = Remedy.PERSIST
         return super()._slowly(right, reduction, transposed) + solution
+
+    def _suits(self, remedy: Remedy) -> bool:
+        if remedy == Remedy.INCOMPLETE:
+            return self.team.size > 1 or not self.experience.scattered
+        return remedy != Remedy.CLUSTERS or self._coarse is not None
+
+    def _next(self, remedy: Remedy) -> Remedy:
+        if remedy == Remedy.DOWNSTREAM and self.experience.order is None:
+            return Remedy.CLUSTERS
+        return Remedy(remedy + 1)
 
     def _buys_factors(self, reduction: float) -> bool:
         """Whether this chain's solves, with the one now asked for, would cost more than factorising it."""
@@ -127,9 +140,15 @@ class CompiledChain(SparseChain):
             return None
         return factorise(coarse, self.discount, team.join(stop))
 
-    @cached_property
+    @property
     def _incomplete(self) -> Incomplete:
-        return Incomplete(self._arrays, self.discount, self.stop, self.experience.order)
+        remedy = self.experience.remedy
+        if self._ordered is None or self._ordered[0] != remedy:
+            order = None
+            if remedy != Remedy.INCOMPLETE:
+                order = self.experience.order if remedy == Remedy.ORDERED else downstream(*self._arrays)
+            self._ordered = remedy, Incomplete(self._arrays, self.discount, self.stop, order)
+        return self._ordered[1]
 
     @cached_property
     def _arrays(self) -> tuple[Any, ...]:

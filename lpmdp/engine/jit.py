@@ -54,6 +54,9 @@ kernel = Kernel
 lean_kernel = partial(Kernel, _nrt=False, forceinline=True)
 """A kernel that allocates nothing. It counts no references to arrays, which threads would otherwise contend for."""
 
+scalar_kernel = partial(lean_kernel, fastmath={"contract", "nsz"})
+"""A lean kernel whose sums keep their order. On short rows, vector code that gathers its operands is far slower."""
+
 
 def prefetch(array: Any, index: Any) -> None:
     """In a compiled kernel, starts to load an entry that will soon be read. The index may be out of range."""

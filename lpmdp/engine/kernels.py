@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, frozen
-from lpmdp.engine.jit import lean_kernel, prefetch
+from lpmdp.engine.jit import lean_kernel, prefetch, scalar_kernel
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE, UNDERFLOW
 
@@ -55,12 +55,9 @@ def _eager(ends: Index, begin: int, end: int, contested: float) -> bool:
 
 
 @lean_kernel
-def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wide: bool) -> float:
-    """One row's product. Where rows are known not to be ``wide``, leaving out the test below saves a third."""
-    begin, end = ends[row], ends[row + _ONE]
+def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats) -> float:
     total = 0.0
-    if wide and end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
-        # The row has no gaps, so its indices need not be read and its loop vectorises.
+    if columns[end - _ONE] - columns[begin] == end - begin - _ONE:  # no gaps, so the indices need not be read
         weights, run = data[begin:end], vector[columns[begin] :]
         for k in range(len(weights)):
             total += weights[k] * run[k]
@@ -70,7 +67,31 @@ def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wi
     return total
 
 
+@scalar_kernel
+def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wide: bool) -> float:
+    """One row's product. Where rows are known not to be ``wide``, leaving out the test below saves a third."""
+    begin, end = ends[row], ends[row + _ONE]
+    if wide and end - begin >= _WIDE:
+        return float(_wide_dot(columns, data, begin, end, vector))
+    total = 0.0
+    for k in range(begin, end):
+        total += data[k] * vector[columns[k]]
+    return total
+
+
 @lean_kernel
+def _moves(weights: Floats, run: Floats, own: float) -> tuple[float, float, bool]:
+    """The sums of `_advantage` for a row with no gaps."""
+    total, size, uneven = 0.0, 0.0, False
+    for k in range(len(weights)):
+        move = weights[k] * (run[k] - own)
+        total += move
+        size += abs(move)
+        uneven |= run[k] != own
+    return total, size, uneven
+
+
+@scalar_kernel
 def _advantage(
     ends: Index,
     columns: Index,
@@ -84,28 +105,21 @@ def _advantage(
 ) -> tuple[float, float, float]:
     """One pair's advantage before discounting fades it, the size of its terms, and about its chance of moving."""
     begin, end, own = ends[row], ends[row + _ONE], values[state]
-    total = size = 0.0
+    total, size, uneven = 0.0, 0.0, False
     away = leak[row] if len(leak) else 0.0
-    lost = away * own
-    uneven = (away != 0) & (own != 0)
+    lost, leaving = away * own, (away != 0) & (own != 0)
     if end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
-        weights, run = data[begin:end], values[columns[begin] :]
-        for k in range(len(weights)):
-            move = weights[k] * (run[k] - own)
-            total += move
-            size += abs(move)
-            uneven |= run[k] != own
-        away = 1.0
+        (total, size, uneven), away = _moves(data[begin:end], values[columns[begin] :], own), 1.0
     else:
         for k in range(begin, end):
             move = data[k] * (values[columns[k]] - own)
             total += move
             size += abs(move)
             uneven |= values[columns[k]] != own
-            away += data[k] if columns[k] != state else 0.0
+            away += data[k] * (columns[k] != state)
     return (
         reward[row] + discount * (total - lost),
-        abs(reward[row]) + discount * (size + abs(lost) + UNDERFLOW * uneven),
+        abs(reward[row]) + discount * (size + abs(lost) + UNDERFLOW * (uneven | leaving)),
         away,
     )
 
@@ -288,6 +302,34 @@ def backup(
 
 
 @lean_kernel
+def skim(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    rounding: float,
+    reward: Floats,
+    values: Floats,
+    caps: Floats,
+    current: Ints,
+    choice: Ints,
+    residual: Floats,
+    noise: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """`improve` by a plain backup, which takes a third of the time but loses digits. It leaves ``caps`` exact."""
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
+        for row in range(offsets[state], offsets[state + _ONE]):
+            caps[row] = q = reward[row] + discount * _dot(ends, columns, data, row, values, True)
+            pick, best = (row, q) if q > best else (pick, best)
+        choice[state] = pick if best - caps[kept] > 2 * rounding * abs(best) else kept
+        residual[state], noise[state] = best - values[state], NOISE * abs(best)
+
+
+@lean_kernel
 def argmax(offsets: Index, per_pair: Floats, choice: Ints, first: int, last: int) -> None:
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick = -np.inf, offsets[state]
@@ -296,7 +338,7 @@ def argmax(offsets: Index, per_pair: Floats, choice: Ints, first: int, last: int
         choice[state] = pick
 
 
-@lean_kernel
+@scalar_kernel
 def sweep(
     offsets: Index,
     ends: Index,
@@ -332,7 +374,7 @@ def sweep(
                     total = 0.0
                     away = leak[row] if len(leak) else 0.0
                     for k in range(ends[row], ends[row + _ONE]):
-                        p = data[k] if columns[k] != state else 0.0
+                        p = data[k] * (columns[k] != state)
                         total += p * values[columns[k]]
                         away += p
                     rate = away if discount == 1 else (1 - discount) + discount * away
