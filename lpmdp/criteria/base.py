@@ -297,7 +297,7 @@ class Transient(Process):
             [self.at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(len(self.rows))]
         )
 
-    def response(self, rule: Rule, pairs: Ints, shifts: Floats) -> Floats | None:
+    def response(self, rule: Rule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
         """How the rule's visits change when this much flow is moved between pairs, if a state can affect its own."""
         return None
 

@@ -85,16 +85,16 @@ class Stationary(Tabular, Transient):
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
         return self.engine.advantages(reward, values, pairs)[0]
 
-    def response(self, rule: Rule, pairs: Ints, shifts: Floats) -> Floats:
+    def response(self, rule: Rule, pairs: Ints, shifts: Floats, reduction: float) -> Floats:
         chain = self._under(rule).chain(np.arange(rule.n_states))
-        return chain.solve(self.engine.inflow(pairs, shifts), 1e-7, transposed=True)
+        return chain.solve(self.engine.inflow(pairs, shifts), reduction, transposed=True)
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         return outflow(self.dynamics, self.engine.discount), start
 
     def _under(self, rule: Rule) -> Engine:
         if self._followed is None or self._followed[0] is not rule:
-            self._followed = rule, self.engine.under(rule, 1 if rule.weights is None else len(self.rows) + 2)
+            self._followed = rule, self.engine.under(rule, 1 if rule.weights is None else len(self.rows) + 1)
         return self._followed[1]
 
 

@@ -14,8 +14,9 @@ from lpmdp.tolerances import NOISE
 
 MANY_ROUNDS = 14  # policy iteration that takes longer is waiting for values to spread
 _FORCING = 0.02  # how far a policy that is still changing is evaluated
-_CREEPING = 2  # so many rounds in a row that do not halve the residual are waiting for that too
+_CREEPING = 2  # so many rounds in a row that leave as much to do are waiting for that too
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
+_MOST_DISCOUNT = 0.99999
 _SWEEPS = 4
 _LOOKAHEAD = 4
 
@@ -40,7 +41,7 @@ class Hurry:
 
     def note(self, spread: float, changes: int) -> None:
         """Takes a round's residual, and the number of states whose action it changed."""
-        self.creeping = self.creeping + 1 if 2 * spread > self.spread else 0
+        self.creeping = self.creeping + 1 if 2 * spread > self.spread and changes > 0.4 * self.changes else 0
         self.round, self.spread, self.changes = self.round + 1, spread, changes
         self.widest = max(self.widest, spread)
         if self.round > MANY_ROUNDS:  # it may be the inexact evaluations that keep the policy changing
@@ -59,7 +60,9 @@ class Hurry:
             return 0.0, np.inf
         actions = self.engine.n_pairs / self.n
         forcing = _FORCING * self.caution * min(1, 4 / actions, max(10 / horizon**0.5, 0.005))
-        return min(forcing, unrest), np.inf if self.small else 8 + 1.5 * actions
+        # Without much of a discount, values that are far off can lead to a policy too slow to evaluate.
+        patient = self.small or self.engine.discount > _MOST_DISCOUNT
+        return min(forcing, unrest), np.inf if patient else 8 + 1.5 * actions
 
     def spread_values(self, values: Floats, horizon: float) -> None:
         """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""

@@ -129,6 +129,12 @@ class _Iteration:
             enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
             rough, sweeps = self.hurry.evaluation(self.horizon)
             values = engine.chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
+        elif choice is not None and self.hurry.on and engine.experience.slow and not self.hurry.small:
+            # Improving on the values of other rewards would scatter the policy with traps, which are slow to solve.
+            residual = engine.advantages(self.reward, values, choice)[0]
+            if self.team.max(np.abs(residual)) <= self._goal(values):
+                return choice, values
+            values += engine.chain(choice).solve(residual, self.hurry.evaluation(self.horizon)[0])
         self.hurry.spread_values(values, self.horizon)
         return choice, values
 

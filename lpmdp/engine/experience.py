@@ -107,7 +107,8 @@ class Experience:
     def clusters(self) -> Ints:
         """Groups of neighbouring states, so many that factorising the chain between them costs a few sweeps."""
         n = self.team.add(self.graph.dynamics.n_states)
-        return (self._stand_in or self).graph.clusters(max(9, round(0.12 * n**0.5)), self.order)
+        clusters = (self._stand_in or self).graph.clusters(max(9, round(0.08 * n**0.5)), self.order)
+        return clusters.astype(np.int32)
 
     @property
     def _wide(self) -> bool:

@@ -35,13 +35,14 @@ class Incomplete:
 
 
 @kernel
-def downstream(ends: Index, columns: Index, data: Floats) -> Ints:
-    """The states by falling length of their likeliest path, so that most of the flow follows the order.
+def downstream(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
+    """The states by falling length of their likeliest path, and for each a state on the loop in which that path ends.
 
-    States of one length seldom depend on each other, so a processor can also work on several at once.
+    Most of the flow follows that order. States of one length seldom depend on each other, so a processor can also work
+    on several at once.
     """
     n = len(ends) - 1
-    onward, order = np.empty(n, np.uint32), np.empty(n, np.int32)
+    onward, order, basins = np.empty(n, np.uint32), np.empty(n, np.int32), np.empty(n, np.int32)
     for state in range(np.uint32(n)):
         most, likeliest = 0.0, np.uint32(state)
         for k in range(ends[state], ends[state + 1]):
@@ -54,9 +55,9 @@ def downstream(ends: Index, columns: Index, data: Floats) -> Ints:
         while length[state] < 0:  # a path ends where it meets a known one, or itself
             length[state], order[steps] = 0, state
             state, steps = onward[state], steps + 1
-        beyond = length[state]
+        beyond, basin = length[state], basins[state] if length[state] else np.int32(state)
         for step in range(steps):
-            length[order[step]] = beyond + steps - step
+            length[order[step]], basins[order[step]] = beyond + steps - step, basin
             firsts[n + 1 - (beyond + steps - step)] += 1
     for place in range(n):
         firsts[place + 1] += firsts[place]
@@ -64,7 +65,7 @@ def downstream(ends: Index, columns: Index, data: Floats) -> Ints:
         place = n - length[state]
         order[firsts[place]] = state
         firsts[place] += 1
-    return order
+    return order, basins
 
 
 @lean_kernel

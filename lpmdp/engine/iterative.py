@@ -5,25 +5,24 @@ from math import inf, log10
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, add_up
+from lpmdp.arrays import Floats, Ints
 from lpmdp.engine import kernels
 from lpmdp.engine.blocks import Blocks, run, split
-from lpmdp.engine.chain import SparseChain, factorise
+from lpmdp.engine.chain import SparseChain
+from lpmdp.engine.coarse import Coarse, intersections
 from lpmdp.engine.experience import Remedy, factorisation_cost
 from lpmdp.engine.incomplete import Incomplete, downstream
-from lpmdp.engine.kernels import NO_ROWS, fixed, unsigned
+from lpmdp.engine.kernels import NO_ROWS, fixed, rows_of
 from lpmdp.engine.krylov import bicgstab
 
-_PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 16, Remedy.ORDERED: 24, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
+_PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 6, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
 """The products that each remedy may spend on a digit."""
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
 _CHEAP = 150  # a factorisation that is not worth building clusters to avoid
 _AFFORDABLE = 50_000
-_SHARED_WIDTH = 50  # a chain between clusters with longer rows is too large to give to every member of a team
 
 
 class CompiledChain(SparseChain):
@@ -112,47 +111,42 @@ class CompiledChain(SparseChain):
         return result
 
     def _two_level(self, right: Floats, transposed: bool) -> Floats:
-        """The chain between clusters removes the smooth part of the error, which the incomplete factors cannot."""
-        clusters, team = self.experience.clusters, self.team
-        sums = add_up(clusters, right)
-        coarse = self._coarse.solve(team.join(sums), "N" if transposed else "T")
-        smooth: Floats = coarse[team.span(len(sums))].take(clusters)
+        assert self._coarse is not None
+        smooth = self._coarse.solve(right, transposed)
         left = self._product(smooth, transposed, self.discount, -1.0)
         left += right
         smooth += self._incomplete.solve(left, transposed)
         return smooth
 
     @cached_property
-    def _coarse(self) -> Any:
-        """The factors of the chain between clusters. It is small, so every member of a team has all of it."""
-        clusters, matrix, team = self.experience.clusters, self.matrix, self.team
-        stop = add_up(clusters, np.broadcast_to(self.stop, len(clusters)))
-        own, count = team.span(len(stop)), team.add(len(stop))
-        numbers = clusters + own.start
-        sources, targets = numbers.repeat(np.diff(matrix.indptr)), team.extend(numbers)[matrix.indices]
-        crossing = np.flatnonzero(sources != targets)
-        coarse = sp.csr_array((matrix.data[crossing], (sources[crossing], targets[crossing])), (count, count))
-        if team.size > 1:
-            if team.add(coarse.nnz) > _SHARED_WIDTH * count:
-                return None
-            coarse = sp.vstack(team.gather(coarse[own]), format="csr")
-        if factorisation_cost(coarse, None) > _AFFORDABLE / 100 * team.add(matrix.nnz):
+    def _coarse(self) -> Coarse | None:
+        clusters = self.experience.clusters
+        visits = self._incomplete.solve(np.ones(len(clusters)), True)
+        if not self.team.all(np.isfinite(visits)):
             return None
-        return factorise(coarse, self.discount, team.join(stop))
+        groups = intersections(clusters, self._paths[1])
+        coarse = Coarse(clusters if self.team.anyone(groups.max() > len(groups) / 4) else groups, visits, self.team)
+        return coarse if coarse.factorise(self.matrix, self.discount, self.stop) else None
 
     @property
     def _incomplete(self) -> Incomplete:
         remedy = self.experience.remedy
+        remedy = Remedy.DOWNSTREAM if remedy > Remedy.ORDERED else remedy
         if self._ordered is None or self._ordered[0] != remedy:
             order = None
             if remedy != Remedy.INCOMPLETE:
-                order = self.experience.order if remedy == Remedy.ORDERED else downstream(*self._arrays)
+                order = self.experience.order if remedy == Remedy.ORDERED else self._paths[0]
             self._ordered = remedy, Incomplete(self._arrays, self.discount, self.stop, order)
         return self._ordered[1]
 
     @cached_property
+    def _paths(self) -> tuple[Ints, Ints]:
+        paths: tuple[Ints, Ints] = downstream(*self._arrays)
+        return paths
+
+    @cached_property
     def _arrays(self) -> tuple[Any, ...]:
-        return unsigned(self.matrix.indptr), unsigned(self.matrix.indices), fixed(self.matrix.data)
+        return rows_of(self.matrix)
 
     @cached_property
     def _blocks(self) -> Blocks:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp.arrays import Floats, Ints, frozen
+from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.engine.jit import lean_kernel, prefetch, scalar_kernel
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE, UNDERFLOW
@@ -30,10 +30,14 @@ def unsigned(indices: Ints) -> Index:
     return fixed(indices.astype(np.int32, copy=False).view(np.uint32))
 
 
+def rows_of(matrix: Sparse) -> tuple[Index, Index, Floats]:
+    return unsigned(matrix.indptr), unsigned(matrix.indices), fixed(matrix.data)
+
+
 def arrays_of(dynamics: Dynamics) -> tuple[Index, Index, Index, Floats, Floats]:
     """The first arguments of the kernels below. ``leak`` is empty if nothing leaks."""
-    matrix, leak = dynamics.matrix, _NO_LEAK if dynamics.leak is None else fixed(dynamics.leak)
-    return unsigned(dynamics.offsets), unsigned(matrix.indptr), unsigned(matrix.indices), fixed(matrix.data), leak
+    leak = _NO_LEAK if dynamics.leak is None else fixed(dynamics.leak)
+    return unsigned(dynamics.offsets), *rows_of(dynamics.matrix), leak
 
 
 @lean_kernel

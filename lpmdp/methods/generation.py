@@ -171,6 +171,8 @@ class Generation:
 
     def _price(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> tuple[Column, float, bool]:
         """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new."""
+        if policies := [known for known in self.master.columns if known.shares is None]:
+            self.pricer.resume(max(policies, key=lambda known: self._room(known, worth, prices)))
         column = self.pricer.best(*self._search(worth, prices, accuracy), loss)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:

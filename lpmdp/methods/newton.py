@@ -20,8 +20,10 @@ from lpmdp.model.team import Team
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
-_ROUNDS = 20
+_ROUNDS = 40
 _INERTIA = 1e-100  # what changing an action costs when nothing at all is earned
+_FIRST_ACCURACY, _LAST_ACCURACY = 1e-3, LIMIT / 10
+_ROUGH_EFFECTS = 1e-2  # while actions are being swapped, the change in the visits makes a larger error than this
 _CROWD = 2000
 _MOST_SPARE = 30_000  # a blend that differs in more states is quicker to narrow by columns
 _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
@@ -38,7 +40,7 @@ class _Newton:
     def __init__(self, process: Transient, tolerance: float):
         self.process, self.bounds = process, Bounds(process)
         self.tolerance = min(tolerance, TERMS) if process.modest else tolerance
-        self.accuracy = 0.0 if process.modest else 1e-4
+        self.accuracy = 0.0 if process.modest else _FIRST_ACCURACY
         self._guesses: dict[int, Floats] = {}
 
     def run(self, rule: Rule, prices: Floats) -> tuple[Rule, Floats, Floats] | None:
@@ -49,15 +51,13 @@ class _Newton:
         for _ in range(_ROUNDS):
             if not process.admits(rule):
                 return None
-            visits, main = (
-                process.visits(rule, max(self.accuracy / 10, 1e-10 * (self.accuracy > 0)), visits),
-                rule.likeliest(),
-            )
+            last = self.accuracy <= _LAST_ACCURACY
+            visits, main = process.visits(rule, self.accuracy / (1 if last else 10), visits), rule.likeliest()
             totals, sizes = process.totals(rule.pairs, rule.spread(visits))
             units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
 
             reward = process.reward([1.0, *-prices])
-            values = self._values(0, rule, reward)
+            values = self._values(0, rule, reward, self.accuracy)
             gain = process.advantages(reward, values)
             gain -= gain[main][owner]
             # An action must be clearly better to come in, or ties would be swapped for ever.
@@ -68,7 +68,8 @@ class _Newton:
             )
             states, current = owner[pairs], np.zeros(len(pairs))
             current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
-            totals[1:], effects = self._effects(rule, pairs, main[states])
+            measured, effects = self._effects(rule, pairs, main[states], self.accuracy if last else _ROUGH_EFFECTS)
+            totals[1:] = measured if last else totals[1:]
             effects *= visits[states]
 
             merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
@@ -90,50 +91,47 @@ class _Newton:
             settled = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
             shares, current = shares[own], current[own]
             if not settled:
-                shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares)
+                shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares, last)
             new = _changed(main, gain, owner, visits, threshold, pairs, shares)
             # If the same pairs stay in play, allowing for the visits has made the step exact.
             steady = team.all((shares == 0) == (current == 0)) and not team.any(shares == 1)
             exact = steady and not process.modest and process.periods is None and moves[-1] <= 1e-3
-            if (settled or exact) and self.accuracy <= LIMIT / 10:
+            if (settled or exact) and last:
                 return new, prices, values
             lost = len(moves) > 1 and swing > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
             if lost or moves[-1] > min(moves[:-5], default=np.inf) / 2:
                 return (new, prices, values) if moves[-1] <= LIMIT else None
-            rule, self.accuracy = new, min(self.accuracy, max(0 if swapped <= 2 else moves[-1] / 1000, LIMIT / 10))
+            rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 100, _LAST_ACCURACY))
         return None
 
-    def _values(self, row: int, rule: Rule, reward: Any) -> Floats:
-        values = self.process.evaluate(rule, reward, self.accuracy, self._guesses.get(row))
+    def _values(self, row: int, rule: Rule, reward: Any, accuracy: float) -> Floats:
+        values = self.process.evaluate(rule, reward, accuracy, self._guesses.get(row))
         if self.process.periods is None:  # otherwise a guess is of no use, and large
             self._guesses[row] = values
         return values
 
-    def _effects(self, rule: Rule, pairs: Ints, mains: Ints) -> tuple[Floats, Floats]:
+    def _effects(self, rule: Rule, pairs: Ints, mains: Ints, accuracy: float) -> tuple[Floats, Floats]:
         """Each limit's total, and what a unit of flow changes in it by moving from the main pairs to these."""
         process, count = self.process, len(self.process.rows)
         totals, effects = np.empty(count - 1), np.empty((count - 1, len(pairs)))
         compared, places = np.unique(np.concatenate([pairs, mains]), return_inverse=True)
         for k in range(1, count):
             reward = process.reward(np.eye(1, k + 1, k)[0])
-            values = self._values(k, rule, reward)
+            values = self._values(k, rule, reward, accuracy)
             own, base = process.advantages(reward, values, compared)[places].reshape(2, -1)
             noise = 8 * NOISE * np.abs(values[process.owner[pairs]])
             totals[k - 1], effects[k - 1] = process.at_start(values), np.where(abs(own - base) > noise, own - base, 0)
         return totals, effects
 
     def _allowing_for_visits(
-        self, rule: Rule, visits: Floats, pairs: Ints, mains: Ints, current: Floats, shares: Floats
+        self, rule: Rule, visits: Floats, pairs: Ints, mains: Ints, current: Floats, shares: Floats, last: bool
     ) -> tuple[Floats, Floats]:
         """The probabilities that move the intended flow although the visits change with them, and those visits."""
         states, moved = self.process.owner[pairs], np.flatnonzero(shares != current)
         shifts = ((shares - current) * visits[states])[moved]
         shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
-        change = (
-            self.process.response(rule, shifted, add_up(places, np.concatenate([shifts, -shifts])))
-            if self.process.team.add(len(moved))
-            else None
-        )
+        shifts, reduction = add_up(places, np.concatenate([shifts, -shifts])), 1e-7 if last else _ROUGH_EFFECTS
+        change = self.process.response(rule, shifted, shifts, reduction) if self.process.team.add(len(moved)) else None
         if change is None:
             return shares, visits
         later = np.where(visits > 0, np.maximum(visits + change, visits / 8), 0)

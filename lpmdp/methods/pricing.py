@@ -33,6 +33,12 @@ class Pricer:
         self._visits: Floats | None = None
         self._stationary = isinstance(process, Transient) and process.periods is None
 
+    def resume(self, column: Column) -> None:
+        """Has the next search start from this column's policy instead."""
+        if self._stationary and self.plan is not None and not self.process.modest:
+            self.plan = self.plan._replace(rule=column.rule)
+            self._visits = self._visits if column.visits is None else column.visits
+
     def optimise(self, weights: Floats, accuracy: float, loss: float = 0.0, ceiling: float = -np.inf) -> Plan:
         """The best plan for a weighted sum of the rows, to a relative accuracy. Raises `Loop` if there is no best.
 

@@ -1,0 +1,108 @@
+"""The chain between groups of states, which removes the errors that an incomplete factorisation cannot.
+
+Those errors are smooth within each basin of the likeliest paths, and jump between basins. So a group is the part of a
+cluster that lies in one basin. Its states count by how often they are visited, which keeps a trap's slow exit slow.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.engine.chain import factorise
+from lpmdp.engine.experience import factorisation_cost
+from lpmdp.engine.jit import kernel, lean_kernel
+from lpmdp.engine.kernels import Index, fixed, rows_of, unsigned
+from lpmdp.model.team import Team
+
+_AFFORDABLE = 500  # multiplications to factorise the coarse chain, for each transition of the fine one
+_SHARED_WIDTH = 50  # a coarse chain with longer rows is too large to give to every member of a team
+_NO_WEIGHTS = fixed(np.zeros(0))
+
+
+class Coarse:
+    """It is small, so every member of a team has all of it."""
+
+    def __init__(self, groups: Ints, weights: Floats, team: Team):
+        self._groups, self._weights, self._team = unsigned(groups), fixed(weights), team
+        self._count = int(groups.max()) + 1
+        self._own = team.span(self._count)
+        self._factors: Any = None
+
+    def factorise(self, matrix: Sparse, discount: float, stop: Floats | float) -> bool:
+        """Prepares `solve` for this chain, unless that would cost too much."""
+        team, count = self._team, self._team.add(self._count)
+        numbers = team.extend(self._groups.view(np.int32) + np.int32(self._own.start))
+        flows, sources, targets = _crossings(*rows_of(matrix), unsigned(numbers), self._weights)
+        coarse = sp.csr_array((flows, (sources, targets)), (count, count))
+        if team.size > 1:
+            if team.add(coarse.nnz) > _SHARED_WIDTH * count:
+                return False
+            coarse = sp.vstack(team.gather(coarse[self._own]), format="csr")
+        if factorisation_cost(coarse, None) > _AFFORDABLE * team.add(matrix.nnz):
+            return False
+        self._factors = factorise(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
+        return True
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        """The solution that is even within each group, or if transposed follows the visits there."""
+        gathering, spreading = (_NO_WEIGHTS, self._weights) if transposed else (self._weights, _NO_WEIGHTS)
+        coarse = self._factors.solve(self._sums(right, gathering), "N" if transposed else "T")
+        _spread(self._groups, spreading, fixed(coarse[self._own]), result := np.empty(len(right)))
+        return result
+
+    def _sums(self, values: Floats, weights: Floats) -> Floats:
+        _gather(self._groups, weights, fixed(values), sums := np.zeros(self._count))
+        return self._team.join(sums)
+
+
+def intersections(clusters: Ints, basins: Ints) -> Ints:
+    """Numbers the pairs of a cluster and a basin that occur, in the order of the clusters."""
+    groups, homes = _intersect(unsigned(clusters), unsigned(basins))
+    numbers = np.empty(len(homes), np.int32)
+    numbers[np.argsort(homes, kind="stable")] = np.arange(len(homes))
+    return numbers.take(groups)
+
+
+@kernel
+def _intersect(clusters: Index, basins: Index) -> tuple[Ints, Ints]:
+    """Each state's group, and each group's cluster. A cluster's groups form a list, linked by ``before``."""
+    n, count = len(clusters), 0
+    groups, homes, kinds = np.empty(n, np.int64), np.empty(n, np.int32), np.empty(n, np.int32)
+    latest, before = np.full(n, -1, np.int32), np.empty(n, np.int32)
+    for state in range(n):
+        group = latest[clusters[state]]
+        while group >= 0 and kinds[group] != basins[state]:
+            group = before[group]
+        if group < 0:
+            group, count = count, count + 1
+            homes[group], kinds[group], before[group] = clusters[state], basins[state], latest[clusters[state]]
+            latest[clusters[state]] = group
+        groups[state] = group
+    return groups, homes[:count]
+
+
+@kernel
+def _crossings(ends: Index, columns: Index, data: Floats, groups: Index, weights: Floats) -> tuple[Floats, Ints, Ints]:
+    """The weighted transitions between different groups."""
+    size, count = len(data) + 1, 0
+    flows, sources, targets = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
+    for state in range(len(weights)):
+        for k in range(ends[state], ends[state + 1]):
+            place = np.uint64(count)
+            flows[place], sources[place], targets[place] = weights[state] * data[k], groups[state], groups[columns[k]]
+            count += groups[state] != groups[columns[k]]
+    return flows[:count], sources[:count], targets[:count]
+
+
+@lean_kernel
+def _gather(groups: Index, weights: Floats, values: Floats, sums: Floats) -> None:
+    for state in range(len(values)):
+        sums[groups[state]] += values[state] * (weights[state] if len(weights) else 1.0)
+
+
+@lean_kernel
+def _spread(groups: Index, weights: Floats, sums: Floats, values: Floats) -> None:
+    for state in range(len(values)):
+        values[state] = sums[groups[state]] * (weights[state] if len(weights) else 1.0)
