@@ -64,6 +64,11 @@ class Hurry:
         patient = self.small or self.engine.discount > _MOST_DISCOUNT
         return min(forcing, unrest), np.inf if patient else 8 + 1.5 * actions
 
+    def evaluator(self) -> Engine:
+        """Without a discount a policy met on the way may all but never end. A trace of one keeps it solvable."""
+        passing = self.on and self.changes > self.n / 100 and self.round <= MANY_ROUNDS
+        return self._faded if passing and self.engine.discount == 1 and not self.small else self.engine
+
     def spread_values(self, values: Floats, horizon: float) -> None:
         """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""
         engine, experience = self.engine, self.experience
@@ -91,6 +96,10 @@ class Hurry:
     @cached_property
     def sweep(self) -> Callable[[Floats, int], None]:
         return self.engine.sweeper(self.reward)
+
+    @cached_property
+    def _faded(self) -> Engine:
+        return type(self.engine)(self.engine.dynamics, _MOST_DISCOUNT, self.experience)
 
     def _creeps(self, more: int = 0) -> bool:
         """Remedies are dear where states are numbered at random, so there it takes more evidence."""

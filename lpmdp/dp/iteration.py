@@ -128,7 +128,7 @@ class _Iteration:
             earned, search = self.reward[choice], self.search
             enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
             rough, sweeps = self.hurry.evaluation(self.horizon)
-            values = engine.chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
+            values = self.hurry.evaluator().chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
         elif choice is not None and self.hurry.on and engine.experience.slow and not self.hurry.small:
             # Improving on the values of other rewards would scatter the policy with traps, which are slow to solve.
             residual = engine.advantages(self.reward, values, choice)[0]
@@ -147,10 +147,10 @@ class _Iteration:
         if method == "gauss_seidel":
             self.hurry.sweep(values, 1)
             return values
-        chain = engine.chain(choice)
+        chain = self.hurry.evaluator().chain(choice)
         if method == "modified_policy_iteration":
             return values + partial_sum(chain, residual, self.search.sweeps)
-        if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
+        if chain.exact and changes and self.hurry.evaluator() is engine and size > _NEAR_NOISE**2 * floor:
             return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
         enough, sweeps = self.hurry.evaluation(self.horizon)
         correction = chain.solve(residual, max(goal / size / 4, enough, 1e-10), sweeps=sweeps)

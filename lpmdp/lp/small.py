@@ -13,6 +13,7 @@ _ROUNDS = 4
 _WIDEST = 1e9  # the range of costs that HiGHS resolves in one run
 _QUICK_CELLS = 200_000  # a larger problem must be open to interruption
 _EXACT_CELLS = 600  # fractions take a few milliseconds on a table of this size
+_EXACT_ROWS = 7  # and their digits grow with its rows
 
 
 class Vertex(NamedTuple):
@@ -25,7 +26,7 @@ def maximise(gain: Floats, matrix: Floats, right: Floats, duals: Floats) -> Vert
 
     Where HiGHS's answer does not hold to rounding, a tiny problem is solved again in fractions.
     """
-    tiny = matrix.size <= _EXACT_CELLS
+    tiny = matrix.size <= _EXACT_CELLS and len(matrix) <= _EXACT_ROWS
     try:
         vertex, optimal = refine(gain, highs.Columns.of(matrix), right, np.full(len(gain), np.inf), duals)
     except Unbounded:

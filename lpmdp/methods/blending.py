@@ -3,13 +3,12 @@
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, frozen
-from lpmdp.criteria.base import Process, Transient
+from lpmdp.criteria.base import Process
 from lpmdp.errors import UnsupportedError
 from lpmdp.methods.master import Column
-from lpmdp.methods.newton import newton
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import Rule
-from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.tolerances import TERMS
 
 Parts = list[tuple[float, Column]]
 
@@ -82,54 +81,3 @@ def as_mixture(process: Process, parts: Parts) -> Mixture:
             weights.append(weight)
             policies.append(process.policy(as_rule(process, [(weight, column), *own])))
     return Mixture(frozen(np.array(weights)), tuple(policies))
-
-
-def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> Rule:
-    """A rule with the same totals that has no more spare pairs than there are limits (Caratheodory's construction).
-
-    With one spare pair too many, some combination of shifting their flows leaves every limit as it is. Following it
-    until a flow runs dry removes a pair. Newton's method removes many at once, so it is tried along the way.
-    """
-    rule, count, removed, team = _pruned(process, rule), len(process.rows), 0, process.team
-    while team.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest())))) >= count:
-        flow = rule.spread(process.visits(rule, TERMS))
-        shifts, least = [], spare[team.top(-flow[spare], count)]
-        turns = np.arange(count)[team.span(len(least))]
-        for turn in range(count):
-            weights = rule.probabilities.copy()
-            weights[least[turns == turn]] /= 2
-            other = Rule(rule.pairs, weights / np.bincount(rule.states, weights)[rule.states], rule.states)
-            shift = other.spread(process.visits(other, TERMS)) - flow
-            shifts.append(shift / (team.max(np.abs(shift)) or 1))
-        effects = np.array([process.totals(rule.pairs, shift)[0] for shift in shifts]).T
-        scales = process.totals(rule.pairs, flow)[1]
-        mix = np.linalg.svd(effects[1:] / np.where(scales > 0, scales, 1)[1:, None])[2][-1]
-        shift = np.copysign(1, effects[0] @ mix) * mix @ np.array(shifts)
-        shift[np.bincount(rule.states)[rule.states] == 1] = 0  # these follow from the others
-        shift = shift if team.min(shift) < 0 else -shift
-        steps = np.divide(flow, -shift, out=np.full(len(flow), np.inf), where=shift < 0)
-        if (step := team.min(steps)) < np.inf:
-            flow = flow + step * shift
-            flow[team.top(-steps, 1)] = 0
-        else:
-            flow[spare[team.top(-flow[spare], 1)]] = 0
-        rule, removed = from_flow(process, rule.pairs, flow, Rule(main)), removed + 1
-        if removed >= 8 and removed.bit_count() == 1 and (found := newton(process, rule, prices, tolerance)):
-            return found[0]
-    return rule
-
-
-def _pruned(process: Process, rule: Rule) -> Rule:
-    """The rule without the spare pairs that carry too little flow to change any total."""
-    if process.team.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, rule.likeliest())))) < len(process.rows):
-        return rule
-    flow = rule.spread(process.visits(rule, TERMS))
-    totals, sizes = process.totals(rule.pairs, flow)
-    for share in (1e-12, 1e-16, 1e-30):
-        weights = rule.probabilities.copy()
-        weights[spare[flow[spare] <= share * process.team.sum(flow)]] = 0
-        pruned = Rule.proportional(rule.pairs, weights, rule.states)
-        after = process.totals(pruned.pairs, pruned.spread(process.visits(pruned, TERMS)))[0]
-        if (np.abs(after - totals) <= LIMIT / 20 * sizes).all():
-            return pruned
-    return rule

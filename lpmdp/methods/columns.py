@@ -6,20 +6,24 @@ optimum that converges slowly, so Newton's method on the policy itself finishes 
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate
 from lpmdp.criteria.base import Plan, Process, Transient
 from lpmdp.dp.proper import Loop
 from lpmdp.errors import UnsupportedError
-from lpmdp.methods.blending import as_mixture, as_rule, filled, to_vertex
+from lpmdp.methods.blending import as_mixture, as_rule, filled
 from lpmdp.methods.generation import Generation
 from lpmdp.methods.master import Blend, Column
 from lpmdp.methods.newton import newton
+from lpmdp.methods.vertex import to_vertex
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import TERMS
 
 _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
 _MANY_LIMITS = 6
+_MOST_UNROLLED = 2_000_000  # periods times pairs: beyond, one Newton step costs as much as ten columns
 
 
 def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
@@ -27,14 +31,15 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
     search = Generation(process, tolerance)
     if search.free:
         yield from _priced(search, None, search.centre)
-    if isinstance(process, Transient):
+    finish = _Finish(search)
+    if finish.worthwhile:
         if len(process.rows) > _MANY_LIMITS and (near := search.descend()) is not None:
-            yield from _finished(search, process, near)
+            yield from finish(near)
         for gap in _NEWTON_GAPS:
             search.measure_to(gap / 10)
             search.meet_limits()
             if (blend := search.narrow(gap, rough=True)) is not None and not (blend.loops or blend.cornered):
-                yield from _finished(search, process, as_rule(process, blend.parts))
+                yield from finish(as_rule(process, blend.parts))
 
     finest = min(TERMS, tolerance / 4)
     for attempt, gap in enumerate([finest if process.modest else tolerance / 4, tolerance / 4, finest]):
@@ -42,7 +47,7 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         search.meet_limits()
         if (blend := search.narrow(gap, rough=False)) is None:
             return
-        yield from _blended(search, blend)
+        yield from _blended(search, blend, finish)
     if blend is not None and blend.loops and process.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {process.name(process.owner[blend.loops[0].rule.pairs])} for a while and "
@@ -50,21 +55,33 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         )
 
 
-def _finished(search: Generation, process: Transient, rule: Rule) -> Iterator[Candidate]:
-    """What Newton's method makes of the rule, if it converges."""
-    if (found := newton(process, rule, search.centre, search.tolerance)) is not None:
-        rule, prices, values = found
-        search.pricer.plan = Plan(Rule(rule.likeliest()), values)
-        yield from _priced(search, rule, prices)
+class _Finish:
+    """Tries Newton's method on each rule that it is given, unless it has just failed on much the same."""
+
+    def __init__(self, search: Generation):
+        self.search, self.process, self.tried = search, search.process, np.zeros(0, np.intp)
+        process, count = search.process, len(search.process.rows)
+        unrolled = process.team.add((process.periods or 0) * process.space.dynamics.n_pairs)
+        self.worthwhile = isinstance(process, Transient) and (unrolled <= _MOST_UNROLLED or count > 3)
+
+    def __call__(self, rule: Rule) -> Iterator[Candidate]:
+        search, process = self.search, self.process
+        fresh = process.modest or process.team.anyone(not np.array_equal(rule.pairs, self.tried))
+        if self.worthwhile and fresh and isinstance(process, Transient):
+            self.tried = rule.pairs
+            if (found := newton(process, rule, search.centre, search.tolerance)) is not None:
+                rule, prices, values = found
+                search.pricer.plan = Plan(Rule(rule.likeliest()), values)
+                yield from _priced(search, rule, prices)
 
 
-def _blended(search: Generation, blend: Blend) -> Iterator[Candidate]:
+def _blended(search: Generation, blend: Blend, finish: _Finish) -> Iterator[Candidate]:
     """The blend itself: as a stationary policy if possible, and otherwise as a coin toss."""
     process = search.process
     rule = as_rule(process, blend.parts)
     if isinstance(process, Transient) and not blend.loops:
         if not blend.cornered:
-            yield from _finished(search, process, rule)
+            yield from finish(rule)
         if process.periods is None and process.circling is None:
             rule = to_vertex(process, rule, blend.prices, search.tolerance)
     measurable = process.modest or not process.drifts(rule, [column.visits for _, column in blend.parts])

@@ -5,8 +5,6 @@ their place, the best change is a small LP over the actions that are nearly tied
 states than there are limits, and repeating the step removes the error of that substitution.
 """
 
-from typing import Any
-
 import numpy as np
 
 from lpmdp import watch
@@ -15,6 +13,7 @@ from lpmdp.criteria.base import Transient
 from lpmdp.lp.highs import Columns
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import Vertex, refine
+from lpmdp.methods.effects import Effects
 from lpmdp.methods.master import Bounds
 from lpmdp.model.team import Team
 from lpmdp.policy.rule import Rule
@@ -25,13 +24,13 @@ _INERTIA = 1e-100  # what changing an action costs when nothing at all is earned
 _FIRST_ACCURACY, _LAST_ACCURACY = 1e-3, LIMIT / 10
 _ROUGH_EFFECTS = 1e-2  # while actions are being swapped, the change in the visits makes a larger error than this
 _CROWD = 2000
-_MOST_SPARE = 30_000  # a blend that differs in more states is quicker to narrow by columns
+_MOST_SPARE = 30_000  # a blend that differs in more states, and over a quarter of all, is quicker to narrow by columns
 _CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
 
 
 def newton(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> tuple[Rule, Floats, Floats] | None:
     """The optimal rule, its prices and about its priced values, or ``None`` if those given were not near enough."""
-    if process.team.add(len(rule.pairs) - rule.n_states) > _MOST_SPARE:
+    if process.team.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, process.team.add(rule.n_states) / 4):
         return None
     return _Newton(process, tolerance).run(rule, prices)
 
@@ -41,7 +40,7 @@ class _Newton:
         self.process, self.bounds = process, Bounds(process)
         self.tolerance = min(tolerance, TERMS) if process.modest else tolerance
         self.accuracy = 0.0 if process.modest else _FIRST_ACCURACY
-        self._guesses: dict[int, Floats] = {}
+        self.effects = Effects(process)
 
     def run(self, rule: Rule, prices: Floats) -> tuple[Rule, Floats, Floats] | None:
         process, bounds, owner, team = self.process, self.bounds, self.process.owner, self.process.team
@@ -57,7 +56,7 @@ class _Newton:
             units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
 
             reward = process.reward([1.0, *-prices])
-            values = self._values(0, rule, reward, self.accuracy)
+            values = self.effects.values(0, rule, reward, self.accuracy)
             gain = process.advantages(reward, values)
             gain -= gain[main][owner]
             # An action must be clearly better to come in, or ties would be swapped for ever.
@@ -68,7 +67,9 @@ class _Newton:
             )
             states, current = owner[pairs], np.zeros(len(pairs))
             current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
-            measured, effects = self._effects(rule, pairs, main[states], self.accuracy if last else _ROUGH_EFFECTS)
+            measured, effects = self.effects.on_limits(
+                rule, pairs, main[states], self.accuracy if last else _ROUGH_EFFECTS
+            )
             totals[1:] = measured if last else totals[1:]
             effects *= visits[states]
 
@@ -104,25 +105,6 @@ class _Newton:
             rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 100, _LAST_ACCURACY))
         return None
 
-    def _values(self, row: int, rule: Rule, reward: Any, accuracy: float) -> Floats:
-        values = self.process.evaluate(rule, reward, accuracy, self._guesses.get(row))
-        if self.process.periods is None:  # otherwise a guess is of no use, and large
-            self._guesses[row] = values
-        return values
-
-    def _effects(self, rule: Rule, pairs: Ints, mains: Ints, accuracy: float) -> tuple[Floats, Floats]:
-        """Each limit's total, and what a unit of flow changes in it by moving from the main pairs to these."""
-        process, count = self.process, len(self.process.rows)
-        totals, effects = np.empty(count - 1), np.empty((count - 1, len(pairs)))
-        compared, places = np.unique(np.concatenate([pairs, mains]), return_inverse=True)
-        for k in range(1, count):
-            reward = process.reward(np.eye(1, k + 1, k)[0])
-            values = self._values(k, rule, reward, accuracy)
-            own, base = process.advantages(reward, values, compared)[places].reshape(2, -1)
-            noise = 8 * NOISE * np.abs(values[process.owner[pairs]])
-            totals[k - 1], effects[k - 1] = process.at_start(values), np.where(abs(own - base) > noise, own - base, 0)
-        return totals, effects
-
     def _allowing_for_visits(
         self, rule: Rule, visits: Floats, pairs: Ints, mains: Ints, current: Floats, shares: Floats, last: bool
     ) -> tuple[Floats, Floats]:
@@ -142,13 +124,15 @@ class _Newton:
 
 def _contenders(team: Team, gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, count: int) -> Ints:
     """The pairs in play, and those of visited states that are nearest to winning."""
-    rank = np.where((visits > 0)[owner], gain, -np.inf)
-    rank[gain == 0] = -1e300  # mostly copies of the main action
-    rank[main] = -np.inf
-    top = team.top(rank, count + 2 * team.add(len(spare)))
-    top = top[rank[top] > -np.inf]
+    open_to = (visits > 0)[owner]
+    open_to[main] = False
+    count += 2 * team.add(len(spare))
+    top = np.flatnonzero(open_to & (gain != 0))
+    top = top[team.top(gain[top], count)]
+    if (room := count - team.add(len(top))) > 0:  # these come last, as they are mostly copies of the main action
+        top = np.append(top, np.flatnonzero(open_to & (gain == 0))[: room // team.size])
     if team.add(len(top)) > _CROWD:  # rivals within a state each cost the LP a row, so only the best is kept
-        top = top[np.argsort(-rank[top])]
+        top = top[np.lexsort((-gain[top], gain[top] == 0))]
         top = top[np.unique(owner[top], return_index=True)[1]]
         top = top[~np.isin(owner[top], owner[spare])]
     return np.union1d(top, spare)

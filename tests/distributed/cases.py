@@ -103,8 +103,8 @@ def case(seed):
 def hobbled():
     """Leaves a blend to be made a vertex without Newton's method, and a linear system to be solved by clusters."""
     with (
-        patch("lpmdp.methods.newton._MOST_SPARE", -1),
-        patch.dict("lpmdp.engine.iterative._PATIENCE", {Remedy.INCOMPLETE: 0}),
+        patch("lpmdp.methods.newton._ROUNDS", 0),
+        patch.dict("lpmdp.engine.iterative._PATIENCE", {Remedy.INCOMPLETE: 0, Remedy.DOWNSTREAM: 0}),
     ):
         yield
 
