@@ -17,6 +17,7 @@ _FORCING = 0.02  # how far a policy that is still changing is evaluated
 _CREEPING = 2  # so many rounds in a row that leave as much to do are waiting for that too
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
 _MOST_DISCOUNT = 0.99999
+_LONG_FRONT = 100_000  # fewer changes than this cross a model in about as many rounds as a leap costs
 _SWEEPS = 4
 _LOOKAHEAD = 4
 
@@ -30,7 +31,7 @@ class Hurry:
         self.n = self.changes = engine.n_states
         self.round = self.creeping = 0
         self.spread, self.widest = np.inf, 0.0
-        self.caution, self.next_leap = 1.0, MANY_ROUNDS + 2
+        self.caution, self.next_leap, self.dwindling = 1.0, MANY_ROUNDS + 2, False
 
     def first_choice(self) -> Ints:
         """The best for one step, or for a few where those cost far less than a direct solve."""
@@ -42,9 +43,10 @@ class Hurry:
     def note(self, spread: float, changes: int) -> None:
         """Takes a round's residual, and the number of states whose action it changed."""
         self.creeping = self.creeping + 1 if 2 * spread > self.spread and changes > 0.4 * self.changes else 0
+        self.dwindling = changes < 0.75 * self.changes
         self.round, self.spread, self.changes = self.round + 1, spread, changes
         self.widest = max(self.widest, spread)
-        if self.round > MANY_ROUNDS:  # it may be the inexact evaluations that keep the policy changing
+        if self.round > MANY_ROUNDS and not self.dwindling:  # inexact evaluations may be what keeps it changing
             self.caution /= 4
         if self.on and not self.small and changes > self.n / 100 and self._creeps():
             self.experience.remedy = max(self.experience.remedy, Remedy.INCOMPLETE)
@@ -75,9 +77,11 @@ class Hurry:
         if not (self.on and self.changes and (experience.slow or self._creeps())):
             return
         stuck = self.round >= MANY_ROUNDS and self.creeping >= _CREEPING
-        if stuck and self.round >= self.next_leap and engine.discount < 1:
+        if engine.discount < 1 and stuck and self.round >= self.next_leap and not self.dwindling:
             self.next_leap = 2 * self.round
-            self._leap(values)
+            self._leap(values, 1e-10)
+        elif engine.discount < 1 and self._fronting():
+            self._leap(values, _FORCING / 10)
         if self.small:
             worthwhile = self.round > 0 and self.round % (2 * MANY_ROUNDS) == 0
         else:
@@ -101,6 +105,11 @@ class Hurry:
     def _faded(self) -> Engine:
         return type(self.engine)(self.engine.dynamics, _MOST_DISCOUNT, self.experience)
 
+    def _fronting(self) -> bool:
+        """Whether this is the round that shows a wide front of changes to be crossing the model."""
+        wide = self.changes > max(self.n / 5, _LONG_FRONT) and self.experience.slow
+        return wide and self.round == 2 * _CREEPING and self.spread > self.widest / 2
+
     def _creeps(self, more: int = 0) -> bool:
         """Remedies are dear where states are numbered at random, so there it takes more evidence."""
         return self.creeping >= _CREEPING and self.creeping >= _CREEPING + more + self._scattered
@@ -109,11 +118,11 @@ class Hurry:
     def _scattered(self) -> bool:
         return self.engine.team.size == 1 and self.experience.scattered
 
-    def _leap(self, values: Floats) -> None:
+    def _leap(self, values: Floats, reduction: float) -> None:
         """Raises the values to those of heading straight for the best states, however far away they are."""
         engine, team = self.engine, self.engine.team
         greedy, top = engine.improver(self.reward)(values, None).choice, team.max(values)
         best = values >= top - (top - team.min(values)) / 1000
         choice = engine.graph.approach(engine.graph.pair_mask(greedy[best]))
         choice = np.where(choice >= 0, choice, greedy)
-        np.maximum(values, engine.chain(choice).solve(self.reward[choice], 1e-10), out=values)
+        np.maximum(values, engine.chain(choice).solve(self.reward[choice], reduction), out=values)

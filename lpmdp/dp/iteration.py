@@ -93,7 +93,7 @@ class _Iteration:
                 residual = np.where(unsettled, residual, 0)
                 size, floor = team.max(np.abs(residual)), team.max(noise[unsettled])
             # A value that tends to 0 never settles on its own scale.
-            due = fine or (iteration % 4 == 3 and not self.sweeping)
+            due = fine or (iteration % 4 == 3 and not self.sweeping and (not changes or iteration > 2 * MANY_ROUNDS))
             if due and (zeros := exact_zeros(engine, reward, choice, values, 2 * self.horizon * size)) is not None:
                 values[zeros] = 0
             elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and self._busy(values, changes, iteration)):

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.engine.jit import kernel, lean_kernel
+from lpmdp.engine.jit import kernel, lean_kernel, prefetch
 from lpmdp.engine.kernels import Index, fixed, unsigned
+
+_AHEAD = 8  # an order that follows the flow jumps about in memory
 
 
 class Incomplete:
@@ -87,6 +89,13 @@ def _factorise(
     low, high = 0, len(rows)
     tops[0] = high
     for i in range(len(order)):
+        if i + 2 * _AHEAD < len(order):
+            prefetch(ends, order[i + 2 * _AHEAD])
+            prefetch(scaling, order[i + _AHEAD])
+            prefetch(stop, order[i + _AHEAD])
+            prefetch(rank, order[i + _AHEAD])
+            prefetch(columns, ends[order[i + _AHEAD]])
+            prefetch(data, ends[order[i + _AHEAD]])
         state, begin = order[i], low
         away = returned = 0.0
         for k in range(ends[state], ends[state + 1]):
@@ -117,9 +126,11 @@ def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transpo
     if transposed:
         for count in range(len(rows)):
             k = np.uint64(len(rows) - 1 - count)
+            prefetch(x, rows[np.uint64(max(len(rows) - count - 8 * _AHEAD, 0))])
             x[columns[k]] += weights[k] * x[rows[k]]
     else:
         for entry in range(len(rows)):
+            prefetch(x, rows[np.uint64(min(entry + 8 * _AHEAD, len(rows) - 1))])
             x[rows[entry]] += weights[entry] * x[columns[entry]]
 
 
