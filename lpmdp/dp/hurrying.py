@@ -18,6 +18,7 @@ _CREEPING = 2  # so many rounds in a row that leave as much to do are waiting fo
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
 _MOST_DISCOUNT = 0.99999
 _LONG_FRONT = 100_000  # fewer changes than this cross a model in about as many rounds as a leap costs
+_TRACE = 3e-3  # what a trace of a discount takes off the longest of the shortest ways to an end
 _SWEEPS = 4
 _LOOKAHEAD = 4
 
@@ -68,7 +69,8 @@ class Hurry:
 
     def evaluator(self) -> Engine:
         """Without a discount a policy met on the way may all but never end. A trace of one keeps it solvable."""
-        passing = self.on and self.changes > self.n / 100 and self.round <= MANY_ROUNDS
+        unsettled = self.changes > self.n / 100 or (self.changes > 0 and 4 * self.spread > self.widest)
+        passing = self.on and unsettled and self.round <= 2 * MANY_ROUNDS
         return self._faded if passing and self.engine.discount == 1 and not self.small else self.engine
 
     def spread_values(self, values: Floats, horizon: float) -> None:
@@ -103,7 +105,7 @@ class Hurry:
 
     @cached_property
     def _faded(self) -> Engine:
-        return type(self.engine)(self.engine.dynamics, _MOST_DISCOUNT, self.experience)
+        return type(self.engine)(self.engine.dynamics, 1 - _TRACE / self.experience.remoteness, self.experience)
 
     def _fronting(self) -> bool:
         """Whether this is the round that shows a wide front of changes to be crossing the model."""

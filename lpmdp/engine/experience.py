@@ -97,6 +97,12 @@ class Experience:
         return self.graph.breadth_first() if self.scattered else None
 
     @cached_property
+    def remoteness(self) -> float:
+        """The most steps that separate a state from the end of an episode."""
+        graph = self.graph
+        return max(self.team.max(graph.distances(graph.owning(graph.leaking))), 100.0)
+
+    @cached_property
     def scattered(self) -> bool:
         """Whether the states' numbers say little about which are neighbours."""
         dynamics = self.graph.dynamics
@@ -119,9 +125,10 @@ class Experience:
 def factorisation_cost(matrix: Sparse, order: Ints | None) -> float:
     """Roughly how many multiplications the sparse factorisation of a square matrix takes.
 
-    The band that holds most entries stands for a separator, whose dense factorisation dominates.
+    The band that holds most entries stands for a separator, whose dense factorisation dominates. A strip has many.
     """
-    return float(np.quantile(np.abs(_jumps(matrix, matrix.indptr, order)), 0.9)) ** 3
+    band = float(np.quantile(np.abs(_jumps(matrix, matrix.indptr, order)), 0.9))
+    return band * max(band**2, float(matrix.shape[0]))
 
 
 def _jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:

@@ -21,8 +21,9 @@ _PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 6, Rem
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
-_CHEAP = 150  # a factorisation that is not worth building clusters to avoid
+_CHEAP = 120  # a factorisation that is not worth building clusters to avoid
 _AFFORDABLE = 50_000
+_WORK_PER_FILL = 5.0
 
 
 class CompiledChain(SparseChain):
@@ -69,7 +70,9 @@ class CompiledChain(SparseChain):
                 experience.failures, experience.respite = experience.failures + 1, 2**experience.failures
             else:
                 experience.remedy = Remedy.PERSIST
-        return super()._slowly(right, reduction, transposed) + solution
+        solution = super()._slowly(right, reduction, transposed) + solution
+        experience.factor_work = _WORK_PER_FILL * self._factors.nnz  # now it is known better than any estimate
+        return solution
 
     def _suits(self, remedy: Remedy) -> bool:
         if remedy == Remedy.INCOMPLETE:
