@@ -70,7 +70,7 @@ class Hurry:
     def evaluator(self) -> Engine:
         """Without a discount a policy met on the way may all but never end. A trace of one keeps it solvable."""
         unsettled = self.changes > self.n / 100 or (self.changes > 0 and 4 * self.spread > self.widest)
-        passing = self.on and unsettled and self.round <= 2 * MANY_ROUNDS
+        passing = self.on and unsettled and self.experience.remedy != Remedy.ORDERED and self.round <= 2 * MANY_ROUNDS
         return self._faded if passing and self.engine.discount == 1 and not self.small else self.engine
 
     def spread_values(self, values: Floats, horizon: float) -> None:

@@ -16,7 +16,7 @@ from lpmdp.engine.incomplete import Incomplete, downstream
 from lpmdp.engine.kernels import NO_ROWS, fixed, rows_of
 from lpmdp.engine.krylov import bicgstab
 
-_PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 6, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
+_PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
 """The products that each remedy may spend on a digit."""
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
@@ -80,7 +80,7 @@ class CompiledChain(SparseChain):
         return remedy != Remedy.CLUSTERS or self._coarse is not None
 
     def _next(self, remedy: Remedy) -> Remedy:
-        if remedy == Remedy.DOWNSTREAM and self.experience.order is None:
+        if remedy == Remedy.DOWNSTREAM and (self.experience.order is None or self.experience.cascade is None):
             return Remedy.CLUSTERS
         return Remedy(remedy + 1)
 
