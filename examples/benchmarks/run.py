@@ -8,6 +8,7 @@ Ratios above 1 are in lpmdp's favour. Each of lpmdp's runs gets a fresh model, a
 
 import argparse
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -149,28 +150,19 @@ def bandwidth(workloads):
 
 def features(workloads):
     """Everything else that users call."""
+    from features import asking, building, showing
+
     for size in (100, 20_000):
-        for _, w in workloads({"garnet": size}):
-            yield from ((f"{w.n_states:,} states, {name}", best_time(call)[0], None) for name, call in calls(w).items())
-
-
-def calls(w):
-    mdp, criterion = model(w), Discounted(0.95)
-    best, rows = lpmdp.solve(mdp, criterion), halfway(mdp, criterion, COSTS[:1])[1]
-    methods = ("auto", "value_iteration", "gauss_seidel", "policy_iteration", "modified_policy_iteration")
-    return {
-        "from_pairs": lambda: model(w),
-        **{method: lambda method=method: lpmdp.solve(mdp, criterion, method=method) for method in methods},
-        "a limit": lambda: lpmdp.solve(mdp, criterion, limits=rows),
-        "evaluate": lambda: lpmdp.evaluate(mdp, best.policy, criterion).measure("reward"),
-        "occupancy": lambda: lpmdp.evaluate(mdp, best.policy, criterion).occupancy,
-        "check": lambda: lpmdp.check(mdp, criterion, policy=best.policy),
-        "frontier": lambda: lpmdp.frontier(mdp, criterion, against="c0"),
-        "deterministic, to 1e-4": lambda: lpmdp.solve(mdp, criterion, limits=rows, deterministic=True, tolerance=1e-4),
-        "simulate a million steps": lambda: lpmdp.simulate(mdp, best.policy, episodes=1000, steps=1000, seed=0),
-        "to_frame": best.to_frame,
-        "print": lambda: str(best),
-    }
+        for name, w in workloads({"garnet": size, "grid": size}):
+            mdp, criterion = model(w), Discounted(0.95)
+            with tempfile.TemporaryDirectory() as folder:
+                calls = chain(
+                    building(w, Path(folder)),
+                    asking(mdp, criterion, halfway(mdp, criterion, COSTS[:1])[1]),
+                    showing(mdp, criterion, Path(folder)),
+                )
+                for what, call in calls:
+                    yield f"{name}, {w.n_states:,}, {what}", best_time(call)[0], None
 
 
 SECTIONS = {section.__name__: section for section in (dp, lp, limits, storm, criteria, million, bandwidth, features)}
