@@ -3,9 +3,13 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.names import Names, nearest, quoted, unknown
 
@@ -15,18 +19,35 @@ ANY = -1  # the index that ``*`` stands for
 MAX_PAIRS = 20_000_000  # of states and actions, and also the most observations
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMERALS = re.compile("[-+.0-9eE]*")
+_SHORTEST_RUN, _LONGEST_STEP = 8, 4096  # of statements that are read together
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1b\x7f\ufffd\ufeff]")
 _COMMENT = re.compile("#.*")
 
 
 @dataclass(slots=True)
 class Statement:
-    """``keyword: field : field values``, as the positions of its words in the file."""
+    """``keyword: field : field values``, as the positions of its words in the file.
+
+    It stands for ``count`` statements in a row, if they all have one value and are laid out alike.
+    """
 
     keyword: str
     place: int
     fields: range
     values: range
+    count: int = 1
+
+    def column(self, place: int) -> slice:
+        """The positions of one word in all of the statements."""
+        length = self.values.stop - self.place
+        return slice(place, place + self.count * length, length)
+
+    def each(self) -> Iterator["Statement"]:
+        length, fields, values = self.values.stop - self.place, self.fields, self.values
+        for shift in range(0, self.count * length, length):
+            moved = (range(part.start + shift, part.stop + shift, part.step) for part in (fields, values))
+            yield Statement(self.keyword, self.place + shift, next(moved), next(moved))
 
 
 def is_name(word: str) -> bool:
@@ -83,8 +104,25 @@ class Words:
             end = max(colon - 1, last)
             if end > last and words[end].lower() in ("include", "exclude") and words[end - 1].lower() == "start":
                 end -= 1
-            yield Statement(keyword, place, range(first, last, 2), range(last, end))
-            place = end
+            count = self._alike(place, end - place) if keyword in TABLES and end == last + 1 else 1
+            yield Statement(keyword, place, range(first, last, 2), range(last, end), count)
+            place += count * (end - place)
+            colon = words.index(":", place) if count > 1 else colon
+
+    def _alike(self, place: int, length: int) -> int:
+        """How many statements from here repeat the keyword and the colons of the first, and are followed by another."""
+        words, count, more = self.words, 1, _SHORTEST_RUN
+        while more >= _SHORTEST_RUN:
+            begin, end = place + count * length, place + (count + more) * length
+            fits = end + 1 < len(words) and words[end : end + 2] == words[place : place + 2]
+            fits = fits and words[begin:end:length].count(words[place]) == more
+            if fits and all(
+                words[begin + k : end : length].count(":") == more * (words[place + k] == ":") for k in range(1, length)
+            ):
+                count, more = count + more, min(2 * more, _LONGEST_STEP)
+            else:
+                more //= 4
+        return count
 
     def _not_a_keyword(self, place: int) -> ModelError:
         close = nearest(self.words[place], [*HEADINGS, "T", "O", "R"])
@@ -105,6 +143,15 @@ class Words:
         if probability and value < 0:
             raise self.error(place, f"The probability {word} is negative. Give a number from 0 to 1.")
         return value
+
+    def numbers(self, places: slice, probability: bool) -> Floats | None:
+        """`number` for many words at once, or ``None`` if it would refuse any."""
+        words = self.words[places]
+        with suppress(ValueError):
+            values = np.fromiter(map(float, words), float, len(words))
+            if _NUMERALS.fullmatch("".join(words)) and np.isfinite(values).all():
+                return None if probability and values.min() < 0 else values
+        return None
 
     def names(self, statement: Statement) -> "Axis":
         """What ``states:``, ``actions:`` or ``observations:`` declares."""
@@ -137,13 +184,24 @@ class Axis:
 
     def index(self, place: int) -> int:
         """What the name, number or ``*`` at this position refers to."""
-        word = self._words.words[place]
+        if (index := self._find(word := self._words.words[place])) is None:
+            among = self.names if _whole(word) is None else Names(self.names.kind, range(self.size))
+            raise self._words.error(place, str(unknown(self.names.kind, word, among)))
+        return index
+
+    def indices(self, places: slice) -> Ints | None:
+        """`index` for many words at once, or ``None`` if it would refuse any."""
+        words = self._words.words[places]
+        if any(self._find(word) is None for word in set(words)):
+            return None
+        return np.fromiter(map(self._known.__getitem__, words), np.int64, len(words))
+
+    def _find(self, word: str) -> int | None:
         if (index := self._known.get(word)) is None:
             number = _whole(word)
             index = self.names.find(word) if number is None else number
             if index is None or index >= self.size:
-                among = self.names if number is None else Names(self.names.kind, range(self.size))
-                raise self._words.error(place, str(unknown(self.names.kind, word, among)))
+                return None
             self._known[word] = index
         return index
 

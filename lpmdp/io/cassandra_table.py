@@ -34,7 +34,26 @@ class Table:
         self._places = array("q", [len(words.words)])
 
     def enter(self, statement: Statement) -> None:
-        """Takes in one cell, row or matrix."""
+        """Takes in a cell, a row, a matrix or a run of cells. A run with a fault is read singly, to name it."""
+        if statement.count == 1:
+            self._enter_one(statement)
+        elif not self._enter_cells(statement):
+            for single in statement.each():
+                self._enter_one(single)
+
+    def _enter_cells(self, run: Statement) -> bool:
+        if len(run.fields) != len(self.axes):
+            return False
+        indices = [axis.indices(run.column(place)) for axis, place in zip(self.axes, run.fields)]
+        values = self._words.numbers(run.column(run.values[0]), self.letter != "R")
+        if values is None or len(found := [column for column in indices if column is not None]) < len(indices):
+            return False
+        self._indices.frombytes(np.column_stack(found).tobytes())
+        self._values.frombytes(values.tobytes())
+        self._places.frombytes(np.r_[run.column(run.place)].astype(np.int64).tobytes())
+        return True
+
+    def _enter_one(self, statement: Statement) -> None:
         words, fields, values = self._words, statement.fields, statement.values
         if not self._fits(len(fields), values):
             fields, values = self._regrouped(statement)

@@ -17,6 +17,8 @@ from lpmdp.methods.master import FLATTERY, SMOOTHING, Bounds, Column
 from lpmdp.methods.pricing import Pricer
 from lpmdp.tolerances import LIMIT, TERMS
 
+_STARTS = 256  # the policies of a large model that are kept for later searches to start from
+
 
 class Point(NamedTuple):
     """What a blend of policies adds to each row, and the size of the terms in those sums."""
@@ -63,7 +65,7 @@ class Pool:
         if held.any():
             return self._generate(weights, held, np.zeros(len(held)), self.accuracy).point
         column = self._price(weights)[0]
-        self._columns = self._columns[-1:]
+        self._columns = self._columns[-1 if self.process.modest else -_STARTS :]
         if column.shares is not None:
             raise Unbounded
         return Point(column.totals, column.sizes)
@@ -131,6 +133,9 @@ class Pool:
     def _price(self, weights: Floats) -> tuple[Column, bool]:
         """Adds the best column for these weights, and says whether it is new."""
         self.solves += 1
+        if policies := [known for known in self._columns if known.shares is None and not self.process.modest]:
+            self._pricer.resume(max(policies, key=lambda known: weights @ known.totals[: len(weights)]))
+        self._pricer.precision = max(self.accuracy / 100, TERMS)
         column = self._pricer.best(weights, self.accuracy)
         column.visits = None  # no policy is made from these columns
         new = all(self.process.team.anyone(not np.array_equal(known.steps, column.steps)) for known in self._columns)
