@@ -117,11 +117,14 @@ def factorise(matrix: Sparse, discount: float, stop: Floats | float) -> Any:
     rows = np.arange(n).repeat(np.diff(matrix.indptr))
     moves = discount * matrix.data * (matrix.indices != rows)
     diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
-    system = sp.diags_array(diagonal, format="csr") - sp.csr_array((moves, matrix.indices, matrix.indptr), (n, n))
+    own = np.arange(n + 1, dtype=matrix.indptr.dtype)
+    system = sp.csc_array((diagonal, own[:-1], own), (n, n)) - sp.csc_array(
+        (moves, matrix.indices, matrix.indptr), (n, n)
+    )
     # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
     ordering = "MMD_AT_PLUS_A" if n < _QUICK_STATES or np.bincount(system.indices).max() < 100 else "COLAMD"
 
     def work() -> Any:
-        return splu(system.T, ordering, 0.0, relax=1, panel_size=2)
+        return splu(system, ordering, 0.0, relax=1, panel_size=2)
 
     return work() if n < _QUICK_STATES else watch.interruptible(work)

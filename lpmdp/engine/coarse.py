@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.engine.chain import factorise
-from lpmdp.engine.experience import factorisation_cost
+from lpmdp.engine.experience import Experience, factorisation_cost
 from lpmdp.engine.jit import kernel, lean_kernel
 from lpmdp.engine.kernels import Index, fixed, rows_of, unsigned
 from lpmdp.model.team import Team
@@ -30,7 +30,7 @@ class Coarse:
         self._own = team.span(self._count)
         self._factors: Any = None
 
-    def factorise(self, matrix: Sparse, discount: float, stop: Floats | float) -> bool:
+    def factorise(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience) -> bool:
         """Prepares `solve` for this chain, unless that would cost too much."""
         team, count = self._team, self._team.add(self._count)
         numbers = team.extend(self._groups.view(np.int32) + np.int32(self._own.start))
@@ -40,8 +40,10 @@ class Coarse:
             if team.add(coarse.nnz) > _SHARED_WIDTH * count:
                 return False
             coarse = sp.vstack(team.gather(coarse[self._own]), format="csr")
-        if factorisation_cost(coarse, None) > _AFFORDABLE * team.add(matrix.nnz):
-            return False
+        if count > 1.5 * experience.coarse_size:
+            if factorisation_cost(coarse, None) > _AFFORDABLE * team.add(matrix.nnz):
+                return False
+            experience.coarse_size = count
         self._factors = factorise(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
         return True
 

@@ -57,6 +57,8 @@ class Experience:
         """Whether sweeps in one order solved the model outright, so that no good policy lasts long."""
         self.pace = 0.0
         """The products that a digit of accuracy has lately cost."""
+        self.coarse_size = 0
+        """The states of a chain between clusters that has been found cheap to factorise."""
         self.factor_work: float | None = None
         self._stand_in: Experience | None = None
 

@@ -23,7 +23,7 @@ _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
 _CHEAP = 120  # a factorisation that is not worth building clusters to avoid
 _AFFORDABLE = 50_000
-_WORK_PER_FILL = 5.0
+_WORK_PER_FILL = 2.0  # the least that a factorisation has been seen to cost, should the estimate prove too low
 
 
 class CompiledChain(SparseChain):
@@ -57,12 +57,14 @@ class CompiledChain(SparseChain):
             self._spent += cost
             if left is None:
                 experience.pace += (cost / (1 - log10(max(reduction, 1e-12))) - experience.pace) / 2
+                self.solves = 1
                 return part + solution
             if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
                 return part + solution + self._incomplete.solve(left, transposed)
             if reduction > 1e-3 and remedy > Remedy.INCOMPLETE and not experience.warned:
                 experience.warned = True
                 return part + solution
+            experience.pace = max(experience.pace, min(_PATIENCE[remedy], _PATIENCE[Remedy.DOWNSTREAM]))
             right, reduction, solution = left, goal / self.team.max(np.abs(left)), part + solution
             if remedy < Remedy.CLUSTERS and (self._next(remedy) < Remedy.CLUSTERS or self._factor_cost > _CHEAP):
                 experience.remedy = self._next(remedy)
@@ -71,7 +73,7 @@ class CompiledChain(SparseChain):
             else:
                 experience.remedy = Remedy.PERSIST
         solution = super()._slowly(right, reduction, transposed) + solution
-        experience.factor_work = _WORK_PER_FILL * self._factors.nnz  # now it is known better than any estimate
+        experience.factor_work = max(experience.factor_work or 0.0, _WORK_PER_FILL * self._factors.nnz)
         return solution
 
     def _suits(self, remedy: Remedy) -> bool:
@@ -90,7 +92,6 @@ class CompiledChain(SparseChain):
             self.experience.respite -= 1
             return True
         expected = self._spent + self.solves * self.experience.pace * (1 - log10(max(reduction, 1e-12)))
-        self.solves = 1
         return self.exact or (expected > _LEAST_FACTOR_COST and expected > self._factor_cost)
 
     @property
@@ -129,7 +130,7 @@ class CompiledChain(SparseChain):
             return None
         groups = intersections(clusters, self._paths[1])
         coarse = Coarse(clusters if self.team.anyone(groups.max() > len(groups) / 4) else groups, visits, self.team)
-        return coarse if coarse.factorise(self.matrix, self.discount, self.stop) else None
+        return coarse if coarse.factorise(self.matrix, self.discount, self.stop, self.experience) else None
 
     @property
     def _incomplete(self) -> Incomplete:
