@@ -160,7 +160,7 @@ class _Process(Tabular):
             staying, gain, bias[self._states] = relative_values(self._inner, self._groups, own, search, first, current)
             gain = np.clip(gain, self._groups.least(own[staying]), self._groups.greatest(self._inner.greatest(own)))
             if self._single:
-                choice, values = self.engine.graph.approach(self._inside), np.full(n, gain[0])
+                choice, values = self._entering.copy(), np.full(n, gain[0])
             else:
                 quotient, engine = self._routes
                 routing = replace(search, final=False, tolerance=search.tolerance / 100)
@@ -233,6 +233,10 @@ class _Process(Tabular):
             passing[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
         onward = rule.likeliest()[passing] + self.dynamics.n_pairs
         return np.concatenate([rule.pairs, onward])
+
+    @cached_property
+    def _entering(self) -> Ints:
+        return self.engine.graph.approach(self._inside)
 
     @cached_property
     def _routes(self) -> tuple[Quotient, Engine]:

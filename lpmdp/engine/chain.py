@@ -65,25 +65,26 @@ class SparseChain:
         """Sums the series ``(discount * P)^k right``, or gives up.
 
         If nothing leaks, a constant is an eigenvector, and the tail of the series soon is one (or, transposed, soon
-        is the stationary distribution). It is then summed in closed form.
+        is the stationary distribution, or nothing). It is then summed in closed form.
         """
         closed, team, experience = isinstance(self.stop, float), self.team, self.experience
         total, term = right.copy(), right
         scale = team.max(right) - team.min(right) if closed and not transposed else team.max(np.abs(right))
         first = least = np.inf
+        tail: Floats | float
         for count in range(1000):
             watch.check()
             previous, term = term, self.step(term, transposed)
             total += term
-            if transposed and closed:
-                size = float(team.max(np.abs(term - self.discount * previous)) / self.stop)
-            else:
-                low, high = team.min(term), team.max(term)
-                size = high - low if closed else max(high, -low)
+            low, high = team.min(term), team.max(term)
+            size, tail = max(high, -low), 0.0
+            if closed and not transposed:
+                size, tail = high - low, (high + low) / 2
+            elif closed and (left := team.max(np.abs(term - self.discount * previous)) / self.stop) < size:
+                size, tail = float(left), term
             if count == 0:
                 first = least = size
             if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._flat(term, size)):
-                tail = term if transposed else (high + low) / 2
                 return total + tail * (self.discount / self.stop) if closed else total
             experience.arrears = max(experience.arrears + (count > 0) - self._pace * log10(max(least / size, 1)), 0)
             least = min(least, size)

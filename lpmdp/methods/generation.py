@@ -1,5 +1,7 @@
 """The rounds of column generation: first to meet the limits, then to close the gap."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from lpmdp import watch
@@ -143,11 +145,14 @@ class Generation:
             if gap <= target * blend.size:
                 break
             prices = blend.prices + (smoothing * (self.centre - blend.prices) if self._bound < np.inf else 0)
+            plan = None
             if not (self.process.modest or isinstance(self.process, Transient)):
                 self._enough = blend.value + target * blend.size
-                if self._closes(prices, accuracy):
+                with suppress(Loop):
+                    plan = self.pricer.optimise(*self._search(1.0, prices, accuracy), ceiling=self._ceiling(prices))
+                if plan is not None and self._closes(prices, plan):
                     break
-            column, _, new = self._price(1.0, prices, accuracy, rough * min(gap, blend.size) * _SHORTFALL)
+            column, _, new = self._price(1.0, prices, accuracy, rough * min(gap, blend.size) * _SHORTFALL, plan)
             if not new and not smoothing:
                 break
             smoothing = steady if new and self._room(column, 1.0, blend.prices) > blend.value + gap / 8 else 0.0
@@ -169,28 +174,29 @@ class Generation:
     def _ceiling(self, prices: Floats) -> float:
         return self._enough - float(prices @ self.master.bounds.levels)
 
-    def _price(self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0) -> tuple[Column, float, bool]:
-        """Adds the best column at these prices. Returns it, the bound that it suggests, and whether it is new."""
+    def _price(
+        self, worth: float, prices: Floats, accuracy: float, loss: float = 0.0, plan: Plan | None = None
+    ) -> tuple[Column, float, bool]:
+        """Adds the best column at these prices, which is the plan's if that has been found already.
+
+        Returns the column, the bound that it suggests, and whether it is new.
+        """
         if policies := [known for known in self.master.columns if known.shares is None]:
             self.pricer.resume(max(policies, key=lambda known: self._room(known, worth, prices)))
-        column = self.pricer.best(*self._search(worth, prices, accuracy), loss)
+        pricer = self.pricer
+        column = pricer.best(*self._search(worth, prices, accuracy), loss) if plan is None else pricer.column(plan.rule)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:
             self.centre, self._bound = prices, room
             self._vague = bool(loss) or (accuracy > self.tolerance and not self.process.modest)
         return column, room, self.master.add(column)
 
-    def _closes(self, prices: Floats, accuracy: float) -> bool:
+    def _closes(self, prices: Floats, plan: Plan) -> bool:
         """Whether these prices close the gap, which is asked before any policy is measured.
 
         At the final prices the best policy may drift between two regimes so rarely that float64 cannot measure it.
         """
-        try:
-            plan = self.pricer.optimise(
-                *self._search(1.0, prices, accuracy), ceiling=(ceiling := self._ceiling(prices))
-            )
-        except Loop:
-            return False
+        ceiling = self._ceiling(prices)
         if (earned := self.process.at_start(plan.values)) <= ceiling:
             self.centre, self._bound, self._vague = prices, self._enough - (ceiling - earned), False
         return earned <= ceiling
