@@ -32,6 +32,7 @@ from lpmdp.tolerances import EVALUATION, TERMS
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
+_GLANCE = 0.05
 _HOWARD_ROUNDS = 50
 _LEAST_OVERLAP = 1e-5
 
@@ -157,15 +158,8 @@ class _Process(Tabular):
         if self._inside.any():
             own, first = reward[self._pairs], None if guess is None or guess.bias is None else guess.bias[self._states]
             current = None if first is None else self._inner.improver(own)(first, None).choice
-            staying, gain, bias[self._states] = relative_values(self._inner, self._groups, own, search, first, current)
-            gain = np.clip(gain, self._groups.least(own[staying]), self._groups.greatest(self._inner.greatest(own)))
-            if self._single:
-                choice, values = self._entering.copy(), np.full(n, gain[0])
-            else:
-                quotient, engine = self._routes
-                routing = replace(search, final=False, tolerance=search.tolerance / 100)
-                route, values = iterate(engine, self._route_rewards(gain), routing, quotient.gather(self.start))
-                choice, values = quotient.lift(route), values[quotient.image]
+            staying, gain, bias[self._states] = self._within(own, search, first, current)
+            choice, values = (self._entering.copy(), np.full(n, gain[0])) if self._single else self._route(gain, search)
             resting = (choice[self._states] < 0) | self._single
             choice[self._states[resting]] = self._pairs[staying[resting]]
         if search.final and (self.modest or not self._inside.all()):
@@ -187,8 +181,9 @@ class _Process(Tabular):
         claimed = self._groups.least(values[self._states])
         high = self._groups.greatest(self._inner.residuals(own, first, greedy)[0])
         high = np.minimum(high, self._groups.greatest(self._inner.greatest(own)))
-        if (high - claimed).max() > goal:
-            high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goal)[1])
+        if (unproven := high - claimed > goal).any():
+            goals = np.where(unproven, goal, np.inf)
+            high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goals)[1])
         if self._single:
             return (float(high[0]) - values).clip(0)
         quotient, engine = self._routes
@@ -242,6 +237,33 @@ class _Process(Tabular):
     def _routes(self) -> tuple[Quotient, Engine]:
         quotient = Quotient(self.engine.graph, self._classes, self._inside, rests=True)
         return quotient, engine_for(quotient.dynamics, 1.0)
+
+    def _within(
+        self, reward: Floats, search: Search, bias: Floats | None, choice: Ints | None
+    ) -> tuple[Ints, Floats, Floats]:
+        """The best way to stay in each component. One that is clearly worth leaving needs no exact gain."""
+        engine, groups, glance = self._inner, self._groups, Search(search.method, _GLANCE, search.sweeps)
+        least, most = groups.least(best := engine.greatest(reward)), groups.greatest(best)
+        enough = np.zeros(groups.count)
+
+        def onward(gain: Floats) -> Floats:
+            return groups.least(self._route(gain, glance)[1][self._states])
+
+        if not (self._single or self.modest):
+            enough[(most <= onward(least)) & (least < most)] = np.inf
+            if search.tolerance < _GLANCE:
+                choice, gain, bias = relative_values(engine, groups, reward, glance, bias, choice, enough)
+                margin = onward(gain := np.where(enough > 0, least, gain)) - gain
+                enough += margin / 2 * (margin > 4 * _GLANCE * (np.abs(gain) + margin))
+        choice, gain, bias = relative_values(engine, groups, reward, search, bias, choice, enough)
+        return choice, np.clip(np.where(enough < np.inf, gain, -np.inf), groups.least(reward[choice]), most), bias
+
+    def _route(self, gain: Floats, search: Search) -> tuple[Ints, Floats]:
+        """The way to the best components, with -1 where it is best to stay, and the gain that each state ends with."""
+        quotient, engine = self._routes
+        routing = replace(search, final=False, tolerance=search.tolerance / 100)
+        route, values = iterate(engine, self._route_rewards(gain), routing, quotient.gather(self.start))
+        return quotient.lift(route), values[quotient.image]
 
     def _route_rewards(self, gain: Floats) -> Floats:
         quotient = self._routes[0]

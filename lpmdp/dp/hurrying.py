@@ -63,6 +63,8 @@ class Hurry:
             return 0.0, np.inf
         actions = self.engine.n_pairs / self.n
         forcing = _FORCING * self.caution * min(1, 4 / actions, max(10 / horizon**0.5, 0.005))
+        if not self.round and self.engine.discount == 1:  # from true values, later rounds can only shorten episodes
+            forcing /= 100
         # Without much of a discount, values that are far off can lead to a policy too slow to evaluate.
         patient = self.small or self.engine.discount > _MOST_DISCOUNT
         return min(forcing, unrest), np.inf if patient else 8 + 1.5 * actions

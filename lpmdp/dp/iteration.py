@@ -14,6 +14,7 @@ from lpmdp.dp.hurrying import MANY_ROUNDS, Hurry
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
+from lpmdp.engine.size import is_modest
 from lpmdp.errors import ModelError
 from lpmdp.tolerances import UNDERFLOW
 
@@ -51,7 +52,7 @@ class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
         self.team, self.hurry, self.cascaded = engine.team, Hurry(engine, reward, search), False
-        self.record = -np.inf, 0
+        self.record, self.least = (-np.inf, 0), np.inf
         self.n, self.sweeping = engine.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
@@ -60,6 +61,10 @@ class _Iteration:
         improve, stalled = engine.improver(reward, self._goal), Stall(search.method, self.n)
         closed = engine.dynamics.leak is None and search.tolerance > 0
         choice, values = self._begin(values, choice)
+        if (free := free_pairs(engine, reward)) is not None and choice is not None:
+            choice = choice.copy()
+            choice[engine.dynamics.owner[free]] = free
+            np.minimum(values, 0, out=values)[engine.dynamics.owner[free]] = 0
         for iteration in count():
             new, residual, noise = improve(values, choice)
             high, low = team.max(residual), team.min(residual)
@@ -96,25 +101,31 @@ class _Iteration:
             due = fine or (iteration % 4 == 3 and not self.sweeping and (not changes or iteration > 2 * MANY_ROUNDS))
             if due and (zeros := exact_zeros(engine, reward, choice, values, 2 * self.horizon * size)) is not None:
                 values[zeros] = 0
-            elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and self._busy(values, changes, iteration)):
+            elif stalled(size, max(goal, floor), size > _NEAR_NOISE * floor and self._busy(values, size, changes)):
                 break
             else:
                 self.hurry.note(spread, changes)
                 values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
                 self.hurry.spread_values(values, self.horizon)
+                if free is not None:
+                    np.minimum(values, 0, out=values)[engine.dynamics.owner[free]] = 0
         assert choice is not None
         if self.proper is not None and self.sweeping:
             choice = keep_proper(engine, reward, choice, self.proper, values)
         return choice, values
 
-    def _busy(self, values: Floats, changes: int, iteration: int) -> bool:
+    def _busy(self, values: Floats, size: float, changes: int) -> bool:
         """Whether there is progress that the residual may not show. In the end better policies raise the values."""
+        iteration = self.hurry.round
         if self.sweeping or iteration < MANY_ROUNDS:
             return self.sweeping or changes > 0
-        if (total := self.team.sum(values)) - 1e-9 * abs(total) > self.record[0]:
-            self.record = total, iteration
-        circling = self.engine.discount == 1 and iteration > self.record[1] + 2 * MANY_ROUNDS
-        self.engine.experience.circled |= circling
+        discounted = self.engine.discount < 1
+        if (total := self.team.sum(values)) - 1e-9 * abs(total) > self.record[0] or (
+            discounted and 2 * size < self.least
+        ):
+            self.record, self.least = (max(total, self.record[0]), iteration), size
+        circling = iteration > self.record[1] + 2 * MANY_ROUNDS
+        self.engine.experience.circled |= circling and not discounted
         return changes > 0 and not circling
 
     def _begin(self, values: Floats | None, choice: Ints | None) -> tuple[Ints | None, Floats]:
@@ -153,7 +164,7 @@ class _Iteration:
         if chain.exact and changes and self.hurry.evaluator() is engine and size > _NEAR_NOISE**2 * floor:
             return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
         enough, sweeps = self.hurry.evaluation(self.horizon)
-        correction = chain.solve(residual, max(goal / size / 4, enough, 1e-10), sweeps=sweeps)
+        correction = chain.solve(residual, max(goal / size / 4 * self.hurry.caution, enough, 1e-10), sweeps=sweeps)
         if engine.discount == 1:
             self.horizon = max(self.horizon, 4 * self.team.max(np.abs(correction)) / size)
         return values + correction
@@ -179,6 +190,18 @@ class _Iteration:
             watch.report(
                 spread * self.horizon, (centre + min(low, 0) * self.horizon, centre + max(high, 0) * self.horizon)
             )
+
+
+def free_pairs(engine: Engine, reward: Floats) -> Ints | None:
+    """If every discounted reward is a cost: a pair for each state that can avoid them all, if there may be many.
+
+    Iteration would bring those values ever nearer to 0, and on the way each new scale would reorder the actions.
+    """
+    if engine.discount == 1 or not engine.has_choices or engine.team.size > 1 or is_modest(engine.dynamics):
+        return None
+    if reward.max() != 0 or np.count_nonzero(idle := reward == 0) < engine.n_states / 100:
+        return None
+    return engine.graph.staying(idle)
 
 
 def exact_zeros(engine: Engine, reward: Floats, choice: Ints, values: Floats, error: Floats | float) -> Ints | None:

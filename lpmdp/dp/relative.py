@@ -19,6 +19,7 @@ from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_small
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import Rule
+from lpmdp.tolerances import DEFAULT
 
 _USUAL_FADE = 2.0**-28  # beyond this the systems grow harder, and few chains mix slowly enough to need it
 _NOTHING = 1e-40  # of the relative values: a gain of 0 would otherwise be chased until it underflows
@@ -55,11 +56,42 @@ def relative_values(
     search: Search,
     bias: Floats | None = None,
     choice: Ints | None = None,
+    enough: Floats | float = 0.0,
 ) -> tuple[Ints, Floats, Floats]:
     """An optimal choice in each state, each group's gain, and relative values that prove both.
 
-    Without groups, the best gain is known to be 0 everywhere, and episodes may end.
+    Without groups, the best gain is known to be 0 everywhere, and episodes may end. A gain need not be known more
+    closely than ``enough``.
     """
+    if groups is None or not engine.has_choices or is_small(engine.dynamics):
+        return _narrowed(engine, groups, reward, search, bias, choice, enough)
+    # Where a group has only costs and can avoid them all, its gain is 0, which no relative tolerance would reach.
+    graph, owner = engine.graph, engine.dynamics.owner
+    idle = (reward == 0) & (groups.greatest(engine.greatest(reward)) == 0)[groups.labels[owner]]
+    if not idle.any() or not len(free := graph.staying(idle)):
+        return _narrowed(engine, groups, reward, search, bias, choice, enough)
+    settled = np.bincount(groups.labels[owner[free]], minlength=groups.count) > 0
+    enough = enough + settled * max(search.tolerance, DEFAULT) * groups.greatest(engine.greatest(-reward))
+    choice, gain, bias = _narrowed(engine, groups, reward, search, bias, choice, enough)
+    choice = choice.copy()
+    choice[owner[free]] = free
+    lost = settled[groups.labels] & ~graph.reaching(graph.owning(graph.pair_mask(free)), graph.pair_mask(choice))
+    if lost.any():
+        choice = np.where(lost & ((toward := graph.approach(graph.pair_mask(free))) >= 0), toward, choice)
+    return choice, np.where(settled, 0.0, gain), bias
+
+
+def _narrowed(
+    engine: Engine,
+    groups: Groups | None,
+    reward: Floats,
+    search: Search,
+    bias: Floats | None,
+    choice: Ints | None,
+    enough: Floats | float,
+    fades: float = LAST_FADE,
+) -> tuple[Ints, Floats, Floats]:
+    """The loop. It gives up rather than raise the discount nearer to 1 than ``fades``, if that is given."""
     n, method = engine.dynamics.n_states, search.method
     if method == "gauss_seidel":
         raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
@@ -78,19 +110,20 @@ def relative_values(
         else:
             high, low = groups.greatest(residual - noise), groups.least(residual + noise)
         gain = (high + low) / 2
-        size, floor = float((high - low).max()), float(noise.max())
+        idle = (high - low <= enough) & (np.asarray(enough) > 0)  # these groups are left as they are
+        size, floor = float(((high - low) * ~idle).max()), float(noise.max())
         if search.final:
             watch.report(max(size, 0.0))
         else:
             watch.check()
         goal = np.maximum(search.tolerance * np.abs(gain), max(search.residual, _NOTHING * np.abs(bias).max())) / 2
-        if (high - low <= goal).all():
+        if (high - low <= np.maximum(goal, enough)).all():
             return choice, gain, bias
         if high.max() <= search.ceiling:
             return choice, high, bias
         slowing = size > last / 8 and fade > LAST_FADE and method not in SWEEPING
         busy = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
-        if stalled(size, max(goal.max(), floor), busy):
+        if stalled(size, max(goal.max(), floor), busy) or (slowing and fade <= fades):
             return choice, gain, bias
         if slowing and groups is not None and engine.has_choices and fade < FIRST_FADE and not rerouted:
             # Some states are held in a slightly worse regime. Discounting would lead them out only step by step.
@@ -98,7 +131,8 @@ def relative_values(
             choice = engine.graph.approach(engine.graph.pair_mask(choice[good]))
             choice = np.where(choice >= 0, choice, new)
             following = Search(residual=size / 4)
-            bias, last = relative_values(engine.under(Rule(choice)), groups, reward[choice], following, bias)[2], np.inf
+            chain, last = engine.under(Rule(choice)), np.inf
+            bias = _narrowed(chain, groups, reward[choice], following, bias, None, enough, _USUAL_FADE)[2]
             continue
         last, level = size, np.zeros(n) if groups is None else gain[groups.labels]
         if method in SWEEPING:
@@ -115,6 +149,8 @@ def relative_values(
             excess = residual - level
             if engine.has_choices:
                 excess = engine.advantages(reward, bias)[0] - level[engine.dynamics.owner]
+            if groups is not None and idle.any():
+                excess[idle[groups.labels[engine.dynamics.owner]]] = 0
             inner = Search(
                 method, residual=size * (_SHRINK if changes > n / 1000 and engine.has_choices else _SHRINK**2)
             )
@@ -124,20 +160,27 @@ def relative_values(
 
 
 def enclose_gains(
-    engine: Engine, groups: Groups, reward: Floats, choice: Ints, bias: Floats, goal: float, doubt: Floats | float = 0.0
+    engine: Engine,
+    groups: Groups,
+    reward: Floats,
+    choice: Ints,
+    bias: Floats,
+    goal: Floats | float,
+    doubt: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
     """Proven bounds in each group: below the policy's gain, and above the optimal one."""
     excess, shortfall = engine.residuals(reward, bias, choice)
     low, high = groups.least(shortfall - doubt), groups.greatest(excess + doubt)
-    if (high - low).max() <= goal:
+    if (done := high - low <= goal).all():
         return low, high
+    enough = np.where(done, np.inf, 0.0)
     # Rounding of large relative values hides the gain. A second set, solved for what the first leaves, shows it.
     advantage, error = engine.advantages(reward, bias)
     gain, own = advantage + error + doubt, (advantage - error - doubt)[choice]
-    best, _, more = relative_values(engine, groups, gain, Search(), choice=choice)
+    best, _, more = relative_values(engine, groups, gain, Search(), None, choice, enough)
     high = np.minimum(high, groups.greatest(engine.residuals(gain, more, best)[0]))
     chain = engine.under(Rule(choice))
-    only, _, more = relative_values(chain, groups, own, Search())
+    only, _, more = relative_values(chain, groups, own, Search(), None, None, enough)
     return np.maximum(low, groups.least(chain.residuals(own, more, only)[1])), high
 
 

@@ -82,6 +82,11 @@ class Graph:
         )
         return safe
 
+    def staying(self, allowed: Mask) -> Ints:
+        """One pair for each state from which a policy can keep to the allowed pairs for ever."""
+        pairs = np.flatnonzero(self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed))
+        return pairs[np.diff(self.dynamics.owner[pairs], prepend=-1) > 0]
+
     def surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
         """The pairs with which a policy can go on until it plays one of the pairs ``goals``, with probability 1."""
         safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)

@@ -18,6 +18,7 @@ from lpmdp.engine.krylov import bicgstab
 
 _PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
 """The products that each remedy may spend on a digit."""
+_PROMISE = 0.1  # digits for each product
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
@@ -61,6 +62,9 @@ class CompiledChain(SparseChain):
                 return part + solution
             if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
                 return part + solution + self._incomplete.solve(left, transposed)
+            experience.rates[remedy] = log10(self.team.max(np.abs(right)) / self.team.max(np.abs(left))) / (
+                products or 1
+            )
             if reduction > 1e-3 and remedy > Remedy.INCOMPLETE and not experience.warned:
                 experience.warned = True
                 return part + solution
@@ -82,8 +86,12 @@ class CompiledChain(SparseChain):
         return remedy != Remedy.CLUSTERS or self._coarse is not None
 
     def _next(self, remedy: Remedy) -> Remedy:
-        if remedy == Remedy.DOWNSTREAM and (self.experience.order is None or self.experience.cascade is None):
-            return Remedy.CLUSTERS
+        """An order that is the same for all policies gets its turn if it has shown more promise, or sorts the model."""
+        experience = self.experience
+        if remedy == Remedy.DOWNSTREAM and experience.rates.get(Remedy.INCOMPLETE, 0) <= max(
+            experience.rates[remedy], _PROMISE
+        ):
+            return Remedy.CLUSTERS if experience.order is None or experience.cascade is None else Remedy.ORDERED
         return Remedy(remedy + 1)
 
     def _buys_factors(self, reduction: float) -> bool:

@@ -19,9 +19,10 @@ from lpmdp.methods.master import Blend, Column
 from lpmdp.methods.newton import newton
 from lpmdp.methods.vertex import to_vertex
 from lpmdp.policy.rule import Rule
-from lpmdp.tolerances import TERMS
+from lpmdp.tolerances import LIMIT, TERMS
 
 _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
+_MARGINS = (LIMIT / 2, 2 * LIMIT)  # aimed inside the limits at last, if evaluating is too coarse to prove them
 _MANY_LIMITS = 6
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond, one Newton step costs as much as ten columns
 
@@ -48,6 +49,10 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         if (blend := search.narrow(gap, rough=False)) is None:
             return
         yield from _blended(search, blend, finish)
+    for margin in () if process.modest else _MARGINS:
+        search.master.bounds.tighten(margin)
+        if (inside := search.narrow(tolerance / 4, rough=False)) is not None:
+            yield from _blended(search, inside, finish)
     if blend is not None and blend.loops and process.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {process.name(process.owner[blend.loops[0].rule.pairs])} for a while and "

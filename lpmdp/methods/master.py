@@ -88,6 +88,10 @@ class Bounds:
         excess: Floats = over[..., self.rows] * self.signs
         return excess
 
+    def tighten(self, share: float) -> None:
+        """Moves each inequality inward by this share of its bound."""
+        self.levels = self.levels - share * self.sides * np.abs(self.stated)
+
     def prices(self, duals: Floats) -> Floats:
         """The price of each limit, given that of each inequality."""
         return add_up(self.rows, self.signs * np.maximum(duals, 0), len(self.sides))
