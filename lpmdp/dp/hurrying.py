@@ -107,6 +107,9 @@ class Hurry:
 
     @cached_property
     def _faded(self) -> Engine:
+        """Only where every step costs. Among free steps a discount would break ties, which later rounds must undo."""
+        if not self.engine.team.all((self.reward < 0) | self.engine.graph.leaking):
+            return self.engine
         return type(self.engine)(self.engine.dynamics, 1 - _TRACE / self.experience.remoteness, self.experience)
 
     def _fronting(self) -> bool:

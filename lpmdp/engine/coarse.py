@@ -64,7 +64,8 @@ def intersections(clusters: Ints, basins: Ints) -> Ints:
     groups, homes = _intersect(unsigned(clusters), unsigned(basins))
     numbers = np.empty(len(homes), np.int32)
     numbers[np.argsort(homes, kind="stable")] = np.arange(len(homes))
-    return numbers.take(groups)
+    renumbered: Ints = numbers.take(groups)
+    return renumbered
 
 
 @kernel

@@ -12,7 +12,6 @@ from lpmdp.engine.size import is_small
 from lpmdp.model.dynamics import Dynamics
 
 _SAMPLE = 2000
-_MOST_HUBS = 64
 _BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in that order nearly solves the model
 
 
@@ -132,23 +131,16 @@ def factorisation_cost(matrix: Sparse, order: Ints | None) -> float:
 
     The band that holds most entries stands for a separator, whose dense factorisation dominates. A strip has many.
     """
-    band = float(np.quantile(np.abs(_jumps(matrix, matrix.indptr, order, hubs=False)), 0.9))
+    band = float(np.quantile(np.abs(_jumps(matrix, matrix.indptr, order)), 0.9))
     return band * max(band**2, float(matrix.shape[0]))
 
 
-def _jumps(matrix: Sparse, ends: Ints, order: Ints | None, hubs: bool = True) -> Ints:
-    """How far forward a sample of the transitions move in the order, given where each state's entries end.
-
-    Without ``hubs``, it leaves out those into the few states that very many lead to, such as a new machine's.
-    """
+def _jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
+    """How far forward a sample of the transitions move in the order, given where each state's entries end."""
     if matrix.nnz == 0:
         return np.zeros(1, int)
     entries = np.sort(np.random.default_rng(0).integers(matrix.nnz, size=_SAMPLE)).astype(ends.dtype)
     sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
-    if not hubs:
-        _, places, counts = np.unique(targets, return_inverse=True, return_counts=True)
-        crowded = counts > 4 + 4 * _SAMPLE / len(ends)
-        targets = np.where(crowded[places], sources, targets) if crowded.sum() <= _MOST_HUBS else targets
     if order is not None:
         rank = np.empty(len(order), np.intp)
         rank[order] = np.arange(len(order))

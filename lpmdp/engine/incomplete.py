@@ -53,11 +53,11 @@ def downstream(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
         onward[state] = likeliest
     length, firsts = np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32)
     for root in range(np.uint32(n)):
-        state, steps = np.uint32(root), 0
-        while length[state] < 0:  # a path ends where it meets a known one, or itself
-            length[state], order[steps] = 0, state
-            state, steps = onward[state], steps + 1
-        beyond, basin = length[state], basins[state] if length[state] else np.int32(state)
+        here, steps = np.uint32(root), 0
+        while length[here] < 0:  # a path ends where it meets a known one, or itself
+            length[here], order[steps] = 0, here
+            here, steps = onward[here], steps + 1
+        beyond, basin = length[here], basins[here] if length[here] else np.int32(here)
         for step in range(steps):
             length[order[step]], basins[order[step]] = beyond + steps - step, basin
             firsts[n + 1 - (beyond + steps - step)] += 1

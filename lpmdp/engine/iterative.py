@@ -70,7 +70,8 @@ class CompiledChain(SparseChain):
                 return part + solution
             experience.pace = max(experience.pace, min(_PATIENCE[remedy], _PATIENCE[Remedy.DOWNSTREAM]))
             right, reduction, solution = left, goal / self.team.max(np.abs(left)), part + solution
-            if remedy < Remedy.CLUSTERS and (self._next(remedy) < Remedy.CLUSTERS or self._factor_cost > _CHEAP):
+            cheap = _CHEAP * (1 if self.discount < 1 else 2)  # without a discount, exact solves also settle ties sooner
+            if remedy < Remedy.CLUSTERS and (self._next(remedy) < Remedy.CLUSTERS or self._factor_cost > cheap):
                 experience.remedy = self._next(remedy)
             elif self._factor_cost <= _AFFORDABLE:
                 experience.failures, experience.respite = experience.failures + 1, 2**experience.failures

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Ints
 from lpmdp.certify import Candidate
 from lpmdp.criteria.base import Plan, Process, Transient
 from lpmdp.dp.proper import Loop
@@ -64,16 +64,18 @@ class _Finish:
     """Tries Newton's method on each rule that it is given, unless it has just failed on much the same."""
 
     def __init__(self, search: Generation):
-        self.search, self.process, self.tried = search, search.process, np.zeros(0, np.intp)
+        self.search, self.process = search, search.process
+        self.tried: tuple[Ints, Floats] = np.zeros(0, np.intp), search.centre
         process, count = search.process, len(search.process.rows)
         unrolled = process.team.add((process.periods or 0) * process.space.dynamics.n_pairs)
         self.worthwhile = isinstance(process, Transient) and (unrolled <= _MOST_UNROLLED or count > 3)
 
     def __call__(self, rule: Rule) -> Iterator[Candidate]:
         search, process = self.search, self.process
-        fresh = process.modest or process.team.anyone(not np.array_equal(rule.pairs, self.tried))
+        fresh = process.modest or process.team.anyone(not np.array_equal(rule.pairs, self.tried[0]))
+        fresh = fresh or not np.allclose(search.centre, self.tried[1], 1e-3, 0)
         if self.worthwhile and fresh and isinstance(process, Transient):
-            self.tried = rule.pairs
+            self.tried = rule.pairs, search.centre
             if (found := newton(process, rule, search.centre, search.tolerance)) is not None:
                 rule, prices, values = found
                 search.pricer.plan = Plan(Rule(rule.likeliest()), values)

@@ -163,6 +163,7 @@ class Generation:
         pricer, precision = self.pricer, max(precision, TERMS)
         if precision < pricer.precision or by_values > pricer.by_values:
             pricer.precision, pricer.by_values = precision, by_values or pricer.by_values
+            self._vague = self._vague or not self.process.modest  # the bound rests on a coarser measure
             kept, self._in_use = self._in_use or self.master.columns, []
             self.master.columns = [c if c.shares is not None else pricer.column(c.rule, c.visits) for c in kept]
 

@@ -12,9 +12,11 @@ from lpmdp.methods.newton import newton
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
 
-_ROUNDS = 100
+_ROUNDS = 200
+_LEAST_BOLDNESS = 1e-3
 _STRAIN = 0.7  # how much of its room a probability may use in one step
-_ACCURACY = 1e-5  # of the effects, which sets how fast the totals are restored
+_ACCURACY = 1e-8  # of the effects
+_FLAT = 1e-6  # a direction in which the pairs have so much less effect is one in which they have none
 
 
 def to_vertex(process: Transient, rule: Rule, prices: Floats, tolerance: float) -> Rule:
@@ -69,53 +71,79 @@ def _pruned(process: Transient, rule: Rule) -> Rule:
 
 
 def _thinned(process: Transient, rule: Rule, prices: Floats) -> Rule:
-    """The rule with far fewer spare pairs, or as it is if that fails.
+    """The rule with far fewer spare pairs, and with the same totals in the limits that bind.
 
     Each round drops those that matter least, and moves the others by what makes up for it to first order. Where many
-    actions tie, that takes a few rounds in place of several solves for every pair.
+    actions tie, that takes a few rounds in place of several solves for every pair. A round that leaves more amiss
+    than the others can make up for is taken back, and tried less boldly.
     """
-    team, effects, few = process.team, Effects(process), 2 * len(process.rows)
-    thinnest, visits, bounds, held = rule, None, Bounds(process), prices != 0
-    for _ in range(_ROUNDS * (team.add(len(rule.pairs) - rule.n_states) > few)):
+    team, few = process.team, 2 * len(process.rows)
+    if team.add(len(rule.pairs) - rule.n_states) <= few:
+        return rule
+    effects, bounds, held = Effects(process), Bounds(process), prices != 0
+    thinnest, here, visits, boldness = rule, None, None, 1.0
+    for _ in range(_ROUNDS):
         watch.check()
-        visits, main = process.visits(rule, TERMS, visits), rule.likeliest()
+        visits = process.visits(rule, TERMS, visits)
         totals, sizes = process.totals(rule.pairs, rule.spread(visits))
         held[bounds.rows[bounds.excess(totals, sizes) > 0]] = True  # the others may use their slack
         sizes = np.where(held & (sizes[1:] > 0), sizes[1:], np.inf)
-        excess, spare = (totals[1:] - bounds.levels) / sizes, np.flatnonzero(rule.pairs != main[rule.states])
-        if restored := np.abs(excess).max() <= LIMIT / 20:
-            thinnest = rule
-        states, shares = rule.states[spare], rule.probabilities[spare]
-        mains = rule.pairs.searchsorted(main[states])
-        slopes = (
-            effects.on_limits(rule, rule.pairs[spare], main[states], _ACCURACY)[1] * visits[states] / sizes[:, None]
-        )
-        room = np.minimum(shares, rule.probabilities[mains] / np.bincount(states)[states])
-        step = _step(*map(team.join, (slopes, shares, room)), excess, few)
-        if step is None or (restored and not (step == -team.join(shares)).any()):
+        trial = _Shares(effects, rule, visits, sizes, (totals[1:] - bounds.levels) / sizes)
+        if trial.restored or trial.step(0) is not None:
+            here, boldness = trial, min(1.5 * boldness, 1)
+            thinnest = rule if trial.restored else thinnest
+        elif here is None or boldness < _LEAST_BOLDNESS:
             break
-        weights, step = rule.probabilities.copy(), step[team.span(len(spare))]
-        weights[spare] += step
-        np.subtract.at(weights, mains, step)
-        rule = Rule.proportional(rule.pairs, weights, rule.states)
+        else:
+            boldness /= 4
+        if (following := here.without_least(boldness * (boldness >= _LEAST_BOLDNESS), few)) is None:
+            break
+        rule = following
     return thinnest
 
 
-def _step(slopes: Floats, shares: Floats, room: Floats, excess: Floats, few: int) -> Floats | None:
-    """The change of the shares that removes the excess and as many of them as the others have room to make up for."""
-    reach = np.abs(slopes).sum(axis=0)
-    order, count = np.argsort(reach * shares), max(len(shares) - few, 0)
-    headings = slopes / np.where(reach > 0, reach, 1)  # so that each is asked for about the same part of its room
-    while True:
-        dropped, free = order[:count], room.copy()
+class _Shares:
+    """The probabilities of a rule's spare pairs, everyone's together, and the slope of each limit in each."""
+
+    def __init__(self, effects: Effects, rule: Rule, visits: Floats, sizes: Floats, excess: Floats):
+        team, main = effects.process.team, rule.likeliest()
+        self.rule, self.excess, self.restored = rule, excess, np.abs(excess).max() <= LIMIT / 20
+        self.spare = np.flatnonzero(rule.pairs != main[rule.states])
+        states, shares = rule.states[self.spare], rule.probabilities[self.spare]
+        self.mains, self.own = rule.pairs.searchsorted(main[states]), team.span(len(states))
+        slopes = effects.on_limits(rule, rule.pairs[self.spare], main[states], _ACCURACY)[1] * visits[states]
+        room = np.minimum(shares, rule.probabilities[self.mains] / np.bincount(states)[states])
+        self.slopes, self.shares, self.room = map(team.join, (slopes / sizes[:, None], shares, room))
+        for _ in range(2):  # limits may be nearly parallel here, and the pairs that tell them apart are precious
+            lengths = np.linalg.norm(self.slopes, axis=0)
+            weighted = self.slopes * np.sqrt(self.room / np.where(lengths > 0, lengths, 1))
+            axes, widths = np.linalg.svd(weighted, full_matrices=False)[:2]
+            whiten = (axes / np.where(widths > _FLAT * widths[0], widths, np.inf)).T
+            self.slopes, self.excess = whiten @ self.slopes, whiten @ self.excess
+        self.reach = np.linalg.norm(self.slopes, axis=0)
+        self.order = np.argsort(self.reach * self.shares)
+
+    def step(self, count: int) -> Floats | None:
+        """The change that drops the ``count`` least and removes the excess, if the others have room for it."""
+        dropped, free = self.order[:count], self.room.copy()
         free[dropped] = 0
-        needed = slopes[:, dropped] @ shares[dropped] - excess
-        pulls = np.linalg.lstsq((slopes * free) @ headings.T, needed)[0] @ headings
+        needed = self.slopes[:, dropped] @ self.shares[dropped] - self.excess
+        headings = self.slopes / np.where(self.reach > 0, self.reach, 1)  # so each gives a like part of its room
+        pulls = np.linalg.lstsq((self.slopes * free) @ headings.T, needed)[0] @ headings
         step: Floats = free * pulls
-        met = np.abs(slopes @ step - needed).max() <= np.abs(needed).max() / 100 + TERMS
-        if met and np.abs(pulls[free > 0]).max(initial=0) <= _STRAIN:
-            step[dropped] = -shares[dropped]
-            return step
-        if not count:
+        missed = np.abs(self.slopes @ step - needed).max() > np.abs(needed).max() / 100
+        step[dropped] = -self.shares[dropped]
+        return None if missed or np.abs(pulls[free > 0]).max(initial=0) > _STRAIN else step
+
+    def without_least(self, boldness: float, few: int) -> Rule | None:
+        """The rule without pairs that have up to this part of the whole effect, or ``None`` if nothing is to do."""
+        parts = np.cumsum((self.reach * self.shares)[self.order])
+        count = max(min(int(parts.searchsorted(boldness * parts[-1] / 2, "right")), len(parts) - few), 0)
+        while (step := self.step(count)) is None and count:
+            count = 3 * count // 4
+        if step is None or (self.restored and not count):
             return None
-        count = 3 * count // 4
+        weights = self.rule.probabilities.copy()
+        weights[self.spare] += step[self.own]
+        np.subtract.at(weights, self.mains, step[self.own])
+        return Rule.proportional(self.rule.pairs, weights, self.rule.states)
