@@ -69,11 +69,21 @@ class Hurry:
         patient = self.small or self.engine.discount > _MOST_DISCOUNT
         return min(forcing, unrest), np.inf if patient else 8 + 1.5 * actions
 
-    def evaluator(self) -> Engine:
-        """Without a discount a policy met on the way may all but never end. A trace of one keeps it solvable."""
-        unsettled = self.changes > self.n / 100 or (self.changes > 0 and 4 * self.spread > self.widest)
-        passing = self.on and unsettled and self.experience.remedy != Remedy.ORDERED and self.round <= 2 * MANY_ROUNDS
-        return self._faded if passing and self.engine.discount == 1 and not self.small else self.engine
+    def rehearsal(self) -> Engine | None:
+        """The model with a trace of a discount, if it has none and every step costs.
+
+        Its policies are all solvable, while some that undiscounted iteration would meet all but never end.
+        """
+        engine = self.engine
+        if (
+            not self.on
+            or self.small
+            or engine.discount < 1
+            or not engine.team.all((self.reward < 0) | engine.graph.leaking)
+        ):
+            return None
+        remoteness = max(engine.team.max(engine.graph.distances(engine.graph.owning(engine.graph.leaking))), 100)
+        return type(engine)(engine.dynamics, 1 - _TRACE / remoteness, self.experience)
 
     def spread_values(self, values: Floats, horizon: float) -> None:
         """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""
@@ -104,13 +114,6 @@ class Hurry:
     @cached_property
     def sweep(self) -> Callable[[Floats, int], None]:
         return self.engine.sweeper(self.reward)
-
-    @cached_property
-    def _faded(self) -> Engine:
-        """Only where every step costs. Among free steps a discount would break ties, which later rounds must undo."""
-        if not self.engine.team.all((self.reward < 0) | self.engine.graph.leaking):
-            return self.engine
-        return type(self.engine)(self.engine.dynamics, 1 - _TRACE / self.experience.remoteness, self.experience)
 
     def _fronting(self) -> bool:
         """Whether this is the round that shows a wide front of changes to be crossing the model."""

@@ -20,6 +20,7 @@ from lpmdp.tolerances import UNDERFLOW
 
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
 _NEAR_NOISE = 1e3
+_REHEARSED = 1.0  # the tolerance of a discounted solve that only finds a first policy
 
 
 def iterate(
@@ -134,12 +135,17 @@ class _Iteration:
         if self.sweeping or (engine.discount == 1 and self.hurry.cascade(values, self.horizon)):
             self.cascaded = cold and not self.sweeping
             return choice, values
+        if cold and (faded := self.hurry.rehearsal()) is not None:
+            found, values = iterate(faded, self.reward, Search(tolerance=_REHEARSED), self.start, None, choice)
+            choice = found if self.proper is None else keep_proper(engine, self.reward, found, self.proper, values)
+            self.proper = None if self.proper is None else choice
+            return choice, values
         if cold:
             choice = self.hurry.first_choice() if choice is None else choice
             earned, search = self.reward[choice], self.search
             enough = max(search.tolerance / 1000, search.residual / 4 / (self.team.max(np.abs(earned)) or 1), 1e-12)
             rough, sweeps = self.hurry.evaluation(self.horizon)
-            values = self.hurry.evaluator().chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
+            values = engine.chain(choice).solve(earned, max(enough, rough), sweeps=sweeps)
         elif choice is not None and self.hurry.on and engine.experience.slow and not self.hurry.small:
             # Improving on the values of other rewards would scatter the policy with traps, which are slow to solve.
             residual = engine.advantages(self.reward, values, choice)[0]
@@ -158,10 +164,10 @@ class _Iteration:
         if method == "gauss_seidel":
             self.hurry.sweep(values, 1)
             return values
-        chain = self.hurry.evaluator().chain(choice)
+        chain = engine.chain(choice)
         if method == "modified_policy_iteration":
             return values + partial_sum(chain, residual, self.search.sweeps)
-        if chain.exact and changes and self.hurry.evaluator() is engine and size > _NEAR_NOISE**2 * floor:
+        if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
             return chain.solve(self.reward[choice], 0)  # afresh, so that large old values leave no trace in small ones
         enough, sweeps = self.hurry.evaluation(self.horizon)
         correction = chain.solve(residual, max(goal / size / 4 * self.hurry.caution, enough, 1e-10), sweeps=sweeps)

@@ -13,6 +13,7 @@ from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.tolerances import NOISE
 
 _QUICK_STATES = 5000
+_CROWD = 100
 
 
 class Chain(Protocol):
@@ -98,34 +99,42 @@ class SparseChain:
         return bool(size <= 4 * NOISE * self.team.highest(abs(term[0])))
 
     def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
-        solution: Floats = self._factors.solve(right, "N" if transposed else "T")
-        return solution
+        return self._factors.solve(right, transposed)
 
     @cached_property
     def _transpose(self) -> Sparse:
         return self.matrix.T
 
     @cached_property
-    def _factors(self) -> Any:
-        return factorise(self.matrix, self.discount, self.stop)
+    def _factors(self) -> "Factors":
+        return Factors(self.matrix, self.discount, self.stop)
 
 
-def factorise(matrix: Sparse, discount: float, stop: Floats | float) -> Any:
-    """SuperLU's factors of the system's transpose, pivoted on the diagonal: row exchanges would lose tiny values."""
-    from scipy.sparse.linalg import splu
+class Factors:
+    """SuperLU's factors of ``I - discount * P``, pivoted on the diagonal: row exchanges would lose tiny values."""
 
-    n = matrix.shape[0]
-    rows = np.arange(n).repeat(np.diff(matrix.indptr))
-    moves = discount * matrix.data * (matrix.indices != rows)
-    diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
-    own = np.arange(n + 1, dtype=matrix.indptr.dtype)
-    system = sp.csc_array((diagonal, own[:-1], own), (n, n)) - sp.csc_array(
-        (moves, matrix.indices, matrix.indptr), (n, n)
-    )
-    # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
-    ordering = "MMD_AT_PLUS_A" if n < _QUICK_STATES or np.bincount(system.indices).max() < 100 else "COLAMD"
+    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float):
+        from scipy.sparse.linalg import splu
 
-    def work() -> Any:
-        return splu(system, ordering, 0.0, relax=1, panel_size=2)
+        n = matrix.shape[0]
+        rows = np.arange(n).repeat(widths := np.diff(matrix.indptr))
+        moves = discount * matrix.data * (matrix.indices != rows)
+        diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
+        own = np.arange(n + 1, dtype=matrix.indptr.dtype)
+        system = sp.csc_array((diagonal, own[:-1], own), (n, n))
+        system -= sp.csc_array((moves, matrix.indices, matrix.indptr), (n, n))
+        # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
+        # COLAMD copes with that state if it is a column.
+        crowd = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
+        self._of_transpose = crowd < max(_CROWD, widths.max())
 
-    return work() if n < _QUICK_STATES else watch.interruptible(work)
+        def work() -> Any:
+            ordering = "MMD_AT_PLUS_A" if crowd < _CROWD else "COLAMD"
+            return splu(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
+
+        self._lu = work() if n < _QUICK_STATES else watch.interruptible(work)
+        self.fill: int = self._lu.nnz
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        solution: Floats = self._lu.solve(right, "N" if transposed == self._of_transpose else "T")
+        return solution

@@ -4,13 +4,11 @@ Those errors are smooth within each basin of the likeliest paths, and jump betwe
 cluster that lies in one basin. Its states count by how often they are visited, which keeps a trap's slow exit slow.
 """
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.chain import factorise
+from lpmdp.engine.chain import Factors
 from lpmdp.engine.experience import Experience, factorisation_cost
 from lpmdp.engine.jit import kernel, lean_kernel
 from lpmdp.engine.kernels import Index, fixed, rows_of, unsigned
@@ -28,7 +26,7 @@ class Coarse:
         self._groups, self._weights, self._team = unsigned(groups), fixed(weights), team
         self._count = int(groups.max()) + 1
         self._own = team.span(self._count)
-        self._factors: Any = None
+        self._factors: Factors
 
     def factorise(self, matrix: Sparse, discount: float, stop: Floats | float, experience: Experience) -> bool:
         """Prepares `solve` for this chain, unless that would cost too much."""
@@ -44,13 +42,13 @@ class Coarse:
             if factorisation_cost(coarse, None) > _AFFORDABLE * team.add(matrix.nnz):
                 return False
             experience.coarse_size = count
-        self._factors = factorise(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
+        self._factors = Factors(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
         return True
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
         """The solution that is even within each group, or if transposed follows the visits there."""
         gathering, spreading = (_NO_WEIGHTS, self._weights) if transposed else (self._weights, _NO_WEIGHTS)
-        coarse = self._factors.solve(self._sums(right, gathering), "N" if transposed else "T")
+        coarse = self._factors.solve(self._sums(right, gathering), transposed)
         _spread(self._groups, spreading, fixed(coarse[self._own]), result := np.empty(len(right)))
         return result
 

@@ -101,12 +101,6 @@ class Experience:
         return self.graph.breadth_first() if self.scattered else None
 
     @cached_property
-    def remoteness(self) -> float:
-        """The most steps that separate a state from the end of an episode."""
-        graph = self.graph
-        return max(self.team.max(graph.distances(graph.owning(graph.leaking))), 100.0)
-
-    @cached_property
     def scattered(self) -> bool:
         """Whether the states' numbers say little about which are neighbours."""
         dynamics = self.graph.dynamics

@@ -78,7 +78,7 @@ class CompiledChain(SparseChain):
             else:
                 experience.remedy = Remedy.PERSIST
         solution = super()._slowly(right, reduction, transposed) + solution
-        experience.factor_work = max(experience.factor_work or 0.0, _WORK_PER_FILL * self._factors.nnz)
+        experience.factor_work = max(experience.factor_work or 0.0, _WORK_PER_FILL * self._factors.fill)
         return solution
 
     def _suits(self, remedy: Remedy) -> bool:

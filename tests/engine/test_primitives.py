@@ -11,9 +11,13 @@ from scipy.sparse.linalg import spsolve
 from lpmdp import MDP, gallery
 from lpmdp.engine import blocks, size
 from lpmdp.engine.bellman import Engine
+from lpmdp.engine.chain import Factors
+from lpmdp.engine.coarse import Coarse, intersections
 from lpmdp.engine.compiled import CompiledEngine
-from lpmdp.engine.experience import Remedy
+from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.engine.graph import Graph
+from lpmdp.engine.incomplete import downstream
+from lpmdp.engine.kernels import rows_of
 
 
 def ragged(seed, n, width):
@@ -86,3 +90,52 @@ def test_components_follow_their_successors():
     component, entries = Graph(dynamics).components(), dynamics.matrix.tocoo()
     assert component.max() + 1 == connected_components(dynamics.matrix, connection="strong")[0]
     assert (component[entries.col] <= component[entries.row]).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_skimmed_improvement_agrees_and_leaves_valid_caps(seed):
+    rng, dynamics = np.random.default_rng(seed), ragged(seed, 60, 2 if seed < 3 else 1000)
+    reward, values, slack = rng.normal(size=dynamics.n_pairs), np.zeros(60), 0.0
+    improve, plain = CompiledEngine(dynamics, 0.9).improver(reward, lambda _: slack), Engine(dynamics, 0.9)
+    for slack, scale in [(1e-9, 10), (1e-9, 10), (0, 0.01), (0, 1), (1e-9, 100), (0, 0.1)]:  # noqa: B007
+        values = values + scale * rng.normal(size=60)
+        step, expected = improve(values, dynamics.offsets[:-1]), plain.improver(reward)(values, None)
+        assert (step.choice == expected.choice).all()
+        assert step.residual == pytest.approx(expected.residual, abs=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_downstream_order_follows_the_likeliest_paths(seed):
+    chain = gallery.garnet(300, 1, 3, seed=seed).dynamics.matrix
+    order, basins = downstream(*rows_of(chain))
+    onward = (chain.toarray() * ~np.eye(300, dtype=bool)).argmax(axis=1)
+    count, labels = connected_components(
+        sp.csr_array((np.ones(300), onward, np.arange(301)), (300, 300)), directed=False
+    )
+    assert sorted(order) == list(range(300))
+    assert np.count_nonzero(np.argsort(order)[onward] < np.argsort(order)) == count  # each loop is cut once
+    assert len(set(zip(basins, labels))) == len(set(basins)) == count
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_coarse_chain_is_the_weighted_galerkin_system(transposed):
+    rng, chain = np.random.default_rng(0), gallery.garnet(200, 1, 3, seed=0).dynamics
+    clusters, basins, weights = np.arange(200) // 20, rng.integers(3, size=200), rng.random(200) + 0.1
+    groups = intersections(clusters, basins)
+    assert len(set(zip(groups, clusters, basins))) == len(set(zip(clusters, basins))) == groups.max() + 1
+    coarse, right = Coarse(groups, weights, chain.team), rng.normal(size=200)
+    assert coarse.factorise(chain.matrix, 0.9, 0.1, Experience(Graph(chain)))
+    spread = np.eye(groups.max() + 1)[groups]
+    gather = spread.T * weights
+    inverse = spread @ np.linalg.solve(gather @ (np.eye(200) - 0.9 * chain.matrix) @ spread, gather)
+    assert coarse.solve(right, transposed) == pytest.approx((inverse.T if transposed else inverse) @ right)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_factors_of_a_chain_in_which_every_state_may_start_over(transposed):
+    n, right = 6000, np.random.default_rng(0).normal(size=6000)
+    chain = sp.csr_array(
+        (np.tile([0.1, 0.9], n), np.ravel([np.zeros(n, int), np.r_[1:n, n - 1]], "F"), 2 * np.r_[: n + 1])
+    )
+    solution = Factors(chain, 0.99, 0.01).solve(right, transposed)
+    assert solution - 0.99 * ((chain.T if transposed else chain) @ solution) == pytest.approx(right, abs=1e-9)

@@ -257,3 +257,43 @@ def test_what_cannot_be_held_is_refused_and_the_old_file_stays(tmp_path, options
     with pytest.raises(ModelError, match=f"cannot hold {message}"):
         write(MDP.from_arrays([np.eye(2)] * 2, **options), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def ring_lines(n):
+    cells = [f"T: go : {s} : {(s + k) % n} {p}" for s in range(n) for k, p in ((1, 0.25), (2, 0.75))]
+    return [f"states: {n}", "actions: go", *cells, *(f"R: * : {s} : * {s}e-1" for s in range(n))]
+
+
+@pytest.mark.parametrize("n", [3, 5, 20, 3000])
+def test_a_long_run_of_cells_keeps_its_order(tmp_path, n):
+    lines = ring_lines(n)
+    lines[n + 2 : n + 2] = ["T: go : 0 : 1 0.5", "T: go : 0 : 2 0.5", "R: go : 1 : * 99", "discount: 0.5"]
+    (path := tmp_path / "ring.mdp").write_text("\n".join(lines))
+    mdp = read(path)
+    expected = sum(p * np.roll(np.eye(n), k, axis=1) for k, p in ((1, 0.25), (2, 0.75)))
+    expected[0, 1:3] = 0.5
+    assert (mdp.transitions.toarray() == expected).all()
+    assert mdp.metrics["reward"] == pytest.approx(np.arange(n) / 10)
+    assert mdp.discount == 0.5
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "go : 30 : 31 nan",
+        "go : 30 : 31 1_0",
+        "go : 30 : 31 -0.25",
+        "go : 30 : 31 1e999",
+        "go : 30 : 500 0.25",
+        "og : 30 : 31 0.25",
+        "go : 30 : 31",
+        "go : 30 : : 0.25",
+        "go : 30 : 31 1e",
+    ],
+)
+def test_a_fault_in_a_long_run_of_cells_is_named_by_its_line(tmp_path, fault):
+    lines = ring_lines(100)
+    lines[62] = f"T: {fault}"
+    (path := tmp_path / "ring.mdp").write_text("\n".join(lines))
+    with pytest.raises(ModelError, match="line 63"):
+        read(path)
