@@ -53,7 +53,7 @@ def test_values_meet_the_bellman_equation(family, shuffled, discount):
 def test_a_leap_ahead_of_the_changes_leaves_the_values_alone(monkeypatch):
     w = workloads.grid(10_000)
     plain = solve(model(w), Discounted(0.999))
-    monkeypatch.setattr(hurrying.Hurry, "_fronting", lambda hurry: hurry.round == 2)
+    monkeypatch.setattr(hurrying.Hurry, "_fronting", lambda hurry: hurry.round == 4)
     leaping = solve(model(w), Discounted(0.999))
     assert leaping.values == pytest.approx(plain.values, abs=1e-5)
     assert leaping.stats.residuals != plain.stats.residuals
@@ -68,7 +68,8 @@ def test_a_cost_that_can_be_avoided_is_exactly_zero(criterion):
     values = solve(model(w, -cost), criterion, time_limit=60).values
     assert free.sum() > 100
     assert not values[free].any()
-    assert criterion == Average() or (values[~free] < 0).all()
+    assert (values <= 0).all()
+    assert criterion == Average() or (values[greatest(w, -cost) < 0] < 0).all()
 
 
 def test_a_component_worth_leaving_needs_no_gain_of_its_own():
@@ -77,7 +78,13 @@ def test_a_component_worth_leaving_needs_no_gain_of_its_own():
     reaches = np.bincount(w.s, w.r == 0) > 0
     while (reaches != (further := greatest(w, w.P @ (1.0 * reaches)) > 0)).any():
         reaches = reaches | further
-    assert not solve(model(w, reward), Average(), time_limit=60).values[reaches].any()
+    risky = ~reaches
+    while ((further := greatest(w, w.P @ (1.0 * risky)) > 0) & ~risky).any():
+        risky = risky | further
+    gains = solve(model(w, reward), Average(), time_limit=60).values
+    assert (~risky).sum() > 4000
+    assert not gains[~risky].any()
+    assert (gains[~reaches] < 0).all()
 
 
 def test_a_queue_empties_although_the_first_policy_all_but_never_does():

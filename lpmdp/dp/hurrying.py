@@ -75,14 +75,11 @@ class Hurry:
         Its policies are all solvable, while some that undiscounted iteration would meet all but never end.
         """
         engine = self.engine
-        if (
-            not self.on
-            or self.small
-            or engine.discount < 1
-            or not engine.team.all((self.reward < 0) | engine.graph.leaking)
-        ):
+        if not self.on or self.small or engine.discount < 1:
             return None
-        remoteness = max(engine.team.max(engine.graph.distances(engine.graph.owning(engine.graph.leaking))), 100)
+        if not engine.team.all((self.reward < 0) | (graph := engine.graph).leaking):
+            return None
+        remoteness = max(engine.team.max(graph.distances(graph.owning(graph.leaking))), 100)
         return type(engine)(engine.dynamics, 1 - _TRACE / remoteness, self.experience)
 
     def spread_values(self, values: Floats, horizon: float) -> None:

@@ -53,7 +53,7 @@ class _Iteration:
     def __init__(self, engine: Engine, reward: Floats, search: Search, start: Floats | None, proper: Ints | None):
         self.engine, self.reward, self.search, self.start, self.proper = engine, reward, search, start, proper
         self.team, self.hurry, self.cascaded = engine.team, Hurry(engine, reward, search), False
-        self.record, self.least = (-np.inf, 0), np.inf
+        self.record, self.least, self.free = (-np.inf, 0), np.inf, free_pairs(engine, reward)
         self.n, self.sweeping = engine.n_states, search.method in SWEEPING
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
@@ -62,12 +62,11 @@ class _Iteration:
         improve, stalled = engine.improver(reward, self._goal), Stall(search.method, self.n)
         closed = engine.dynamics.leak is None and search.tolerance > 0
         choice, values = self._begin(values, choice)
-        if (free := free_pairs(engine, reward)) is not None and choice is not None:
+        if self.free is not None and choice is not None:
             choice = choice.copy()
-            choice[engine.dynamics.owner[free]] = free
-            np.minimum(values, 0, out=values)[engine.dynamics.owner[free]] = 0
+            choice[engine.dynamics.owner[self.free]] = self.free
         for iteration in count():
-            new, residual, noise = improve(values, choice)
+            new, residual, noise = improve(self._pinned(values), choice)
             high, low = team.max(residual), team.min(residual)
             size = max(high, -low)
             spread, goal = (high - low) / 2 if closed else size, self._goal(values)
@@ -108,12 +107,16 @@ class _Iteration:
                 self.hurry.note(spread, changes)
                 values = self._corrected(values, choice, residual, changes, size, max(goal, floor), floor)
                 self.hurry.spread_values(values, self.horizon)
-                if free is not None:
-                    np.minimum(values, 0, out=values)[engine.dynamics.owner[free]] = 0
         assert choice is not None
         if self.proper is not None and self.sweeping:
             choice = keep_proper(engine, reward, choice, self.proper, values)
-        return choice, values
+        return choice, self._pinned(values)
+
+    def _pinned(self, values: Floats) -> Floats:
+        """Puts into the values what the graph knows of them."""
+        if self.free is not None:
+            np.minimum(values, 0, out=values)[self.engine.dynamics.owner[self.free]] = 0
+        return values
 
     def _busy(self, values: Floats, size: float, changes: int) -> bool:
         """Whether there is progress that the residual may not show. In the end better policies raise the values."""
