@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.engine.chain import Factors
 from lpmdp.engine.experience import Experience, factorisation_cost
-from lpmdp.engine.jit import kernel, lean_kernel
+from lpmdp.engine.jit import lean_kernel
 from lpmdp.engine.kernels import Index, fixed, rows_of, unsigned
 from lpmdp.model.team import Team
 
@@ -32,8 +32,9 @@ class Coarse:
         """Prepares `solve` for this chain, unless that would cost too much."""
         team, count = self._team, self._team.add(self._count)
         numbers = team.extend(self._groups.view(np.int32) + np.int32(self._own.start))
-        flows, sources, targets = _crossings(*rows_of(matrix), unsigned(numbers), self._weights)
-        coarse = sp.csr_array((flows, (sources, targets)), (count, count))
+        flows, (sources, targets) = np.empty(matrix.nnz + 1), np.empty((2, matrix.nnz + 1), np.int32)
+        size = _crossings(*rows_of(matrix), unsigned(numbers), self._weights, flows, sources, targets)
+        coarse = sp.csr_array((flows[:size], (sources[:size], targets[:size])), (count, count))
         if team.size > 1:
             if team.add(coarse.nnz) > _SHARED_WIDTH * count:
                 return False
@@ -59,20 +60,21 @@ class Coarse:
 
 def intersections(clusters: Ints, basins: Ints) -> Ints:
     """Numbers the pairs of a cluster and a basin that occur, in the order of the clusters."""
-    groups, homes = _intersect(unsigned(clusters), unsigned(basins))
-    numbers = np.empty(len(homes), np.int32)
-    numbers[np.argsort(homes, kind="stable")] = np.arange(len(homes))
+    groups, homes, kinds, before, latest = np.full((5, len(clusters)), -1, np.int32)
+    count = _intersect(unsigned(clusters), unsigned(basins), groups, homes, kinds, before, latest)
+    numbers = np.empty(count, np.int32)
+    numbers[np.argsort(homes[:count], kind="stable")] = np.arange(count)
     renumbered: Ints = numbers.take(groups)
     return renumbered
 
 
-@kernel
-def _intersect(clusters: Index, basins: Index) -> tuple[Ints, Ints]:
-    """Each state's group, and each group's cluster. A cluster's groups form a list, linked by ``before``."""
-    n, count = len(clusters), 0
-    groups, homes, kinds = np.empty(n, np.int64), np.empty(n, np.int32), np.empty(n, np.int32)
-    latest, before = np.full(n, -1, np.int32), np.empty(n, np.int32)
-    for state in range(n):
+@lean_kernel
+def _intersect(
+    clusters: Index, basins: Index, groups: Ints, homes: Ints, kinds: Ints, before: Ints, latest: Ints
+) -> int:
+    """Fills in each state's group, and each group's cluster and basin. A cluster's groups form a list."""
+    count = 0
+    for state in range(len(clusters)):
         group = latest[clusters[state]]
         while group >= 0 and kinds[group] != basins[state]:
             group = before[group]
@@ -81,20 +83,28 @@ def _intersect(clusters: Index, basins: Index) -> tuple[Ints, Ints]:
             homes[group], kinds[group], before[group] = clusters[state], basins[state], latest[clusters[state]]
             latest[clusters[state]] = group
         groups[state] = group
-    return groups, homes[:count]
+    return count
 
 
-@kernel
-def _crossings(ends: Index, columns: Index, data: Floats, groups: Index, weights: Floats) -> tuple[Floats, Ints, Ints]:
-    """The weighted transitions between different groups."""
-    size, count = len(data) + 1, 0
-    flows, sources, targets = np.empty(size), np.empty(size, np.int32), np.empty(size, np.int32)
+@lean_kernel
+def _crossings(
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    groups: Index,
+    weights: Floats,
+    flows: Floats,
+    sources: Ints,
+    targets: Ints,
+) -> int:
+    """Lists the weighted transitions between different groups, and returns how many there are."""
+    count = 0
     for state in range(len(weights)):
         for k in range(ends[state], ends[state + 1]):
             place = np.uint64(count)
             flows[place], sources[place], targets[place] = weights[state] * data[k], groups[state], groups[columns[k]]
             count += groups[state] != groups[columns[k]]
-    return flows[:count], sources[:count], targets[:count]
+    return count
 
 
 @lean_kernel

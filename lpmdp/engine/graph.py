@@ -104,7 +104,8 @@ class Graph:
         allowed = self._mask(allowed)
         choice = np.full(self.dynamics.n_states, -1)
         distance = self.team.extend(self.distances(self.owning(goals), allowed))
-        self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, choice)
+        far = max(len(choice), int(distance.max()) + 1)
+        self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, far, choice)
         pairs = np.flatnonzero(goals)[::-1]
         choice[self.dynamics.owner[pairs]] = pairs
         return choice

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.engine.jit import kernel, lean_kernel, prefetch
+from lpmdp.engine.jit import lean_kernel, prefetch
 from lpmdp.engine.kernels import Index, fixed, unsigned
 
 _AHEAD = 8  # an order that follows the flow jumps about in memory
@@ -36,7 +36,6 @@ class Incomplete:
         return x
 
 
-@kernel
 def downstream(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
     """The states by falling length of their likeliest path, and for each a state on the loop in which that path ends.
 
@@ -45,13 +44,22 @@ def downstream(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
     """
     n = len(ends) - 1
     onward, order, basins = np.empty(n, np.uint32), np.empty(n, np.int32), np.empty(n, np.int32)
+    _trace(ends, columns, data, onward, np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32), order, basins)
+    return order, basins
+
+
+@lean_kernel
+def _trace(
+    ends: Index, columns: Index, data: Floats, onward: Ints, length: Ints, firsts: Ints, order: Ints, basins: Ints
+) -> None:
+    """Finds each state's likeliest successor, follows those to measure the paths, and sorts by counting."""
+    n = len(order)
     for state in range(np.uint32(n)):
         most, likeliest = 0.0, np.uint32(state)
         for k in range(ends[state], ends[state + 1]):
             p = data[k] * ((columns[k] != state) & (columns[k] < n))
             most, likeliest = (p, columns[k]) if p > most else (most, likeliest)
         onward[state] = likeliest
-    length, firsts = np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32)
     for root in range(np.uint32(n)):
         here, steps = np.uint32(root), 0
         while length[here] < 0:  # a path ends where it meets a known one, or itself
@@ -67,7 +75,6 @@ def downstream(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
         place = n - length[state]
         order[firsts[place]] = state
         firsts[place] += 1
-    return order, basins
 
 
 @lean_kernel

@@ -154,8 +154,7 @@ class CompiledChain(SparseChain):
 
     @cached_property
     def _paths(self) -> tuple[Ints, Ints]:
-        paths: tuple[Ints, Ints] = downstream(*self._arrays)
-        return paths
+        return downstream(*self._arrays)
 
     @cached_property
     def _arrays(self) -> tuple[Any, ...]:

@@ -99,10 +99,12 @@ def prune(owner: Ints, ends: Ints, sources: Ints, allowed: Mask, left: Ints) -> 
 
 @kernel
 def descend(
-    offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, choice: Ints
+    offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, far: int, choice: Ints
 ) -> None:
-    """Chooses, among the pairs that may lower the distance, the one that raises it least on average."""
-    far = max(len(choice), distance.max() + 1)
+    """Chooses, among the pairs that may lower the distance, the one that raises it least on average.
+
+    A state with no distance counts as ``far``.
+    """
     for state in range(len(choice)):
         least = np.inf
         for pair in range(offsets[state], offsets[state + 1]):
