@@ -47,6 +47,9 @@ class Experience:
         self.remedy = Remedy.SWEEPS
         self.arrears = 0.0
         """How many sweeps behind their due pace the latest have fallen."""
+        self.begun = False
+        self.solid = 0
+        """How many chains in a row have had no fringe worth setting apart."""
         self.rates: dict[Remedy, float] = {}
         """The digits that each remedy gained with a product, when it last proved too slow."""
         self.warned = False

@@ -12,6 +12,7 @@ from lpmdp.engine.blocks import Blocks, run, split
 from lpmdp.engine.chain import SparseChain
 from lpmdp.engine.coarse import Coarse, intersections
 from lpmdp.engine.experience import Remedy, factorisation_cost
+from lpmdp.engine.fringe import Fringe
 from lpmdp.engine.incomplete import Incomplete, downstream
 from lpmdp.engine.kernels import NO_ROWS, fixed, rows_of
 from lpmdp.engine.krylov import bicgstab
@@ -19,6 +20,7 @@ from lpmdp.engine.krylov import bicgstab
 _PATIENCE = {Remedy.INCOMPLETE: 3, Remedy.DOWNSTREAM: 10, Remedy.ORDERED: 36, Remedy.CLUSTERS: 50, Remedy.PERSIST: 1000}
 """The products that each remedy may spend on a digit."""
 _PROMISE = 0.1  # digits for each product
+_MOST_SPARED = 4  # a small core gets up to so many times the sweeps that the whole chain would
 # Costs, in products with the incomplete factors.
 _TWO_LEVEL_COST = 2
 _LEAST_FACTOR_COST = 100
@@ -34,6 +36,27 @@ class CompiledChain(SparseChain):
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         return self._product(vector, transposed, self.discount, 0.0)
+
+    def _by_sweeps(self, right: Floats, reduction: float, transposed: bool, sweeps: float) -> Floats | None:
+        # The first policy is a mere guess, and a few steps of it are a better guide than its true values.
+        guess, self.experience.begun = sweeps < inf and not self.experience.begun, True
+        if guess or (fringe := self._fringe) is None:
+            return super()._by_sweeps(right, reduction, transposed, sweeps)
+        stop = self.stop if isinstance(self.stop, float) else self.stop[fringe.core]
+        core = CompiledChain(fringe.inner, self.discount, stop, self.experience)
+        sweeps *= min(len(right) / (len(fringe.core) + 1), _MOST_SPARED)
+        solve = partial(SparseChain._by_sweeps, core, reduction=reduction, transposed=transposed, sweeps=sweeps)
+        return fringe.solve(right, self.discount, self.stop, transposed, solve)
+
+    @cached_property
+    def _fringe(self) -> Fringe | None:
+        """It is looked for until two chains in a row have had none."""
+        experience = self.experience
+        if self.team.size > 1 or experience.solid >= 2:
+            return None
+        fringe = Fringe.of(self.matrix)
+        experience.solid = experience.solid + 1 if fringe is None else 0
+        return fringe
 
     def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
         experience = self.experience

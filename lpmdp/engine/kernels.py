@@ -53,6 +53,15 @@ def _look_ahead(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -
 
 
 @lean_kernel
+def _read_on(ends: Index, columns: Index, data: Floats, row: int) -> None:
+    """Starts loading what comes some rows later. While it waits for scattered values, a processor forgets to."""
+    if len(data) > 8 * len(ends):
+        prefetch(data, ends[row] + 128)
+        prefetch(data, ends[row] + 136)
+        prefetch(columns, ends[row] + 192)
+
+
+@lean_kernel
 def _eager(ends: Index, begin: int, end: int, contested: float) -> bool:
     """Whether to read all of a state's rows: a mispredicted skip costs as much as reading forty entries."""
     return bool(40 * contested > 0.6 * (ends[end] - ends[begin]) and contested < 0.9 * (end - begin))
@@ -195,6 +204,8 @@ def improve(
         for row in range(begin, end):
             hopeful = caps[row] + drift >= floor
             open_rows += hopeful
+            if eager:
+                _read_on(ends, columns, data, row)
             if eager | hopeful:
                 q = (
                     reward[row] + discount * _dot(ends, columns, data, row, values, True)
@@ -253,6 +264,8 @@ def residuals(
         for row in range(begin, end):
             hopeful = reward[row] + most >= floor
             open_rows += hopeful
+            if eager:
+                _read_on(ends, columns, data, row)
             if eager | hopeful:  # noqa: SIM102
                 if (reward[row] + discount * _dot(ends, columns, data, row, values, True) >= floor) & (row != kept):
                     other, size, _ = _advantage(ends, columns, data, leak, discount, reward, values, row, state)
@@ -275,6 +288,7 @@ def _best(
 ) -> tuple[float, int]:
     best, pick = -np.inf, offsets[state]
     for row in range(offsets[state], offsets[state + _ONE]):
+        _read_on(ends, columns, data, row)
         q = reward[row] + discount * _dot(ends, columns, data, row, following, wide)
         pick, best = (row, q) if q > best else (pick, best)
     return best, pick
@@ -327,6 +341,7 @@ def skim(
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
         for row in range(offsets[state], offsets[state + _ONE]):
+            _read_on(ends, columns, data, row)
             caps[row] = q = reward[row] + discount * _dot(ends, columns, data, row, values, True)
             pick, best = (row, q) if q > best else (pick, best)
         choice[state] = pick if best - caps[kept] > 2 * rounding * abs(best) else kept

@@ -15,6 +15,7 @@ from lpmdp.engine.chain import Factors
 from lpmdp.engine.coarse import Coarse, intersections
 from lpmdp.engine.compiled import CompiledEngine
 from lpmdp.engine.experience import Experience, Remedy
+from lpmdp.engine.fringe import Fringe
 from lpmdp.engine.graph import Graph
 from lpmdp.engine.incomplete import downstream
 from lpmdp.engine.kernels import rows_of
@@ -139,3 +140,23 @@ def test_factors_of_a_chain_in_which_every_state_may_start_over(transposed):
     )
     solution = Factors(chain, 0.99, 0.01).solve(right, transposed)
     assert solution - 0.99 * ((chain.T if transposed else chain) @ solution) == pytest.approx(right, abs=1e-9)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("looping", [0, 1, 30, 90])
+def test_the_fringe_is_what_no_loop_leads_to_and_is_solved_exactly(looping, transposed):
+    rng = np.random.default_rng(looping)
+    weights = np.tril(rng.random((100, 100)) * (rng.random((100, 100)) < 0.1)) + np.eye(100)
+    weights[:looping, :looping] += 1
+    order, right = rng.permutation(100), rng.normal(size=100)
+    chain = (weights / weights.sum(axis=1, keepdims=True))[order][:, order]
+    if (fringe := Fringe.of(sp.csr_array(chain))) is None:
+        assert looping == 90
+        return
+
+    def solved(matrix, right):
+        return np.linalg.solve(np.eye(len(right)) - 0.9 * (matrix.T if transposed else matrix), right)
+
+    assert sorted(order[fringe.core]) == list(range(looping * (looping > 1)))
+    solution = fringe.solve(right, 0.9, 0.1, transposed, lambda part: solved(fringe.inner.toarray(), part))
+    assert solution == pytest.approx(solved(chain, right))
