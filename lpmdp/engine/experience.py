@@ -48,6 +48,7 @@ class Experience:
         self.arrears = 0.0
         """How many sweeps behind their due pace the latest have fallen."""
         self.begun = False
+        """Whether any chain has been swept."""
         self.solid = 0
         """How many chains in a row have had no fringe worth setting apart."""
         self.rates: dict[Remedy, float] = {}

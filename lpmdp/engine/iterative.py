@@ -85,21 +85,13 @@ class CompiledChain(SparseChain):
                 return part + solution
             if remedy == Remedy.PERSIST:  # the incomplete factors alone converge, if slowly, on any chain that stops
                 return part + solution + self._incomplete.solve(left, transposed)
-            experience.rates[remedy] = log10(self.team.max(np.abs(right)) / self.team.max(np.abs(left))) / (
-                products or 1
-            )
+            size = self.team.max(np.abs(left))
+            experience.rates[remedy] = log10(self.team.max(np.abs(right)) / size) / (products or 1)
             if reduction > 1e-3 and remedy > Remedy.INCOMPLETE and not experience.warned:
                 experience.warned = True
                 return part + solution
-            experience.pace = max(experience.pace, min(_PATIENCE[remedy], _PATIENCE[Remedy.DOWNSTREAM]))
-            right, reduction, solution = left, goal / self.team.max(np.abs(left)), part + solution
-            cheap = _CHEAP * (1 if self.discount < 1 else 2)  # without a discount, exact solves also settle ties sooner
-            if remedy < Remedy.CLUSTERS and (self._next(remedy) < Remedy.CLUSTERS or self._factor_cost > cheap):
-                experience.remedy = self._next(remedy)
-            elif self._factor_cost <= _AFFORDABLE:
-                experience.failures, experience.respite = experience.failures + 1, 2**experience.failures
-            else:
-                experience.remedy = Remedy.PERSIST
+            right, reduction, solution = left, goal / size, part + solution
+            self._move_on(remedy)
         solution = super()._slowly(right, reduction, transposed) + solution
         experience.factor_work = max(experience.factor_work or 0.0, _WORK_PER_FILL * self._factors.fill)
         return solution
@@ -109,14 +101,21 @@ class CompiledChain(SparseChain):
             return self.team.size > 1 or not self.experience.scattered
         return remedy != Remedy.CLUSTERS or self._coarse is not None
 
-    def _next(self, remedy: Remedy) -> Remedy:
-        """An order that is the same for all policies gets its turn if it has shown more promise, or sorts the model."""
-        experience = self.experience
-        if remedy == Remedy.DOWNSTREAM and experience.rates.get(Remedy.INCOMPLETE, 0) <= max(
-            experience.rates[remedy], _PROMISE
-        ):
-            return Remedy.CLUSTERS if experience.order is None or experience.cascade is None else Remedy.ORDERED
-        return Remedy(remedy + 1)
+    def _move_on(self, failed: Remedy) -> None:
+        """Takes up the next remedy, or has a few chains factorised."""
+        experience, following = self.experience, Remedy(failed + 1)
+        experience.pace = max(experience.pace, min(_PATIENCE[failed], _PATIENCE[Remedy.DOWNSTREAM]))
+        if failed == Remedy.DOWNSTREAM:  # one order for all policies gets a turn if it did better, or sorts the model
+            promising = experience.rates.get(Remedy.INCOMPLETE, 0) > max(experience.rates[failed], _PROMISE)
+            if not promising and (experience.order is None or experience.cascade is None):
+                following = Remedy.CLUSTERS
+        cheap = _CHEAP * (1 if self.discount < 1 else 2)  # without a discount, exact solves also settle ties sooner
+        if following < Remedy.CLUSTERS or (following == Remedy.CLUSTERS and self._factor_cost > cheap):
+            experience.remedy = following
+        elif self._factor_cost <= _AFFORDABLE:
+            experience.failures, experience.respite = experience.failures + 1, 2**experience.failures
+        else:
+            experience.remedy = Remedy.PERSIST
 
     def _buys_factors(self, reduction: float) -> bool:
         """Whether this chain's solves, with the one now asked for, would cost more than factorising it."""

@@ -17,6 +17,7 @@ Index = NDArray[np.uint32]
 _ONE = np.uint32(1)
 _AHEAD = 8
 _WIDE = 16
+_LINE = 8  # entries in a line of the cache
 NO_ROWS = frozen(np.zeros(0, np.intp))
 _NO_LEAK = frozen(np.zeros(0))
 
@@ -55,7 +56,7 @@ def _look_ahead(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -
 @lean_kernel
 def _read_on(ends: Index, columns: Index, data: Floats, row: int) -> None:
     """Starts loading what comes some rows later. While it waits for scattered values, a processor forgets to."""
-    if len(data) > 8 * len(ends):
+    if len(data) >= _LINE * len(ends):
         prefetch(data, ends[row] + 128)
         prefetch(data, ends[row] + 136)
         prefetch(columns, ends[row] + 192)
@@ -288,7 +289,8 @@ def _best(
 ) -> tuple[float, int]:
     best, pick = -np.inf, offsets[state]
     for row in range(offsets[state], offsets[state + _ONE]):
-        _read_on(ends, columns, data, row)
+        if wide:
+            _read_on(ends, columns, data, row)
         q = reward[row] + discount * _dot(ends, columns, data, row, following, wide)
         pick, best = (row, q) if q > best else (pick, best)
     return best, pick
@@ -309,7 +311,7 @@ def backup(
     first: int,
     last: int,
 ) -> None:
-    if len(data) < _WIDE * len(ends):
+    if len(data) < _LINE * len(ends):
         for state in range(np.uint32(first), np.uint32(last)):
             values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, False)
             choice[state] = pick + offset
@@ -341,7 +343,6 @@ def skim(
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
         for row in range(offsets[state], offsets[state + _ONE]):
-            _read_on(ends, columns, data, row)
             caps[row] = q = reward[row] + discount * _dot(ends, columns, data, row, values, True)
             pick, best = (row, q) if q > best else (pick, best)
         choice[state] = pick if best - caps[kept] > 2 * rounding * abs(best) else kept
