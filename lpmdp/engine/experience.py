@@ -70,7 +70,7 @@ class Experience:
 
     def observe(self, chain: Sparse) -> None:
         """Where reading every action would cost more than it saves, one policy's chain stands in for the model."""
-        if self._stand_in is None and self._wide and self.team.size == 1:
+        if self._stand_in is None and self.wide and self.team.size == 1:
             self._stand_in = Experience(Graph(Dynamics(chain, np.arange(chain.shape[0] + 1))))
 
     @property
@@ -82,7 +82,7 @@ class Experience:
     def cascade(self) -> Cascade | None:
         """For a model that mostly runs one way, such as a protocol or an ageing process."""
         dynamics = self.graph.dynamics
-        if self._wide or is_small(dynamics) or self.team.size > 1:
+        if self.wide or is_small(dynamics) or self.team.size > 1:
             return None
         component, finished = self.graph.descent
         sizes = np.bincount(component)
@@ -98,7 +98,7 @@ class Experience:
     def order(self) -> Ints | None:
         """An order that keeps neighbours together and carries values far, or ``None`` if the model's own will do."""
         dynamics = self.graph.dynamics
-        if self._wide or is_small(dynamics) or self.team.size > 1:
+        if self.wide or is_small(dynamics) or self.team.size > 1:
             return None if self._stand_in is None else self._stand_in.order
         if (self.scattered or "cascade" in vars(self)) and self.cascade is not None:
             return self.cascade.order
@@ -119,7 +119,8 @@ class Experience:
         return clusters.astype(np.int32)
 
     @property
-    def _wide(self) -> bool:
+    def wide(self) -> bool:
+        """Whether the states have many actions with long rows."""
         dynamics = self.graph.dynamics
         return bool(dynamics.matrix.nnz > 100 * dynamics.n_states and dynamics.n_pairs > 4 * dynamics.n_states)
 

@@ -99,6 +99,8 @@ class CompiledChain(SparseChain):
     def _suits(self, remedy: Remedy) -> bool:
         if remedy == Remedy.INCOMPLETE:
             return self.team.size > 1 or not self.experience.scattered
+        if remedy == Remedy.DOWNSTREAM:  # a wide row's likeliest successor carries little of its flow
+            return not self.experience.wide or self.experience.order is None
         return remedy != Remedy.CLUSTERS or self._coarse is not None
 
     def _move_on(self, failed: Remedy) -> None:
