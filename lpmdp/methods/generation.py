@@ -182,10 +182,9 @@ class Generation:
 
         Returns the column, the bound that it suggests, and whether it is new.
         """
-        if policies := [known for known in self.master.columns if known.shares is None]:
-            self.pricer.resume(max(policies, key=lambda known: self._room(known, worth, prices)))
-        pricer = self.pricer
-        column = pricer.best(*self._search(worth, prices, accuracy), loss) if plan is None else pricer.column(plan.rule)
+        pricer, (weights, needed) = self.pricer, self._search(worth, prices, accuracy)
+        pricer.resume(self.master.columns, weights)
+        column = pricer.best(weights, needed, loss) if plan is None else pricer.column(plan.rule)
         room = self._room(column, worth, prices)
         if worth and room < self._bound:
             self.centre, self._bound = prices, room

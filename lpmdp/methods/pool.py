@@ -133,8 +133,7 @@ class Pool:
     def _price(self, weights: Floats) -> tuple[Column, bool]:
         """Adds the best column for these weights, and says whether it is new."""
         self.solves += 1
-        if policies := [known for known in self._columns if known.shares is None and not self.process.modest]:
-            self._pricer.resume(max(policies, key=lambda known: weights @ known.totals[: len(weights)]))
+        self._pricer.resume(self._columns, weights)
         self._pricer.precision = max(self.accuracy / 100, TERMS)
         column = self._pricer.best(weights, self.accuracy)
         column.visits = None  # no policy is made from these columns

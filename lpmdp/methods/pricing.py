@@ -33,9 +33,12 @@ class Pricer:
         self._visits: Floats | None = None
         self._stationary = isinstance(process, Transient) and process.periods is None
 
-    def resume(self, column: Column) -> None:
-        """Has the next search start from this column's policy instead."""
-        if self._stationary and self.plan is not None and not self.process.modest:
+    def resume(self, columns: list[Column], weights: Floats) -> None:
+        """Has the next search of a large model start instead from the policy that is best for these weights."""
+        if not self._stationary or self.plan is None or self.process.modest:
+            return
+        if policies := [column for column in columns if column.shares is None]:
+            column = max(policies, key=lambda known: weights @ known.totals[: len(weights)])
             self.plan = self.plan._replace(rule=column.rule)
             self._visits = self._visits if column.visits is None else column.visits
 
