@@ -24,7 +24,7 @@ class Evaluation:
     """
 
     def __init__(self, mdp: MDP, policy: AnyPolicy, criterion: Criterion, start: Floats):
-        self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, start
+        self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, frozen(start)
         self._team = mdp.dynamics.team
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
         self._parts = [(float(weight), _Run(part, criterion, start)) for weight, part in parts if weight > 0]
@@ -121,6 +121,9 @@ class Evaluation:
             abs(weight) * self.estimate(Quantity({event: 1.0})).values for event, weight in quantity.events.items()
         )
         return float(size + sum(chances) + abs(quantity.constant))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluation, (self.mdp, self.policy, self.criterion.tabulated(self.mdp), self.start)
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"

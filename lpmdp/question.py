@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.pickling import Picklable
 from lpmdp.quantities import Limit, Limits, Quantity, choose_objective
 
 _SIDES = {"<=": 1, ">=": -1, "==": 0}
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Question(Picklable):
     """Maximise ``sign * objective`` from ``start``, subject to ``limits``."""
 
     mdp: MDP

@@ -78,6 +78,9 @@ class Frontier(Printed):
             "error": self.error,
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"criterion": self.criterion.tabulated(self.question.mdp)}
+
     def _page(self) -> Page:
         question, count, slopes = self.question, len(self.corners), [*map(figure, self.slopes), ""]
         shown = np.unique(np.linspace(0, count - 1, min(count, _MOST_SHOWN)).round().astype(int))

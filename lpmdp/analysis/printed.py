@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 
+from lpmdp.pickling import Picklable
 from lpmdp.solution.page import Page
 
 
-class Printed(ABC):
+class Printed(Picklable, ABC):
     """A result that prints in a terminal and renders in a notebook."""
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -72,6 +72,10 @@ class Criterion(ABC):
     def admits(self, policy: AnyPolicy, start: Floats) -> bool:
         """Whether the policy is among those that the criterion compares."""
         return True
+
+    def tabulated(self, mdp: MDP) -> Self:
+        """The same criterion with a list in place of each function of the state: a lambda cannot be pickled."""
+        return self
 
     def needs_start(self, mdp: MDP) -> bool:
         """Whether what limits allow depends on where the process starts."""
@@ -147,6 +151,18 @@ class Process(ABC):
 
     fading: Floats | float = 1.0
     """What turns each period's flow into discounted visits."""
+
+    _arguments: tuple[Any, ...]
+
+    def __new__(cls, *arguments: Any) -> Self:
+        process = super().__new__(cls)
+        process._arguments = arguments
+        return process
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built from the constructor's arguments, so that engines and factors stay behind."""
+        mdp = self.space.mdp
+        return type(self), tuple(x.tabulated(mdp) if isinstance(x, Criterion) else x for x in self._arguments)
 
     def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
         self.space, self.rows, self.team = space, rows, space.mdp.dynamics.team

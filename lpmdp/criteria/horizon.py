@@ -1,10 +1,10 @@
 """The expected sum over a fixed number of decisions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -64,6 +64,15 @@ class Horizon(Criterion):
                 f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
                 "Over so long a time, use Average(), Discounted(...) or Total()."
             )
+
+    def tabulated(self, mdp: MDP) -> Self:
+        if self.terminal_values is None:
+            return self
+        tables = {
+            name: mdp.state_values(values, f"the terminal values of {name!r}").tolist() if callable(values) else values
+            for name, values in self.terminal_values.items()
+        }
+        return replace(self, terminal_values=tables)
 
     def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
         return _Process(space, rows, start, self)

@@ -18,6 +18,7 @@ from lpmdp.lp.whole import Scaled, Start
 from lpmdp.methods.blending import from_flow
 from lpmdp.methods.columns import by_columns
 from lpmdp.methods.dynamic import by_dynamic_programming
+from lpmdp.pickling import Picklable
 from lpmdp.policy.rule import Rule
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.question import Question
@@ -26,7 +27,7 @@ from lpmdp.tolerances import AGREEMENT, TERMS
 _MOST_ENTRIES = 2 * 10**8  # CVXPY and HiGHS each keep several copies
 
 
-class LinearProgram:
+class LinearProgram(Picklable):
     """One run of HiGHS on a whole LP, with its numbers as they came: unchecked and unrepaired.
 
     They are NaN unless ``status`` is ``"Optimal"``.

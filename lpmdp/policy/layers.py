@@ -11,6 +11,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.names import quoted
+from lpmdp.pickling import Picklable
 from lpmdp.quantities import Event
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Layers:
         return [policy for component in self.policies for policy in component]
 
 
-class Runnable(ABC):
+class Runnable(Picklable, ABC):
     """What the three kinds of policy share."""
 
     @property

@@ -15,12 +15,13 @@ from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, numbers
 from lpmdp.model.draft import csr, read_only, row_sums
 from lpmdp.model.layouts import is_matrix_list, own_matrix
 from lpmdp.model.names import Names, quoted
+from lpmdp.pickling import Picklable
 from lpmdp.pomdp.process import row_of_entries
 from lpmdp.pomdp.tracking import History, Tracker
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class POMDP:
+class POMDP(Picklable):
     """An immutable partially observed MDP.
 
     A belief is an ``(S,)`` distribution over ``mdp.states``, or anything that can be a start. A batch is an ``(n, S)``

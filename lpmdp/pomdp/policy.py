@@ -8,11 +8,12 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.engine.envelope import best_vectors
 from lpmdp.errors import ModelError
+from lpmdp.pickling import Picklable
 from lpmdp.pomdp.model import POMDP, is_batch
 from lpmdp.pomdp.tracking import Tracker
 
 
-class BeliefPolicy:
+class BeliefPolicy(Picklable):
     """Takes the action of the alpha vector that is best at the belief.
 
     From any belief it is sure to earn `value`, though it was tuned only for those that its start leads to.

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.pickling import Picklable
 from lpmdp.policy.sampling import Sampler
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.policy import BeliefPolicy
@@ -16,7 +17,7 @@ from lpmdp.quantities import Quantity, as_quantity
 
 
 @dataclass(frozen=True, eq=False)
-class Episodes:
+class Episodes(Picklable):
     """What happened, as positions in the model's names, with a row for each episode.
 
     Attributes

@@ -51,6 +51,9 @@ class BeliefSolution:
         """The most by which the policy can fall short of the best."""
         return abs(self.bound - self.objective)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"criterion": self.criterion.tabulated(self.policy.pomdp.mdp)}
+
     def __str__(self) -> str:
         # Each number is rounded away from the other, so that the printed ones are bounds too.
         low, high = sorted((self.objective, self.bound))

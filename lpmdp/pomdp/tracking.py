@@ -12,6 +12,7 @@ from lpmdp.arrays import Floats, Ints, Sparse, add_up, frozen
 from lpmdp.errors import ModelError
 from lpmdp.model.draft import csr, read_only, starts
 from lpmdp.model.names import quoted
+from lpmdp.pickling import Picklable
 
 if TYPE_CHECKING:
     from lpmdp.pomdp.model import POMDP
@@ -88,7 +89,7 @@ def _scaled(mantissas: Floats, exponents: Ints) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class History(Picklable):
     """What `POMDP.filter` found.
 
     Attributes

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, frozen
+from lpmdp.pickling import Picklable
 
 
 @dataclass(frozen=True, eq=False)
-class LimitResult:
+class LimitResult(Picklable):
     """How a solution stands against one limit. For `each_period` the numbers are arrays.
 
     Attributes

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property, partial
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.methods.tradeoff import price_range
 from lpmdp.methods.whole import LinearProgram, priced_values
+from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Quantity
@@ -23,7 +23,7 @@ from lpmdp.solution.parts import LimitResult, Stats
 from lpmdp.tolerances import LIMIT, TERMS
 
 
-class Solution:
+class Solution(Picklable):
     """An optimal policy, with the proof that it is one. It exists only if that proof was checked.
 
     Arrays are read-only, follow ``mdp.states`` and ``mdp.actions``, and are built on first use. Under `Horizon` they
@@ -31,6 +31,8 @@ class Solution:
 
     Attributes
     ----------
+    goal
+        The objective in words.
     objective
         What the policy earns from the start.
     certificate
@@ -57,11 +59,7 @@ class Solution:
         self.mdp, self.start = question.mdp, question.start
         self.objective, self.certificate = verdict.objective, verdict.certificate
         self.process, self.verdict = process, verdict
-
-    @cached_property
-    def goal(self) -> str:
-        """The objective in words."""
-        return f"{'Maximize' if self.question.sign > 0 else 'Minimize'} {self.question.objective}"
+        self.goal = f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective}"
 
     @cached_property
     def policy(self) -> AnyPolicy:
@@ -171,7 +169,7 @@ class Solution:
                 if self.certificate.kind == "duality":
                     ranging = partial(price_range, self.process, np.flatnonzero(names == name).tolist(), prices)
             results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
-        return MappingProxyType(results)
+        return ReadOnlyMapping(results)
 
     def to_frame(self) -> Any:
         """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.
@@ -184,6 +182,9 @@ class Solution:
     def to_dict(self, policy: bool = True) -> dict[str, Any]:
         """The answer as plain data that is valid JSON. ``policy=False`` leaves out the rows of `to_frame`."""
         return frames.solution_record(self, policy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"criterion": self.criterion.tabulated(self.mdp)}
 
     def __str__(self) -> str:
         return summary.describe(self).text()

@@ -12,6 +12,7 @@ from lpmdp.engine.graph import Graph
 from lpmdp.errors import UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.dynamics import Dynamics
+from lpmdp.pickling import Picklable
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.layers import flags_of
 from lpmdp.policy.rule import Rule
@@ -20,7 +21,7 @@ from lpmdp.quantities import Event, Quantity
 _MOST_ENTRIES = 2**29  # a product beyond this would not fit in memory, nor in 32-bit indices
 
 
-class Space:
+class Space(Picklable):
     """A copy of the model for each memory: a bit for each of ``events``, set once it has been decided.
 
     Every run starts in the first copy, whose states and pairs keep the model's numbers. The episode ends in the model's
