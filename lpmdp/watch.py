@@ -13,12 +13,13 @@ from time import perf_counter
 from typing import Any, Self, TypeVar
 
 from lpmdp.errors import ConvergenceError
+from lpmdp.threads import surviving_shutdown
 
 T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0  # a solve that ends sooner shows nothing
 _POLL_SECONDS = 0.02
-_NATIVE = "lpmdp native call"
+_CANCEL_SECONDS = 0.5
 
 
 class OutOfTime(ConvergenceError):
@@ -92,11 +93,6 @@ def check() -> None:
         watch.check()
 
 
-def remaining() -> float:
-    """The seconds that the running solve has left."""
-    return inf if (watch := _current.get()) is None else watch.time_limit - watch.seconds
-
-
 def report(error: float, bounds: tuple[float, float] | None = None) -> None:
     """Records one iteration of the running solve."""
     if (watch := _current.get()) is not None:
@@ -105,32 +101,40 @@ def report(error: float, bounds: tuple[float, float] | None = None) -> None:
         watch.check()
 
 
-def abandoned() -> bool:
-    """Whether a native call that could not be cancelled is still running."""
-    return any(thread.name == _NATIVE for thread in threading.enumerate())
-
-
 def interruptible(call: Callable[[], T], cancel: Callable[[], object] | None = None) -> T:
-    """Runs a long native call in a thread, so that Ctrl-C and the time limit need not wait for it."""
+    """Runs a long native call in a thread, so that Ctrl-C and the time limit need not wait for it.
+
+    A call that does not heed ``cancel`` runs on in the background, until it ends or the process does.
+    """
     outcome: Future[T] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(call())
+            with surviving_shutdown():
+                result = call()
+            outcome.set_result(result)
         except BaseException as error:
             outcome.set_exception(error)
 
-    # Not a daemon: the interpreter would crash if it shut down under a call that was left to finish.
-    thread = threading.Thread(target=run, name=_NATIVE)
+    thread = threading.Thread(target=run, name="lpmdp native call", daemon=True)
     try:
-        thread.start()
+        if not _started(thread):
+            return call()
         while not wait([outcome], _POLL_SECONDS).done:
             check()
     except BaseException:
         if cancel is not None:
             cancel()
             if thread.is_alive():
-                thread.join(0.5)
+                thread.join(_CANCEL_SECONDS)
         raise
     thread.join()
     return outcome.result()
+
+
+def _started(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:  # from Python 3.12, no thread can start while the interpreter exits
+        return False
+    return True

@@ -48,13 +48,15 @@ class Extension:
             if (flaw := verdict.flaw or self._departure(rule, flow, verdict)) is not None:
                 continue
             earned = verdict.objective if objective is None else float(objective.value)
-            size = abs(optimum.value) + (np.abs(statement.cost) @ flow if objective is None else 1)
+            size = abs(optimum.bound) + (np.abs(statement.cost) @ flow if objective is None else 1)
             if not all(map(holds, added)):
                 flaw = "the policy's true occupancy breaks an added constraint"
-            elif not optimum.sign * (optimum.value - earned) <= AGREEMENT * size:
-                flaw = f"the policy earns {earned:.9g}, and not {optimum.value:.9g}"
+            elif not optimum.sign * (optimum.bound - earned) <= AGREEMENT * size:
+                flaw = f"the policy earns {earned:.9g}, and not {optimum.bound:.9g}"
             else:
-                verdict = bounded(replace(verdict, objective=earned), optimum.sign, optimum.value)
+                if objective is not None:  # the error of the model's own objective is in other units
+                    verdict = replace(verdict, certificate=replace(verdict.certificate, gap=0.0))
+                verdict = bounded(replace(verdict, objective=earned), optimum.sign, optimum.bound)
                 solution = self._solution(verdict, optimum, optimum.slopes[len(units) - n_limits :])
                 if objective is not None:
                     solution.goal = f"{'Maximize' if optimum.sign > 0 else 'Minimize'} the added objective"

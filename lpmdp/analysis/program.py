@@ -13,10 +13,11 @@ import scipy.sparse as sp
 from lpmdp.analysis.extending import Extension
 from lpmdp.analysis.notation import Notation
 from lpmdp.arrays import Floats, Sparse
+from lpmdp.atomic import atomic
 from lpmdp.criteria import Criterion
 from lpmdp.driver.options import search_for
 from lpmdp.driver.solving import pose, solve_question
-from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
+from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnsupportedError
 from lpmdp.lp.convex import Convex
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
@@ -90,8 +91,8 @@ class Program:
         """Solves the program, with another CVXPY objective or more constraints for this call only.
 
         With nothing added it is `lpmdp.solve` by this LP, and certified by duality. Otherwise the policy is evaluated
-        on the model, and must meet the limits; the bound is the solver's. With an objective of your own in the dual,
-        ``solution.objective`` is its value at the policy's true occupancy.
+        on the model, and must meet the limits; the bound is the one that the solver proved. With an objective of your
+        own in the dual, ``solution.objective`` is its value at the policy's true occupancy.
         """
         added = list(constraints) if isinstance(constraints, Iterable) else [constraints]
         if objective is None and not added:
@@ -109,9 +110,8 @@ class Program:
                     else extension.of_primal(objective, added)
                 )
             except InfeasibleError:
-                solve_question(
-                    replace(self.question, objective=Quantity({})), self.criterion
-                )  # the limits may be to blame
+                with suppress(ConvergenceError):  # its bounds would be those of another objective
+                    solve_question(replace(self.question, objective=Quantity({})), self.criterion)  # blames the limits
                 raise
 
     def write(self, path: str | PathLike[str]) -> None:
@@ -120,10 +120,8 @@ class Program:
         if suffix not in (".lp", ".mps"):
             raise ModelError(f"Cannot tell the format of {str(path)!r}. End the name in .lp or .mps.")
         lines = (statement.lp_file if suffix == ".lp" else statement.mps_file)(*self._names())
-        try:
-            Path(path).expanduser().write_text("".join(f"{line}\n" for line in lines), "ascii")
-        except OSError as error:
-            raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
+        with atomic(path) as temporary, temporary.open("w", encoding="ascii") as file:
+            file.writelines(f"{line}\n" for line in lines)
 
     def __repr__(self) -> str:
         statement = self._convex.statement

@@ -1,7 +1,6 @@
 """Turns errors into a message in the command line's own terms, and an exit status."""
 
 import io
-import os
 import re
 import sys
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import click
 
 from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedError
-from lpmdp.watch import abandoned
 
 NO_ANSWER, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -70,7 +68,4 @@ class Program(click.Group):
             if isinstance(error, ConvergenceError) and error.bounds[1] - error.bounds[0] < float("inf"):
                 message += " The optimum lies between {:.10g} and {:.10g}.".format(*error.bounds)
         click.echo(message, err=True)
-        if abandoned():  # Python would wait for it before exiting
-            sys.stdout.flush()
-            os._exit(status)
         raise click.exceptions.Exit(status)

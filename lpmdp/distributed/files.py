@@ -12,11 +12,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats
+from lpmdp.atomic import atomic
 from lpmdp.distributed.blocks import Block, Piece, contents_of, require_alike, require_count
 from lpmdp.distributed.model import Model, build
 from lpmdp.distributed.world import world
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.model.metrics import Earnings, by_period
 
 Location = str | os.PathLike[str]

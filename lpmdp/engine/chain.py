@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from math import inf, log10
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from lpmdp import watch
 from lpmdp.arrays import Floats, Sparse
 from lpmdp.engine.experience import Experience, Remedy
+from lpmdp.engine.superlu import SuperLU
 from lpmdp.tolerances import NOISE
 
 _QUICK_STATES = 5000
@@ -114,8 +115,6 @@ class Factors:
     """SuperLU's factors of ``I - discount * P``, pivoted on the diagonal: row exchanges would lose tiny values."""
 
     def __init__(self, matrix: Sparse, discount: float, stop: Floats | float):
-        from scipy.sparse.linalg import splu
-
         n = matrix.shape[0]
         rows = np.arange(n).repeat(widths := np.diff(matrix.indptr))
         moves = discount * matrix.data * (matrix.indices != rows)
@@ -128,13 +127,12 @@ class Factors:
         crowd = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
         self._of_transpose = crowd < max(_CROWD, widths.max())
 
-        def work() -> Any:
+        def work() -> SuperLU:
             ordering = "MMD_AT_PLUS_A" if crowd < _CROWD else "COLAMD"
-            return splu(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
+            return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
 
         self._lu = work() if n < _QUICK_STATES else watch.interruptible(work)
         self.fill: int = self._lu.nnz
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
-        solution: Floats = self._lu.solve(right, "N" if transposed == self._of_transpose else "T")
-        return solution
+        return self._lu.solve(right, transposed != self._of_transpose)

@@ -7,7 +7,7 @@ Kernels are serial and release the GIL, and an ordinary thread pool runs them ov
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import cache, cached_property, partial
 from types import FunctionType
 from typing import Any, TypeVar
@@ -87,7 +87,7 @@ def _explain_waits() -> None:
         pending = True
 
         def on_start(self, compilation: Any) -> None:
-            ours = compilation.data["dispatcher"].py_func.__module__.startswith("lpmdp.")
+            ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("lpmdp.")  # it may be None
             if ours and self.pending and sys.stderr is not None and sys.stderr.isatty():
                 self.pending = False
                 print("lpmdp: compiling kernels for large models, once after installing...", file=sys.stderr)
@@ -108,12 +108,24 @@ def threads() -> int:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int) -> Executor:
     """One pool for each process: a forked child inherits a pool but none of its threads."""
+    from concurrent.futures import ThreadPoolExecutor  # not at the top: it fails once the main thread has ended
+
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="lpmdp")
 
 
 def in_parallel(work: Callable[[T], R], blocks: Sequence[T]) -> list[R]:
     """``work`` applied to every block at once. The calling thread takes the first."""
-    others = [_pool(os.getpid()).submit(work, block) for block in blocks[1:]]
-    return [work(blocks[0]), *(other.result() for other in others)]
+    others = [_begin(partial(work, block)) for block in blocks[1:]]
+    return [work(blocks[0]), *(finish() for finish in others)]
+
+
+def _begin(task: Callable[[], R]) -> Callable[[], R]:
+    """Gives the task to the pool, and returns a function that waits for its result."""
+    try:
+        return _pool(os.getpid()).submit(task).result
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return task  # Python closes every pool when the main thread ends, so the caller runs it

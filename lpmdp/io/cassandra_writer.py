@@ -6,8 +6,8 @@ from os import PathLike
 import numpy as np
 
 from lpmdp.arrays import Sparse
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.io.cassandra_syntax import is_name
 from lpmdp.model import MDP
 from lpmdp.model.names import Names, quoted

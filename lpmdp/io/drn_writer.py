@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.io.drn import INITIAL, UNNAMED
 from lpmdp.io.drn_header import MAX_LINE, MAX_REWARD_MODELS, NOTE
 from lpmdp.io.json_names import dumps

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.io.frames import DELIMITERS, EXCEL_ROWS, FORMULA, foreign_errors, table_suffix
 from lpmdp.model.names import quoted
 

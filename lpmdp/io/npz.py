@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp.arrays import Sparse
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.io.json_names import dumps, name_from
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.layouts import checked_indices

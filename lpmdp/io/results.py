@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.atomic import atomic
 from lpmdp.io.frame_writer import write_frame
 from lpmdp.io.frames import SUFFIXES, read_frame
 from lpmdp.io.json_names import name_from

@@ -1,28 +1,27 @@
 """A linear program as a CVXPY problem, to which the user may add convex terms."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp import watch
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnboundedError
-from lpmdp.lp import highs
+from lpmdp.errors import ModelError
+from lpmdp.lp import solvers
 from lpmdp.lp.statement import Statement
 from lpmdp.tolerances import AGREEMENT
 
-_CLARABEL = {"tol_feas": 1e-10, "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10}
-
 
 class Optimum(NamedTuple):
-    """What a solver says, unchecked. ``slopes`` are those of its objective in the statement's right-hand sides."""
+    """What a solver says, unchecked: its best point, and its bound on the objective of any point.
+
+    ``slopes`` are those of the objective in the statement's right-hand sides.
+    """
 
     x: Floats
     slopes: Floats
-    value: float
+    bound: float
     sign: int
     solver: str
 
@@ -80,20 +79,12 @@ class Convex:
             raise ModelError(
                 "The added terms are not convex by CVXPY's rules. Maximize what is concave, and cap what is convex."
             )
-        solver = _run(problem)
-        if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
-            raise InfeasibleError(f"{solver} finds that the added constraints cannot hold. Loosen them.")
-        if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
-            raise UnboundedError(f"{solver} finds that the objective has no bound. Add a constraint that gives it one.")
-        if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-            raise ConvergenceError(
-                f"{solver} ended with the status {problem.status!r}. Scale the added terms to about 1."
-            )
+        solver, bound = solvers.solve(problem)
         sign, slopes = 1 if isinstance(goal, cp.Maximize) else -1, np.full(len(units), np.nan)
         for rows, constraint in own:
             if constraint.dual_value is not None:
                 slopes[rows] = sign * constraint.dual_value * (self.statement.sides[rows[0]] or 1) * unit / units[rows]
-        return Optimum(np.asarray(self._x.value, float), slopes, float(problem.value) * unit, sign, solver)
+        return Optimum(np.asarray(self._x.value, float), slopes, bound * unit, sign, solver)
 
     def _objective(self, unit: float) -> Any:
         import cvxpy as cp
@@ -116,20 +107,3 @@ def holds(constraint: Any) -> bool:
     """Whether the variables' present values meet a constraint, as nearly as a solver can be asked to."""
     size = max(float(np.abs(argument.value).max()) for argument in [*constraint.args, *constraint.variables()])
     return bool(np.max(constraint.violation()) <= AGREEMENT * size)
-
-
-def _run(problem: Any) -> str:
-    """Solves the problem, and names the solver."""
-    import cvxpy as cp
-
-    linear = problem.is_lp()
-    solver, options = (cp.HIGHS, highs.OPTIONS) if linear else (cp.CLARABEL, _CLARABEL)
-    name = "HiGHS" if linear else "Clarabel"
-    if (seconds := watch.remaining()) < np.inf:  # so that an abandoned solver does not run on
-        options = options | {"time_limit": seconds + 1}
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # an inaccurate answer fails its check
-            watch.interruptible(lambda: problem.solve(solver=solver, **options))
-    except (cp.SolverError, ValueError) as error:
-        raise ConvergenceError(f"{name} failed on the added terms: {error}") from None
-    return name

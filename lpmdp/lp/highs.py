@@ -10,7 +10,6 @@ from lpmdp.errors import LpmdpError
 
 OPTIONS = {
     "output_flag": False,
-    "threads": 1,  # with more, a forked child hangs; the simplex method uses one anyway
     "small_matrix_value": 1e-12,
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
@@ -42,6 +41,18 @@ class Matrices(NamedTuple):
     row_lower: Floats
     row_upper: Floats
     integer: Mask | None = None
+
+    @classmethod
+    def of(cls, data: dict[str, Any]) -> "Matrices":
+        """From what CVXPY's ``get_problem_data`` returns for HiGHS."""
+        n, right = len(data["c"]), data["b"]
+        lower = np.full(n, -np.inf) if data["lower_bounds"] is None else data["lower_bounds"].copy()
+        upper = np.full(n, np.inf) if data["upper_bounds"] is None else data["upper_bounds"].copy()
+        binary, integer = data["bool_vars_idx"], np.zeros(n, bool)
+        lower[binary], upper[binary] = np.maximum(lower[binary], 0), np.minimum(upper[binary], 1)
+        integer[binary + data["int_vars_idx"]] = True
+        row_lower = np.where(np.arange(len(right)) < data["dims"].zero, right, -np.inf)
+        return cls(data["c"], lower, upper, data["A"], row_lower, right, integer if integer.any() else None)
 
 
 class Basis(NamedTuple):
@@ -96,14 +107,11 @@ def solve(problem: Matrices, basis: Basis | None = None, **options: Any) -> Outc
 
 def run(highs: Any, basis: Any = None, quick: bool | None = None) -> Outcome:
     """Runs an instance, which goes on from its last basis if it has one."""
-    import highspy
 
     def work() -> None:
         if basis is not None:
             highs.setBasis(basis)
-        if highs.run() == highspy.HighsStatus.kError and highs.getModelStatus() == highspy.HighsModelStatus.kNotset:
-            highs.setOptionValue("threads", 0)  # this thread's scheduler was started by other code, with other threads
-            highs.run()
+        run_here(highs)
 
     watch.check()
     if quick or (quick is None and highs.getNumNz() <= _INSTANT_ENTRIES and not len(highs.getLp().integrality_)):
@@ -115,6 +123,27 @@ def run(highs: Any, basis: Any = None, quick: bool | None = None) -> Outcome:
     iterations = max(info.simplex_iteration_count, 0) + max(info.ipm_iteration_count, 0)
     status = highs.modelStatusToString(highs.getModelStatus())
     return Outcome(status, np.array(solution.col_value), np.array(solution.row_dual), iterations, highs)
+
+
+def run_here(highs: Any) -> None:
+    """Runs an instance on the calling thread, and leaves that thread free to run HiGHS with any number of threads.
+
+    A thread's first run starts a scheduler, and HiGHS refuses later runs there that ask for another size. So one that
+    this run starts is removed, and one that the user's own runs have started is shared.
+    """
+    import highspy
+
+    highs.setOptionValue("threads", 1)  # with more, a forked child hangs; the simplex method uses one anyway
+    shared = hasattr(highs, "getThreadSchedulerNumThreads") and highs.getThreadSchedulerNumThreads() > 0
+    try:
+        if not shared and highs.run() == highspy.HighsStatus.kError:  # an older highspy tells only by refusing
+            shared = highs.getModelStatus() == highspy.HighsModelStatus.kNotset
+    finally:
+        if not shared:
+            highspy.Highs.resetGlobalScheduler(False)  # despite its name, only this thread's
+    if shared:
+        highs.setOptionValue("threads", 0)
+        highs.run()
 
 
 def _highs_basis(problem: Matrices, basis: Basis) -> Any:

@@ -6,6 +6,7 @@ import highspy
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.lp.highs import run_here
 
 MARGIN = 1e-10  # of the vectors' spread: one that never leads by more is dropped. It is HiGHS's tightest tolerance.
 
@@ -72,7 +73,7 @@ class _Envelope:
     def challenge(self, vector: Floats) -> tuple[Floats, Floats]:
         """The belief where ``vector`` leads most, and the mixture of added vectors that best covers it."""
         self._highs.changeColsCost(self._size + 1, self._columns, _negated(vector))
-        self._highs.run()
+        run_here(self._highs)
         solution = self._highs.getSolution()
         return _distribution(solution.col_value[:-1], self._size), _distribution(solution.row_dual[1:], self._count)
 

@@ -141,15 +141,7 @@ def matrices(problem: Any) -> highs.Matrices:
     """
     import cvxpy as cp
 
-    data = watch.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0])
-    n, right = len(data["c"]), data["b"]
-    lower = np.full(n, -np.inf) if data["lower_bounds"] is None else data["lower_bounds"].copy()
-    upper = np.full(n, np.inf) if data["upper_bounds"] is None else data["upper_bounds"].copy()
-    binary, integer = data["bool_vars_idx"], np.zeros(n, bool)
-    lower[binary], upper[binary] = np.maximum(lower[binary], 0), np.minimum(upper[binary], 1)
-    integer[binary + data["int_vars_idx"]] = True
-    row_lower = np.where(np.arange(len(right)) < data["dims"].zero, right, -np.inf)
-    return highs.Matrices(data["c"], lower, upper, data["A"], row_lower, right, integer if integer.any() else None)
+    return highs.Matrices.of(watch.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0]))
 
 
 def _power_of_two(size: float) -> float:

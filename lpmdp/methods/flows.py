@@ -1,11 +1,13 @@
 """Mends a flow from an interior-point solver, which meets its equations only to about 1e-8 and has no exact zeros."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
+from lpmdp import watch
 from lpmdp.arrays import Floats
 from lpmdp.lp.statement import Statement
 
@@ -26,7 +28,6 @@ def mended(statement: Statement, flow: Floats) -> Iterator[Floats]:
             gram = matrix @ sp.diags_array(kept) @ matrix.T
             scale = sp.diags_array(1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1)))
             system = scale @ gram @ scale + 1e-13 * sp.eye_array(len(right))  # rows may be dependent
-            kept = kept * np.maximum(
-                1 + matrix.T @ (scale @ spsolve(system.tocsc(), scale @ (right - matrix @ kept))), 0
-            )
+            shift = watch.interruptible(partial(spsolve, system.tocsc(), scale @ (right - matrix @ kept)))
+            kept = kept * np.maximum(1 + matrix.T @ (scale @ shift), 0)
         yield kept

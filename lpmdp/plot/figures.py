@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from lpmdp import pomdp
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.evaluation import Evaluation
-from lpmdp.io.atomic import atomic
 from lpmdp.plot import curves, states
 from lpmdp.plot.canvas import matplotlib, picture_format, text
 from lpmdp.plot.grids import Grid

@@ -1,3 +1,5 @@
+import itertools
+
 import cvxpy as cp
 import highspy
 import numpy as np
@@ -115,3 +117,61 @@ def test_refusals(tmp_path):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+@pytest.mark.parametrize("scale", [None, 1e-12, -1.0])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bound_with_integer_terms_holds_and_is_reached(seed, scale):
+    """At most two states may play each of the first two actions. A large common reward hides the differences."""
+    mdp = gallery.garnet(6, 3, 3, seed=seed)
+    mdp = mdp.replace(metrics={"reward": mdp.metrics["reward"] + 1000})
+    program, used = formulate(mdp, Discounted(0.9), start=0), cp.Variable(mdp.n_pairs, boolean=True)
+    added = [program.occupancy <= 10 * used, *(cp.sum(used[mdp.pair_action == a]) <= 2 for a in (0, 1))]
+    moves, rewards = mdp.transitions.toarray(), mdp.metrics["reward"]
+    best = max(
+        np.linalg.solve(np.eye(6) - 0.9 * moves[pairs], rewards[pairs])[0]
+        for actions in itertools.product(range(3), repeat=6)
+        if max(actions.count(0), actions.count(1)) <= 2
+        for pairs in [3 * np.arange(6) + actions]
+    )
+    factor = scale or 1.0
+    objective = scale and (cp.Maximize if scale > 0 else cp.Minimize)(scale * program.expression("reward"))
+    solution = program.solve(objective, added)
+    assert solution.objective / factor == pytest.approx(best, rel=1e-8)
+    assert best * (1 - 1e-12) <= solution.certificate.bound / factor <= best * (1 + 2e-8)
+
+
+def test_the_bound_holds_when_a_solver_stops_early(monkeypatch):
+    from lpmdp.lp import solvers
+
+    mdp = MDP.from_pairs([[1.0]] * 3, [0, 0, 0], [0, 1, 2], [1, 2, 3])
+    program = formulate(mdp, Discounted(0.5))
+    x, answers = program.occupancy, 0
+    objective, best = cp.Maximize(cp.sum(cp.entr(x)) + x[0]), 2 * np.log((np.e + 2) / 2)
+    for iterations in range(1, 15):
+        monkeypatch.setitem(solvers._CLARABEL, "max_iter", iterations)
+        try:
+            solution = program.solve(objective)
+        except lpmdp.ConvergenceError:
+            continue
+        answers += 1
+        assert solution.objective - 1e-9 <= best <= solution.certificate.bound + 1e-9
+    assert 0 < answers < 14
+
+
+def test_integers_with_cones_are_refused():
+    program = formulate(gallery.forest(), Discounted(0.9))
+    with pytest.raises(lpmdp.UnsupportedError, match="linear"):
+        program.solve(cp.Minimize(cp.norm(program.occupancy)), [program.occupancy <= cp.Variable(6, integer=True)])
+
+
+def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
+    def lines(*arguments):
+        yield "Maximize"
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "forest.lp").write_text("old")
+    monkeypatch.setattr("lpmdp.lp.statement.Statement.lp_file", lines)
+    with pytest.raises(lpmdp.ModelError, match="No space"):
+        formulate(gallery.forest(), Discounted(0.9)).write(path)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

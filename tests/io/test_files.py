@@ -12,9 +12,9 @@ import pytest
 from models import described, random_mdp
 
 from lpmdp import gallery
+from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io import read, write
-from lpmdp.io.atomic import atomic
 from lpmdp.model import MDP, by_period
 
 TABLES = ["csv", "tsv", "xlsx", "parquet"]
