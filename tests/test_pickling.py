@@ -48,6 +48,11 @@ RESULTS = QUESTIONS | {
     "cross-check": lambda: lpmdp.cross_check(machine(), CRITERION),
     "trajectories": lambda: lpmdp.simulate(machine(), ["run", "fix"], episodes=3, steps=4, seed=0),
     "beliefs": listening,
+    "beliefs with a memory": lambda: pomdp.solve(
+        pomdp.POMDP(gallery.tiger().mdp.replace(labels={"left": ["tiger-left"]}), np.ones((2, 1))),
+        Horizon(2),
+        maximize=lpmdp.probability("left"),
+    ),
     "value function": lambda: pomdp.value_function(gallery.tiger(), Horizon(2)),
     "episodes": lambda: pomdp.simulate(gallery.tiger(), listening().policy, episodes=3, steps=2, seed=0),
     "history": lambda: gallery.tiger().filter([("listen", "hear-left")]),

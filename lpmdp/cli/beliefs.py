@@ -23,7 +23,7 @@ class BeliefAnswer:
         import pandas as pd
 
         policy, parts = self.solution.policy, []
-        mdp = policy.pomdp.mdp
+        mdp = policy.augmented.mdp
         for period in range(policy.periods or 1):
             vectors = policy.vectors(period)
             vector, state = np.divmod(np.arange(vectors.size), mdp.n_states)

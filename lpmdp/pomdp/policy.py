@@ -1,13 +1,14 @@
 """Policies that act on a belief, and the controller that keeps the belief for them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.engine.envelope import best_vectors
-from lpmdp.errors import ModelError
+from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.pickling import Picklable
 from lpmdp.pomdp.model import POMDP, is_batch
 from lpmdp.pomdp.tracking import Tracker
@@ -24,12 +25,21 @@ class BeliefPolicy(Picklable):
         The number of decisions under `Horizon`, each with its own vectors; otherwise ``None``.
     start
         The belief that it was solved for.
+    augmented
+        The model whose states the vectors cover. It is ``pomdp``, unless a `probability` makes the past matter. Its
+        states are then ``(state, memory)``, and after period 0 a belief must be over those.
     """
 
     def __init__(
-        self, pomdp: POMDP, stages: Sequence[tuple[Floats, Ints]], periods: int | None, sign: int, start: Floats
+        self,
+        pomdp: POMDP,
+        augmented: POMDP,
+        stages: Sequence[tuple[Floats, Ints]],
+        periods: int | None,
+        sign: int,
+        start: Floats,
     ):
-        self.pomdp, self.periods, self.start, self._sign = pomdp, periods, start, sign
+        self.pomdp, self.augmented, self.periods, self.start, self._sign = pomdp, augmented, periods, start, sign
         self._stages = [(frozen(np.asfortranarray(vectors)), actions) for vectors, actions in stages]
 
     def __repr__(self) -> str:
@@ -39,12 +49,12 @@ class BeliefPolicy(Picklable):
 
     def action(self, belief: Any, period: int = 0) -> Any:
         """The action for a belief, or a list of them for a batch."""
-        chosen = [self.pomdp.mdp.actions[action] for action in self.choose(self.pomdp.belief_rows(belief), period)]
+        chosen = [self.pomdp.mdp.actions[action] for action in self.choose(self.belief_rows(belief, period), period)]
         return chosen if is_batch(belief) else chosen[0]
 
     def value(self, belief: Any, period: int = 0) -> Any:
         """What the policy is sure to earn (or at most to cost) from a belief on, or an array of that for a batch."""
-        values = self._sign * best_vectors(self.pomdp.belief_rows(belief), self._stage(period)[0])[1]
+        values = self._sign * best_vectors(self.belief_rows(belief, period), self._stage(period)[0])[1]
         return values if is_batch(belief) else float(values[0])
 
     def vectors(self, period: int = 0) -> Floats:
@@ -58,6 +68,21 @@ class BeliefPolicy(Picklable):
     def controller(self, start: Any = None) -> "Controller":
         """Runs the policy step by step, from its own start unless another is given."""
         return Controller(self, self.start if start is None else start)
+
+    def belief_rows(self, belief: Any, period: int = 0) -> Sparse:
+        """One belief or a batch, checked, as CSR rows over the states of ``augmented``."""
+        if self.augmented is self.pomdp:
+            return self.pomdp.belief_rows(belief)
+        with suppress(ModelError):
+            return self.augmented.belief_rows(belief)
+        rows = self.pomdp.belief_rows(belief)
+        if period:
+            raise UnsupportedError(
+                "After period 0 this policy depends on what may have happened earlier, which a belief over the states "
+                "does not say. Run it with policy.controller(), or give a belief over policy.augmented.mdp.states."
+            )
+        rows.resize(rows.shape[0], self.augmented.mdp.n_states)
+        return rows
 
     def choose(self, rows: Sparse, period: int) -> Ints:
         """The numbers of the actions for checked beliefs."""
@@ -78,11 +103,13 @@ class Controller:
     """Tracks the belief itself: take ``action``, pass what is then seen to `observe`, and repeat."""
 
     def __init__(self, policy: BeliefPolicy, start: Any):
-        self.policy, self._tracker = policy, Tracker(policy.pomdp, start)
+        first = policy.belief_rows(policy.pomdp.mdp.start_vector(start))
+        self.policy, self._tracker = policy, Tracker(policy.augmented, first.toarray()[0])
 
     @property
     def belief(self) -> Floats:
-        return self._tracker.belief
+        """The ``(S,)`` distribution of the model's state."""
+        return np.asarray(self._tracker.belief.reshape(-1, self.policy.pomdp.mdp.n_states).sum(axis=0))
 
     @property
     def period(self) -> int:
@@ -92,7 +119,7 @@ class Controller:
     @property
     def action(self) -> Any:
         """What to do now."""
-        return self.policy.action(self.belief, self.period)
+        return self.policy.action(self._tracker.belief, self.period)
 
     def observe(self, observation: Any, action: Any = None) -> None:
         """Moves on a step. Give ``action`` only if another was taken than the one advised."""

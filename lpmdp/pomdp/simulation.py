@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp.arrays import Floats, Ints, Sparse, frozen
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.pickling import Picklable
 from lpmdp.policy.sampling import Sampler
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.policy import BeliefPolicy
-from lpmdp.quantities import Quantity, as_quantity
+from lpmdp.quantities import Event, Quantity, as_quantity
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,12 @@ class Episodes(Picklable):
         quantity, mdp, states = as_quantity(metric), self.pomdp.mdp, self.states[:, :-1]
         earned = by_state_and_action(self.pomdp, quantity)[states, self.actions]
         earned[:, 1:][mdp.terminal[states[:, :-1]]] = 0  # a terminal state pays once
-        return np.asarray(earned @ discount ** np.arange(states.shape[1]) + quantity.constant)
+        happened = sum(weight * self._happened(event) for event, weight in quantity.events.items())
+        return np.asarray(earned @ discount ** np.arange(states.shape[1]) + happened + quantity.constant)
+
+    def _happened(self, event: Event) -> Mask:
+        first = event.decided(self.pomdp.mdp)[self.states].argmax(axis=1)
+        return np.asarray(event.happens(self.pomdp.mdp)[self.states[np.arange(len(first)), first]])
 
     def history(self, episode: int) -> list[tuple[Any, Any]]:
         """One episode's ``(action, observation)`` steps by name, as `POMDP.filter` takes them."""
@@ -47,12 +52,7 @@ class Episodes(Picklable):
 
 
 def by_state_and_action(pomdp: POMDP, quantity: Quantity) -> Floats:
-    """What each state and action earns of a quantity, as an ``(S, A)`` array."""
-    if quantity.events:
-        raise UnsupportedError(
-            f"{quantity} is a probability, which partial observation does not support. Make the label's states "
-            "terminal and use expected(label), which then counts the first arrival."
-        )
+    """What each state and action earns of a quantity's expected metrics, as an ``(S, A)`` array."""
     earned = quantity.per_pair(pomdp.mdp)
     if earned.ndim > 1:
         raise UnsupportedError(f"{quantity} changes by period. Under partial observation, put the period in the state.")
@@ -80,6 +80,7 @@ def simulate(
     move, sense = _drawing(pomdp.moves, random), _drawing(pomdp.sensor, random)
     held: Ints = np.zeros(episodes, dtype=np.intp)  # episodes with one history share one belief
     states, actions, observations = [_drawing(beliefs, random)(held)], [], []
+    own, beliefs = policy.augmented, policy.belief_rows(beliefs)  # with any memory that the policy needs
     for period in range(steps):
         chosen = policy.choose(beliefs, period)
         actions.append(chosen[held])

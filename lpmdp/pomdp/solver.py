@@ -13,10 +13,10 @@ from lpmdp.criteria import Discounted, Horizon
 from lpmdp.errors import ConvergenceError, ModelError, UnsupportedError
 from lpmdp.model.draft import csr
 from lpmdp.pomdp import anytime, horizon
+from lpmdp.pomdp.events import augment
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.policy import BeliefPolicy
 from lpmdp.pomdp.process import Process
-from lpmdp.pomdp.simulation import by_state_and_action
 from lpmdp.pomdp.solution import BeliefSolution
 from lpmdp.quantities import Quantity, choose_objective
 from lpmdp.watch import Watch, check
@@ -39,6 +39,8 @@ def solve(
     Under `Discounted` the search goes on until the bounds are within ``tolerance * max(1, |bound|)``. Neither the
     time limit nor Ctrl-C raises: both return the policy and the bounds so far, which still hold, with ``converged``
     false.
+
+    Under `Horizon` the objective may hold a `probability`, for which the state after the last decision counts.
 
     Examples
     --------
@@ -112,33 +114,46 @@ def _watch(time_limit: float | None, progress: bool | None) -> Watch:
     return Watch(time_limit, progress)
 
 
+def _accept(pomdp: POMDP, criterion: Discounted | Horizon, quantity: Quantity) -> None:
+    if quantity.events and not isinstance(criterion, Horizon):
+        raise UnsupportedError(
+            f"{quantity} has a probability, which a POMDP supports only under Horizon(periods). "
+            "Use that, for the chance that the event happens within so many decisions."
+        )
+    if not isinstance(criterion, Discounted | Horizon):
+        raise UnsupportedError(
+            f"{criterion!r} is not supported for a POMDP. Use Discounted(discount) or Horizon(periods)."
+        )
+    criterion.accept(pomdp.mdp, quantity)
+    if isinstance(criterion, Horizon) and criterion.periods > horizon.MOST_PERIODS:
+        raise UnsupportedError(
+            f"Under partial observation a horizon has at most {horizon.MOST_PERIODS:,} periods. "
+            + ("Shorten it." if quantity.events else "Use Discounted.")
+        )
+
+
 class _Problem:
     """A question as a `Process`. If the episode can end, one more state stands for everything after the end."""
 
     def __init__(self, pomdp: POMDP, criterion: Discounted | Horizon, maximize: Any, minimize: Any, start: Any):
         if not isinstance(pomdp, POMDP):
             raise ModelError(f"Expected a POMDP, but got {type(pomdp).__name__}. An MDP goes to lpmdp.solve.")
-        if not isinstance(criterion, Discounted | Horizon):
-            raise UnsupportedError(
-                f"{criterion!r} is not supported for a POMDP. Use Discounted(discount) or Horizon(periods)."
-            )
-        self.pomdp, self.criterion, mdp = pomdp, criterion, pomdp.mdp
-        self.quantity, self.sign = choose_objective(mdp, maximize, minimize)
-        self.start, self._extra = mdp.start_vector(start), int(mdp.terminal.any())
-        self.start_row = sparse.csr_array(self._padded(self.start)[None])
-        moves, sensor = pomdp.moves, pomdp.sensor
+        self.quantity, self.sign = choose_objective(pomdp.mdp, maximize, minimize)
+        _accept(pomdp, criterion, self.quantity)
+        self.pomdp, self.criterion, self.start = pomdp, criterion, pomdp.mdp.start_vector(start)
+        self._augmented = augmented = augment(pomdp, self.quantity, criterion.discount)
+        mdp, moves, sensor = augmented.pomdp.mdp, augmented.pomdp.moves, augmented.pomdp.sensor
+        self._extra = int(mdp.terminal.any())
+        self.start_row = sparse.csr_array(np.pad(self.start, (0, mdp.n_states + self._extra - len(self.start)))[None])
+        first = augmented.head_start[: len(self.start)]
+        self._head_start = self.quantity.constant + float(self.start @ (first - self.quantity.constant))
         if self._extra:
             ended, n_states = np.tile(mdp.terminal, mdp.n_actions), mdp.n_states
             targets = np.where(ended.repeat(np.diff(moves.indptr)), n_states, moves.indices)
             moves = self._with_last_state(csr(moves.data, targets, moves.indptr, n_states + 1), n_states)
             sensor = self._with_last_state(sensor, 0)
-        rewards = self._padded(self.sign * by_state_and_action(pomdp, self.quantity))
-        criterion.accept(mdp, self.quantity)
-        if isinstance(criterion, Horizon) and criterion.periods > horizon.MOST_PERIODS:
-            raise UnsupportedError(
-                f"Under partial observation a horizon has at most {horizon.MOST_PERIODS:,} periods. Use Discounted."
-            )
-        self.process = Process(moves, sensor, rewards, criterion.discount)
+        rewards = self._padded(self.sign * augmented.rewards)
+        self.process = Process(moves, sensor, rewards, augmented.discount)
         span = criterion.periods if isinstance(criterion, Horizon) else (1 - criterion.discount) ** -2
         if float(np.abs(rewards).max()) * span > 1e300:
             raise ModelError(f"The sums of {self.quantity} would overflow. Measure it in larger units.")
@@ -148,13 +163,13 @@ class _Problem:
 
     def _with_last_state(self, matrix: Sparse, column: int) -> Sparse:
         """Each action's rows, followed by one more that has a 1 in this column."""
-        size, count = self.pomdp.mdp.n_states, matrix.shape[0]
+        size, count = self._augmented.pomdp.mdp.n_states, matrix.shape[0]
         last = csr(np.ones(1), np.array([column]), np.arange(2), matrix.shape[1])
         order = np.insert(np.arange(count), np.arange(size, count + 1, size), count)
         return sparse.vstack([matrix, last], format="csr")[order]
 
     def in_users_terms(self, value: float) -> float:
-        return self.sign * value + self.quantity.constant
+        return self.sign * value + self._head_start
 
     def final(self) -> Floats:
         """What each state is worth after the last period."""
@@ -162,7 +177,7 @@ class _Problem:
         mdp, total = self.pomdp.mdp, np.zeros(self.pomdp.mdp.n_states)
         for name, values in (self.criterion.terminal_values or {}).items():
             total += self.quantity.metrics.get(name, 0) * mdp.state_values(values, f"the terminal values of {name!r}")
-        return self._padded(self.sign * total)
+        return self._padded(self.sign * np.outer(self._augmented.counting, total).ravel())
 
     def observed_q(self) -> Floats:
         """At least what each action earns in each state, when the state can be seen."""
@@ -180,10 +195,10 @@ class _Problem:
         )
 
     def policy(self, stages: list[tuple[Floats, Ints]]) -> BeliefPolicy:
-        mdp, periods = self.pomdp.mdp, self.criterion.periods if isinstance(self.criterion, Horizon) else None
+        augmented, mdp = self._augmented, self._augmented.pomdp.mdp
         named = []
         for vectors, actions in stages:
             # A terminal state's worth is known exactly. Saying so keeps belief that lingers there out of the choice.
             exact = np.where(mdp.terminal, self.process.rewards[: mdp.n_states, 0], vectors[:, : mdp.n_states])
-            named.append((exact + self.sign * self.quantity.constant, actions))
-        return BeliefPolicy(self.pomdp, named, periods, self.sign, self.start)
+            named.append((exact + self.sign * augmented.head_start, actions))
+        return BeliefPolicy(self.pomdp, augmented.pomdp, named, self.criterion.periods, self.sign, self.start)
