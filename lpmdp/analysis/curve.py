@@ -19,6 +19,7 @@ from lpmdp.quantities import Limits, Quantity, as_quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 from lpmdp.tolerances import DEFAULT
 from lpmdp.watch import Watch
@@ -36,13 +37,16 @@ class Frontier(Printed):
     Attributes
     ----------
     corners
-        ``(level, objective)``, from the least possible level to the least at which the objective is at its best.
+        ``(level, objective)``, from the best possible level to the best at which the objective is at its optimum.
+        The levels rise, or with ``more_is_better`` fall.
     error
         How far the true line may lie beyond the straight pieces between the corners. With 0 none is missing.
     name
         What the limit on ``against`` is called in the solutions.
     solves
         How many runs of dynamic programming found it.
+    more_is_better
+        Whether a level is a floor on ``against``, and not a cap.
     """
 
     corners: list[tuple[float, float]]
@@ -52,6 +56,12 @@ class Frontier(Printed):
     criterion: Criterion
     solves: int
     question: Question
+    more_is_better: bool = False
+
+    @property
+    def relation(self) -> str:
+        """How ``against`` stands to a level: ``"<="``, or with ``more_is_better`` ``">="``."""
+        return ">=" if self.more_is_better else "<="
 
     @property
     def slopes(self) -> list[float]:
@@ -59,8 +69,9 @@ class Frontier(Printed):
         return [(y - b) / (x - a) for (a, b), (x, y) in pairwise(self.corners)]
 
     def at(self, level: float, **options: Any) -> Solution:
-        """The certified best policy with ``against <= level``. It takes the options of `solve`, such as ``method``."""
-        limits = {**self.question.limits, self.name: self.against <= level}
+        """The certified best policy with ``against`` at this level or better. It takes the options of `solve`."""
+        limit = self.against >= level if self.more_is_better else self.against <= level
+        limits = {**self.question.limits, self.name: limit}
         return solve_question(replace(self.question, limits=limits), self.criterion, **options)
 
     def to_frame(self) -> Any:
@@ -74,6 +85,7 @@ class Frontier(Printed):
         return {
             "maximize" if self.question.sign > 0 else "minimize": str(self.question.objective),
             "against": str(self.against),
+            "more_is_better": self.more_is_better,
             "corners": [list(corner) for corner in self.corners],
             "error": self.error,
         }
@@ -91,7 +103,10 @@ class Frontier(Printed):
                 [
                     f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective} against {self.against} "
                     f"under {self.criterion}, from {name_start(question.mdp, question.start)}",
+                    f"{'More' if self.more_is_better else 'Less'} {self.against} is taken to be better: "
+                    f"each row is the optimum with {self.against} {self.relation} its level",
                     *(f"Subject to {limit}" for limit in question.limits.values()),
+                    *unreached_labels(question, self.criterion, [self.against]),
                     f"{counted(count, 'corner')}, {accuracy}" + f"; {len(shown)} are shown" * (len(shown) < count),
                     Table([named(self.against), named(question.objective), "slope from here"], rows, 0),
                 ]
@@ -104,6 +119,7 @@ def frontier(
     criterion: Criterion,
     *,
     against: Quantity | str,
+    more_is_better: bool = False,
     maximize: Quantity | str | None = None,
     minimize: Quantity | str | None = None,
     limits: Limits | None = (),
@@ -112,10 +128,12 @@ def frontier(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Frontier:
-    """The best objective at every level of ``against``, of which less is better. Other limits hold throughout.
+    """The best objective at every level of ``against``. Other limits hold throughout.
 
     Parameters
     ----------
+    more_is_better
+        By default less of ``against`` is better, as with a cost, and each level is a cap. With ``True`` it is a floor.
     tolerance
         Stops once the line is known to this share of the objective's range; 0 finds every corner. By default a model
         of up to 2,000 pairs gets every corner, up to 1,000 of them, and otherwise the tolerance is 1e-4.
@@ -136,8 +154,9 @@ def frontier(
         name += " level"
     small = mdp.n_pairs * (criterion.periods or 1) <= _EXACT_PAIRS
     stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
+    direction = -1 if more_is_better else 1  # more of a quantity is less of its negative
     with Watch(time_limit, progress):
-        process = criterion.pose(replace(question, limits={**question.limits, name: against <= 0}))
+        process = criterion.pose(replace(question, limits={**question.limits, name: direction * against <= 0}))
         curve = Curve(pool := Pool(process), len(process.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # which says why
@@ -150,5 +169,5 @@ def frontier(
                 "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
     worth, level = map(float, process.constants[[0, -1]])
-    points = [(corner.level + level, question.sign * (corner.worth + worth) + 0.0) for corner in corners]
-    return Frontier(points, error, against, name, criterion, pool.solves, question)
+    points = [(direction * (c.level + level) + 0.0, question.sign * (c.worth + worth) + 0.0) for c in corners]
+    return Frontier(points, error, against, name, criterion, pool.solves, question, bool(more_is_better))

@@ -10,6 +10,7 @@ from lpmdp.analysis.printed import Printed
 from lpmdp.solution import Solution
 from lpmdp.solution.frames import jsonable
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 
 _MOST_SHOWN = 10
@@ -99,7 +100,7 @@ class Report(Printed):
         for name, used in self.broken.items():
             listed = ", ".join(map(figure, np.atleast_1d(used)))
             head.append(f"It breaks the limit {name!r} ({solution.question.limits[name]}) with {listed}.")
-        return Page([head, self._mistakes()])
+        return Page([head + unreached_labels(solution.question, solution.criterion), self._mistakes()])
 
     def _mistakes(self) -> list[str | Table]:
         if not self.mistakes:

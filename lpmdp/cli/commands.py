@@ -94,17 +94,18 @@ def check(**flags: Any) -> None:
 
 
 @main.command()
-@once("--against", required=True, metavar="NAME", help="What the objective is traded against. Less of it is better.")
+@once("--against", required=True, metavar="NAME", help="What the objective is traded against.")
+@click.option("--more-is-better", is_flag=True, help="Puts a floor on --against. By default less is better: a cap.")
 @QUESTION
 @MODEL
 @once("--tolerance", type=float, metavar="X", help="The share of the objective's range that may be missed; 0 for none.")
 @TIME_LIMIT
 @JSON
 @FILES
-def frontier(**flags: Any) -> None:
+def frontier(more_is_better: bool, **flags: Any) -> None:
     """Traces the best objective at every level of another quantity."""
     asked = _request(flags)
-    curve = lpmdp.frontier(asked.mdp, asked.criterion, **asked.question)
+    curve = lpmdp.frontier(asked.mdp, asked.criterion, more_is_better=more_is_better, **asked.question)
     _show(flags, curve, curve.to_dict())
 
 

@@ -20,14 +20,15 @@ def frontier(result: Any, ax: Any = None) -> Any:
     if not hasattr(result, "corners"):
         raise ModelError(f"Give the result of frontier to draw, not a {type(result).__name__}.")
     ax, (levels, objectives) = axes(ax), np.array(result.corners, float).T
-    room = 0.08 * (np.ptp(levels) or abs(levels[0]) or 1)
+    room = 0.08 * (np.ptp(levels) or abs(levels[0]) or 1) * (-1 if result.more_is_better else 1)
     corners = f"{len(levels):,} corner{'s' * (len(levels) != 1)}"
     (line,) = ax.plot(levels, objectives, "o-", markersize=5 if len(levels) <= _MARKED else 2, label=corners)
     ax.plot([levels[-1], levels[-1] + room], objectives[[-1, -1]], "--", color=line.get_color())
     ax.axvspan(levels[0] - room, levels[0], color="0.9", zorder=0, label="out of reach")
     ax.margins(x=0)
     sense = "most" if result.question.sign > 0 else "least"
-    ax.set(xlabel=f"limit on {text(result.against, 50)}", ylabel=f"{sense} {text(result.question.objective, 40)}")
+    limit = "floor" if result.more_is_better else "cap"
+    ax.set(xlabel=f"{limit} on {text(result.against, 50)}", ylabel=f"{sense} {text(result.question.objective, 40)}")
     ax.set_title("Frontier")
     ax.grid(alpha=0.3)
     ax.legend()

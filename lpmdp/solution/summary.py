@@ -16,6 +16,7 @@ from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.reach import unreached_labels
 from lpmdp.transforms.space import Space
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def describe(solution: "Solution") -> Page:
     if solution.randomised is not None and solution.randomised is not solution:
         cost, free = figure(solution.cost_of_determinism or 0.0), figure(solution.randomised.objective)
         head.append(f"Determinism costs {cost}: a policy that may randomise and remember reaches {free}.")
-    return Page([head, limits_section(solution), _policy(solution), _certificate(solution)])
+    limits = [*limits_section(solution), *unreached_labels(solution.question, solution.criterion)]
+    return Page([head, limits, _policy(solution), _certificate(solution)])
 
 
 def name_start(mdp: MDP, start: Floats) -> str:

@@ -106,3 +106,33 @@ def test_each_period_has_its_own_range():
         bounds[-1] = end[-1]
         moved = solve(shop, Horizon(3), limits=[stockout <= bounds.tolist()]).objective
         assert end[-1] != 0.1 and moved == pytest.approx(plan.objective + limit.price[-1] * (end[-1] - 0.1))
+
+
+def treatments():
+    """Per step: nothing, a drug, surgery and a quack. With a discount of 0.5 every total is doubled."""
+    metrics = {"cost": [1, 2, 6, 5], "qaly": [2, 4, 5, 1]}
+    return MDP.from_pairs([[1.0]] * 4, [0] * 4, range(4), metrics=metrics, start=0)
+
+
+def test_a_frontier_against_something_of_which_more_is_better():
+    curve = frontier(treatments(), Discounted(0.5), against=expected("qaly") + 1, more_is_better=True)
+    assert np.array(curve.corners) == pytest.approx(np.array([(11, 12), (9, 4), (5, 2)]))
+    assert curve.slopes == pytest.approx([4, 0.5]) and curve.to_frame()["slope"].tolist() == pytest.approx([4, 0.5, 0])
+    assert (curve.at(10).objective, curve.at(10).limits["qaly"].price) == pytest.approx((8, 4))
+    assert curve.at(0).objective == pytest.approx(2) and curve.to_dict()["more_is_better"] is True
+    assert "More qaly + 1 is taken to be better" in str(curve) and "qaly + 1 >= its level" in str(curve)
+    with pytest.raises(lpmdp.InfeasibleError):
+        curve.at(11.1)
+
+
+def test_a_frontier_says_that_less_is_better():
+    curve = frontier(treatments(), Discounted(0.5), against="qaly")
+    assert np.array(curve.corners) == pytest.approx(np.array([(2, 10), (4, 2)]))
+    assert "Less qaly is taken to be better" in str(curve) and curve.to_dict()["more_is_better"] is False
+
+
+def test_the_picture_shades_the_levels_above_the_highest_floor():
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    curve = frontier(treatments(), Discounted(0.5), against="qaly", more_is_better=True)
+    ax = lpmdp.plot.frontier(curve, figure.subplots())
+    assert ax.get_xlabel() == "floor on qaly" and ax.patches[0].get_bbox().xmin == pytest.approx(10)

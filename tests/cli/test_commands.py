@@ -109,6 +109,19 @@ def test_cross_check_and_frontier():
     assert pd.read_csv("curve.csv").level.tolist() == pytest.approx([level for level, _ in corners])
 
 
+def test_a_frontier_against_something_of_which_more_is_better():
+    question = ["walk.csv", "--total", "--start", 1, "--terminal", 3, "--terminal", 4, "--against", "P(3)"]
+    corners = answer("frontier", *question, "--more-is-better")["corners"]
+    assert corners == [pytest.approx([1, 6]), pytest.approx([0.8, 1])]
+    assert "Less P(3) is taken to be better" in run("frontier", *question)
+
+
+def test_a_probability_in_a_pomdp():
+    lpmdp.write(tiger(), "tiger.pomdp")
+    question = ["--label", "left=tiger-left", "--maximize", "P(left)", "--horizon", 2, "--output", "vectors.csv"]
+    assert answer("solve", "tiger.pomdp", *question, "--plot", "belief.png")["objective"] == pytest.approx(1 - 0.5**3)
+
+
 def test_a_pomdp():
     lpmdp.write(tiger(), "tiger.pomdp")
     record = answer("solve", "tiger.pomdp", "--output", "vectors.csv", "--plot", "belief.png")
