@@ -34,7 +34,17 @@ def described(mdp):
     def members(mask):
         return {state for state, member in zip(mdp.states, mask) if member}
 
+    def paid(values):
+        """For each pair, its outcomes as (next state, whether it ends, probability, amount)."""
+        outcomes = mdp.outcomes
+        ends = np.zeros(len(outcomes), bool) if outcomes.ends is None else outcomes.ends
+        listed = list(
+            zip(map(mdp.states.__getitem__, outcomes.next_state), ends, outcomes.probability, values.T.tolist())
+        )
+        return {pair: listed[first:end] for pair, first, end in zip(mdp.pairs, outcomes.offsets, outcomes.offsets[1:])}
+
     return {
+        "by outcome": {name: paid(values) for name, values in mdp.outcomes.metrics.items()},
         "transitions": rows(mdp.transitions),
         "endings": rows(mdp.endings),
         "metrics": {name: dict(zip(mdp.pairs, values.T.tolist())) for name, values in mdp.metrics.items()},
@@ -45,7 +55,7 @@ def described(mdp):
     }
 
 
-def random_mdp(seed, arrival_rewards=True, seasons=False):
+def random_mdp(seed, arrival_rewards=True, seasons=False, by_outcome=False):
     rng = np.random.default_rng(seed)
     n, k = rng.integers(1, 7), rng.integers(1, 4)
 
@@ -63,8 +73,10 @@ def random_mdp(seed, arrival_rewards=True, seasons=False):
     metrics = {name: rng.normal(size=len(state)) * 10.0 ** rng.integers(-30, 30) for name in ("reward", "=Repair CO2")}
     if arrival_rewards:
         metrics["cost"] = lambda state: len(str(state))
+    if by_outcome:
+        metrics["done"] = lambda state, action, next_state: len(str(next_state)) / 3
     if seasons:
-        metrics["heating"] = by_period([1, metrics["reward"], lambda state: 2])
+        metrics["heating"] = by_period([1, metrics["reward"], lambda state: 2, metrics.get("done", 0)])
     return MDP.from_pairs(
         sp.csr_array(rows / rows.sum(axis=1, keepdims=True)),
         state,

@@ -16,7 +16,8 @@ from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
-from lpmdp.model.by_state import aligned, numbers
+from lpmdp.model.by_state import numbers
+from lpmdp.model.labelled import aligned
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy
 from lpmdp.solution import Solution
@@ -111,9 +112,9 @@ def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:
     """A row for each period that is given."""
     if isinstance(values, Mapping) or callable(values):
         values = [values(state) for state in mdp.states] if callable(values) else _by_state(mdp, values, "values")
-    table = numbers(
-        aligned(values, mdp.states) if hasattr(values, "iloc") and values.ndim == 1 else values, "the values"
-    )
+    one_column = getattr(values, "shape", None) == (mdp.n_states, 1)
+    values = aligned(values, mdp.states, None) if one_column else aligned(values, None, mdp.states)
+    table = numbers(aligned(values, mdp.states), "the values")
     shapes = [(), (mdp.n_states,), *([(periods, mdp.n_states), (periods + 1, mdp.n_states)] if periods else [])]
     if table.shape == (mdp.n_states, 1) and table.shape not in shapes:
         table = table[:, 0]

@@ -5,7 +5,6 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from lpmdp.analysis.trajectories import MOST_STEPS, Stretch, Trajectories
 from lpmdp.arrays import Floats, Ints, Mask, frozen
@@ -89,9 +88,13 @@ class _Walk:
         self._choose = None
         if weights is not None and owners is not None:
             self._choose = Sampler(weights, np.flatnonzero(np.diff(owners, prepend=-1, append=-1)), random)
+        outcomes = mdp.outcomes
+        self._by_outcome = bool(outcomes.metrics)
         # An ending arrives at a second copy of the states.
-        self._outcomes = mdp.transitions if mdp.endings is None else sp.hstack([mdp.transitions, mdp.endings], "csr")
-        self._move, self._stops = Sampler(self._outcomes.data, self._outcomes.indptr, random), stops
+        self._next = (
+            outcomes.next_state if outcomes.ends is None else outcomes.next_state + mdp.n_states * outcomes.ends
+        )
+        self._move, self._stops = Sampler(outcomes.probability, outcomes.offsets, random), stops
         self.last: Ints = random.choice(mdp.n_states, episodes, p=start)
         self.lengths, self.arrived = np.zeros(episodes, np.int64), np.zeros(episodes, bool)
 
@@ -103,6 +106,7 @@ class _Walk:
         closing = np.concatenate([self._stops, np.ones(n, bool)])
         layered, mortal = len(layers.flat) > 1, mdp.dynamics.leak is not None or self._stops.any()
         rows: list[Ints] = []
+        drawn_rows: list[Ints] = []
         for step in range(steps):
             if not len(alive):
                 return
@@ -114,15 +118,21 @@ class _Walk:
                 layer |= flags[state]
             resting = mdp.terminal.take(state) if mortal else None  # a terminal state pays, but is no decision
             if resting is None or not resting.any():
-                state = self._outcomes.indices.take(self._move(pairs)).astype(np.intp)
+                drawn = self._move(pairs)
+                state = self._next.take(drawn).astype(np.intp)
             else:
-                state[~resting] = self._outcomes.indices.take(self._move(pairs[~resting]))
+                drawn = np.full(len(pairs), -1)
+                drawn[~resting] = self._move(pairs[~resting])
+                state[~resting] = self._next.take(drawn[~resting])
+            if self._by_outcome:
+                drawn_rows.append(drawn)
             over = None if resting is None else resting | closing.take(state)
             leaving = over is not None and over.any()
             if leaving or step == steps - 1 or len(rows) * len(alive) >= _BLOCK:
                 _check_size(taken := taken + len(rows) * len(alive))
-                yield Stretch(step + 1 - len(rows), alive, np.array(rows, np.int32))
-                rows = []
+                outcomes = np.array(drawn_rows, np.int32) if self._by_outcome else None
+                yield Stretch(step + 1 - len(rows), alive, np.array(rows, np.int32), outcomes)
+                rows, drawn_rows = [], []
             if leaving:
                 assert over is not None and resting is not None
                 gone, kept = alive[over], ~over

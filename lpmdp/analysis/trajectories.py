@@ -14,15 +14,19 @@ from lpmdp.quantities import Event, Quantity, as_quantity, expected, probability
 from lpmdp.solution.frames import name_column
 from lpmdp.solution.page import Page, Table, counted, figure, named
 
-MOST_STEPS = 250_000_000  # over all episodes: 1 GB
+MOST_STEPS = 250_000_000  # over all episodes: 1 GB, or 2 GB with the outcomes
 
 
 class Stretch(NamedTuple):
-    """Steps from ``first`` on, in which the same episodes ran. ``pairs`` has a row for each step."""
+    """Steps from ``first`` on, in which the same episodes ran. ``pairs`` has a row for each step.
+
+    ``outcomes`` is like it, with -1 in a terminal state. It is kept only if the model has a metric by outcome.
+    """
 
     first: int
     episodes: Ints
     pairs: Ints
+    outcomes: Ints | None
 
     @property
     def steps(self) -> Ints:
@@ -31,7 +35,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectories(Printed):
-    """Simulated episodes. A step earns each metric's mean for its state and action, which is what the model holds.
+    """Simulated episodes. A step earns what the outcome that it drew pays.
 
     Attributes
     ----------
@@ -63,7 +67,7 @@ class Trajectories(Printed):
                 arrivals = (self._arrived & mdp.labels[term][self.last_states]) * self.discount**self.lengths
                 totals += weight * (self._sum(term, mdp.labels[term][mdp.pair_state]) + arrivals)
             else:
-                totals += weight * self._sum(term, expected(term).per_pair(mdp))
+                totals += weight * self._sum(term, expected(term).per_pair(mdp), mdp.outcomes.metrics.get(term))
         return totals
 
     def mean(self, quantity: Quantity | str) -> float:
@@ -121,14 +125,16 @@ class Trajectories(Printed):
     def _longest(self) -> int:
         return max((stretch.first + len(stretch.pairs) for stretch in self._stretches[-1:]), default=0)
 
-    def _sum(self, name: str, earned: Any) -> Floats:
+    def _sum(self, name: str, earned: Any, by_outcome: Floats | None = None) -> Floats:
         if earned.ndim == 2 and len(earned) < self._longest:
             raise ModelError(
                 f"The metric {name!r} is given for {len(earned)} periods. Simulate at most that many steps."
             )
         totals = np.zeros(len(self.lengths))
         for stretch in self._stretches:
-            paid = earned.take(stretch.pairs) if earned.ndim == 1 else earned[stretch.steps, stretch.pairs]
+            paid = _at_each_step(earned, stretch.steps, stretch.pairs)
+            if by_outcome is not None and stretch.outcomes is not None:
+                paid = np.where(stretch.outcomes < 0, paid, _at_each_step(by_outcome, stretch.steps, stretch.outcomes))
             totals[stretch.episodes] += (self.discount**stretch.steps * paid).sum(axis=0)
         return totals
 
@@ -145,9 +151,13 @@ class Trajectories(Printed):
         if len(self.lengths) * self.steps > MOST_STEPS:
             raise UnsupportedError(f"An array of {len(self.lengths):,} by {width:,} would be huge. Use to_frame().")
         table = np.full((len(self.lengths), width), otherwise, np.int32)
-        for first, episodes, pairs in self._stretches:
+        for first, episodes, pairs, _ in self._stretches:
             table[episodes, first : first + len(pairs)] = by_pair[pairs.T]
         return frozen(table)
+
+
+def _at_each_step(values: Floats, steps: Ints, places: Ints) -> Floats:
+    return values.take(places) if values.ndim == 1 else values[steps, places]
 
 
 def _standard_error(totals: Floats) -> float:

@@ -13,6 +13,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
+from lpmdp.model.labelled import aligned, aligned_rows, labels_of_rows
 from lpmdp.model.layouts import checked_indices, require_sound
 from lpmdp.model.mdp import with_rewards
 from lpmdp.model.names import Names, Pairs, quoted
@@ -65,11 +66,14 @@ class Piece(MDP):
     def __init__(self, block: Block, states: range, n_states: int):
         if not isinstance(block, Block):
             raise ModelError(f"Expected a Block for the states in {states}, but got {type(block).__name__}.")
-        matrix, ghosts = _renumbered(_matrix(block.transitions, n_states), states)
+        row_labels = labels_of_rows(block.state_index, block.action_index, block.transitions)
+        matrix, ghosts = _renumbered(_matrix(aligned_rows(block.transitions, None, row_labels), n_states), states)
+        action_index = aligned_rows(block.action_index, None, row_labels)
         state = checked_indices(block.state_index, "state_index", matrix.shape[0], states.stop, states.start)
-        action = checked_indices(block.action_index, "action_index", matrix.shape[0], MAX_INDEX)
+        action = checked_indices(action_index, "action_index", matrix.shape[0], MAX_INDEX)
         actions = Names("action", range(int(action.max(initial=0)) + 1))
-        draft = Draft(matrix, Pairs(_Columns(states, ghosts), actions, state - states.start, action), by_row=True)
+        pairs = Pairs(_Columns(states, ghosts), actions, state - states.start, action)
+        draft = Draft(matrix, pairs, by_row=True, row_labels=row_labels)
         metrics = with_rewards(block.metrics, block.rewards)
         super().__init__(draft, metrics=metrics, labels=block.labels, terminal=block.terminal)
         vars(self)["ghosts"] = ghosts
@@ -77,7 +81,7 @@ class Piece(MDP):
     def join(self, team: Team, leaky: bool) -> None:
         """Makes this part of a team's model. If an episode can end anywhere, every member must allow for that."""
         leak = np.zeros(self.n_pairs) if leaky and self.dynamics.leak is None else self.dynamics.leak
-        structure = replace(self._structure, dynamics=replace(self.dynamics, leak=leak, team=team))
+        structure = replace(self._structure, dynamics=replace(self.dynamics, leak=leak, team=team), outcomes=None)
         self.__setstate__((structure, dict(self.metrics), dict(self.labels), None, None))
 
 
@@ -106,6 +110,7 @@ def require_alike(contents: Mapping[str, Mapping[str, str]]) -> None:
 
 
 def _matrix(given: Any, n_states: int) -> Sparse:
+    given = aligned(given, None, Names("state", range(n_states)))
     matrix: Any = given if sp.issparse(given) else numbers(given, "the transitions")
     if matrix.shape[1:] != (n_states,):
         raise ModelError(

@@ -1,7 +1,6 @@
 """A model as one file for each block of states, so that it can be made and loaded piece by piece."""
 
 import os
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
@@ -76,7 +75,9 @@ def _opened(path: Path) -> Iterator[Any]:
             yield arrays
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise errors of every kind at a damaged file
         raise ModelError(f"{path} is not a whole file from write_block ({error}). Write it again.") from None
 
 
@@ -117,6 +118,8 @@ def _joined(paths: list[Path], n_states: int) -> Block:
             matrices.append(sp.csr_array(rows, shape=(len(rows[2]) - 1, n_states)))
             names = [name for name in file if name.startswith(("metric ", "label "))]
             parts[str(path)] = {name: file[name] for name in ("pair_state", "pair_action", "terminal", *names)}
+            if not all(map(np.ndim, parts[str(path)].values())):
+                raise ValueError("a part of it is not an array")
     require_alike({path: contents_of(_named(part, "metric"), _named(part, "label")) for path, part in parts.items()})
     arrays = {name: np.concatenate([part[name] for part in parts.values()], axis=-1) for name in parts[str(paths[0])]}
     state, terminal = arrays["pair_state"], arrays["terminal"]

@@ -8,6 +8,7 @@ import numpy as np
 from lpmdp.errors import ModelError
 from lpmdp.gallery.parts import check_count, check_probability, ragged, tabulated
 from lpmdp.model import MDP
+from lpmdp.model.metrics import ByNextState
 
 
 def forest(ages: int = 3, *, fire: float = 0.1, old_reward: float = 4.0, timber_reward: float = 2.0) -> MDP:
@@ -77,7 +78,7 @@ def inventory(
     """A shop that starts empty. The state is its stock, and the action is an order that arrives at once.
 
     Demand that the shelf cannot meet is lost. The metrics are ``"reward"``, the profit after paying to hold all that
-    is on the shelf once the order is in; ``"stockout"``, the probability of turning someone away; and
+    is on the shelf once the order is in; ``"stockout"``, which is 1 if someone is turned away; and
     ``"lost_sales"``.
 
     Parameters
@@ -97,8 +98,8 @@ def inventory(
     stock, order = ragged(np.minimum(capacity - np.arange(capacity + 1), largest) + 1)
     shelf, wanted = stock + order, np.arange(len(chances))
     left = np.arange(capacity + 1)[:, None] - wanted
-    lost = (np.maximum(-left, 0) @ chances)[shelf]
-    profit = price * (wanted @ chances - lost) - unit_cost * order - order_cost * (order > 0) - holding_cost * shelf
+    lost = np.maximum(-left, 0.0)[shelf]
+    outlay = unit_cost * order + order_cost * (order > 0) + holding_cost * shelf
     return tabulated(
         stock,
         order,
@@ -106,7 +107,7 @@ def inventory(
         chances,
         states=range(capacity + 1),
         actions=range(min(largest, capacity) + 1),
-        metrics={"reward": profit, "stockout": ((left < 0) @ chances)[shelf], "lost_sales": lost},
+        metrics={"reward": price * (wanted - lost) - outlay[:, None], "stockout": lost > 0, "lost_sales": lost},
         start=0,
     )
 
@@ -128,8 +129,8 @@ def queue(
     """A queue that starts empty, in which each period brings at most one arrival or one departure.
 
     The action is the number of a rate in ``service``. The metrics are ``"length"``; ``"effort"``, the square of the
-    rate; ``"cost"``, which is length plus ``effort_cost`` times effort; and ``"overflow"``, the probability of losing
-    an arrival because the queue is ``"full"``.
+    rate; ``"cost"``, which is length plus ``effort_cost`` times effort; and ``"overflow"``, which is 1 if an arrival is
+    lost because the queue is ``"full"``.
     """
     check_count(1, capacity=capacity, service=len(service))
     check_probability(arrival=arrival)
@@ -148,7 +149,7 @@ def queue(
             "cost": length + effort_cost * rates**2,
             "length": length,
             "effort": rates**2,
-            "overflow": arrival * (length == capacity),
+            "overflow": np.outer(length == capacity, [False, False, True]),
         },
         labels={"full": capacity},
         start=0,
@@ -171,7 +172,7 @@ def gambler(goal: int = 100, *, heads: float = 0.4) -> MDP:
         [1 - heads, heads],
         states=range(goal + 1),
         actions=range(1, goal // 2 + 1),
-        metrics={"reward": heads * (capital + stake == goal), "bets": 1},
+        metrics={"reward": ByNextState(np.arange(goal + 1) == goal), "bets": 1},
         labels={"won": goal, "ruined": 0},
         terminal={0, goal},
         start=goal // 2,

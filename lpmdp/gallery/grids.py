@@ -7,6 +7,7 @@ import numpy as np
 from lpmdp.errors import ModelError
 from lpmdp.gallery.parts import check_probability, tabulated
 from lpmdp.model import MDP
+from lpmdp.model.metrics import ByNextState
 
 _DEFAULT = ("...G", "...P", "....", "S...")
 _MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
@@ -61,7 +62,7 @@ def gridworld(
         chances,
         states=cells,
         actions=list(_MOVES),
-        metrics={"reward": step_reward + (goal_reward * goal + pit_reward * pit)[targets] @ chances},
+        metrics={"reward": ByNextState(step_reward + goal_reward * goal + pit_reward * pit)},
         labels={"goal": goal, "pit": pit},
         terminal=goal | pit,
         start=start / start.sum() if start.any() else None,

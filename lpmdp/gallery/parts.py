@@ -6,19 +6,27 @@ import numpy as np
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.draft import Draft, csr
+from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, Pairs
+from lpmdp.model.outcomes import Outcomes
 
 
 def tabulated(
     state: Ints, action: Ints, targets: Ints, chances: Any, *, states: Any, actions: Any, **options: Unpack[Options]
 ) -> MDP:
-    """A model whose pairs all have the same number of outcomes: a row of ``targets`` and of ``chances`` each."""
-    data = np.broadcast_to(chances, targets.shape).astype(float).ravel()
-    matrix = csr(data, targets.ravel(), np.arange(0, targets.size + 1, targets.shape[1]), len(states))
+    """A model whose pairs all have the same number of outcomes: a row of ``targets`` and of ``chances`` each.
+
+    A metric that is shaped like ``targets`` has a value for each outcome.
+    """
+    metrics = options.pop("metrics", None) or {}
+    paid = {name: np.asarray(values, float).ravel() for name, values in metrics.items() if np.ndim(values) == 2}
+    offsets = np.arange(0, targets.size + 1, targets.shape[1])
+    probability = np.broadcast_to(chances, targets.shape).astype(float).ravel()
     pairs = Pairs(Names("state", states), Names("action", actions), state, action)
-    return MDP(Draft(matrix, pairs, by_row=True), **options)
+    draft = draft_from_outcomes(pairs, Outcomes(offsets, targets.ravel(), probability, metrics=paid))
+    draft.metrics, draft.by_row = {**metrics, **draft.metrics}, True
+    return MDP(draft, **options)
 
 
 def ragged(counts: Ints) -> tuple[Ints, Ints]:

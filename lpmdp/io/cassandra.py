@@ -12,10 +12,11 @@ from lpmdp.io.cassandra_syntax import ANY, MAX_PAIRS, TABLES, Axis, Statement, W
 from lpmdp.io.cassandra_table import MAX_ENTRIES, Table
 from lpmdp.io.cassandra_writer import write_cassandra
 from lpmdp.model.by_state import start_vector
-from lpmdp.model.draft import Draft
+from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.mdp import MDP, Options
-from lpmdp.model.metrics import Earnings, averaged
+from lpmdp.model.metrics import averaged
 from lpmdp.model.names import Pairs, quoted
+from lpmdp.model.outcomes import Outcomes
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.process import row_of_entries
 
@@ -27,7 +28,7 @@ _OUTCOMES_AT_ONCE = 1 << 20
 def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP | POMDP:
     """The model in a Cassandra file: a `POMDP` if it declares observations, and otherwise an `MDP`.
 
-    Rewards that depend on the next state or the observation become their mean for each state and action. The metric
+    Rewards are kept for each next state; those that depend on the observation become their mean over it. The metric
     is ``"reward"``, or ``"cost"`` under ``values: cost``. The options are those of every `MDP` constructor.
     """
     words = Words(Path(path))
@@ -51,10 +52,12 @@ def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP
     sensor = tables["o"].distributions(reset) if seen else None
     metrics = {}
     if "values" in header or "r" in used:
-        metrics[_metric(words, header.get("values"))] = Earnings(_mean_rewards(words, tables["r"], moves, sensor))
+        metrics[_metric(words, header.get("values"))] = _rewards(words, tables["r"], moves, sensor)
     action, state = np.divmod(np.arange(moves.shape[0]), states.size)
-    pairs, discount = Pairs(states.names, actions.names, state, action), _discount(words, header.get("discount"))
-    mdp = MDP(Draft(moves, pairs, metrics, start=start, discount=discount), **options)
+    pairs = Pairs(states.names, actions.names, state, action)
+    draft = draft_from_outcomes(pairs, Outcomes(moves.indptr, moves.indices, moves.data, metrics=metrics))
+    draft.start, draft.discount = start, _discount(words, header.get("discount"))
+    mdp = MDP(draft, **options)
     if sensor is None:
         return mdp
     return POMDP(mdp, [sensor[row : row + states.size] for row in range(0, len(pairs), states.size)], seen[0].names)
@@ -145,12 +148,12 @@ def _start(words: Words, statement: Statement, states: Axis) -> Floats:
     return np.asarray(chosen / chosen.sum())
 
 
-def _mean_rewards(words: Words, table: Table, moves: Sparse, sensor: Sparse | None) -> Floats:
-    """Each row's expected reward. Only outcomes that can occur are looked up."""
+def _rewards(words: Words, table: Table, moves: Sparse, sensor: Sparse | None) -> Floats:
+    """The reward of each move, averaged over what is then seen. Only outcomes that can occur are looked up."""
     n_states = moves.shape[1]
     action, state = np.divmod(row_of_entries(moves), n_states)
     if sensor is None or not table.names_axis(3):
-        return averaged(table.at(action, state, moves.indices), moves.data, moves.indptr)
+        return table.at(action, state, moves.indices)
     arrival = action * n_states + moves.indices
     outcomes = np.diff(sensor.indptr)[arrival].cumsum()
     if outcomes[-1] > 4 * MAX_ENTRIES:
@@ -162,4 +165,4 @@ def _mean_rewards(words: Words, table: Table, moves: Sparse, sensor: Sparse | No
         move = block[row_of_entries(seen)]
         values = table.at(action[move], state[move], moves.indices[move], seen.indices)
         paid[block] = averaged(values, seen.data, seen.indptr)
-    return averaged(paid, moves.data, moves.indptr)
+    return paid

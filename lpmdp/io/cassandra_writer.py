@@ -10,6 +10,7 @@ from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import is_name
 from lpmdp.model import MDP
+from lpmdp.model.metrics import averaged
 from lpmdp.model.names import Names, quoted
 from lpmdp.pomdp.model import POMDP
 
@@ -78,14 +79,29 @@ def _lines(model: MDP | POMDP) -> Iterator[str]:
     yield ""
     yield from _cells("T", mdp.transitions, pairs, states)
     yield from (f"T: * : {states[s]} : {states[s]} 1.0  # terminal" for s in np.flatnonzero(mdp.terminal))
-    outcomes = "*"
+    seen = ""
     if isinstance(model, POMDP):
-        arrivals, outcomes = [f"{action} : {state}" for action in actions for state in states], "* : *"
+        arrivals, seen = [f"{action} : {state}" for action in actions for state in states], " : *"
         yield ""
         yield from _cells("O", model.sensor, arrivals, _words(model.observations))
-    for values in mdp.metrics.values():
+    for name, values in mdp.metrics.items():
         yield ""
-        yield from (f"R: {pair} : {outcomes} {value!r}" for pair, value in zip(pairs, values.tolist()) if value)
+        if name in mdp.outcomes.metrics:
+            yield from _cells("R", _by_transition(mdp, name), pairs, [state + seen for state in states])
+        else:
+            yield from (f"R: {pair} : *{seen} {value!r}" for pair, value in zip(pairs, values.tolist()) if value)
+
+
+def _by_transition(mdp: MDP, name: str) -> Sparse:
+    """What each transition pays. The format has one number for outcomes that share a next state: their mean."""
+    outcomes = mdp.outcomes
+    key = outcomes.pair.astype(np.int64) * mdp.n_states + outcomes.next_state
+    order = np.argsort(key, kind="stable")
+    runs = np.flatnonzero(np.diff(key[order], prepend=-1, append=-1))
+    paid = mdp.transitions.copy()
+    paid.data = averaged(outcomes.metrics[name][order], outcomes.probability[order], runs)
+    paid.eliminate_zeros()
+    return paid
 
 
 def _cells(letter: str, matrix: Sparse, rows: list[str], columns: list[str]) -> Iterator[str]:

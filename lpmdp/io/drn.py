@@ -13,10 +13,10 @@ from lpmdp.errors import ModelError
 from lpmdp.io.drn_body import Body
 from lpmdp.io.drn_header import read_header
 from lpmdp.model.draft import Draft, csr
+from lpmdp.model.listed import in_natural_order
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.metrics import Earnings
 from lpmdp.model.names import Names, Pairs
-from lpmdp.model.outcomes import in_natural_order
 
 UNNAMED = "__NOLABEL__"
 INITIAL = "init"

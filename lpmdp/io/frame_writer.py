@@ -51,7 +51,7 @@ def _cells(column: Any, convert: Any) -> list[Any]:
 
 
 def _write_text(frame: Any, path: Path, delimiter: str) -> None:
-    special = re.compile(f'[{delimiter}"\r\n]')
+    special = re.compile(f'^ |[{delimiter}"\r\n]')
 
     def quote(text: str) -> str:
         return '"' + text.replace('"', '""') + '"' if special.search(text) else text

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.errors import ModelError
-from lpmdp.model.columns import lacking, missing, tidy
+from lpmdp.model.columns import lacking, missing
 from lpmdp.model.names import quoted, unknown
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
@@ -25,8 +25,9 @@ MAX_CELLS = 500_000_000
 MAX_BYTES = 2 << 30  # of a text file, or of a workbook once unpacked
 _TITLE_LINES = 100  # the headings are looked for this far down
 EXCEL_ROWS = 1_048_576
-_ESCAPE = re.compile("'[=+@-]")
-FORMULA = re.compile(r"'*(?:[=+@]|-(?![0-9]+(\.[0-9]+)?$))")  # what a spreadsheet would run, and its escapes
+_ESCAPE = re.compile(r"'[\s=+@-]")
+# What a spreadsheet would run, and its escapes. It skips leading tabs and returns, and some skip spaces too.
+FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*(?:[=+@]|-(?![0-9]+(\.[0-9]+)?$)))")
 
 
 def read_frame(
@@ -36,7 +37,7 @@ def read_frame(
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> Any:
-    """The table in a file, as a DataFrame with clean headings, indexed by line.
+    """The table in a file, as a DataFrame that is indexed by line, for `lpmdp.model.columns.tidy`.
 
     Its cells are as the file has them, which in CSV is text. `lpmdp.model.cells` reads names and numbers from them.
 
@@ -62,7 +63,7 @@ def read_frame(
     except OSError as error:
         raise ModelError(f"The file cannot be read: {error.strerror or error}.") from error
     frame.attrs["from_file"] = True
-    return tidy(frame, required_columns)
+    return frame
 
 
 def table_suffix(path: Path) -> str:
@@ -206,5 +207,6 @@ def _read_parquet(file: Any) -> Any:
     source = pyarrow.parquet.ParquetFile(file)
     _check_size(source.metadata.num_rows, source.metadata.num_columns)
     table = source.read()
+    table.validate(full=True)  # or damaged text would fail only when it is first used
     kept = [name for name in table.column_names if not name.startswith("__index_level_")]
     return table.select(kept).to_pandas(ignore_metadata=True)

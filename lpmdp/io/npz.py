@@ -9,17 +9,19 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp.arrays import Sparse
+from lpmdp.arrays import Mask, Sparse
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io.json_names import dumps, name_from
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.layouts import checked_indices
 from lpmdp.model.mdp import MDP, Options
-from lpmdp.model.metrics import ByPeriod, Earnings
+from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
+from lpmdp.model.outcomes import Outcomes
 
-VERSION = 1
+# Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
+VERSIONS = (1, 2)
 _HEADER = "lpmdp"  # JSON, as an array of bytes
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, TypeError, LookupError, RuntimeError, OverflowError, OSError)
 
@@ -31,11 +33,16 @@ def write_npz(model: Any, path: Path) -> None:
     arrays |= {f"metric_{number}": values for number, values in enumerate(mdp.metrics.values())}
     arrays |= {f"label_{number}": mask for number, mask in enumerate(mdp.labels.values())}
     arrays |= {"start": mdp.start} if mdp.has_start else {}
-    matrices = {"transitions": mdp.transitions, "endings": mdp.endings, "sensor": getattr(model, "sensor", None)}
+    header = {"version": 1, "metrics": list(mdp.metrics), "labels": list(mdp.labels), "discount": mdp.discount}
+    matrices = {"sensor": getattr(model, "sensor", None)}
+    if by_outcome := list(mdp.outcomes.metrics):
+        header |= {"version": 2, "by_outcome": by_outcome}
+        arrays |= _outcome_arrays(mdp)
+    else:
+        matrices |= {"transitions": mdp.transitions, "endings": mdp.endings}
     for name, matrix in matrices.items():
         if matrix is not None:
             arrays |= {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
-    header = {"version": VERSION, "metrics": list(mdp.metrics), "labels": list(mdp.labels), "discount": mdp.discount}
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
         source = getattr(names, "source", names)
@@ -50,16 +57,31 @@ def write_npz(model: Any, path: Path) -> None:
         np.savez(file, **arrays)
 
 
+def _outcome_arrays(mdp: MDP) -> dict[str, NDArray[Any]]:
+    outcomes = mdp.outcomes
+    arrays: dict[str, NDArray[Any]] = {
+        "outcomes_data": outcomes.probability,
+        "outcomes_indices": outcomes.next_state,
+        "outcomes_indptr": outcomes.offsets,
+    }
+    if outcomes.ends is not None:
+        arrays["outcomes_ends"] = outcomes.ends
+    for number, name in enumerate(mdp.metrics):
+        if name in outcomes.metrics:
+            arrays[f"outcomes_metric_{number}"] = outcomes.metrics[name]
+    return arrays
+
+
 def read_npz(path: Path, **options: Unpack[Options]) -> Any:
     """The MDP or POMDP in a file that `write_npz` wrote."""
     with path.open("rb") as file:
         try:
             arrays = _arrays(zipfile.ZipFile(file), path.stat().st_size)
             header = json.loads(arrays[_HEADER].tobytes())
-            if header["version"] != VERSION:
+            if header["version"] not in VERSIONS:
                 raise ModelError(
-                    f"The file has format version {quoted(header['version'])}, and this lpmdp reads {VERSION}. "
-                    "Upgrade lpmdp."
+                    f"The file has format version {quoted(header['version'])}, and this lpmdp reads up to "
+                    f"{VERSIONS[-1]}. Upgrade lpmdp."
                 )
             draft = _draft(header, arrays)
             n_states, n_actions = len(draft.pairs.states), len(draft.pairs.actions)
@@ -130,33 +152,52 @@ def _matrix(name: str, arrays: dict[str, NDArray[Any]], n_rows: int, n_columns: 
     )
 
 
+def _entries(version: int, arrays: dict[str, NDArray[Any]], n_pairs: int, n_states: int) -> tuple[Sparse, Mask | None]:
+    """The matrix of a draft, and which of its entries end the episode."""
+    if version > 1:
+        matrix, ends = _matrix("outcomes", arrays, n_pairs, n_states), arrays.get("outcomes_ends")
+        return matrix, None if ends is None else ends.astype(bool).reshape(len(matrix.data))
+    matrix = _matrix("transitions", arrays, n_pairs, n_states)
+    if "endings_data" not in arrays:
+        return matrix, None
+    both = Outcomes.of(matrix, _matrix("endings", arrays, n_pairs, n_states))
+    return csr(both.probability, both.next_state, both.offsets, n_states), both.ends
+
+
 def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
     states, actions = _names("state", header, arrays), _names("action", header, arrays)
     terminal = arrays["terminal"].astype(bool).reshape(len(states))
     n_pairs = len(arrays["pair_state"])
     state = checked_indices(arrays["pair_state"], "pair_state", n_pairs, len(states))
     action = checked_indices(arrays["pair_action"], "pair_action", n_pairs, len(actions))
+    matrix, ends = _entries(header["version"], arrays, n_pairs, len(states))
 
-    def earnings(values: NDArray[Any]) -> Earnings:
-        rows = values.astype(float, copy=False).reshape(n_pairs)
-        if not terminal.any():
-            return Earnings(rows)
-        arrival = np.zeros(len(states))
-        arrival[state] = rows
-        return Earnings(rows, np.where(terminal, arrival, 0))
+    def metric(means: NDArray[Any], by_outcome: NDArray[Any] | None = None) -> Earnings | ByOutcome:
+        rows, arrival = means.astype(float, copy=False).reshape(n_pairs), None
+        if terminal.any():
+            arrival = np.zeros(len(states))
+            arrival[state] = rows
+            arrival[~terminal] = 0
+        if by_outcome is None:
+            return Earnings(rows, arrival)
+        return ByOutcome(by_outcome.astype(float, copy=False).reshape(len(matrix.data)), arrival)
 
     metrics: dict[str, Any] = {}
     for number, name in enumerate(header["metrics"]):
-        values = arrays[f"metric_{number}"]
-        seasonal = values.ndim == 2 and values.size
-        metrics[str(name)] = ByPeriod(tuple(map(earnings, values))) if seasonal else earnings(values)
+        parts = [arrays[f"metric_{number}"]]
+        if header["version"] > 1 and name in header["by_outcome"]:
+            parts.append(arrays[f"outcomes_metric_{number}"])
+        seasonal = parts[0].ndim == 2 and parts[0].size
+        periods = [metric(*period) for period in zip(*parts, strict=True)] if seasonal else None
+        metrics[str(name)] = metric(*parts) if periods is None else ByPeriod(tuple(periods))
     return Draft(
-        _matrix("transitions", arrays, n_pairs, len(states)),
+        matrix,
         Pairs(states, actions, state, action),
         metrics,
         {str(name): arrays[f"label_{number}"].astype(bool) for number, name in enumerate(header["labels"])},
         start=arrays["start"].reshape(len(states)) if "start" in arrays else None,
         terminal=terminal,
-        endings=_matrix("endings", arrays, n_pairs, len(states)) if "endings_data" in arrays else None,
+        ends=ends,
         discount=header["discount"],
+        by_outcome=header["version"] > 1,
     )

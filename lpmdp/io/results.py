@@ -88,7 +88,7 @@ def read_values(mdp: MDP, path: str | os.PathLike[str], **options: Any) -> Float
     with _opened(mdp, path, ("state", "value"), options) as content:
         if not hasattr(content, "iloc"):
             return _array(content)
-        rows = Rows(content, ("state", "value"), ("period",))
+        rows = Rows(mdp, content, ("state", "value"), ("period",))
         values, absent = _laid_out(rows, "value", rows.positions("state", mdp.states), mdp.n_states)
         if len(states := np.flatnonzero(absent & ~mdp.terminal)):
             raise ModelError(f"There is no value for state {mdp.name_states(states)}. Give one for every state.")
@@ -100,7 +100,7 @@ def read_q(mdp: MDP, path: str | os.PathLike[str], **options: Any) -> Floats:
     with _opened(mdp, path, ("state", "action", "q"), options) as content:
         if not hasattr(content, "iloc"):
             return _array(content)
-        rows = Rows(content, ("state", "action", "q"), ("period",))
+        rows = Rows(mdp, content, ("state", "action", "q"), ("period",))
         pairs = find_pairs(mdp, rows.positions("state", mdp.states), rows.positions("action", mdp.actions))
         q, absent = _laid_out(rows, "q", pairs, mdp.n_pairs)
         for pair in np.flatnonzero(absent & ~mdp.terminal[mdp.pair_state])[:1]:
@@ -123,13 +123,23 @@ def _opened(mdp: MDP, path: Any, columns: tuple[str, ...], options: dict[str, An
 
 def _load(path: Path, suffix: str, columns: tuple[str, ...]) -> Any:
     try:
-        if suffix == ".npy":  # mapped, so that a header cannot claim more memory than the file holds
-            return np.array(np.lib.format.open_memmap(path, mode="r"))
-        return _json_table(json.loads(path.read_bytes()), columns)
+        return _read_array(path) if suffix == ".npy" else _json_table(json.loads(path.read_bytes()), columns)
     except OSError as error:
         raise ModelError(f"The file cannot be read: {error.strerror or error}.") from error
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise ModelError(f"This {suffix} file holds no table or array of {columns[-1]}s ({error}).") from error
+
+
+def _read_array(path: Path) -> Any:
+    try:
+        mapped = np.lib.format.open_memmap(path, mode="r")  # so that a header cannot claim more than the file holds
+        if mapped.dtype.kind == "U":
+            mapped.astype(np.dtypes.StringDType())  # fails at a character that does not exist, which loading does not
+        return np.array(mapped)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # NumPy lets the errors of Python's own parser through
+        raise ValueError(error) from error
 
 
 def _json_table(data: Any, columns: tuple[str, ...]) -> Any:

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-import scipy.sparse as sp
 
 from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
 from lpmdp.io.frames import read_frame
-from lpmdp.model import table
+from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
 from lpmdp.model.columns import column_names
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
+from lpmdp.model.typos import spelled_alike
 
 _ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive in a text file
 
@@ -27,47 +27,56 @@ def read_table(
     encoding: str = "utf-8-sig",
     decimal: str | None = None,
     ignore: Iterable[str] = (),
+    exact_names: bool = False,
     **options: Unpack[Options],
 ) -> MDP:
     """The model in a CSV, TSV, Excel or Parquet file."""
     frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding)
-    return MDP.from_table(frame, decimal=decimal, ignore=ignore, **options)
+    return MDP.from_table(frame, decimal=decimal, ignore=ignore, exact_names=exact_names, **options)
 
 
 def write_table(mdp: MDP, path: Path) -> None:
-    """Writes a row for each transition. A terminal state gets a loop to itself, and a mark in its own column."""
+    """Writes a row for each outcome. A terminal state gets a loop to itself, and a mark in its own column."""
     import pandas as pd
 
     _check_headings(mdp)
-    ended = np.flatnonzero(mdp.terminal[mdp.pair_state])
-    loops = sp.csr_array((np.ones(len(ended)), (ended, mdp.pair_state[ended])), mdp.transitions.shape)
-    blocks = [mdp.transitions + loops] + ([] if mdp.endings is None else [mdp.endings])
-    outcomes = sp.hstack(blocks, format="csr")
-    pair = np.arange(mdp.n_pairs).repeat(np.diff(outcomes.indptr))
-    state, (ends, target) = mdp.pair_state[pair], np.divmod(outcomes.indices, mdp.n_states)
-    states, actions = _cells(mdp.states), _cells(mdp.actions)
-    columns = dict(zip(table.COLUMNS, (states[state], actions[mdp.pair_action[pair]], states[target], outcomes.data)))
-    columns |= {name: values[pair] for name, values in mdp.metrics.items()}
-    if mdp.endings is not None:
-        columns[table.TERMINATED] = ends > 0
+    outcomes, ended = mdp.outcomes, np.flatnonzero(mdp.terminal[mdp.pair_state])
+
+    def with_loops(by_outcome: Any, by_loop: Any) -> Any:
+        return np.insert(by_outcome, outcomes.offsets[ended], by_loop)
+
+    pair = with_loops(outcomes.pair, ended)
+    state, states, actions = mdp.pair_state[pair], _cells(mdp.states), _cells(mdp.actions)
+    target, probability = with_loops(outcomes.next_state, mdp.pair_state[ended]), with_loops(outcomes.probability, 1)
+    columns = dict(zip(table.COLUMNS, (states[state], actions[mdp.pair_action[pair]], states[target], probability)))
+    for name, means in mdp.metrics.items():
+        paid = with_loops(outcomes.metrics[name], means[ended]) if name in outcomes.metrics else means[pair]
+        columns[headings.metric_heading(name)] = paid
+    if outcomes.ends is not None:
+        columns[headings.TERMINATED] = with_loops(outcomes.ends, False)
     if mdp.has_start:
-        columns[table.START] = mdp.start[state]
+        columns[headings.START] = mdp.start[state]
     if len(ended):
-        columns[table.TERMINAL] = mdp.terminal[state]
-    columns |= {table.LABEL + name: mask[state] for name, mask in mdp.labels.items()}
+        columns[headings.TERMINAL] = mdp.terminal[state]
+    columns |= {headings.LABEL + name: mask[state] for name, mask in mdp.labels.items()}
     if mdp.discount is not None:
-        columns[table.DISCOUNT] = np.full(len(pair), mdp.discount)
+        columns[headings.DISCOUNT] = np.full(len(pair), mdp.discount)
+    if _needs_exact_names(mdp):
+        columns[headings.EXACT_NAMES] = np.ones(len(pair), bool)
     write_frame(pd.DataFrame(columns, copy=False), path)
 
 
+def _needs_exact_names(mdp: MDP) -> bool:
+    """Whether a reader could take some names for comments or for slips of the finger."""
+    like_comments = any(isinstance(state, str) and state.startswith("#") for state in mdp.states)
+    return like_comments or bool(spelled_alike(mdp.states) or spelled_alike(mdp.actions))
+
+
 def _check_headings(mdp: MDP) -> None:
-    reserved = (*table.COLUMNS, table.TERMINATED, table.START, table.TERMINAL, table.DISCOUNT, table.OUTCOME)
-    names = [*mdp.metrics, *(table.LABEL + name for name in mdp.labels)]
+    names = [*map(headings.metric_heading, mdp.metrics), *(headings.LABEL + name for name in mdp.labels)]
     read_back = column_names([*table.COLUMNS, *names], table.COLUMNS)[len(table.COLUMNS) :]
-    for name, other in zip(names, read_back):
-        own = name.removeprefix(table.LABEL)
-        mistaken = name.casefold() in reserved or (name in mdp.metrics and name != own)
-        if name != other or mistaken or own != own.strip() or not name.isprintable():
+    for name, other in zip(names, map(headings.standard_heading, read_back)):
+        if name != other or name.casefold() in table.COLUMNS or not name.isprintable():
             raise ModelError(f"A table's column {quoted(name)} would be read as something else. Rename it or use .npz.")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError
+from lpmdp.model.labelled import aligned, has_labels, is_pandas
 from lpmdp.model.names import Names, quoted
 
 ROW_TOLERANCE = 1e-5  # published files miss 1 by up to 5e-6; a slip of the finger misses by far more
@@ -15,6 +16,14 @@ ROUNDING = 4 * float(np.finfo(float).eps)  # a sum this near 1 would gain nothin
 
 def numbers(values: Any, what: str) -> Floats:
     """``values`` as an array of floats, which may share the caller's memory."""
+    inner = values
+    while isinstance(inner, list | tuple) and inner:
+        inner = inner[0]
+    if inner is not values and has_labels(inner):
+        raise ModelError(
+            f"The labels of the pandas objects in the list for {what} cannot be matched by name. Give one DataFrame, "
+            "or one matrix for each action. To read them by position, give the .to_numpy() of each."
+        )
     try:
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
@@ -24,17 +33,6 @@ def numbers(values: Any, what: str) -> Floats:
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"Expected real numbers, in rows of equal length, for {what}: {error}") from None
-
-
-def aligned(values: Any, *axes: Names) -> Any:
-    """A pandas object in the model's order, if it is indexed by the model's names. Anything else is left as it is."""
-    if not hasattr(values, "iloc") or values.shape != tuple(map(len, axes)):
-        return values
-    for axis, (names, index) in enumerate(zip(axes, values.axes)):
-        by_position = list(index) == list(range(len(names)))
-        if all(name in names for name in index) or not (by_position or names == range(len(names))):
-            values = values.take(np.argsort(Names.checked(names.kind, map(names.index, index))), axis=axis)
-    return values
 
 
 def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str = "the set of states") -> Mask:
@@ -52,7 +50,7 @@ def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str
     if isinstance(chosen, Mapping):
         chosen = {state for state, member in chosen.items() if member}
     elif not isinstance(chosen, Set | range):
-        if hasattr(chosen, "iloc"):
+        if is_pandas(chosen):
             chosen = np.asarray(aligned(chosen, states) if np.asarray(chosen).dtype == bool else chosen)
         elif not isinstance(chosen, np.ndarray):
             chosen = list(chosen)

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import time, timedelta
 from decimal import Decimal
@@ -21,7 +21,8 @@ from lpmdp.model.names import plain, quoted
 _LONGEST = 400  # characters of a number, or of a name that could be one or a tuple
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _WHOLE_TUPLE = re.compile(r"\((?:0|-?[1-9][0-9]*)(?:, ?(?:0|-?[1-9][0-9]*))+\)")
-_FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+_FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _TIDY = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": " ", "'": " "} | dict.fromkeys("$€£¥₩₹"))
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} ]\d{{2,3}})*[{other} ]\d{{3}}([{mark}]\d*)?")
@@ -32,8 +33,11 @@ _REMARKS = re.compile("note|comment|remark|descri|source", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"([A-Z]{3} ?)?[+-]?\d[\d.,]*( ?[^\W\d]{1,10}\.?)?")
 
 
-def distinct(cells: Any) -> tuple[Ints, list[Any]]:
-    """A column's different cells, trimmed and with ``None`` for a blank, and which of them each row holds."""
+def distinct(cells: Any, untrimmed: Container[Any] = ()) -> tuple[Ints, list[Any]]:
+    """A column's different cells, trimmed and with ``None`` for a blank, and which of them each row holds.
+
+    Text that is in ``untrimmed`` stays as it is.
+    """
     import pandas as pd
 
     try:
@@ -44,7 +48,10 @@ def distinct(cells: Any) -> tuple[Ints, list[Any]]:
             codes, found = pd.factorize(np.fromiter(boxed, object))
         except TypeError as error:
             raise ModelError(f"A cell of the table is neither a name nor a number ({error}).") from None
-    values = [(cell.strip() or None) if isinstance(cell, str) else plain(cell) for cell in found.tolist()]
+    values = [
+        (cell if cell in untrimmed else cell.strip() or None) if isinstance(cell, str) else plain(cell)
+        for cell in found.tolist()
+    ]
     if (codes < 0).any():
         codes[codes < 0] = len(values)
         values.append(None)
@@ -90,7 +97,7 @@ def _readings(cell: Any) -> dict[str, float]:
     if len(cell) > _LONGEST:
         return {}
     if cell.casefold() in ("true", "false"):
-        return dict.fromkeys(".,", _FLAGS[cell.casefold()])
+        return dict.fromkeys(".,", float(_FLAGS[cell.casefold()]))
     text = " ".join(unicodedata.normalize("NFKC", cell).translate(_TIDY).replace("\u2044", "/").split())
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = "-" + text[1:-1].strip()
@@ -105,6 +112,11 @@ def _readings(cell: Any) -> dict[str, float]:
         if numerator and denominator and float(denominator):
             readings[mark] = float(Decimal(numerator).scaleb(shift) if shift else numerator) / float(denominator)
     return readings
+
+
+def is_number(cell: Any) -> bool:
+    """Whether a cell is a number under some decimal mark."""
+    return bool(_readings(cell))
 
 
 def _real(number: Any) -> float:
@@ -208,11 +220,15 @@ def _bad_number(column: str, cell: Any, meant: set[float], place: str, optional:
     return ModelError(f"{where} holds {quoted(cell)}. Give a finite number, with no unit.{other}")
 
 
+def flag_of(cell: Any) -> bool | None:
+    """True or false for ``true``, ``no``, ``1`` and the like, and ``None`` for anything else. A blank is false."""
+    return False if cell is None else _FLAGS.get(str(cell).casefold())
+
+
 def flag_column(name: str, cells: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.bool_]:
-    """True and false from a column of ``true``, ``no``, ``1`` and the like. A blank is false."""
+    """`flag_of` each cell of a column, all of which must be flags."""
     codes, found = distinct(cells)
-    known = _FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-    flags = [0.0 if cell is None else known.get(str(cell).casefold()) for cell in found]
+    flags = list(map(flag_of, found))
     if None in flags:
         bad = flags.index(None)
         where = f"In {place(int((codes == bad).argmax()))}, column {quoted(name)}"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,21 +22,22 @@ _SYNONYMS = {
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # pandas's name for a column without a heading
 
 
-def _key(heading: Any) -> str:
+def heading_key(heading: Any) -> str:
+    """What is left of a heading without its case and separators."""
     key = re.sub(r"[\s_.\-\ufeff]+", "", str(heading).casefold())
     return _SYNONYMS.get(key, key)
 
 
 def missing(headings: Iterable[Any], required: Sequence[str]) -> list[str]:
     """The required columns that these headings lack."""
-    keys = set(map(_key, headings))
-    return [name for name in required if _key(name) not in keys]
+    keys = set(map(heading_key, headings))
+    return [name for name in required if heading_key(name) not in keys]
 
 
 def lacking(headings: Sequence[Any], required: Sequence[str]) -> str:
     """A message about the columns that these headings lack."""
     absent = missing(headings, required)
-    others = [heading for heading in headings if _key(heading) not in map(_key, required)]
+    others = [heading for heading in headings if heading_key(heading) not in map(heading_key, required)]
     guess = "".join(f" Is {quoted(name)} meant for it?" for name in nearest(absent[0], others))
     return (
         f"The table has no column {quoted(absent[0])}.{guess} It needs {listing(required, len(required), 9)}, "
@@ -50,12 +51,12 @@ def column_names(headings: Sequence[Any], required: Sequence[str]) -> list[str]:
     A table that capitalises even the required headings does not mean the capitals of the others.
     """
     texts = ["" if heading is None else str(heading).strip() for heading in headings]
-    standard = {_key(name): name for name in (*required, *OBJECTIVES)}
+    standard = {heading_key(name): name for name in (*required, *OBJECTIVES)}
     exact = set(texts)
-    styled = any(text != text.lower() for text in texts if standard.get(_key(text)) in required)
+    styled = any(text != text.lower() for text in texts if standard.get(heading_key(text)) in required)
     names = []
     for text in texts:
-        name = standard.get(_key(text), text.lower() if styled else text)
+        name = standard.get(heading_key(text), text.lower() if styled else text)
         names.append("" if _UNNAMED.fullmatch(text) else text if name in OBJECTIVES and name in exact else name)
     return names
 
@@ -65,8 +66,11 @@ def place_of(frame: Any, row: int) -> str:
     return f"{'line' if frame.attrs.get('lines') else 'row'} {quoted(frame.index[row])}"
 
 
-def tidy(frame: Any, required: Sequence[str]) -> Any:
-    """The frame under clean headings, without empty rows, comment rows, repeated headings and unnamed margins."""
+def tidy(frame: Any, required: Sequence[str], without_comments: Callable[[Any], Any]) -> Any:
+    """The frame under clean headings, without empty rows, comment rows, repeated headings and unnamed margins.
+
+    Only the caller can tell a comment from a name that begins with ``#``, so it gives the function that drops them.
+    """
     headings = list(frame.columns)
     if missing(headings, required):
         raise ModelError(lacking(headings, required))
@@ -75,8 +79,8 @@ def tidy(frame: Any, required: Sequence[str]) -> Any:
         if count > 1:
             raise ModelError(f"The table has {count} columns called {quoted(name)}. Rename or remove one.")
     named = [position for position, name in enumerate(names) if name]
-    frame = frame.iloc[:, named[0] :].set_axis(names[named[0] :], axis=1)  # what is left of them is row numbers
-    frame = _data_rows(frame, required)
+    frame = without_comments(frame.set_axis(names, axis=1))
+    frame = _data_rows(frame.iloc[:, named[0] :], required)  # what is left of them is row numbers
     for position in (position for position, name in enumerate(frame.columns) if not name):
         codes, cells = distinct(frame.iloc[:, position])
         for code in (code for code, cell in enumerate(cells) if cell is not None):
@@ -91,9 +95,10 @@ def _data_rows(frame: Any, required: Sequence[str]) -> Any:
     # Rows are judged in full only if one required column, not the first, already looks like no data.
     probe = next((name for name in required if name != frame.columns[0]), required[0])
     codes, cells = distinct(frame[probe])
-    key = _key(probe)
+    key = heading_key(probe)
     odd = np.array(
-        [cell is None or (isinstance(cell, str) and cell[0].isalpha() and _key(cell) == key) for cell in cells], bool
+        [cell is None or (isinstance(cell, str) and cell[0].isalpha() and heading_key(cell) == key) for cell in cells],
+        bool,
     )
     rows = np.flatnonzero(odd[codes])
     if not len(rows):
@@ -101,10 +106,9 @@ def _data_rows(frame: Any, required: Sequence[str]) -> Any:
     blank, heading = np.ones((2, len(rows)), bool)
     for position, name in enumerate(frame.columns):
         codes, cells = distinct(frame.iloc[rows, position])
-        empty = [cell is None or (position == 0 and str(cell).startswith("#")) for cell in cells]
-        blank &= np.array(empty)[codes]
+        blank &= np.array([cell is None for cell in cells])[codes]
         if name in required:
-            heading &= np.array([_key(cell) == _key(name) for cell in cells])[codes]
+            heading &= np.array([heading_key(cell) == heading_key(name) for cell in cells])[codes]
     keep = np.ones(len(frame), bool)
     keep[rows[blank | heading]] = False
     return frame.iloc[keep]

@@ -12,6 +12,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
+from lpmdp.model.outcomes import Outcomes
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
 
@@ -24,10 +25,12 @@ class Draft:
     ----------
     matrix
         CSR with a row for each of ``pairs``, repeats and zeros allowed. The model takes it over and may change it.
-    endings
-        Like ``matrix``, for the transitions that end the episode wherever they arrive.
-    by_row
-        Whether the user knows these rows, and so may give a metric with one entry for each.
+    ends
+        Which entries of ``matrix`` end the episode wherever they arrive.
+    by_outcome
+        Whether a metric has a value for each entry of ``matrix``, so that repeated entries must be kept apart.
+    by_row, row_labels
+        Whether the user knows these rows, and so may give a metric with one entry for each; and their pandas index.
     action_axis
         Which axis of a three-dimensional metric is the action, if that is known.
     locate_row, locate_state
@@ -40,9 +43,11 @@ class Draft:
     labels: Mapping[str, Any] = field(default_factory=dict)
     start: Any = None
     terminal: Mask | None = None
-    endings: Sparse | None = None
+    ends: Mask | None = None
     discount: float | None = None
+    by_outcome: bool = False
     by_row: bool = False
+    row_labels: Any = None
     action_axis: int | None = None
     locate_row: Callable[[int], str] | None = None
     locate_state: Callable[[int], str] | None = None
@@ -50,13 +55,27 @@ class Draft:
 
 @dataclass(frozen=True)
 class Structure:
-    """Checked transitions, sorted by state and action. ``source`` is each pair's row in the draft, if they differ."""
+    """Checked transitions, sorted by state and action.
+
+    Attributes
+    ----------
+    outcomes
+        Kept only for metrics by outcome.
+    source, outcome_source
+        Each pair's row in the draft, if they differ; and each outcome's entry there, for metrics by outcome.
+    """
 
     pairs: Pairs
     dynamics: Dynamics
     terminal: Mask
     endings: Sparse | None
+    outcomes: Outcomes | None = None
     source: Ints | None = None
+    outcome_source: Ints | None = None
+
+    def all_outcomes(self) -> Outcomes:
+        """Those that are kept, or else one for each transition."""
+        return Outcomes.of(self.dynamics.matrix, self.endings) if self.outcomes is None else self.outcomes
 
 
 def csr(data: Floats, columns: Ints, indptr: Ints, n_columns: int) -> Sparse:
@@ -67,7 +86,7 @@ def csr(data: Floats, columns: Ints, indptr: Ints, n_columns: int) -> Sparse:
     return sp.csr_array(arrays, shape=(len(indptr) - 1, n_columns))
 
 
-def starts(counts: Ints) -> Ints:
+def starts(counts: Ints | Mask) -> Ints:
     """Where each run of these lengths begins, and where the last one ends."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
@@ -101,21 +120,27 @@ def settle(draft: Draft, terminal: Mask) -> Structure:
         return pairs.mention(row) + (f" (from {place})" if place else "")
 
     ended = terminal[pairs.state] if terminal.any() else None
-    matrix = _tidy(_rows(draft.matrix, source, ended), pairs, mention)
-    endings = None if draft.endings is None else _tidy(_rows(draft.endings, source, ended), pairs, mention)
+    outcomes, outcome_source, endings = None, None, None
+    if draft.by_outcome or draft.ends is not None:
+        outcomes, outcome_source = _outcomes(draft, source, ended, terminal)
+        matrix, endings = _matrices(outcomes, draft.matrix.shape[1])
+    else:
+        matrix = _rows(draft.matrix, source, ended)
+    matrix = _tidy(matrix, pairs, mention)
+    endings = None if endings is None else _tidy(endings, pairs, mention)
     sums = row_sums(matrix.data, matrix.indptr)
     if endings is not None:
         sums += row_sums(endings.data, endings.indptr)
     if ended is not None:
         sums[ended] = 1
     _normalise([matrix] if endings is None else [matrix, endings], sums, mention)
-    if endings is not None:
-        matrix, endings = _without_terminal_arrivals(matrix, endings, terminal)
     leak = None if ended is None else ended.astype(float)
     if endings is not None:
         leak = row_sums(read_only(endings).data, endings.indptr) + (0 if leak is None else leak)
     dynamics = Dynamics(read_only(matrix), frozen(offsets), None if leak is None else frozen(leak))
-    return Structure(pairs, dynamics, frozen(terminal), endings, source)
+    if not draft.by_outcome or _same_as_entries(outcomes, matrix):
+        outcomes = None
+    return Structure(pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source)
 
 
 def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
@@ -168,6 +193,37 @@ def _rows(matrix: Sparse, source: Ints | None, ended: Mask | None) -> Sparse:
     return csr(matrix.data[kept], matrix.indices[kept], starts(counts * ~ended), matrix.shape[1])
 
 
+def _outcomes(draft: Draft, source: Ints | None, ended: Mask | None, terminal: Mask) -> tuple[Outcomes, Ints]:
+    """The entries of `_rows`, with repeats kept apart, and the place of each in the draft."""
+    given = draft.matrix
+    places = np.arange(len(given.data), dtype=np.int32)
+    rows = _rows(sp.csr_array((places, given.indices, given.indptr), given.shape), source, ended)
+    places, probability = rows.data, given.data[rows.data]
+    sums = row_sums(probability, rows.indptr)
+    miss = np.abs(sums - 1)
+    if (rounded := (miss > ROUNDING) & (miss <= ROW_TOLERANCE + ROUNDING)).any():  # `_normalise` refuses the others
+        probability /= np.where(rounded, sums, 1).repeat(np.diff(rows.indptr))
+    # An ending that arrives in a terminal state is an ordinary transition.
+    ends = None if draft.ends is None else draft.ends[places] & ~terminal[rows.indices]
+    return Outcomes(rows.indptr, rows.indices, probability, ends if ends is not None and ends.any() else None), places
+
+
+def _matrices(outcomes: Outcomes, n_states: int) -> tuple[Sparse, Sparse | None]:
+    """New matrices of the outcomes that go on and of those that end the episode."""
+    offsets, next_state, probability = outcomes.offsets, outcomes.next_state, outcomes.probability
+    if outcomes.ends is None:
+        return csr(probability.copy(), next_state.copy(), offsets.copy(), n_states), None
+    going_on, ending = (
+        csr(probability[kept], next_state[kept], starts(kept)[offsets], n_states)
+        for kept in (~outcomes.ends, outcomes.ends)
+    )
+    return going_on, ending
+
+
+def _same_as_entries(outcomes: Outcomes | None, matrix: Sparse) -> bool:
+    return outcomes is not None and np.array_equal(outcomes.next_state, matrix.indices)
+
+
 def _tidy(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> Sparse:
     """Checks the entries, then sorts them, adds repeats and drops zeros."""
     least = matrix.data.min(initial=1.0)
@@ -205,17 +261,3 @@ def _normalise(matrices: list[Sparse], sums: Floats, mention: Callable[[int], st
         sums[miss <= ROUNDING] = 1
         for matrix in matrices:
             matrix.data /= np.repeat(sums, np.diff(matrix.indptr))
-
-
-def _without_terminal_arrivals(matrix: Sparse, endings: Sparse, terminal: Mask) -> tuple[Sparse, Sparse | None]:
-    """An ending that arrives in a terminal state is an ordinary transition."""
-    arrives = terminal[endings.indices]
-    if arrives.any():
-        moved = endings.copy()
-        moved.data[~arrives] = 0
-        endings.data[arrives] = 0
-        endings.eliminate_zeros()
-        matrix = matrix + moved
-        matrix = csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1])
-        matrix.sum_duplicates()
-    return matrix, endings if endings.nnz else None

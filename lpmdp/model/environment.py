@@ -1,5 +1,6 @@
 """A draft from the transition table of a Gymnasium toy-text environment."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,34 @@ import numpy as np
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
 from lpmdp.model.draft import Draft, starts
+from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.names import Names, Pairs
-from lpmdp.model.outcomes import draft_from_outcomes
+from lpmdp.model.outcomes import Outcomes
 
-_REWRITING_WRAPPERS = {"ActionWrapper", "RewardWrapper", "NormalizeReward"}
+_STARTS = ("initial_state_distrib", "isd")  # Gymnasium's name, and that of the older Gym
+# Gymnasium's own wrappers whose step and reset pass on the states, actions and rewards of an episode unchanged.
+_TRANSPARENT = {
+    "Autoreset",
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+    "Wrapper",
+}
 
 
 def draft_from_gymnasium(env: Any) -> Draft:
-    """Reads ``env.unwrapped.P``, whose outcomes are ``(probability, next state, reward, terminated)``."""
-    core = _unwrapped(env)
+    """Reads the table ``P``, whose outcomes are ``(probability, next state, reward, terminated)``."""
+    layers = _layers(env)
+    core = _table_holder(layers)
     try:
         states, actions = _numbered("state", core.observation_space), _numbered("action", core.action_space)
         rows = [core.P[state][action] for state in states for action in actions]
         table = numbers([outcome for row in rows for outcome in row], "the environment's table")
-        probability, arrival, reward, terminated = table.T
+        probability, arrival, reward, terminated = table.T.copy()
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{type(core).__name__} has no complete table P[state][action] of (probability, next state, reward, "
@@ -30,8 +45,8 @@ def draft_from_gymnasium(env: Any) -> Draft:
     state, action = np.divmod(np.arange(len(rows)), len(actions))
     origin, target, ends = state.repeat(counts), states.indices(arrival), terminated != 0
     pairs = Pairs(states, actions, state, action)
-    draft = draft_from_outcomes(pairs, starts(counts), target, probability, {"reward": reward}, ends)
-    draft.start = getattr(core, "initial_state_distrib", None)
+    draft = draft_from_outcomes(pairs, Outcomes(starts(counts), target, probability, ends, {"reward": reward}))
+    draft.start = _start(layers)
 
     # A state is terminal only if that changes nothing: episodes end on every arrival, and it leads nowhere itself.
     possible = probability != 0
@@ -41,23 +56,77 @@ def draft_from_gymnasium(env: Any) -> Draft:
     return draft
 
 
-def _unwrapped(env: Any) -> Any:
+def _layers(env: Any) -> list[Any]:
+    """The wrappers, the outermost first, and then the environment itself."""
     if not hasattr(env, "unwrapped"):
         raise ModelError(f"Give an environment, such as gymnasium.make('FrozenLake-v1'), not {type(env).__name__}.")
-    core = env.unwrapped
-    while env is not core:
-        if _REWRITING_WRAPPERS & {kind.__name__ for kind in type(env).__mro__}:
+    layers, core = [env], env.unwrapped
+    while layers[-1] is not core:
+        layers.append(getattr(layers[-1], "env", core))
+    return layers
+
+
+def _table_holder(layers: list[Any]) -> Any:
+    """The outermost layer with a table of its own, if nothing changes what that table says."""
+    *wrappers, core = layers
+    for wrapper in wrappers:
+        if _holds(wrapper, "P"):
+            return wrapper
+        for method in (method for method in ("step", "reset") if _wrapper_changes(wrapper, method)):
             raise ModelError(
-                f"The wrapper {type(env).__name__} changes actions or rewards, and the environment's table does not "
-                "show that. Give env.unwrapped, with your own rewards in `metrics`."
+                f"The wrapper {type(wrapper).__name__} has its own {method}(), and the environment's table does not "
+                "show what that changes. Give env.unwrapped, with your own rewards in `metrics` and your own `start`; "
+                "or give the wrapper a table P of its own."
             )
-        env = getattr(env, "env", core)
+    for method in (method for method in ("step", "reset") if _subclass_changes(core, method)):
+        raise ModelError(
+            f"{type(core).__name__} replaces the {method}() of one of Gymnasium's environments, whose table does not "
+            "show what that changes. Describe it with MDP.from_function, or wrap it in a gymnasium.Wrapper that has "
+            "the right table as its own P."
+        )
     if getattr(core, "fickle_passenger", False):
         raise ModelError(
             "With fickle_passenger=True the passenger may change destination, and the environment's table does not "
             "show that. Make the environment without it, or describe it with MDP.from_function."
         )
     return core
+
+
+def _start(layers: list[Any]) -> Any:
+    """The distribution of the first state, or ``None`` if the layer that draws it does not say."""
+    for layer in layers:
+        for name in _STARTS:
+            if _holds(layer, name):
+                return getattr(layer, name)
+        if _wrapper_changes(layer, "reset"):
+            break
+    return None
+
+
+def _holds(layer: Any, name: str) -> bool:
+    """Whether a layer has this attribute itself. Some wrappers pass on those of the layer inside."""
+    return inspect.getattr_static(layer, name, None) is not None
+
+
+def _definers(layer: Any, method: str) -> list[type]:
+    """The classes that define a layer's method, the one in use first."""
+    return [kind for kind in type(layer).__mro__ if method in vars(kind)]
+
+
+def _wrapper_changes(wrapper: Any, method: str) -> bool:
+    in_use = _definers(wrapper, method)[:1]
+    transparent = all(_is_from_gymnasium(kind) and kind.__name__ in _TRANSPARENT for kind in in_use)
+    return method in vars(wrapper) or not transparent
+
+
+def _subclass_changes(core: Any, method: str) -> bool:
+    definers = _definers(core, method)
+    ready_made = [kind for kind in definers if _is_from_gymnasium(kind) and ".toy_text." in kind.__module__]
+    return bool(ready_made) and (method in vars(core) or definers[0] is not ready_made[0])
+
+
+def _is_from_gymnasium(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("gymnasium", "gym")
 
 
 def _numbered(kind: str, space: Any) -> Names:

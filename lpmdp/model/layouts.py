@@ -1,6 +1,6 @@
 """Drafts from arrays: three-dimensional, a matrix for each action, or a row for each pair."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,34 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ModelError
-from lpmdp.model.by_state import aligned, numbers
+from lpmdp.model.by_state import numbers
 from lpmdp.model.draft import MAX_INDEX, Draft, csr, starts
+from lpmdp.model.labelled import (
+    aligned,
+    aligned_rows,
+    has_labels,
+    is_labelled,
+    is_pandas,
+    labels_of_rows,
+    listed_by_action,
+    names_of,
+    row_order,
+)
 from lpmdp.model.names import Names, Pairs, quoted
 
 
 def is_matrix_list(values: Any, action_axis: int | None = None) -> bool:
-    """Whether this is a sequence of matrices, one for each action, as opposed to nested lists of numbers."""
+    """Whether this is a sequence or a mapping of matrices, one for each action, as opposed to one of numbers."""
+    if isinstance(values, Mapping):
+        first = next(iter(values.values()), None)
+        return getattr(first, "ndim", 0) == 2 or (isinstance(first, list) and any(map(np.iterable, first[:1])))
     boxed = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
     if not (boxed or isinstance(values, list | tuple)):
         return False
     if not len(values) or getattr(values[0], "ndim", 0) != 2:
         return False
     square = values[0].shape[0] == values[0].shape[1]  # else the list runs over states
-    return (square and not action_axis) or any(map(sp.issparse, values))
+    return ((square or has_labels(values[0])) and not action_axis) or any(map(sp.issparse, values))
 
 
 def own_matrix(matrix: Any, what: str) -> Sparse:
@@ -98,7 +112,8 @@ def draft_from_arrays(
     listed = is_matrix_list(transitions, action_axis)
     if listed:
         if action_axis:
-            raise ModelError("A list of sparse matrices has one for each action. Leave out action_axis.")
+            raise ModelError("A mapping, or a list of sparse matrices, has one for each action. Leave out action_axis.")
+        transitions, states, actions = _matched(transitions, states, actions)
         matrix, action_axis = by_action(transitions, what), 0
         n_states, n_actions = matrix.shape[1], len(transitions)
     elif sp.issparse(transitions):
@@ -117,11 +132,25 @@ def draft_from_arrays(
         allowed = flags == 1
     if listed:
         matrix = _state_by_state(matrix)
+    if is_matrix_list(rewards, action_axis):
+        rewards = listed_by_action(rewards, action_names, state_names, state_names)
     allowed &= ~_forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)
     if not allowed.all():
         matrix = matrix[np.flatnonzero(allowed)]
     matrix = csr(matrix.data, matrix.indices, matrix.indptr, n_states) if matrix.indptr.itemsize > 4 else matrix
     return Draft(matrix, Pairs(state_names, action_names, *allowed.nonzero()), action_axis=action_axis)
+
+
+def _matched(matrices: Any, states: Any, actions: Any) -> tuple[list[Any], Names | None, Names]:
+    """A matrix for each action in the model's order, and the names. Keys and labels give those that are not given."""
+    keyed = isinstance(matrices, Mapping)
+    actions = Names.checked("action", matrices if keyed and actions is None else actions, len(matrices))
+    given = list(matrices.values() if keyed else matrices)
+    if states is None:
+        frames = list(filter(is_pandas, given))
+        states = names_of([axis for frame in frames for axis in frame.axes])
+    names = Names.checked("state", states)
+    return listed_by_action(matrices, actions, names, names), None if states is None else names, actions
 
 
 def _state_by_state(stacked: Sparse) -> Sparse:
@@ -153,17 +182,44 @@ def draft_from_pairs(
     transitions: Any, state_index: Any, action_index: Any, states: Iterable[Any] | None, actions: Iterable[Any] | None
 ) -> Draft:
     """One row for each pair, as given."""
+    row_labels = labels_of_rows(state_index, action_index)
+    frame = transitions if is_pandas(transitions) and transitions.ndim == 2 else None
+    if frame is not None:
+        states = Names.checked("state", names_of([frame.columns]) if states is None else states)
+        transitions = aligned(frame, None, states)
     matrix = own_matrix(transitions, "the transitions")
     n_rows, n_states = matrix.shape
     state_names = Names.checked("state", states, n_states)
     action_names = None if actions is None else Names.checked("action", actions)
+    most_actions = MAX_INDEX if action_names is None else len(action_names)
     state = checked_indices(state_index, "state_index", n_rows, n_states)
-    action = checked_indices(
-        action_index, "action_index", n_rows, MAX_INDEX if action_names is None else len(action_names)
-    )
+    action = checked_indices(aligned_rows(action_index, None, row_labels), "action_index", n_rows, most_actions)
     if action_names is None:
         action_names = Names("action", range(int(action.max(initial=0)) + 1))
-    return Draft(matrix, Pairs(state_names, action_names, state, action), by_row=True)
+    pairs = Pairs(state_names, action_names, state, action)
+    if frame is not None and is_labelled(frame.index):
+        if (order := row_order(frame.index, pairs, row_labels)) is not None:
+            matrix = _rows_in_order(matrix, order)
+        else:
+            _require_own_states(frame.index.get_level_values(0), pairs)
+            row_labels = frame.index if row_labels is None or not is_labelled(row_labels) else row_labels
+    return Draft(matrix, pairs, by_row=True, row_labels=row_labels)
+
+
+def _require_own_states(labels: Any, pairs: Pairs) -> None:
+    """Raises if the rows are labelled with other states than their pairs have. Integers may be row numbers."""
+    if labels.dtype.kind in "iu" or not all(label in pairs.states for label in labels):
+        return
+    for row in np.flatnonzero(pairs.states.indices(labels) != pairs.state)[:1]:
+        raise ModelError(
+            f"Row {row} of the transitions is labelled {quoted(labels[row])}, but the indices make it "
+            f"{pairs.mention(row)}. Label the rows by the model's (state, action), or put them in the same order."
+        )
+
+
+def _rows_in_order(matrix: Sparse, order: Ints) -> Sparse:
+    rows = matrix[order]
+    return csr(rows.data, rows.indices, rows.indptr, rows.shape[1])
 
 
 def checked_indices(given: Any, what: str, n_rows: int, count: int, least: int = 0) -> Ints:

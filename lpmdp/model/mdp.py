@@ -14,10 +14,12 @@ from lpmdp.model.draft import Draft, Structure, read_only, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
-from lpmdp.model.metrics import MetricReader
+from lpmdp.model.metrics import Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.search import MAX_STATES, draft_from_function
 from lpmdp.model.table import draft_from_table
+from lpmdp.pickling import ReadOnlyMapping
 
 
 class Options(TypedDict, total=False):
@@ -39,7 +41,8 @@ class MDP:
     ----------
     metrics
         Named rewards and costs. Each is one number, an array by state, by state and action or by transition, a
-        ``{state: value}`` mapping, a function of the state or of the state and action, or `by_period` of these.
+        ``{state: value}`` mapping, a function, or `by_period` of these. A function takes ``(state)``,
+        ``(state, action)``, ``(state, action, next_state)`` or ``(state, action, next_state, reward)``.
     labels
         Named sets of states: lists, sets, boolean masks or predicates. A string or a tuple is one state.
     start
@@ -97,13 +100,15 @@ class MDP:
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
         structure = settle(draft, terminal)
-        reader = MetricReader(structure, len(draft.pairs) if draft.by_row else None, draft.action_axis)
-        given = {**draft.metrics, **_named(options.get("metrics"), "metrics")}
-        metrics = {name: reader.read(name, values) for name, values in given.items()}
+        given = _named(options.get("metrics"), "metrics")
+        reward = draft.metrics.get("reward", given.get("reward"))
+        rows = draft.pairs if draft.by_row else None
+        reader = MetricReader(structure, rows, draft.row_labels, draft.action_axis, reward)
+        metrics = {name: reader.read(name, values) for name, values in {**draft.metrics, **given}.items()}
         start = draft.start if options.get("start") is None else options["start"]
         start = None if start is None else by_state.start_vector(states, start)
         discount = draft.discount if options.get("discount") is None else options["discount"]
-        self.__setstate__((replace(structure, source=None), metrics, labels, start, _discount(discount)))
+        self.__setstate__((*_with_metrics(reader, metrics), labels, start, _discount(discount)))
 
     @classmethod
     def from_arrays(
@@ -117,12 +122,13 @@ class MDP:
         actions: Iterable[Hashable] | None = None,
         **options: Unpack[Options],
     ) -> Self:
-        """A model from a three-dimensional array, or from a list with one (sparse) matrix for each action.
+        """A model from a three-dimensional array, or from one (sparse) matrix for each action.
 
         Parameters
         ----------
         transitions
-            A state's axis comes before the next state's. The shape shows which axis is the action.
+            A state's axis comes before the next state's. The shape shows which axis is the action. Matrices come
+            in a list, or as ``{action: matrix}``. DataFrames are matched by their labels, which name the states.
         rewards
             The metric ``"reward"``: shape ``(S,)``, ``(S, A)`` or that of the transitions. ``-inf`` removes an action.
         action_axis
@@ -167,7 +173,13 @@ class MDP:
 
     @classmethod
     def from_table(
-        cls, frame: Any, *, decimal: str | None = None, ignore: Iterable[str] = (), **options: Unpack[Options]
+        cls,
+        frame: Any,
+        *,
+        decimal: str | None = None,
+        ignore: Iterable[str] = (),
+        exact_names: bool = False,
+        **options: Unpack[Options],
     ) -> Self:
         """A model from a DataFrame with the columns ``state``, ``action``, ``next_state`` and ``probability``.
 
@@ -182,8 +194,10 @@ class MDP:
             ``"."`` or ``","``, where text such as ``1,250`` leaves the decimal mark in doubt.
         ignore
             Columns that are not metrics, although they hold numbers.
+        exact_names
+            Whether to take names as they are, where they differ only in capitals or spaces or begin with ``#``.
         """
-        return cls(draft_from_table(frame, decimal, ignore), **options)
+        return cls(draft_from_table(frame, decimal, ignore, exact_names), **options)
 
     @classmethod
     def from_function(
@@ -240,16 +254,34 @@ class MDP:
         one entry for each of ``pairs``.
         """
         # With one action in every state, an entry for each pair is also one for each state.
-        reader = MetricReader(self._structure, self.n_pairs if self.n_pairs > self.n_states else None)
+        rows = self.pairs if self.n_pairs > self.n_states else None
+        kept = {} if self._structure.outcomes is None else self._structure.outcomes.metrics
+        old_metrics = {name: Metric(values, kept.get(name)) for name, values in self.metrics.items()}
+        reader = MetricReader(self._structure, rows, reward=old_metrics.get("reward"))
         metrics, labels = _named(metrics, "metrics"), _named(labels, "labels")
         new_metrics = {name: reader.read(name, values) for name, values in metrics.items() if values is not None}
         new_labels = _masks(self.states, {name: states for name, states in labels.items() if states is not None})
-        all_metrics = _without({**self.metrics, **new_metrics}, metrics, "metric")
+        all_metrics = _without({**old_metrics, **new_metrics}, metrics, "metric")
         all_labels = _without({**self.labels, **new_labels}, labels, "label")
         vector = self.start_vector(start) if self.has_start or start is not None else None
         changed = object.__new__(type(self))
-        changed.__setstate__((self._structure, all_metrics, all_labels, vector, self.discount))
+        changed.__setstate__((*_with_metrics(reader, all_metrics), all_labels, vector, self.discount))
         return changed
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """What can happen after each pair, and what each outcome pays where a pair's outcomes differ in that.
+
+        Examples
+        --------
+        >>> def step(state, action):
+        ...     yield 0.99, state, {"cost": 0, "hours": 1}
+        ...     yield 0.01, state, {"cost": 1000, "hours": 1}
+        >>> mdp = MDP.from_function(step, actions=["run"], start="up")
+        >>> mdp.metrics["cost"].tolist(), dict(mdp.outcomes.metrics)
+        ([10.0], {'cost': array([   0., 1000.])})
+        """
+        return self._structure.all_outcomes()
 
     def state_index(self, state: Hashable) -> int:
         """A state's position in ``states``."""
@@ -305,7 +337,10 @@ class MDP:
         if not has_start:
             live = terminal if terminal.all() else ~terminal
             start = live / np.count_nonzero(live)
-        arrays = start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.leak
+        arrays = [start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.leak]
+        if (outcomes := structure.outcomes) is not None:
+            arrays += [outcomes.offsets, outcomes.next_state, outcomes.probability, outcomes.ends]
+            arrays += outcomes.metrics.values()
         for array in (*arrays, *metrics.values(), *labels.values()):
             if array is not None:
                 frozen(array)
@@ -344,6 +379,14 @@ def with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str
     if rewards is not None and "reward" in metrics:
         raise ModelError("The metric 'reward' was given twice, as `rewards` and in `metrics`. Leave one out.")
     return metrics if rewards is None else {"reward": rewards, **metrics}
+
+
+def _with_metrics(reader: MetricReader, metrics: Mapping[str, Metric]) -> tuple[Structure, dict[str, Floats]]:
+    """The structure that a model with these metrics keeps, and their means."""
+    by_outcome = {name: metric.by_outcome for name, metric in metrics.items() if metric.by_outcome is not None}
+    outcomes = replace(reader.outcomes, metrics=ReadOnlyMapping(by_outcome)) if by_outcome else None
+    structure = replace(reader.structure, outcomes=outcomes, source=None, outcome_source=None)
+    return structure, {name: metric.by_pair for name, metric in metrics.items()}
 
 
 def _masks(states: Names, labels: Mapping[str, Any]) -> dict[str, Mask]:

@@ -1,18 +1,23 @@
-"""Turns rewards and costs, in any shape that users give them, into an expected value for each pair."""
+"""Turns rewards and costs, in any shape that users give them, into what each pair and each outcome pays."""
 
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import ModelError
-from lpmdp.model.by_state import aligned, numbers, state_values
+from lpmdp.model.by_state import numbers, state_values
 from lpmdp.model.draft import Structure, row_sums
+from lpmdp.model.labelled import aligned, aligned_rows, is_labelled, is_pandas, listed_by_action
 from lpmdp.model.layouts import by_action, is_matrix_list, state_first
+from lpmdp.model.names import Pairs
+from lpmdp.model.outcomes import Outcomes
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,28 @@ class Earnings:
     states: Floats | None = None
 
 
+@dataclass(frozen=True)
+class ByOutcome:
+    """A metric as a reader found it: an amount for each entry of its draft, plus one for each terminal state."""
+
+    entries: Floats
+    states: Floats | None = None
+
+
+@dataclass(frozen=True)
+class ByNextState:
+    """A metric that depends only on the next state: an amount for each state, paid by the step that enters it."""
+
+    amounts: Floats | Mask
+
+
+class Metric(NamedTuple):
+    """Each pair's mean, and what each outcome pays if that differs within some pair."""
+
+    by_pair: Floats
+    by_outcome: Floats | None = None
+
+
 def averaged(values: Floats, probabilities: Floats, indptr: Ints) -> Floats:
     """Each row's mean of values given for its outcomes; exactly the value where they are all the same."""
     with np.errstate(all="ignore"):  # rows that are empty or not finite are reported by name later
@@ -62,22 +89,39 @@ def averaged(values: Floats, probabilities: Floats, indptr: Ints) -> Floats:
 
 @dataclass(frozen=True)
 class MetricReader:
-    """Reads metrics for one model. ``n_rows`` is the length of a metric given row by row, where that is allowed."""
+    """Reads metrics for one model.
+
+    Attributes
+    ----------
+    rows, row_labels
+        The pairs of a metric that is given row by row, where that is allowed, and their pandas index.
+    reward
+        The metric, as given or as read, whose value a function of four arguments is given.
+    """
 
     structure: Structure
-    n_rows: int | None
+    rows: Pairs | None
+    row_labels: Any = None
     action_axis: int | None = None
+    reward: Any = None
 
-    def read(self, name: str, values: Any) -> Floats:
-        """A new array of shape ``(pairs,)`` or ``(periods, pairs)``."""
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        """Those that a metric by outcome refers to."""
+        return self.structure.all_outcomes()
+
+    def read(self, name: str, values: Any) -> Metric:
+        """New arrays, with a leading axis if the metric changes by period."""
         if isinstance(values, ByPeriod):
-            return np.stack([self.read(name, period) for period in values.periods])
+            periods = [self.read(name, period) for period in values.periods]
+            by_pair = np.stack([period.by_pair for period in periods])
+            if all(period.by_outcome is None for period in periods):
+                return Metric(by_pair)
+            return Metric(by_pair, np.stack([self._each_outcome(period) for period in periods]))
         pairs, terminal = self.structure.pairs, self.structure.terminal
         what = f"metric {name!r}"
-        by_pair, by_state = self._parts(values, what)
-        if by_pair is None:
-            by_pair = np.zeros(len(pairs))
-        elif terminal.any():
+        (by_pair, by_outcome), by_state = self._parts(values, what)
+        if terminal.any():
             by_pair[terminal[pairs.state]] = 0
         if by_state is not None:
             with np.errstate(over="ignore"):
@@ -86,65 +130,126 @@ class MetricReader:
             bad = np.isfinite(by_pair).argmin()
             remedy = "Give a finite number" + ("" if np.isnan(by_pair[bad]) else ", or remove the action")
             raise ModelError(f"Found {by_pair[bad]} for {what} in {pairs.mention(bad)}. {remedy}.")
-        return by_pair
+        return Metric(by_pair, by_outcome)
 
-    def _parts(self, values: Any, what: str) -> tuple[Floats | None, Any]:
+    def _parts(self, values: Any, what: str) -> tuple[Metric, Any]:
         """What is earned by pair, and what by state: only the latter counts in a terminal state."""
+        pairs, source = self.structure.pairs, self.structure.outcome_source
+        if isinstance(values, Earnings):
+            return Metric(self._sorted(values.rows)), values.states
+        if isinstance(values, ByOutcome):
+            return self._paying(values.entries[source]), values.states
+        if isinstance(values, ByNextState):
+            return self._paying(values.amounts.astype(float)[self.outcomes.next_state]), None
+        if callable(values) and (count := _argument_count(values, what)) > 1:
+            return self._called(values, count, what), None
+        if is_matrix_list(values, self.action_axis):
+            return self._from_matrices(values, what), None
+        if callable(values) or isinstance(values, Mapping) or self._is_series_by_state(values):
+            return Metric(np.zeros(len(pairs))), values
+        return self._from_array(self._aligned(values) if is_pandas(values) else values, what)
+
+    def _called(self, function: Any, count: int, what: str) -> Metric:
+        """From a function of the first ``count`` of the state, the action, the next state and the reward."""
+        pairs = self.structure.pairs
+        if count == 2:
+            return Metric(_one_each([function(*pair) for pair in pairs], what))
+        outcomes, pair = self.outcomes, self.outcomes.pair
+        named = (
+            (pairs.states, pairs.state[pair]),
+            (pairs.actions, pairs.action[pair]),
+            (pairs.states, outcomes.next_state),
+        )
+        arguments: list[Any] = [map(names.__getitem__, positions.tolist()) for names, positions in named]
+        if count == 4:
+            arguments.append(self._rewards(what).tolist())
+        return self._paying(_one_each(list(map(function, *arguments)), what))
+
+    def _rewards(self, what: str) -> Floats:
+        reward = self.reward
+        if not isinstance(reward, Metric | None):
+            reward = replace(self, reward=None).read("reward", reward)
+        if reward is None or reward.by_pair.ndim > 1:
+            raise ModelError(
+                f"The function for {what} takes a reward, but the model has no 'reward' that is the same in every "
+                "period. Give a function of (state, action, next_state)."
+            )
+        return self._each_outcome(reward)
+
+    def _from_matrices(self, matrices: Any, what: str) -> Metric:
         pairs = self.structure.pairs
         n_states, n_actions = len(pairs.states), len(pairs.actions)
-        if isinstance(values, Earnings):
-            return self._sorted(values.rows), values.states
-        if callable(values) and _takes_two(values):
-            return numbers([values(*pair) for pair in pairs], what).reshape(len(pairs)), None
-        if callable(values) or isinstance(values, Mapping):
-            return None, values
-        if is_matrix_list(values, self.action_axis):
-            stacked = by_action(values, what)
-            if stacked.shape != (n_actions * n_states, n_states):
-                raise self._misshapen(what, (len(values), *stacked.shape[1:] * 2))
-            return self._on_arrival(stacked[pairs.action.astype(np.int64) * n_states + pairs.state]), None
+        stacked = by_action(listed_by_action(matrices, pairs.actions, pairs.states, pairs.states), what)
+        if stacked.shape != (n_actions * n_states, n_states):
+            raise self._misshapen(what, (len(matrices), *stacked.shape[1:] * 2))
+        return self._on_arrival(stacked[pairs.action.astype(np.int64) * n_states + pairs.state])
+
+    def _from_array(self, values: Any, what: str) -> tuple[Metric, Any]:
+        pairs, n_rows = self.structure.pairs, None if self.rows is None else len(self.rows)
+        n_states, n_actions = len(pairs.states), len(pairs.actions)
         if sp.issparse(values):
-            if values.shape == (self.n_rows, n_states) != (n_states, n_actions):
+            if values.shape == (n_rows, n_states) != (n_states, n_actions):
                 return self._on_arrival(self._sorted(sp.csr_array(values))), None
             values = values.toarray()
-        array = numbers(aligned(values, pairs.states, pairs.actions), what)
+        array = numbers(values, what)
         if array.ndim == 0:
-            return np.full(len(pairs), array), None
-        if array.shape == (self.n_rows,) and not _indexed_by_name(values, n_states):
-            return self._sorted(array), None
+            return Metric(np.full(len(pairs), array)), None
+        if array.shape == (n_rows,):
+            return Metric(self._sorted(array)), None
         if array.shape == (n_states,):
-            return None, values
+            return Metric(np.zeros(len(pairs))), array
         if array.shape == (n_states, n_actions):
-            return array[pairs.state, pairs.action], None
-        if array.shape == (self.n_rows, n_states):
+            return Metric(array[pairs.state, pairs.action]), None
+        if array.shape == (n_rows, n_states):
             return self._on_arrival(self._sorted(array)), None
         if array.ndim == 3 and sorted(array.shape) == sorted((n_states, n_actions, n_states)):
-            array = state_first(array, self.action_axis if n_states == n_actions else None, what)
-            outcomes, rows = self._outcomes()
-            paid = array[pairs.state[rows], pairs.action[rows], outcomes.indices]
-            means = averaged(paid, outcomes.data, outcomes.indptr)
-            means[np.asarray(np.isnan(array).any(axis=2))[pairs.state, pairs.action]] = np.nan
-            return means, None
+            array, pair = (
+                state_first(array, self.action_axis if n_states == n_actions else None, what),
+                self.outcomes.pair,
+            )
+            metric = self._paying(array[pairs.state[pair], pairs.action[pair], self.outcomes.next_state])
+            metric.by_pair[np.asarray(np.isnan(array).any(axis=2))[pairs.state, pairs.action]] = np.nan
+            return metric, None
         raise self._misshapen(what, array.shape)
+
+    def _is_series_by_state(self, values: Any) -> bool:
+        states = self.structure.pairs.states
+        if not is_pandas(values) or values.shape != (len(states),):
+            return False
+        if self.rows is None or len(self.rows) != len(states):
+            return True
+        index = values.index  # there are as many rows as states, so the labels must tell
+        row_numbers = index.dtype.kind in "iu" and (not is_labelled(index) or index.equals(self.row_labels))
+        return not row_numbers and all(label in states for label in index)
+
+    def _aligned(self, values: Any) -> Any:
+        pairs = self.structure.pairs
+        if values.shape == (len(pairs.states), len(pairs.actions)):
+            return aligned(values, pairs.states, pairs.actions)
+        if self.rows is not None and len(values) == len(self.rows):
+            return aligned(aligned_rows(values, self.rows, self.row_labels), None, pairs.states)
+        return values
 
     def _sorted(self, rows: Any) -> Any:
         return rows.copy() if self.structure.source is None else rows[self.structure.source]
 
-    def _outcomes(self) -> tuple[Sparse, Ints]:
-        """Every transition, whether or not it ends the episode, and the pair of each."""
-        matrix, endings = self.structure.dynamics.matrix, self.structure.endings
-        outcomes = matrix if endings is None else matrix + endings
-        return outcomes, np.repeat(np.arange(outcomes.shape[0]), np.diff(outcomes.indptr))
+    def _on_arrival(self, paid: Any) -> Metric:
+        """From a matrix with a row for each pair and a column for each next state."""
+        outcomes = self.outcomes
+        return self._paying(np.asarray(paid[outcomes.pair, outcomes.next_state] if len(outcomes) else [], float))
 
-    def _on_arrival(self, paid: Any) -> Floats:
-        """The mean of a matrix with a row for each pair and a column for each next state."""
-        outcomes, rows = self._outcomes()
-        values = paid[rows, outcomes.indices] if len(rows) else np.zeros(0)
-        return averaged(np.asarray(values, float), outcomes.data, outcomes.indptr)
+    def _paying(self, values: Floats) -> Metric:
+        """From a value for each outcome."""
+        outcomes = self.outcomes
+        means = averaged(values, outcomes.probability, outcomes.offsets)
+        return Metric(means, values if outcomes.differ(values) else None)
+
+    def _each_outcome(self, metric: Metric) -> Floats:
+        return self.outcomes.spread(metric.by_pair) if metric.by_outcome is None else metric.by_outcome
 
     def _misshapen(self, what: str, shape: tuple[int, ...]) -> ModelError:
         n_states, n_actions = len(self.structure.pairs.states), len(self.structure.pairs.actions)
-        rows = "" if self.n_rows is None else f"({self.n_rows},) by pair, "
+        rows = "" if self.rows is None else f"({len(self.rows)},) by pair, "
         turn = " Transpose it." if shape == (n_actions, n_states) else ""
         return ModelError(
             f"The {what} has shape {shape}.{turn} Give one number, or the shape {rows}({n_states},) by state, "
@@ -152,16 +257,24 @@ class MetricReader:
         )
 
 
-def _takes_two(function: Any) -> bool:
-    """Whether a function needs the action as well as the state."""
+def _argument_count(function: Any, what: str) -> int:
+    """The fewest arguments that a function takes."""
     try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return True
+        signature = inspect.signature(function)
     except ValueError:  # a built-in with no signature
-        pass
-    return False
+        return 1
+    for count in range(1, 5):
+        with suppress(TypeError):
+            signature.bind(*[None] * count)
+            return count
+    raise ModelError(
+        f"The function for {what} takes {signature}. Give one of (state), (state, action), "
+        "(state, action, next_state) or (state, action, next_state, reward)."
+    )
 
 
-def _indexed_by_name(values: Any, n_states: int) -> bool:
-    return hasattr(values, "iloc") and len(values) == n_states and values.index.dtype.kind not in "iu"
+def _one_each(results: list[Any], what: str) -> Floats:
+    values = numbers(results, what)
+    if values.size != len(results):
+        raise ModelError(f"The function for {what} must return one number.")
+    return values.reshape(len(results))

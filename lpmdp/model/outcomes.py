@@ -1,41 +1,64 @@
-"""A draft from a flat list of outcomes, as tables, functions and environments give them."""
+"""What can happen after each state-action pair, and what each of those outcomes pays."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
+import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.model.draft import Draft, csr
-from lpmdp.model.metrics import Earnings, averaged
-from lpmdp.model.names import Names, Pairs
-
-
-def draft_from_outcomes(
-    pairs: Pairs,
-    indptr: Ints,
-    target: Ints,
-    probability: Floats,
-    metrics: Mapping[str, Floats],
-    ends: Mask | None = None,
-) -> Draft:
-    """Pair ``i`` has the outcomes ``indptr[i]:indptr[i + 1]``, and those marked in ``ends`` end the episode."""
-
-    def matrix(data: Floats) -> Any:
-        return csr(data, target.astype(np.int32), indptr.astype(np.int32), len(pairs.states))
-
-    means = {name: Earnings(averaged(values, probability, indptr)) for name, values in metrics.items()}
-    if ends is None or not ends.any():
-        return Draft(matrix(probability.copy()), pairs, means)
-    endings = matrix(np.where(ends, probability, 0))
-    return Draft(matrix(np.where(ends, 0, probability)), pairs, means, endings=endings)
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.pickling import Picklable
 
 
-def in_natural_order(kind: str, found: Sequence[Any], codes: Ints) -> tuple[Names, Ints]:
-    """Distinct names, ascending if all are integers and else as found, with ``codes`` renumbered to match."""
-    if not all(type(name) is int for name in found):
-        return Names(kind, found), codes
-    order = sorted(range(len(found)), key=found.__getitem__)
-    ascending = [found[position] for position in order]
-    span = range(ascending[0], ascending[-1] + 1) if found else range(0)
-    return Names(kind, span if span.stop - span.start == len(found) else ascending), np.argsort(order)[codes]
+@dataclass(frozen=True, eq=False)
+class Outcomes(Picklable):
+    """A flat list of the outcomes of all pairs. Unlike transitions, several of one pair may share a next state.
+
+    All metrics are on this one list, so it gives their joint distribution with the next state.
+
+    Attributes
+    ----------
+    offsets
+        Pair ``i`` has the outcomes ``offsets[i]:offsets[i + 1]``. The pairs of a terminal state have none.
+    next_state, probability
+        Where each outcome arrives, as a position in ``mdp.states``, and its probability.
+    ends
+        Whether it ends the episode in a state that is not terminal, or ``None`` if no outcome does.
+    metrics
+        What each outcome pays: ``(n_outcomes,)``, or ``(periods, n_outcomes)``. A metric that is the same for all the
+        outcomes of each pair is only in ``mdp.metrics``.
+    """
+
+    offsets: Ints
+    next_state: Ints
+    probability: Floats
+    ends: Mask | None = None
+    metrics: Mapping[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, transitions: Sparse, endings: Sparse | None = None) -> "Outcomes":
+        """One outcome for each entry of these matrices. Without endings, nothing is copied."""
+        if endings is None:
+            return cls(transitions.indptr, transitions.indices, transitions.data)
+        both = sp.hstack([transitions, endings], format="csr")
+        ends, next_state = np.divmod(both.indices, transitions.shape[1])
+        return cls(both.indptr, next_state, both.data, ends > 0)
+
+    def __len__(self) -> int:
+        return len(self.probability)
+
+    @property
+    def pair(self) -> Ints:
+        """The pair of each outcome, as a position in ``mdp.pairs``."""
+        return np.arange(len(self.offsets) - 1, dtype=np.int32).repeat(np.diff(self.offsets))
+
+    def spread(self, by_pair: Floats) -> Floats:
+        """Each pair's value, repeated for each of its outcomes."""
+        return by_pair.repeat(np.diff(self.offsets), axis=-1)
+
+    def differ(self, values: Floats) -> bool:
+        """Whether two outcomes of one pair have different values."""
+        changes = np.zeros(len(values) + 1, bool)
+        np.not_equal(values[1:], values[:-1], out=changes[1:-1])
+        changes[self.offsets] = False
+        return bool(changes.any())

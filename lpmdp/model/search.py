@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Mask
+from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers, state_mask
 from lpmdp.model.draft import Draft
+from lpmdp.model.listed import draft_from_outcomes, in_natural_order
 from lpmdp.model.names import Names, Pairs, plain, quoted, unknown
-from lpmdp.model.outcomes import draft_from_outcomes, in_natural_order
+from lpmdp.model.outcomes import Outcomes
 
 MAX_STATES = 1_000_000  # a search that never ends gets here in seconds
 
@@ -42,7 +43,7 @@ def draft_from_function(
     pairs = Pairs(fixed or Names("state", search.found), menu, np.array(search.pair_state, np.int64), action)
     probability = _floats(search.probabilities, "the probabilities that step() yields")
     target = np.array(search.targets, np.int32)
-    draft = draft_from_outcomes(pairs, np.array(search.indptr), target, probability, search.metrics(probability != 0))
+    draft = draft_from_outcomes(pairs, Outcomes(np.array(search.indptr), target, probability, None, search.metrics()))
     draft.locate_row = lambda row: "step()"
     return draft
 
@@ -109,20 +110,20 @@ class _Search:
         self.index[arrival] = number
         return number
 
-    def metrics(self, possible: Mask) -> dict[str, Floats]:
+    def metrics(self) -> dict[str, Floats]:
         """The value of each metric for each outcome."""
         names = {name: number for number, name in enumerate(dict.fromkeys(self.keys))}
         for name in names:
             if not (isinstance(name, str) and name):
                 raise ModelError(f"step() yields a metric called {quoted(name)}. Name metrics with text.")
         values = _floats(self.values, "the metrics that step() yields")
-        if self.keys == list(names) * len(possible):  # every outcome has every metric, in one order
-            table = values.reshape(len(possible), len(names)).T
+        count = len(self.targets)
+        if self.keys == list(names) * count:  # every outcome has every metric, in one order
+            table = values.reshape(count, len(names)).T
         else:
-            table = np.zeros((len(names), len(possible)))
+            table = np.zeros((len(names), count))
             column = np.fromiter(map(names.__getitem__, self.keys), np.int32, len(self.keys))
-            table[column, np.arange(len(possible)).repeat(self.sizes)] = values
-        table[:, ~possible] = 0
+            table[column, np.arange(count).repeat(self.sizes)] = values
         return dict(zip(names, table))
 
 

@@ -1,6 +1,7 @@
 """A draft from a table with a row for each outcome."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,22 +10,36 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.cells import distinct, flag_column, number_columns, typed_names
+from lpmdp.model.cells import distinct, flag_column, flag_of, number_columns, typed_names
 from lpmdp.model.columns import OBJECTIVES, place_of, tidy
+from lpmdp.model.comments import without_comments
 from lpmdp.model.draft import Draft
-from lpmdp.model.metrics import Earnings
+from lpmdp.model.headings import (
+    DISCOUNT,
+    EXACT_NAMES,
+    LABEL,
+    METRIC,
+    OUTCOME,
+    START,
+    TERMINAL,
+    TERMINATED,
+    recognised,
+    renamed,
+    standard_heading,
+)
+from lpmdp.model.listed import draft_from_outcomes, in_natural_order
 from lpmdp.model.names import Names, Pairs, quoted, unknown
-from lpmdp.model.outcomes import draft_from_outcomes, in_natural_order
+from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.typos import require_one_spelling
 
 COLUMNS = ("state", "action", "next_state", "probability")
-OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs to
-# Optional columns, which let a table hold a whole model.
-TERMINATED, START, TERMINAL, LABEL, DISCOUNT = "terminated", "state:start", "state:terminal", "label:", "model:discount"
 
 
-def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[str] = ()) -> Draft:
+def draft_from_table(frame: Any, decimal: str | None, ignore: Iterable[str], exact_names: bool) -> Draft:
     """Groups the rows by state and action."""
-    frame = _without(tidy(_as_frame(frame), COLUMNS), ignore)
+    frame = _as_frame(frame)
+    exact_names = exact_names or _asks_for_exact_names(frame)
+    frame = _without(tidy(frame, COLUMNS, partial(without_comments, exact_names=exact_names)), ignore)
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
     place = partial(place_of, frame)
@@ -33,21 +48,19 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
         for name, column in frame.items()
         if name not in COLUMNS[:3]
     }
-    for name in [name for name in cells if name.casefold() == OUTCOME]:
-        codes, models = distinct(cells.pop(name))
-        if len(models) > 1:
-            raise ModelError(
-                f"The column {name!r} packs {len(models)} models into one table; the second begins in "
-                f"{place(int(codes.astype(bool).argmax()))}. Keep the rows of one."
-            )
     states, (state, target) = _names("state", frame, ("state", "next_state"))
     actions, (action,) = _names("action", frame, ("action",))
+    cells = recognised(cells, state)
+    cells.pop(EXACT_NAMES, None)
+    if OUTCOME in cells:
+        _require_one_model(cells.pop(OUTCOME), place)
     flags = {
         name: flag_column(name, cells.pop(name), place)
         for name in list(cells)
         if name in (TERMINATED, TERMINAL) or (name.startswith(LABEL) and name != LABEL)
     }
     optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
+    optional = [name for name in optional if not name.startswith(METRIC)]
     values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
     probability = values.pop("probability")
     if probability.min() < 0:
@@ -57,6 +70,7 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
             f"{probability[bad]:.10g}. Give a number from 0 to 1."
         )
     start, discount = values.pop(START, None), values.pop(DISCOUNT, None)
+    values = renamed(values, lambda heading: heading.removeprefix(METRIC) or heading)
 
     key = state * len(actions) + action
     order = np.argsort(key, kind="stable")
@@ -65,8 +79,11 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
     pairs = Pairs(states, actions, state[first], action[first])
     ends = flags.pop(TERMINATED)[order] if TERMINATED in flags else None
     metrics = {name: column[order] for name, column in values.items()}
-    draft = draft_from_outcomes(pairs, indptr, target[order], probability[order], metrics, ends)
+    draft = draft_from_outcomes(pairs, Outcomes(indptr, target[order], probability[order], ends, metrics))
     draft.locate_row = lambda row: place(int(first[row]))
+    if not exact_names:
+        require_one_spelling(states, pairs.state, pairs.action, draft.locate_row)
+        require_one_spelling(actions, pairs.action, pairs.state, draft.locate_row)
     draft.locate_state = lambda number: place(int((target == number).argmax()))
 
     by_state = partial(_shared, state, len(states), place, "for all rows of a state")
@@ -74,8 +91,8 @@ def draft_from_table(frame: Any, decimal: str | None = None, ignore: Iterable[st
         marked = flags.pop(TERMINAL)
         draft.terminal = by_state(TERMINAL, marked)
         arrival = {name: by_state(name, column * marked) for name, column in values.items()}
-        draft.metrics = {name: Earnings(earned.rows, arrival[name]) for name, earned in draft.metrics.items()}
-    draft.labels = {name.removeprefix(LABEL).strip(): by_state(name, column) for name, column in flags.items()}
+        draft.metrics = {name: replace(earned, states=arrival[name]) for name, earned in draft.metrics.items()}
+    draft.labels = {name.removeprefix(LABEL): by_state(name, column) for name, column in flags.items()}
     draft.start = None if start is None else by_state(START, start)
     if discount is not None:
         draft.discount = _shared(np.zeros_like(state), 1, place, "in every row", DISCOUNT, discount)[0]
@@ -93,6 +110,20 @@ def _as_frame(given: Any) -> Any:
         raise ModelError(f"MDP.from_table takes a DataFrame, or a dict of columns: {error}") from None
     keys = [name for name in frame.index.names if name in COLUMNS and name not in frame.columns]
     return frame.reset_index(keys) if keys else frame
+
+
+def _asks_for_exact_names(frame: Any) -> bool:
+    columns = (column for heading, column in frame.items() if standard_heading(str(heading)) == EXACT_NAMES)
+    return any(flag_of(cell) for column in columns for cell in distinct(column)[1])
+
+
+def _require_one_model(cells: NDArray[Any], place: Callable[[int], str]) -> None:
+    codes, models = distinct(cells)
+    if len(models) > 1:
+        raise ModelError(
+            f"The column {OUTCOME!r} packs {len(models)} models into one table; the second begins in "
+            f"{place(int(codes.astype(bool).argmax()))}. Keep the rows of one."
+        )
 
 
 def _without(frame: Any, ignore: Iterable[str]) -> Any:

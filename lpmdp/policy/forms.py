@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
-from lpmdp.model.by_state import aligned, numbers
+from lpmdp.model.by_state import numbers
+from lpmdp.model.labelled import aligned
 from lpmdp.model.names import quoted
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.choices import rule_from

@@ -11,6 +11,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.cells import distinct, flag_column, number_columns
 from lpmdp.model.columns import missing, place_of, tidy
+from lpmdp.model.comments import marked_rows, without_rows
 from lpmdp.model.names import Names, nearest, quoted, unknown
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.choices import rule_from
@@ -25,10 +26,11 @@ _OPTIONAL = ("probability", "period", "component", "weight")
 class Rows:
     """A user's table about a model, with its headings in any case and its names as they were typed."""
 
-    def __init__(self, frame: Any, required: Sequence[str], optional: Sequence[str] = ()):
+    def __init__(self, mdp: MDP, frame: Any, required: Sequence[str], optional: Sequence[str] = ()):
         keys = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(keys) if keys else frame
-        self.frame = tidy(frame, [*required, *(name for name in optional if not missing(frame.columns, [name]))])
+        present = [*required, *(name for name in optional if not missing(frame.columns, [name]))]
+        self.frame = tidy(frame, present, partial(_without_comments, mdp))
         self.place = partial(place_of, self.frame)
         if not len(self.frame):
             raise ModelError("The table has headings but no rows. Give a row for each state.")
@@ -38,7 +40,7 @@ class Rows:
 
     def found(self, column: str, names: Names) -> Ints:
         """The position of each row's name, or -1."""
-        codes, cells = distinct(self.frame[column])
+        codes, cells = distinct(self.frame[column], untrimmed=names)
         return find_typed(names, cells)[codes]
 
     def positions(self, column: str, names: Names) -> Ints:
@@ -71,9 +73,18 @@ class Rows:
         return values.astype(np.int64), len(seen)
 
 
+def _without_comments(mdp: MDP, frame: Any) -> Any:
+    """A row that begins with ``#`` is a comment, unless that begins one of the model's names, or every row."""
+    rows, cells = marked_rows(frame)
+    if len(rows) in (0, len(frame)):
+        return frame
+    names = {"state": mdp.states, "action": mdp.actions}.get(frame.columns[0])
+    return without_rows(frame, rows if names is None else rows[find_typed(names, cells) < 0])
+
+
 def policy_from_rows(mdp: MDP, frame: Any) -> AnyPolicy:
     """From the columns ``state`` and ``action``, and those of the others that `Solution.to_frame` writes."""
-    rows = Rows(frame, ("state", "action"), _OPTIONAL)
+    rows = Rows(mdp, frame, ("state", "action"), _OPTIONAL)
     for name in (name for name in ("probability", "period") if name not in rows):
         for heading in nearest(name, [other for other in rows.frame.columns if abs(len(other) - len(name)) < 3]):
             if heading[:2].lower() == name[:2]:

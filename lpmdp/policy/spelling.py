@@ -17,6 +17,7 @@ _PUNCTUATION = str.maketrans("", "", " '\"")
 def spelling(name: Any) -> str:
     """A name's plainest text. A tuple loses its brackets, quotes and spaces."""
     text = unicodedata.normalize("NFC", str(name)).strip()
+    text = text.replace("\r\n", "\n").replace("\r", "\n")  # as a text file is read
     return _bare(text) if isinstance(name, tuple) else text
 
 

@@ -1,6 +1,6 @@
 """An MDP whose state is hidden behind a sensor, and the filter that follows it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, numbers
 from lpmdp.model.draft import csr, read_only, row_sums
+from lpmdp.model.labelled import aligned, aligned_matrix, is_pandas, listed_by_action, names_of
 from lpmdp.model.layouts import is_matrix_list, own_matrix
 from lpmdp.model.names import Names, quoted
 from lpmdp.pickling import Picklable
@@ -33,10 +34,10 @@ class POMDP(Picklable):
         Every state must have every action, since the agent cannot know which it is in. A terminal state is exempt;
         the filter takes it to stay as it is.
     observation_probabilities
-        ``O[a, s', z]``, the chance of seeing ``z`` on arriving in ``s'`` by action ``a``; a list with one (sparse)
-        matrix for each action; or one matrix ``O[s', z]`` for all.
+        ``O[a, s', z]``, the chance of seeing ``z`` on arriving in ``s'`` by action ``a``; a list or a mapping with one
+        (sparse) matrix for each action; or one matrix ``O[s', z]`` for all. DataFrames are matched by their labels.
     observations
-        Their names; by default 0, 1, and so on.
+        Their names; by default the DataFrames' columns, or 0, 1, and so on.
 
     Attributes
     ----------
@@ -57,7 +58,8 @@ class POMDP(Picklable):
 
     def __init__(self, mdp: MDP, observation_probabilities: Any, observations: Iterable[Hashable] | None = None):
         _check_hideable(mdp)
-        sensor = _stacked(mdp, observation_probabilities)
+        matrices, observations = _matched(mdp, observation_probabilities, observations)
+        sensor = _stacked(mdp, matrices)
         names = Names.checked("observation", observations, sensor.shape[1])
         vars(self).update(mdp=mdp, observations=names, sensor=read_only(_normalised(sensor, mdp, names)))
 
@@ -110,6 +112,7 @@ class POMDP(Picklable):
                 return sparse.csr_array(self.mdp.start_vector(_unwrapped(belief, self.mdp))[None])
             except ModelError as error:
                 raise ModelError(str(error).replace("he start", "he belief")) from None
+        belief = aligned(belief, None, self.mdp.states)
         rows = own_matrix(belief.reshape(1, -1) if np.ndim(belief) == 1 else belief, "the beliefs")
         if rows.shape[1] != self.mdp.n_states:
             raise ModelError(f"The beliefs have shape {rows.shape}. Give each a row of {self.mdp.n_states} numbers.")
@@ -212,10 +215,26 @@ def _check_hideable(mdp: MDP) -> None:
         )
 
 
+def _matched(mdp: MDP, given: Any, observations: Any) -> tuple[Any, Any]:
+    """The matrices in the model's order, and the observations, which DataFrames name if nothing else does."""
+    keyed = isinstance(given, Mapping)
+    matrices = list(given.values()) if keyed else given if isinstance(given, list | tuple) else [given]
+    columns = [matrix.columns for matrix in matrices if is_pandas(matrix) and matrix.ndim == 2]
+    if not columns and not keyed:
+        return given, observations
+    if observations is None:
+        observations = names_of(columns)
+    names = Names.checked("observation", observations)
+    if is_pandas(given):
+        return aligned_matrix(given, mdp.states, names), names
+    return listed_by_action(given, mdp.actions, mdp.states, names), None if observations is None else names
+
+
 def _stacked(mdp: MDP, given: Any) -> Sparse:
     """The matrix of each action, one below the other."""
     what = "the observation probabilities"
-    if not sparse.issparse(given) and not is_matrix_list(given):
+    listed = isinstance(given, list | tuple) and any(map(is_pandas, given[:1])) and given[0].ndim == 2
+    if not (sparse.issparse(given) or listed or is_matrix_list(given)):
         given = numbers(given, what)
     shared = getattr(given, "ndim", 3) < 3
     blocks = [own_matrix(given, what)] * mdp.n_actions if shared else [own_matrix(block, what) for block in given]

@@ -13,15 +13,19 @@ def agrees(runs, exact, quantity):
     return abs(runs.mean(quantity) - exact.measure(quantity)) <= 4.5 * runs.standard_error(quantity) + 1e-3
 
 
-def awkward(seed, n=6):
-    """With a terminal state that pays on arrival, endings, labels and a metric that changes by period."""
-    rng = np.random.default_rng(seed)
+def awkward_table(rng, n=6):
     rows = [
         (s, a, t, p, rng.normal(), rng.random() < 0.15)
         for s, a in np.ndindex(n, 2)
         for t, p in zip(rng.permutation(n), rng.dirichlet(np.ones(3)))
     ]
-    frame = pd.DataFrame(rows, columns=["state", "action", "next_state", "probability", "reward", "terminated"])
+    return pd.DataFrame(rows, columns=["state", "action", "next_state", "probability", "reward", "terminated"])
+
+
+def awkward(seed, n=6):
+    """With a terminal state that pays on arrival, endings, labels and a metric that changes by period."""
+    rng = np.random.default_rng(seed)
+    frame = awkward_table(rng, n)
     metrics = {"prize": rng.random(n), "season": by_period(rng.random((5, n, 2)))}
     mdp = MDP.from_table(frame, terminal=0, metrics=metrics, labels={"a": [0, 1], "b": [1, 2]}, start=[1 / n] * n)
     return mdp, rng.dirichlet([1, 1], (5, n) if seed % 2 else n)
@@ -63,7 +67,8 @@ def test_paths_are_possible_and_repeat_with_the_seed(episodes):
     assert (frame.next_state == runs.states[frame.episode, frame.step + 1]).all()
     pairs = [mdp.pair_index(*pair) for pair in zip(frame.state, frame.action)]
     assert ((mdp.transitions + mdp.endings).toarray()[pairs, frame.next_state] > 0).all()
-    assert runs.totals("reward") == pytest.approx(np.bincount(frame.episode, mdp.metrics["reward"][pairs], episodes))
+    paid = frame.merge(awkward_table(np.random.default_rng(0)), on=["state", "action", "next_state"], how="left")
+    assert runs.totals("reward") == pytest.approx(np.bincount(paid.episode, paid.reward, episodes))
 
 
 def test_wide_rows_are_drawn_by_their_weights():

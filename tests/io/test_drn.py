@@ -59,6 +59,7 @@ def load(request, tmp_path, monkeypatch):
 def test_meaning(load):
     pairs = [(0, "go"), (0, "go#2"), (0, 2), (1, 0), (2, "stay"), (2, "go")]
     assert described(load(TEXT)) == {
+        "by outcome": {},
         "transitions": dict(zip(pairs, [{1: 0.25, 2: 0.75}, {0: 1}, {2: 1}, {0: 1}, {2: 1}, {1: 1}])),
         "endings": {pair: {} for pair in pairs},
         "metrics": {"time": dict(zip(pairs, [3, 1, 1, 0, 5, 0])), "fuel": dict(zip(pairs, [0.5, -1, 0, 3, 0, 0]))},

@@ -33,7 +33,12 @@ def with_endings():
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_round_trip_is_exact(tmp_path, suffix):
     for seed in range(30 if suffix == "xlsx" else 60):
-        mdp = random_mdp(seed, arrival_rewards="drn" not in suffix, seasons=suffix == "npz")
+        mdp = random_mdp(
+            seed,
+            arrival_rewards="drn" not in suffix,
+            seasons=suffix == "npz",
+            by_outcome="drn" not in suffix and seed % 2,
+        )
         write(mdp, tmp_path / f"model.{suffix}")
         copy = read(tmp_path / f"model.{suffix}")
         assert described(copy) == described(mdp), seed
@@ -143,7 +148,7 @@ def test_npz_is_versioned_and_believes_no_claim(tmp_path):
         return {"lpmdp": np.frombuffer(json.dumps(header | fields).encode(), np.uint8)}
 
     for change, message in [
-        (changed(version=2), "version 2"),
+        (changed(version=3), "version 3"),
         (changed(state_range=[0, 2 * 10**9, 1]), "not a whole"),
         ({"terminal": np.array([print], object)}, "not a whole"),
         ({"transitions_indices": np.array([5])}, "transitions_indices is 5"),

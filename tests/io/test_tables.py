@@ -27,7 +27,7 @@ EXPECTED = described(
         [0, 0, 1],
         states=["good", "worn"],
         actions=["run", "service"],
-        metrics={"cost": [1, -2.5, 1250], "downtime": [0, 1.125, 0.5]},
+        metrics={"cost": [[0, 4], [0, -2.5], [1250, 0]], "downtime": [0, 1.125, 0.5]},
     )
 )
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -62,7 +62,10 @@ SAME = {
     "notes": HEAD + ",why,Notes\n" + ROWS.replace(",4,0", ',4,0,"two\nlines"'),
     "row numbers": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
     "repeated headings": CLEAN.replace("worn,service", HEAD + "\nworn,service"),
-    "repeated outcomes": CLEAN.replace("good,run,good,0.75", "good,run,good,0.5") + "good,run,good,0.25,0,0",
+    "a row commented out": CLEAN + "#worn,scrap,good,1,5,0\n# good,idle,good,1,0,0",
+    "a state commented out": CLEAN + "#old,run,old,1,5,0\n# new,run,good,1,0,0",
+    "a comment with commas": CLEAN.replace("worn,run", "#costs, in euros\n# a, b, c, d, e, f, g, h\nworn,run"),
+    "a numbered row commented out": pd.read_csv(io.StringIO(CLEAN)).to_csv() + "#4,worn,scrap,good,1,5,0",
     "CRAAM": '"idstatefrom","idaction","idstateto","probability",cost,downtime\n' + ROWS,
 }
 
@@ -72,6 +75,13 @@ def test_same_as_a_clean_file(load, text):
     assert described(load(text)) == EXPECTED
 
 
+def test_repeated_outcomes_add_up(load):
+    mdp = load(CLEAN.replace("good,run,good,0.75", "good,run,good,0.5") + "good,run,good,0.25,0,0")
+    outcomes = [("good", False, 0.5, 0), ("worn", False, 0.25, 4), ("good", False, 0.25, 0)]
+    paid = EXPECTED["by outcome"]["cost"] | {("good", "run"): outcomes}
+    assert described(mdp) == EXPECTED | {"by outcome": {"cost": paid}}
+
+
 @pytest.mark.parametrize(
     ("good", "worn", "names"),
     [
@@ -79,6 +89,9 @@ def test_same_as_a_clean_file(load, text):
         ("007", "7", ["007", "7"]),
         ("양호", "마모", ["양호", "마모"]),
         ("10", "2", [2, 10]),
+        ("#1", "#2", ["#1", "#2"]),
+        ("#worn", "worn", ["#worn", "worn"]),
+        ("Aa", "AA", ["Aa", "AA"]),
         ("1", "scrap", [1, "scrap"]),
         ("1.1", "1.10", ["1.1", "1.10"]),
         ('"(0,1)"', '"(1, 1)"', [(0, 1), (1, 1)]),
@@ -172,7 +185,7 @@ def test_workbooks(tmp_path):
 
 
 def test_formulas_stay_text(tmp_path):
-    names = ["=1+1", "+A1", "-A1", "@x", "'=x", "#N/A", "it's", "-3"]
+    names = ["=1+1", "+A1", "-A1", "@x", "'=x", "#N/A", "it's", "-3", "\t=1+1", "\n=1", " =1", "'\t1"]
     for suffix in (".csv", ".tsv", ".xlsx", ".parquet"):
         write_frame(pd.DataFrame({"state": names, "=v": -1.5}), tmp_path / f"t{suffix}")
         frame = read_frame(tmp_path / f"t{suffix}", ["state"])

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from models import best_values
+from models import best_values, described
 
+from lpmdp import simulate
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 
@@ -65,3 +66,90 @@ def test_a_policy_earns_its_value_in_the_real_environment():
 def test_what_the_table_does_not_show_is_refused(make, message):
     with pytest.raises(ModelError, match=message):
         MDP.from_gymnasium(make())
+
+
+class Tolls(gymnasium.Wrapper):
+    def step(self, action):
+        state, reward, *rest = self.env.step(action)
+        return state, reward - 1, *rest
+
+
+class Anywhere(gymnasium.Wrapper):
+    def reset(self, **options):
+        self.env.reset(**options)
+        self.unwrapped.s = 1
+        return 1, {}
+
+
+class TolledLake(type(gymnasium.make("FrozenLake-v1").unwrapped)):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 1, *rest
+
+
+def lake():
+    return gymnasium.make("FrozenLake-v1")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gymnasium.wrappers.TimeLimit(Tolls(lake()), 9), "Tolls has its own step"),
+        (lambda: Anywhere(lake()), "Anywhere has its own reset"),
+        (lambda: type("TimeLimit", (gymnasium.wrappers.TimeLimit,), {"step": Tolls.step})(lake(), 9), "own step"),
+        (lambda: gymnasium.wrappers.FlattenObservation(lake()), "FlattenObservation"),
+        (lambda: gymnasium.wrappers.StickyAction(lake(), 0.5), "StickyAction"),
+        (TolledLake, "TolledLake replaces the step"),
+    ],
+)
+def test_a_step_or_reset_of_ones_own_is_refused(make, message):
+    with pytest.raises(ModelError, match=message):
+        MDP.from_gymnasium(make())
+
+
+def test_wrappers_that_change_nothing_pass():
+    for wrap in (gymnasium.wrappers.RecordEpisodeStatistics, type("Named", (gymnasium.Wrapper,), {})):
+        assert described(MDP.from_gymnasium(wrap(lake()))) == described(MDP.from_gymnasium(lake()))
+
+
+def test_the_remedies_for_a_wrapper():
+    tolled = MDP.from_gymnasium(Tolls(lake()).unwrapped, metrics={"reward": lambda s, a, t, reward: reward - 1})
+    assert tolled.metrics["reward"][tolled.pair_index(14, 2)] == pytest.approx(1 / 3 - 1)
+    for env in (Tolls(lake()), gymnasium.Wrapper(TolledLake()), Anywhere(lake())):
+        env.P = {
+            state: {a: [(p, t, r - (not done or t != state), done) for p, t, r, done in own] for a, own in row.items()}
+            for state, row in env.unwrapped.P.items()
+        }
+        mdp = MDP.from_gymnasium(env)
+        assert mdp.metrics["reward"] == pytest.approx(tolled.metrics["reward"])
+        assert mdp.has_start != isinstance(env, Anywhere)
+
+
+def test_a_start_kept_in_isd():
+    class Swap(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(1)
+
+        def __init__(self):
+            self.P = {state: {0: [(1.0, 1 - state, 0.0, False)]} for state in range(2)}
+
+    env = Swap()
+    assert not MDP.from_gymnasium(env).has_start
+    env.isd = np.array([0.25, 0.75])
+    assert MDP.from_gymnasium(gymnasium.wrappers.TimeLimit(env, 5)).start.tolist() == [0.25, 0.75]
+
+
+def test_episodes_pay_what_the_environment_can():
+    assert set(simulate(MDP.from_gymnasium(lake()), [2] * 16, episodes=2000, steps=99, seed=0).totals("reward")) == {
+        0,
+        1,
+    }
+    # From the start, a slip off the cliff and a slip into the wall both lead back to the start.
+    falls = {"falls": lambda state, action, next_state, reward: reward == -100}
+    cliff = MDP.from_gymnasium(gymnasium.make(CLIFF, is_slippery=True), metrics=falls)
+    runs = simulate(cliff, [1] * 48, episodes=99, steps=1, seed=0)
+    assert set(zip(runs.last_states, runs.totals("reward"), runs.totals("falls"))) == {
+        (24, -1, 0),
+        (36, -1, 0),
+        (36, -100, 1),
+    }
+    assert cliff.metrics["falls"][cliff.pair_index(36, 1)] == pytest.approx(1 / 3)
