@@ -151,13 +151,8 @@ class Certifier:
         top = dual_bound(self.process, 1.0, candidate.prices, candidate.plan, self.tolerance * abs(earned) / 2)
         gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
         if not (tight := gap <= self.tolerance * abs(earned)):
-            used = np.concatenate([np.ravel(value) for value in usage.values()])
-            size = evaluation.size_of(question.objective)
-            allowed = self.tolerance * size + 10 * TERMS * float(np.abs(candidate.prices * used).sum())
-            if not (tight := gap <= allowed):  # next to nothing is earned, and the rewards passed over set the rounding
-                typical = np.median(np.abs(self.process.coefficients()[[0]].data).tolist() or 0)
-                allowed += TERMS * (team.sum(typical * evaluation.pair_occupancy) or team.highest(float(typical)))
-            if not gap <= allowed:
+            allowed = self.tolerance * evaluation.size_of(question.objective)
+            if not (tight := gap <= allowed) and not gap <= (allowed := allowed + negligible(self.process)):
                 flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         if not self.criterion.admits(evaluation.policy, question.start):
             flaw = f"the policy does not do what {self.criterion} requires"
@@ -167,15 +162,25 @@ class Certifier:
         return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage)
 
 
-def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, Any], str | None]:
+def negligible(process: Process) -> float:
+    """A gap that passes even if nothing at all is earned: the rounding of the objective's smallest term."""
+    terms = np.abs(process.coefficients()[[0]].data)
+    least = -process.team.highest(-float(terms.min(where=terms > 0, initial=inf)))
+    return TERMS * least if least < inf else 0.0
+
+
+def check_limits(
+    question: Question, evaluation: Evaluation, tolerance: float = LIMIT
+) -> tuple[dict[str, Any], str | None]:
     """What the policy uses of each limit, and a description of the first that it is not proven to meet."""
     usage, flaw = {}, None
     for name, limit in question.limits.items():
-        estimate = evaluation.estimate(EachPeriod(limit.quantity) if limit.each_period else limit.quantity)
+        measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
+        estimate = evaluation.estimate(measured)
         usage[name] = estimate.values if limit.each_period else float(estimate.values)
-        excess = np.max(_excess(limit, estimate))
-        if flaw is None and not excess <= 0 and not excess <= TERMS * evaluation.size_of(limit.quantity):
-            flaw = f"the policy may break the limit {name!r} by {excess:.3g}"
+        excess = _excess(limit, estimate, tolerance)
+        if flaw is None and not np.all(excess <= 0) and not np.all(excess <= TERMS * evaluation.size_of(measured)):
+            flaw = f"the policy may break the limit {name!r} by {np.max(excess):.3g}"
     return usage, flaw
 
 
@@ -197,9 +202,9 @@ def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal:
     return float(process.at_start(plan.values) + terms.sum() + process.at_start(above) + 4 * EPSILON * size)
 
 
-def _excess(limit: Limit, estimate: Estimate) -> Floats:
+def _excess(limit: Limit, estimate: Estimate, tolerance: float) -> Floats:
     bound = np.asarray(limit.bound)
     over = estimate.values - bound
     side = np.abs(over) if limit.relation == "==" else over if limit.relation == "<=" else -over
-    excess: Floats = side + estimate.error - LIMIT * np.abs(bound)
+    excess: Floats = side + estimate.error - tolerance * np.abs(bound)
     return excess

@@ -8,6 +8,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
 from lpmdp.criteria.base import Course, Criterion, Estimate
+from lpmdp.dp.occupancy import Occupancy
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
@@ -59,6 +60,7 @@ class Evaluation:
 
     def pair_q_of(self, quantity: Quantity | str) -> Floats:
         """`q_of` for each of ``mdp.pairs``."""
+        self.values_of(quantity)  # which raises unless the values are proven
         return frozen(self._mean([run.q(as_quantity(quantity)) for _, run in self._parts]))
 
     def bias_of(self, quantity: Quantity | str) -> Floats:
@@ -68,17 +70,22 @@ class Evaluation:
             raise UnsupportedError(f"A bias belongs to Average(), not {self.criterion}. Use the values.")
         return frozen(self._mean(biases)[: self.mdp.n_states])
 
-    @cached_property
+    @property
     def pair_occupancy(self) -> Floats:
         """`occupancy` for each of ``mdp.pairs``."""
-        courses = (run.course() for _, run in self._parts)
-        return frozen(self._mean([course.space.merged(course.occupancy()) for course in courses]))
+        return self._occupancy.flow
+
+    @property
+    def occupancy_error(self) -> float:
+        """A proven bound on the errors of `occupancy`, summed over all of its entries."""
+        return self._occupancy.error
 
     @cached_property
     def occupancy(self) -> Floats:
         """``(S, A)``: discounted visits, visits or shares of time, from the start.
 
         Under `Total`, arriving in a closed class of states counts once, as arriving in a terminal state does.
+        It raises a `ConvergenceError` if float64 cannot prove it.
         """
         return by_state_and_action(self.mdp, self.pair_occupancy, 0.0, "pair_occupancy")
 
@@ -98,32 +105,32 @@ class Evaluation:
 
         return evaluation_frame(self, quantity)
 
-    def by_state(self, quantity: Quantity) -> Estimate:
-        """`values_of` with its error bound, however large that is."""
+    def by_state(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        """`values_of` with its error bound, however large that is. If ``absolute``, nothing in the sum cancels."""
         self.criterion.accept(self.mdp, quantity)
-        values, errors = zip(*(run.values(quantity) for _, run in self._parts))
+        values, errors = zip(*(run.values(quantity, absolute) for _, run in self._parts))
         return Estimate(self._mean(values), self._mean(errors))
 
-    def estimate(self, quantity: Quantity | EachPeriod) -> Estimate:
+    def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
         """`measure` with its error bound, however large that is."""
         if isinstance(quantity, Quantity):
-            values, error = self.by_state(quantity)
+            values, error = self.by_state(quantity, absolute)
             return Estimate(self._from_start(values), self._from_start(error + 8e-16 * np.abs(values)))
-        self.criterion.accept(self.mdp, quantity.quantity)
-        totals, errors = zip(*(run.course().each_period(quantity.quantity) for _, run in self._parts))
-        return Estimate(self._mean(totals) + quantity.quantity.constant, self._mean(errors))
+        inner = quantity.quantity
+        self.criterion.accept(self.mdp, inner)
+        totals, errors = zip(*(run.course().each_period(inner, absolute) for _, run in self._parts))
+        return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
-    def size_of(self, quantity: Quantity) -> float:
-        """The quantity from the start if nothing in it cancelled: the scale of its rounding errors."""
-        earned = np.abs(quantity.per_pair(self.mdp))
-        size = self._team.sum(self.pair_occupancy * (earned if earned.ndim == 1 else earned[: self.criterion.periods]))
-        chances = (
-            abs(weight) * self.estimate(Quantity({event: 1.0})).values for event, weight in quantity.events.items()
-        )
-        return float(size + sum(chances) + abs(quantity.constant))
+    def size_of(self, quantity: Quantity | EachPeriod) -> Any:
+        """The least that `measure` is proven to be if nothing in it cancelled: the scale of its rounding errors."""
+        return self.estimate(quantity, absolute=True).least_size()[()]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Evaluation, (self.mdp, self.policy, self.criterion.tabulated(self.mdp), self.start)
+    @cached_property
+    def _occupancy(self) -> Occupancy:
+        courses = [run.course() for _, run in self._parts]
+        flows, errors = zip(*(course.occupancy() for course in courses))
+        flow = self._mean([course.space.merged(flow) for course, flow in zip(courses, flows)])
+        return Occupancy(frozen(flow), float(self._mean(errors)))
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"
@@ -158,10 +165,10 @@ class _Run:
             self._courses[event] = self._criterion.follow(space, self._rule, self._start)
         return self._courses[event]
 
-    def values(self, quantity: Quantity) -> Estimate:
-        values, errors = zip(*(self._part(event, part) for event, part in _parts(quantity)))
-        n = self._mdp.n_states
-        return Estimate(reduce(add, values)[..., :n] + self._space.head_start(quantity), reduce(add, errors)[..., :n])
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        values, errors = zip(*(self._part(event, part, absolute) for event, part in _parts(quantity)))
+        n, head = self._mdp.n_states, self._space.head_start(_unsigned(quantity) if absolute else quantity)
+        return Estimate(reduce(add, values)[..., :n] + head, reduce(add, errors)[..., :n])
 
     def q(self, quantity: Quantity) -> Floats:
         total: Any = np.broadcast_to(self._space.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
@@ -176,11 +183,23 @@ class _Run:
         played = quantity.per_pair(self._mdp)[..., self._rule.pairs % self._mdp.n_pairs]
         return float(np.abs(played).max() + sum(map(abs, quantity.events.values())))
 
-    def _part(self, event: Event | None, part: Quantity) -> Estimate:
-        key = tuple(part.terms.items())
+    def _part(self, event: Event | None, part: Quantity, absolute: bool = False) -> Estimate:
+        if absolute and (event is not None or self._one_signed(part)):
+            values, error = self._part(event, part)
+            return Estimate(np.abs(values), error)
+        key = absolute, *part.terms.items()
         if key not in self._values:
-            self._values[key] = self.course(event).values(part)
+            self._values[key] = self.course(event).values(part, absolute)
         return self._values[key]
+
+    def _one_signed(self, part: Quantity) -> bool:
+        earned, team = part.per_pair(self._mdp), self._mdp.dynamics.team
+        plain = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
+        return plain and (team.min(earned) >= 0 or team.max(earned) <= 0)
+
+
+def _unsigned(quantity: Quantity) -> Quantity:
+    return Quantity({term: abs(weight) for term, weight in quantity.terms.items()}, abs(quantity.constant))
 
 
 def _parts(quantity: Quantity) -> list[tuple[Event | None, Quantity]]:

@@ -19,6 +19,10 @@ for horizons of up to 1e8 steps."""
 EVALUATION = 1e-10
 """The accuracy to which a given policy is evaluated: well inside `LIMIT`, so that re-measuring a limit confirms it."""
 
+OCCUPANCY = 1e-6
+"""The most that the proven errors of an occupancy may add up to, relative to its total. The bound is mostly near
+`EVALUATION`, but its share for rounding grows with the number of states."""
+
 LIMIT = 1e-9
 """How far a limit may be exceeded, relative to its bound. It is ten times the tightest tolerance that HiGHS accepts."""
 

@@ -185,7 +185,7 @@ def _priced(
 ) -> Iterator[Witness]:
     """Each method's optimum for the reward less the priced limits, plus the bounds' worth."""
     question = judge.reference.question
-    process = judge.reference.criterion.pose(question)
+    process = judge.reference.criterion.pose(question, question.limits)
     levels = np.array([row.bound for row in process.rows[1:]]) - process.constants[1:]
     size = judge.reference.evaluation.size_of(question.objective)
     for method in {process.method_name(method): method for method in _DP_METHODS}.values():

@@ -5,31 +5,33 @@ Each maximal end component has one optimal gain. Which component to stay in is t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.criteria.bans import Ban, above_least, level_of
 from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
-from lpmdp.criteria.stationary import Tabular, chain_values, mean_reward, outflow
+from lpmdp.criteria.recurrence import Recurrence
+from lpmdp.criteria.routes import Routes
+from lpmdp.criteria.stationary import Tabular, mean_reward, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.relative import Groups, enclose_gains, relative_values
 from lpmdp.dp.search import Search
 from lpmdp.dp.visits import FIRST_FADE, stationary, visits
-from lpmdp.engine.bellman import Engine
 from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.experience import Experience
 from lpmdp.engine.graph import Graph
-from lpmdp.engine.size import is_modest
 from lpmdp.errors import UnsupportedError
 from lpmdp.model import MDP
-from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.tolerances import EVALUATION, TERMS
-from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
 _GLANCE = 0.05
@@ -54,8 +56,15 @@ class Average(Criterion):
     def needs_start(self, mdp: MDP) -> bool:
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.leak is not None
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
-        return _Process(space, rows, start)
+    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        if (found := above_least(side * space.earnings(row.quantity), level_of(row, side), Fraction(1), graph)) is None:
+            return False
+        ban.not_for_ever |= found[0]
+        ban.never |= found[1]
+        return True
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
+        return _Process(space, rows, start, ban)
 
     def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
         return _Course(space, rule, start)
@@ -69,83 +78,26 @@ class Average(Criterion):
         return q
 
 
-class _Recurrence:
-    """A Markov chain, split into its closed classes and the way into them."""
-
-    def __init__(self, chain: Engine):
-        self.chain = chain
-        classes, self.closed = chain.graph.end_components()
-        self.single = classes.max() == 0 and chain.dynamics.leak is None
-        if self.closed.any():
-            self.groups = Groups(classes[self.closed])
-            self.inner = self._like(chain.dynamics.restricted(self.closed)[0])
-
-    @cached_property
-    def entry(self) -> Engine:
-        return self._like(self.chain.dynamics.ending_at(self.closed))
-
-    def gains(
-        self, reward: Floats, doubt: Floats | float, goal: float | None = None, bias: Floats | None = None
-    ) -> tuple[Estimate, Floats]:
-        """Each state's gain, and relative values in the closed classes."""
-        n, closed = len(reward), self.closed
-        if not closed.any():
-            return Estimate(np.zeros(n), np.zeros(n)), np.zeros(0)
-        groups, own, doubt = self.groups, reward[closed], np.broadcast_to(doubt, n)[closed]
-        search = Search(tolerance=0 if is_modest(self.inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
-        only, gain, bias = relative_values(self.inner, groups, own, search, None if bias is None else bias[closed])
-        goal = EVALUATION * np.abs(gain).min() if goal is None else goal
-        low, high = enclose_gains(self.inner, groups, own, only, bias, goal, doubt)
-        low, high = np.maximum(low, groups.least(own - doubt)), np.minimum(high, groups.greatest(own + doubt))
-        gain = np.clip(gain, low, high)
-        error = np.maximum(high - gain, gain - low)
-        if self.single:
-            return Estimate(np.full(n, gain[0]), np.full(n, error[0])), bias
-        ends = np.zeros((2, n))
-        ends[:, closed] = gain[groups.labels], error[groups.labels]
-        return Estimate(*ends) if closed.all() else chain_values(self.entry, ends[0], ends[1]), bias
-
-    def bias(self, reward: Floats, doubt: Floats | float = 0.0) -> Floats:
-        """The expected total of ``r - gain``, which averages to 0 in each closed class."""
-        (gains, _), relative = self.gains(reward, doubt)
-        excess = reward - gains
-        if self.closed.any():
-            labels = self.groups.labels
-            excess[self.closed] = (
-                relative - np.bincount(labels, stationary(self.inner.dynamics, labels) * relative)[labels]
-            )
-        return chain_values(self.entry, excess).values
-
-    def shares(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        """The long-run share of time in each state."""
-        shares, closed = np.zeros(len(start)), self.closed
-        if closed.any():
-            labels = self.groups.labels
-            mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
-            first = None if guess is None else guess[closed]
-            shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, 1e-13), first)
-        return shares
-
-    def _like(self, dynamics: Dynamics) -> Engine:
-        if dynamics is self.chain.dynamics:
-            return self.chain
-        engine = engine_for(dynamics, 1.0)
-        engine.rounding = self.chain.rounding
-        return engine
-
-
 class _Process(Tabular):
     """The two-layer LP of Hordijk and Kallenberg: shares of time ``x``, and the passing flow ``y`` that leads there."""
 
     may_need_mixture = True
 
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
-        super().__init__(space, rows, start)
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None):
+        super().__init__(space, rows, start, ban)
         self.dynamics, self.start = space.dynamics, start
         self.table = [space.earnings(row.quantity) for row in rows]
-        self.engine = engine_for(self.dynamics, 1.0)
-        self._classes, self._inside = self.engine.graph.end_components()
-        self.circling = self._inside
+        graph = Graph(self.dynamics)
+        self.circling = graph.end_components()[1]
+        if ban is not None:
+            lasting = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
+            safe = graph.surely(lasting | graph.leaking, ~ban.never)
+            self.unsafe = ~graph.owning(safe)
+            ban.require(self.unsafe, start > 0)
+            self.keep(playable := ban.playable(graph, safe))
+            self.excluded, graph = (ban.not_for_ever & safe)[playable], Graph(self.dynamics)
+        self.engine = engine_for(self.dynamics, 1.0, Experience(graph))
+        self._classes, self._inside = graph.end_components(None if self.excluded is None else ~self.excluded)
         self._single = self._classes.max() == 0 and self.dynamics.leak is None
         if self._inside.any():
             inner, self._pairs, self._states = self.dynamics.restricted(self._inside)
@@ -162,13 +114,15 @@ class _Process(Tabular):
             choice, values = (self._entering.copy(), np.full(n, gain[0])) if self._single else self._route(gain, search)
             resting = (choice[self._states] < 0) | self._single
             choice[self._states[resting]] = self._pairs[staying[resting]]
-        if search.final and (self.modest or not self._inside.all()):
+        elif self.ban is not None:  # there may be loops, in which no policy may stay
+            choice = self.engine.graph.approach(self.engine.graph.leaking)
+        if search.final and self.ban is None and (self.modest or not self._inside.all()):
             choice = self._hastened(reward, search, choice, values, bias)
         return Plan(Rule(choice), values, bias)
 
     def enclose(self, reward: Floats, plan: Plan, goal: float) -> tuple[Floats, Floats]:
         rule, values, bias = plan
-        earned = _Recurrence(self.engine.under(rule)).gains(reward[rule.pairs], 0.0, goal / 2, bias)[0]
+        earned = Recurrence(self.engine.under(rule)).gains(reward[rule.pairs], 0.0, None, goal / 2, bias)[0]
         return self.ceiling(reward, plan, goal), np.maximum(values - earned.values + earned.error, 0)
 
     def ceiling(self, reward: Floats, plan: Plan, goal: float) -> Floats:
@@ -186,23 +140,23 @@ class _Process(Tabular):
             high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goals)[1])
         if self._single:
             return (float(high[0]) - values).clip(0)
-        quotient, engine = self._routes
-        rewards, merged = self._route_rewards(high), values[quotient.states]
-        route = engine.improver(rewards)(merged, None).choice
-        above = enclose(engine, rewards, route, merged, goal)[0]
-        lifted: Floats = above[quotient.image] + (merged[quotient.image] - values)
+        routes = self._routes
+        rewards, merged = routes.rewards(high), values[routes.states]
+        route = routes.engine.improver(rewards)(merged, None).choice
+        above = enclose(routes.engine, rewards, route, merged, goal)[0]
+        lifted: Floats = above[routes.image] + (merged[routes.image] - values)
         return lifted.clip(0)
 
     def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return _Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
+        return Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
 
     def measure(self, rule: Rule) -> Floats:
-        recurrence = _Recurrence(self.engine.under(rule, len(self.rows)))
-        gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row))[0] for row in self.table)
+        recurrence = Recurrence(self.engine.under(rule, len(self.rows)))
+        gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), self.start)[0] for row in self.table)
         return np.array([self.at_start(gain.values) for gain in gains])
 
     def passage(self, rule: Rule) -> Floats:
-        recurrence = _Recurrence(self.engine.under(rule))
+        recurrence = Recurrence(self.engine.under(rule))
         return visits(recurrence.entry, self.start, 1e-12) * ~recurrence.closed
 
     def drifts(self, rule: Rule, flows: Sequence[Floats | None]) -> bool:
@@ -218,7 +172,7 @@ class _Process(Tabular):
         return sp.block_array([[own, out], [out, None]], format="csr"), np.concatenate([start, np.zeros(len(start))])
 
     def basis(self, rule: Rule) -> Ints:
-        recurrence = _Recurrence(self.engine.under(rule))
+        recurrence = Recurrence(self.engine.under(rule))
         passing = np.ones(self.dynamics.n_states, bool)
         if recurrence.closed.any():
             # Within a class, passing flow is fixed only up to a multiple of the shares. The least is 0 in some state.
@@ -234,9 +188,8 @@ class _Process(Tabular):
         return self.engine.graph.approach(self._inside)
 
     @cached_property
-    def _routes(self) -> tuple[Quotient, Engine]:
-        quotient = Quotient(self.engine.graph, self._classes, self._inside, rests=True)
-        return quotient, engine_for(quotient.dynamics, 1.0)
+    def _routes(self) -> Routes:
+        return Routes(self.engine.graph, self._classes, self._inside, maximal=self.ban is None)
 
     def _within(
         self, reward: Floats, search: Search, bias: Floats | None, choice: Ints | None
@@ -260,16 +213,9 @@ class _Process(Tabular):
 
     def _route(self, gain: Floats, search: Search) -> tuple[Ints, Floats]:
         """The way to the best components, with -1 where it is best to stay, and the gain that each state ends with."""
-        quotient, engine = self._routes
-        routing = replace(search, final=False, tolerance=search.tolerance / 100)
-        route, values = iterate(engine, self._route_rewards(gain), routing, quotient.gather(self.start))
-        return quotient.lift(route), values[quotient.image]
-
-    def _route_rewards(self, gain: Floats) -> Floats:
-        quotient = self._routes[0]
-        rewards = np.zeros(len(quotient.pairs))
-        rewards[quotient.dynamics.offsets[quotient.image[quotient.leaders]]] = gain
-        return rewards
+        routes, routing = self._routes, replace(search, final=False, tolerance=search.tolerance / 100)
+        route, values = iterate(routes.engine, routes.rewards(gain), routing, routes.gather(self.start))
+        return routes.lift(route), values[routes.image]
 
     def _hastened(self, reward: Floats, search: Search, choice: Ints, gains: Floats, bias: Floats) -> Ints:
         """Of the policies with these gains, one that also does best on the way: it meets the bias equation."""
@@ -287,9 +233,9 @@ class _Process(Tabular):
         choice = relative_values(engine, groups, excess, Search(residual=goal), bias, pairs.searchsorted(choice))[0]
         # With several closed classes the equation has many solutions. Howard's rounds make the policy's own bias one.
         for _ in range(_HOWARD_ROUNDS * self.modest):
-            if (recurrence := _Recurrence(engine.under(Rule(choice)))).single:
+            if (recurrence := Recurrence(engine.under(Rule(choice)))).single:
                 break
-            own = recurrence.bias(reward[pairs[choice]])
+            own = recurrence.bias(reward[pairs[choice]], proven=False)
             better, lead, _ = engine.improver(excess)(own, choice)
             if not (clear := lead > EVALUATION * (np.abs(own).max() + np.abs(gains).max())).any():
                 break
@@ -300,16 +246,17 @@ class _Process(Tabular):
 class _Course(Course):
     def __init__(self, space: Space, rule: Rule, start: Floats):
         super().__init__(space, rule, start)
-        self._recurrence = _Recurrence(engine_for(space.dynamics, 1.0).under(rule))
+        self._recurrence = Recurrence(engine_for(space.dynamics, 1.0).under(rule))
 
-    def values(self, quantity: Quantity) -> Estimate:
-        return self._recurrence.gains(*self._reward(quantity))[0]
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]
 
-    def occupancy(self) -> Floats:
-        return self.flow(self._recurrence.shares(self.start))
+    def occupancy(self) -> Occupancy:
+        return self.flow(self._recurrence.proven_shares(self.start))
 
     def bias(self, quantity: Quantity) -> Floats:
         return self._recurrence.bias(*self._reward(quantity))
 
-    def _reward(self, quantity: Quantity) -> tuple[Floats, Floats | float]:
-        return mean_reward(self._recurrence.chain, self.rule, self.space.earnings(quantity))
+    def _reward(self, quantity: Quantity, absolute: bool = False) -> tuple[Floats, Floats | float]:
+        reward = self.space.earnings(quantity)
+        return mean_reward(self._recurrence.chain, self.rule, np.abs(reward) if absolute else reward)

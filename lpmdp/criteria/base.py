@@ -1,14 +1,17 @@
 """What a criterion must provide. Limits, linear programs and certificates are written once, on these three classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.criteria.bans import Ban
+from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.search import Search
+from lpmdp.engine.graph import Graph
 from lpmdp.engine.size import is_modest
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
@@ -34,6 +37,12 @@ class Estimate(NamedTuple):
     values: Floats
     error: Floats
 
+    def least_size(self) -> Floats:
+        """The least that each absolute value may be. One that is not finite gives no scale, and counts as 0."""
+        with np.errstate(invalid="ignore"):
+            least = np.abs(self.values) - self.error
+        return np.where(np.isfinite(least) & (least > 0), least, 0.0)
+
 
 class Criterion(ABC):
     """How a policy's rewards add up to one number."""
@@ -41,16 +50,42 @@ class Criterion(ABC):
     periods: int | None
     """The number of decisions, if it is finite."""
 
-    def pose(self, question: Question) -> "Process":
-        """The question as a problem over unnamed states and pairs."""
-        mdp, rows = question.mdp, question.rows(self.periods)
+    def pose(self, question: Question, presolve: Collection[str] = ()) -> "Process":
+        """The question as a problem over unnamed states and pairs.
+
+        Of the limits named in ``presolve``, those that leave no room at all are decided on the graph.
+        """
+        rows, space = question.rows(self.periods), self._space(question)
+        ban = self._ban(space, rows, question.start, presolve)
+        return self.process(space, rows if ban is None else ban.slackened(rows), question.start, ban)
+
+    def decides(self, question: Question) -> bool:
+        """Whether the graph decides any of the question's limits."""
+        rows = question.rows(self.periods)
+        return self._ban(self._space(question), rows, question.start, question.limits) is not None
+
+    def _space(self, question: Question) -> Space:
+        mdp = question.mdp
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         for quantity in quantities:
             self.accept(mdp, quantity)
         ends, events = self.ends(mdp), question.objective.events
-        if ends is None and len(events) == len(question.objective.terms) == len(rows) == 1:
+        if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
             ends = next(iter(events)).decided(mdp)  # nothing matters afterwards, so nothing need be remembered
-        return self.process(Space.tracking(mdp, quantities, ends), rows, question.start)
+        return Space.tracking(mdp, quantities, ends)
+
+    def _ban(self, space: Space, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
+        if not names or space.mdp.dynamics.team.size > 1:  # the searches need the whole graph
+            return None
+        graph, n_pairs = Graph(space.dynamics), space.dynamics.n_pairs
+        ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
+        for index, row in enumerate(rows[1:]):
+            for side in [row.side] if row.side else [1, -1]:
+                if row.name in names and self.forbid(ban, space, graph, row, side, start):
+                    ban.sides[index] = side
+                    break
+        ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
+        return ban if ban.sides else None
 
     def accept(self, mdp: MDP, quantity: Quantity) -> None:
         """Raises unless the quantity has a meaning under this criterion."""
@@ -82,7 +117,12 @@ class Criterion(ABC):
         return True
 
     @abstractmethod
-    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> "Process": ...
+    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        """Whether the row, as a ceiling on ``side`` times its terms, leaves no room. If so it is added to the ban."""
+
+    @abstractmethod
+    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "Process":
+        """The flows that keep the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod
     def follow(self, space: Space, rule: Rule, start: Floats) -> "Course":
@@ -99,26 +139,31 @@ class Course(ABC):
     def __init__(self, space: Space, rule: Rule, start: Floats):
         self.space, self.rule, self.start = space, rule, space.entering(start)
 
-    def flow(self, visits: Floats) -> Floats:
+    def flow(self, visits: Occupancy) -> Occupancy:
         """The flow through each pair, given that through each state."""
-        flow = np.zeros(len(visits) // self.space.dynamics.n_states * self.space.dynamics.n_pairs)
-        flow[self.rule.pairs] = self.rule.spread(visits)
-        return flow
+        dynamics = self.space.dynamics
+        flow = np.zeros(len(visits.flow) // dynamics.n_states * dynamics.n_pairs)
+        flow[self.rule.pairs] = self.rule.spread(visits.flow)
+        most_actions = dynamics.team.max(np.diff(dynamics.offsets))
+        return Occupancy(flow, visits.error + (most_actions + 2) * EPSILON * dynamics.team.sum(visits.flow))
 
     @abstractmethod
-    def values(self, quantity: Quantity) -> Estimate:
-        """What the policy collects from each state, not counting the quantity's head start."""
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        """What the policy collects from each state, not counting the quantity's head start.
+
+        If ``absolute``, each step counts by its absolute value.
+        """
 
     @abstractmethod
-    def occupancy(self) -> Floats:
+    def occupancy(self) -> Occupancy:
         """The flow through each pair."""
 
     def bias(self, quantity: Quantity) -> Floats | None:
         """The relative values that go with long-run averages."""
         return None
 
-    def each_period(self, quantity: Quantity) -> Estimate:
-        """The quantity's undiscounted expectation in each period."""
+    def each_period(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        """The undiscounted expectation of the quantity in each period, or of its absolute value."""
         raise UnsupportedError("each_period needs periods. Use Horizon(periods).")
 
 
@@ -149,6 +194,12 @@ class Process(ABC):
     resting: Mask | None = None
     """The pairs of the space among which a policy may stay for ever and earn nothing, if that ends a flow."""
 
+    excluded: Mask | None = None
+    """The pairs whose flow a ban fixes at 0, although the process numbers them."""
+
+    unsafe: Mask | None = None
+    """The states of the space from which the ban cannot be kept, shaped like `unfold`."""
+
     fading: Floats | float = 1.0
     """What turns each period's flow into discounted visits."""
 
@@ -164,8 +215,8 @@ class Process(ABC):
         mdp = self.space.mdp
         return type(self), tuple(x.tabulated(mdp) if isinstance(x, Criterion) else x for x in self._arguments)
 
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats):
-        self.space, self.rows, self.team = space, rows, space.mdp.dynamics.team
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None):
+        self.space, self.rows, self.ban, self.team = space, rows, ban, space.mdp.dynamics.team
         self.modest = is_modest(space.dynamics)
         self._model_start = start
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Real
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria.bans import Ban, above_least, level_of
 from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
 from lpmdp.criteria.stationary import Stationary, chain_values, mean_reward
-from lpmdp.dp.visits import visits
+from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy.rule import Rule
@@ -48,8 +51,15 @@ class Discounted(Criterion):
                 f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
             )
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
-        return _Process(space, rows, start, self.discount)
+    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        cost, steps = side * space.earnings(row.quantity, self.discount), 1 / (1 - Fraction(self.discount))
+        if not self.discount or (found := above_least(cost, level_of(row, side), steps, graph)) is None:
+            return False
+        ban.never |= found[0] | found[1]
+        return True
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
+        return _Process(space, rows, start, ban, self.discount)
 
     def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
         return _Course(space, rule, start, self.discount)
@@ -59,11 +69,17 @@ class Discounted(Criterion):
 
 
 class _Process(Stationary):
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, discount: float):
-        super().__init__(space, rows, start)
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None, discount: float):
+        super().__init__(space, rows, start, ban)
         self.dynamics, self.start = space.dynamics, start
-        self.engine = engine_for(space.dynamics, discount)
         self.table = [space.earnings(row.quantity, discount) for row in rows]
+        if ban is not None:
+            graph = Graph(self.dynamics)
+            safe = graph.avoiding(np.zeros(len(start), bool), ~ban.never)
+            self.unsafe = ~graph.owning(safe)
+            ban.require(self.unsafe, start > 0)
+            self.keep(ban.playable(graph, safe))
+        self.engine = engine_for(self.dynamics, discount)
 
     def reached(self, rule: Rule) -> Mask:
         return super().reached(rule) if self.engine.discount else self.start > 0
@@ -81,9 +97,10 @@ class _Course(Course):
         super().__init__(space, rule, start)
         self._engine = engine_for(space.dynamics, discount).under(rule, solves=2 if rule.weights is None else 4)
 
-    def values(self, quantity: Quantity) -> Estimate:
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         reward = self.space.earnings(quantity, self._engine.discount)
+        reward = np.abs(reward) if absolute else reward
         return chain_values(self._engine, *mean_reward(self._engine, self.rule, reward), self.start)
 
-    def occupancy(self) -> Floats:
-        return self.flow(visits(self._engine, self.start))
+    def occupancy(self) -> Occupancy:
+        return self.flow(proven_visits(self._engine, self.start))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
+from lpmdp.criteria.bans import Ban
 from lpmdp.criteria.base import Plan
 from lpmdp.criteria.loops import classify, tempting
 from lpmdp.criteria.stationary import Stationary
@@ -45,26 +46,34 @@ class _Collapsed(NamedTuple):
 
 
 class Ending(Stationary):
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, until: str | None):
-        super().__init__(space, rows, start)
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None, until: str | None):
+        super().__init__(space, rows, start, ban)
         self._graph = graph = Graph(space.dynamics)
         self._until, self._starts = until, space.entering(start) > 0
         owner = space.dynamics.owner
         table = [space.gains(row.quantity) for row in rows]
 
         allowed = np.ones(len(owner), bool) if until is None else self._reaching_label()
+        lasting = np.ones(len(owner), bool) if ban is None else ~ban.not_for_ever
+        if ban is not None:
+            self._keeping = graph.surely(graph.leaking | (lasting & (until is None)), allowed & ~ban.never)
+            allowed, self.unsafe = self._keeping.copy(), ~graph.owning(self._keeping)
+            ban.require(self.unsafe, self._starts)
         if len(rows) > 1:  # a loop that cannot be entered must not count against the limits
             allowed &= graph.reachable(self._starts, allowed)[owner]
         classes, inside = graph.end_components(allowed)
         self._resting = np.zeros_like(inside)
         self._rests = np.full(len(self._starts), -1)
         if until is None:
-            idle = inside & ~np.any(table, axis=0)
+            idle = inside & lasting & ~np.any(table, axis=0)
             self._rests, self._resting = (classes, inside) if (idle == inside).all() else graph.end_components(idle)
         self._outside, self._potential = np.full(len(self._starts), np.nan), np.zeros(len(self._starts))
         self._rich = np.zeros_like(inside)
         if (inside & ~self._resting).any():
-            allowed = self._finite(allowed, inside, table) if len(rows) == 1 else self._sure(allowed, inside, table)
+            if len(rows) == 1:
+                allowed = self._finite(allowed, inside, table)
+            else:
+                allowed = self._sure(allowed, inside & lasting, table)
         elif len(rows) == 1:
             self._outside[:] = -np.inf
         self._restrict(allowed, inside, table, space.entering(start))
@@ -255,6 +264,9 @@ class Ending(Stationary):
             goals = graph.leaking | self._resting
             safe = graph.surely(goals) if self._until is None else self._reaching_label()
             choice = np.maximum(choice, graph.approach(goals & safe, safe))
+            if self.ban is not None:
+                keeping = graph.approach(goals & self._keeping, self._keeping)
+                choice = np.where(keeping >= 0, keeping, choice)
             if self._rich.any() and self._until is None:
                 rich = graph.approach(self._rich, self._safe)
                 choice = np.where(rich >= 0, rich, choice)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,17 +11,21 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import watch
-from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
+from lpmdp.criteria.bans import Ban, above_least, allows_nothing, certainty, level_of
 from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine, expectation
 from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce, induction_error
+from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.search import Search
 from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.graph import Graph
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
 from lpmdp.policy.rule import Rule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
+from lpmdp.tolerances import EPSILON
 from lpmdp.transforms.space import Space
 
 _MOST_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
@@ -74,14 +79,50 @@ class Horizon(Criterion):
         }
         return replace(self, terminal_values=tables)
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
-        return _Process(space, rows, start, self)
+    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        quantity, level, matrix = row.quantity, level_of(row, side), space.dynamics.matrix
+        if (sure := certainty(space, row, side, start)) is not None:
+            ban.never |= sure[0]
+            ban.never[-1] |= matrix @ sure[1].astype(float) > 0
+            return True
+        if row.period is not None:
+            cost = side * space.earnings(quantity)
+            if (found := above_least(cost if cost.ndim == 1 else cost[row.period], level, Fraction(1), graph)) is None:
+                return False
+            ban.never[row.period] |= found[0]
+            ban.never[: row.period] |= found[1]
+            return True
+        cost = np.atleast_2d(side * space.earnings(quantity, self.discount))[: self.periods]
+        final = side * self.final(space, quantity)
+        if self.discount and allows_nothing(space, row, side, start):
+            chance = side * space.chances(quantity)
+            if min(cost.min(), chance.min(), final.min()) >= 0:
+                ban.never |= (cost > 0) | (chance > 0)
+                ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
+                return True
+        plain = self.discount == 1 and not quantity.events and not final.any()
+        if not plain or (found := above_least(cost, level, Fraction(self.periods), graph)) is None:
+            return False
+        ban.never |= found[0]
+        ban.never[:-1] |= found[1]
+        return True
+
+    def final(self, space: Space, quantity: Quantity) -> Floats:
+        """What each state adds to the quantity after the last decision, before any discount."""
+        final = np.zeros(space.mdp.n_states)
+        for name, values in (self.terminal_values or {}).items():
+            if name in quantity.metrics:
+                final += quantity.metrics[name] * space.mdp.state_values(values, f"the terminal values of {name!r}")
+        return space.tiled(final)
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
+        return _Process(space, rows, start, ban, self)
 
     def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
         return _Course(space, rule, start, self)
 
     def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        process = _Process(space, [Row(quantity)], space.mdp.start, self)
+        process = _Process(space, [Row(quantity)], space.mdp.start, None, self)
         reward = process.reward([1.0])
         return np.array([reward.at(t) + process.engine.expect(values[t + 1]) for t in range(self.periods)])
 
@@ -95,8 +136,8 @@ class _Process(Transient):
     periods: int
     _induced: tuple[tuple[float, ...], Plan | None] = (), None
 
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, horizon: Horizon):
-        super().__init__(space, rows, start)
+    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None, horizon: Horizon):
+        super().__init__(space, rows, start, ban)
         self.periods = periods = horizon.periods
         self._n, self._pairs = space.dynamics.n_states, space.dynamics.n_pairs
         self.start = np.zeros(periods * self._n)
@@ -122,16 +163,34 @@ class _Process(Transient):
             if row.quantity.events:
                 self._arrays.append(space.chances(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
-            for name, values in (horizon.terminal_values or {}).items():
-                if name in row.quantity.metrics:
-                    final = space.tiled(space.mdp.state_values(values, f"the terminal values of {name!r}"))
-                    self._finals[k] = self._finals.get(k, 0.0) + fading[-1] * row.quantity.metrics[name] * final
+            if horizon.terminal_values and (final := horizon.final(space, row.quantity)).any():
+                self._finals[k] = fading[-1] * final
+        if ban is not None:
+            self._exclude(ban)
+
+    def _exclude(self, ban: Ban) -> None:
+        """Finds, from the last period back, the pairs that risk breaking the ban then or later."""
+        graph, engine = self.engine.graph, engine_for(self.space.dynamics, 1.0)
+        excluded, unsafe = np.empty_like(ban.never), np.zeros((self.periods + 1, self._n), bool)
+        for t in reversed(range(self.periods)):
+            watch.check()
+            safe = ~ban.never[t] & (engine.expect(unsafe[t + 1].astype(float)) == 0)
+            excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.owning(safe)
+        ban.require(unsafe[0], self.start[: self._n] > 0)
+        self.excluded, self.unsafe = excluded.ravel(), unsafe
 
     @cached_property
     def owner(self) -> Ints:  # type: ignore[override]
         return (np.arange(self.periods, dtype=np.int32)[:, None] * self._n + self.space.dynamics.owner).ravel()
 
     def reward(self, weights: Sequence[float] | Floats) -> Schedule:
+        schedule = self._schedule(weights)
+        if self.excluded is None:
+            return schedule
+        excluded = self.excluded.reshape(self.periods, -1)
+        return replace(schedule, at=lambda t: np.where(excluded[t], -np.inf, schedule.at(t)), constant=False)
+
+    def _schedule(self, weights: Sequence[float] | Floats) -> Schedule:
         factors = np.zeros((self.periods, len(self._arrays)))
         for k, array, periods, factor in self._uses:
             if k < len(weights):
@@ -207,7 +266,7 @@ class _Process(Transient):
 
     def coefficients(self) -> Sparse:
         def unrolled(weights: Floats) -> Sparse:
-            reward = self.reward(weights)
+            reward = self._schedule(weights)
             table = np.array([reward.at(t) for t in range(self.periods)])
             table[-1] += self.engine.expect(reward.final)
             return sp.csr_array(table.reshape(1, -1))
@@ -243,26 +302,30 @@ class _Course(Course):
         self._horizon = horizon
         self._engine = engine_for(space.dynamics, 1.0)
 
-    def values(self, quantity: Quantity) -> Estimate:
-        process = _Process(self.space, [Row(quantity)], self.space.mdp.start, self._horizon)
-        reward = process.reward([1.0])
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        process = _Process(self.space, [Row(quantity)], self.space.mdp.start, None, self._horizon)
+        reward = abs(process.reward([1.0])) if absolute else process.reward([1.0])
         values = follow_backward(process.engine, reward, self.rule)
         cancels = not reward.one_signed(process.team)
         sizes = follow_backward(process.engine, abs(reward), self.rule) if cancels else np.abs(values)
         return Estimate(values, sizes * self._rounding(self._engine.rounding))
 
-    def occupancy(self) -> Floats:
-        flow = self.flow(self._presence).reshape(self._horizon.periods, -1)
-        flow *= self._horizon.discount ** np.arange(self._horizon.periods)[:, None]
-        return flow
+    def occupancy(self) -> Occupancy:
+        periods, matrix, team = self._horizon.periods, self.space.dynamics.matrix, self._engine.team
+        visits = (self._horizon.discount ** np.arange(periods)[:, None] * self._presence.reshape(periods, -1)).ravel()
+        # Nothing cancels, so each period adds the rounding of the longest sum into a state.
+        widest = team.max(team.fold(add_up(matrix.indices, np.ones(matrix.nnz), matrix.shape[1])))
+        relative_error = self._rounding(self._engine.rounding + widest * EPSILON)
+        flow, error = self.flow(Occupancy(visits, relative_error * team.sum(visits)))
+        return Occupancy(flow.reshape(periods, -1), error)
 
-    def each_period(self, quantity: Quantity) -> Estimate:
+    def each_period(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         periods = self._horizon.periods
         rows = [Row(quantity, t) for t in range(periods)]
-        process = _Process(self.space, rows, self.space.mdp.start, self._horizon)
+        process = _Process(self.space, rows, self.space.mdp.start, None, self._horizon)
         totals, sizes = process.totals(self.rule.pairs, self.rule.spread(self._presence))
         # Rounding errors of the sums into each state do not line up, so the widest row stands in for the widest column.
-        return Estimate(totals, sizes * self._rounding(self._engine.rounding + 8e-15))
+        return Estimate(sizes if absolute else totals, sizes * self._rounding(self._engine.rounding + 8e-15))
 
     @cached_property
     def _presence(self) -> Floats:

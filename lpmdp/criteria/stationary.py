@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
 from lpmdp.criteria.base import Estimate, Plan, Process, Transient, combine, expectation
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
@@ -16,7 +16,7 @@ from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_modest
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import Rule
-from lpmdp.tolerances import EVALUATION
+from lpmdp.tolerances import EVALUATION, TERMS
 
 
 class Tabular(Process):
@@ -25,6 +25,19 @@ class Tabular(Process):
     dynamics: Dynamics
     engine: Engine
     table: list[Floats]
+    _kept: Ints | None = None
+
+    def keep(self, playable: Mask) -> None:
+        """Narrows ``dynamics`` and ``table`` to these pairs, of which every state has one."""
+        self._kept = kept = np.flatnonzero(playable)
+        self.dynamics = self.dynamics.select(kept, self.dynamics.owner[kept])
+        self.table = [row[kept] for row in self.table]
+
+    def lift(self, rule: Rule) -> Rule:
+        return rule if self._kept is None else Rule(self._kept[rule.pairs], rule.weights, rule.owners)
+
+    def unfold_flow(self, flow: Floats) -> Floats:
+        return flow if self._kept is None else add_up(self._kept, flow, self.space.dynamics.n_pairs)
 
     @cached_property
     def owner(self) -> Ints:  # type: ignore[override]
@@ -119,7 +132,10 @@ def mean_reward(engine: Engine, rule: Rule, reward: Floats) -> tuple[Floats, Flo
 
 
 def chain_values(engine: Engine, reward: Floats, doubt: Floats | float = 0.0, start: Floats | None = None) -> Estimate:
-    """What a chain that is discounted or ends collects from each state, accurate on the scale of the start's value."""
+    """What a chain that is discounted or ends collects from each state, accurate on the scale of the start's value.
+
+    A chain that lasts too long for its residuals to prove that is solved by state elimination.
+    """
     values, team = None, engine.team
 
     def size(array: Floats) -> float:
@@ -135,6 +151,12 @@ def chain_values(engine: Engine, reward: Floats, doubt: Floats | float = 0.0, st
     values = _with_zeros(engine, reward, only, values, error)
     if not (team.all(values) or team.all(reward)):
         error = np.where(engine.graph.reaching((reward != 0) | (doubt != 0)), error, 0)
+    if not size(error) <= goal:
+        cancelling = TERMS * team.max(np.abs(values)) * (team.min(reward) < 0 < team.max(reward))
+        if not size(error) <= cancelling and engine.elimination is not None:
+            exact, exact_error = engine.elimination.values(reward, doubt)
+            exact_error = np.where(engine.graph.reaching((reward != 0) | (doubt != 0)), exact_error, 0)
+            values, error = np.where(error <= exact_error, values, exact), np.fmin(error, exact_error)
     return Estimate(values, error)
 
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria.bans import Ban, allows_nothing, certainty
 from lpmdp.criteria.base import Course, Criterion, Estimate, Process
 from lpmdp.criteria.ending import Ending
 from lpmdp.criteria.stationary import chain_values, mean_reward
+from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import trapped
 from lpmdp.dp.relative import Groups, enclose_gains, relative_values
 from lpmdp.dp.search import Search
-from lpmdp.dp.visits import visits
-from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.compiled import engine_for, engine_like
 from lpmdp.engine.graph import Graph
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
@@ -60,8 +60,18 @@ class Total(Criterion):
         lost = trapped(graph, rule.pairs) | graph.owning(played & space.ending_elsewhere)
         return not (lost & graph.reachable(space.entering(start) > 0, played)).any()
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats) -> Process:
-        return Ending(space, rows, start, self.until)
+    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        if (found := certainty(space, row, side, start)) is not None:
+            ban.never |= found[0]
+            ban.not_for_ever |= found[1][space.dynamics.owner]
+            return True
+        if not allows_nothing(space, row, side, start) or (cost := side * space.gains(row.quantity)).min() < 0:
+            return False
+        ban.never |= cost > 0
+        return True
+
+    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
+        return Ending(space, rows, start, ban, self.until)
 
     def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
         return _Course(space, rule, start)
@@ -78,11 +88,11 @@ class _Course(Course):
         super().__init__(space, rule, start)
         self._whole = whole = engine_for(space.dynamics, 1.0).under(rule)
         self._classes, self._closed = whole.graph.end_components()
-        self._engine = engine_for(whole.dynamics.ending_at(self._closed), 1.0)
-        self._engine.rounding = whole.rounding
+        self._engine = engine_like(whole, whole.dynamics.ending_at(self._closed))
 
-    def values(self, quantity: Quantity) -> Estimate:
+    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         gains, rule = self.space.gains(quantity), self.rule
+        gains = np.abs(gains) if absolute else gains
         reward, doubt = mean_reward(self._whole, rule, gains)
         endless = np.zeros(len(reward))
         if (self._closed[rule.states] & (gains[rule.pairs] != 0)).any():
@@ -92,12 +102,8 @@ class _Course(Course):
         values, error = chain_values(self._engine, reward * finite, doubt * finite, self._scale(finite))
         return Estimate(values + endless, np.where(finite, error, 0))
 
-    def occupancy(self) -> Floats:
-        return self.flow(self._visits)
-
-    @cached_property
-    def _visits(self) -> Floats:
-        return visits(self._engine, self.start)
+    def occupancy(self) -> Occupancy:
+        return self.flow(proven_visits(self._engine, self.start))
 
     def _scale(self, finite: Mask) -> Floats | None:
         return self.start if self.start[finite].any() else None

@@ -97,4 +97,4 @@ def enclose_schedule(engine: Engine, reward: Schedule, rule: Rule, values: Float
 
 
 def _nudged(terms: Floats, nudge: float) -> Floats:
-    return terms + nudge * np.abs(terms) if nudge else terms
+    return terms * (1 + nudge * np.sign(terms)) if nudge else terms

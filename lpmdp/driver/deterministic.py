@@ -65,7 +65,7 @@ class Determinism:
             if not question.limits or isinstance(error, OutOfTime):
                 raise
             relaxed = None
-            if self.criterion.pose(posed).omits_policies and not isinstance(error, Unattained):
+            if self.criterion.pose(posed, question.limits).omits_policies and not isinstance(error, Unattained):
                 if isinstance(error, ConvergenceError):
                     raise
                 raise UnsupportedError(
@@ -75,7 +75,9 @@ class Determinism:
         if relaxed is not None and not question.limits and isinstance(relaxed.policy, Policy):
             relaxed.randomised = relaxed
             return relaxed
-        process = relaxed.process if relaxed is not None and question.limits else self.criterion.pose(posed)
+        process = (
+            relaxed.process if relaxed is not None and question.limits else self.criterion.pose(posed, question.limits)
+        )
         verdicts: dict[Policy, Verdict] = {}
 
         def judge(policy: Policy) -> tuple[float, float] | None:

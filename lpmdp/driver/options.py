@@ -59,7 +59,12 @@ def first_plan(question: Question, process: Process, initial: Any) -> Plan | Non
         values, policy = mdp.state_values(initial, "the initial values"), None
     else:
         policy = as_policy(mdp, initial, process.periods)
-    if process.space.copies > 1 or process.periods is not None or (values is not None and values.ndim > 1):
+    if (
+        question.limits
+        or process.space.copies > 1
+        or process.periods is not None
+        or (values is not None and values.ndim > 1)
+    ):
         return None
     if values is not None:
         values = question.sign * (values - process.space.head_start(question.objective))

@@ -21,7 +21,7 @@ def answer(
     question: Question, criterion: Criterion, search: Search, watch: Watch, warm_start: bool = True, initial: Any = None
 ) -> Solution:
     """The solution by the search's method. An `InfeasibleError` is proven, but not yet explained."""
-    process, method, lp = criterion.pose(question), search.method, None
+    process, method, lp = criterion.pose(question, question.limits), search.method, None
     guess = None if initial is None else first_plan(question, process, initial)
     if method in LP_METHODS:
         lp = LinearProgram(question, process, method.removesuffix("_lp"), warm_start)

@@ -10,6 +10,7 @@ from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.engine import kernels
 from lpmdp.engine.chain import Chain, SparseChain
 from lpmdp.engine.dense import DenseChain
+from lpmdp.engine.elimination import Elimination
 from lpmdp.engine.experience import Experience, Remedy
 from lpmdp.engine.graph import Graph
 from lpmdp.engine.size import is_small, is_tiny
@@ -72,6 +73,13 @@ class Engine:
     def rounding(self) -> float:
         """A bound on the rounding error of any advantage, relative to the size of its terms."""
         return (self.team.max(self._widths) + 4) * EPSILON
+
+    @cached_property
+    def elimination(self) -> Elimination | None:
+        """For a Markov chain that one process holds: factors that lose no digits, if they can be had."""
+        if self.team.size > 1:
+            return None
+        return Elimination.of(self.dynamics.matrix, self.discount, self.stop, self.rounding)
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         """``discount * P v`` for these pairs, or for all."""

@@ -27,6 +27,15 @@ def engine_for(dynamics: Dynamics, discount: float, experience: Experience | Non
     return (Engine if is_small(dynamics) else CompiledEngine)(dynamics, float(discount), experience)
 
 
+def engine_like(engine: Engine, dynamics: Dynamics) -> Engine:
+    """The engine for a part of another's model, whose probabilities carry the same rounding."""
+    if dynamics is engine.dynamics:
+        return engine
+    part = engine_for(dynamics, engine.discount)
+    part.rounding = engine.rounding
+    return part
+
+
 def _largest(values: Floats) -> float:
     return float(max(values.max(), -values.min()))
 

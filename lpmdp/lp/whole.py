@@ -53,6 +53,11 @@ class Scaled:
         balance, supply = process.balance(weights)
         rows = process.coefficients()
         rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
+        if process.excluded is not None:  # an empty column stays at 0
+            playable = sp.diags_array(1.0 * ~np.pad(process.excluded, (0, balance.shape[1] - len(process.excluded))))
+            balance, rows = sp.csr_array(balance @ playable), sp.csr_array(rows @ playable)
+            balance.eliminate_zeros()
+            rows.eliminate_zeros()
         flow_unit = _power_of_two(supply.max())
         bounds = np.array([row.bound for row in process.rows]) - process.constants
         # A typical entry and not the largest, which may be a penalty that hides all the others.

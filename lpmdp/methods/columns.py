@@ -15,7 +15,7 @@ from lpmdp.dp.proper import Loop
 from lpmdp.errors import UnsupportedError
 from lpmdp.methods.blending import as_mixture, as_rule, filled
 from lpmdp.methods.generation import Generation
-from lpmdp.methods.master import Blend, Column
+from lpmdp.methods.master import Blend, Bounds, Column
 from lpmdp.methods.newton import newton
 from lpmdp.methods.vertex import to_vertex
 from lpmdp.policy.rule import Rule
@@ -23,6 +23,8 @@ from lpmdp.tolerances import LIMIT, TERMS
 
 _NEWTON_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which Newton's method is tried
 _MARGINS = (LIMIT / 2, 2 * LIMIT)  # aimed inside the limits at last, if evaluating is too coarse to prove them
+# A bound's rounding grows with the prices. A policy that uses a little of a limit's tolerance gains as much as that.
+_LEEWAYS = (LIMIT / 10_000, LIMIT / 100, LIMIT / 2)
 _MANY_LIMITS = 6
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond, one Newton step costs as much as ten columns
 
@@ -53,6 +55,11 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         search.master.bounds.tighten(margin)
         if (inside := search.narrow(tolerance / 4, rough=False)) is not None:
             yield from _blended(search, inside, finish)
+    search.master.bounds = Bounds(process)
+    for leeway in _LEEWAYS:
+        search.master.leeway = max(search.master.leeway, leeway)
+        if (outside := search.narrow(tolerance / 4, rough=False)) is not None:
+            yield from _blended(search, outside, None)
     if blend is not None and blend.loops and process.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {process.name(process.owner[blend.loops[0].rule.pairs])} for a while and "
@@ -82,12 +89,12 @@ class _Finish:
                 yield from _priced(search, rule, prices)
 
 
-def _blended(search: Generation, blend: Blend, finish: _Finish) -> Iterator[Candidate]:
+def _blended(search: Generation, blend: Blend, finish: _Finish | None) -> Iterator[Candidate]:
     """The blend itself: as a stationary policy if possible, and otherwise as a coin toss."""
     process = search.process
     rule = as_rule(process, blend.parts)
     if isinstance(process, Transient) and not blend.loops:
-        if not blend.cornered:
+        if finish is not None and not blend.cornered:
             yield from finish(rule)
         if process.periods is None and process.circling is None:
             rule = to_vertex(process, rule, blend.prices, search.tolerance)

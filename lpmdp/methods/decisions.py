@@ -38,6 +38,8 @@ class Decisions:
             groups += [group & ~process.circling[origins] for group in groups]
             ceiling = self._most_visits[self._space.dynamics.owner[origins]]
         decision = np.where(origins >= 0, self._decision(origins), -1)
+        if process.excluded is not None:
+            decision[np.flatnonzero(process.excluded)] = -1
         return Links(decision, self.situation, ceiling, groups, *self._stops())
 
     def greatest(self, weights: Floats) -> Ints:
@@ -62,6 +64,13 @@ class Decisions:
         space = self._space
         seen = space.reached(self._rule(choice), self.process.periods, space.entering(start) > 0)
         return np.asarray(seen.reshape(self._periods, space.copies, -1).any(axis=1).ravel())
+
+    def keeps_ban(self, choice: Ints, start: Floats) -> bool:
+        """Whether these decisions meet, exactly, the limits that the graph has decided."""
+        if (ban := self.process.ban) is None:
+            return True
+        space, periods, rule = self._space, self.process.periods, self._rule(choice)
+        return ban.kept_by(space, rule.pairs[space.reached(rule, periods, space.entering(start) > 0)], periods)
 
     def phantoms(self, choice: Ints, flow: Floats) -> list[Ints]:
         """Closed loops of these decisions in which flow circles although none may enter.

@@ -141,7 +141,8 @@ class IntegerSearch:
         policy = self._decisions.policy(
             choice if self._elsewhere is None else np.where(reached, choice, self._elsewhere)
         )
-        if (found := self._judge(policy)) is not None and found[0] > self._worth:
+        found = self._judge(policy) if self._decisions.keeps_ban(choice, self._start) else None
+        if found is not None and found[0] > self._worth:
             self.best, (self._worth, self._size) = policy, found
             watch.report(max(self.bound - self._worth, 0.0), (self._worth, max(self.bound, self._worth)))
         return reached

@@ -124,7 +124,7 @@ class _Newton:
 
 def _contenders(team: Team, gain: Floats, main: Ints, spare: Ints, owner: Ints, visits: Floats, count: int) -> Ints:
     """The pairs in play, and those of visited states that are nearest to winning."""
-    open_to = (visits > 0)[owner]
+    open_to = (visits > 0)[owner] & (gain > -np.inf)
     open_to[main] = False
     count += 2 * team.add(len(spare))
     top = np.flatnonzero(open_to & (gain != 0))

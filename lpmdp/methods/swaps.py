@@ -31,7 +31,8 @@ def swapped(process: Transient, rule: Rule, prices: Floats) -> Iterator[Rule]:
             return
         visits, rewards = process.visits(rule), [process.reward(weights) for weights in np.eye(count)]
         priced = process.reward([1.0, *-prices])
-        merit = process.advantages(priced, process.evaluate(rule, priced)) * visits[owner]
+        merit = process.advantages(priced, process.evaluate(rule, priced))
+        merit[merit > -np.inf] *= visits[owner[merit > -np.inf]]
         merit[rule.pairs] = merit[visits[owner] == 0] = -np.inf
         pairs = np.sort(np.argsort(-merit)[: min(_SWAPS, np.count_nonzero(merit > -np.inf))])
         if not len(pairs):

@@ -145,6 +145,6 @@ def _occupancy(evaluation: Evaluation) -> Floats:
     for weight, component in zip(layers.weights, layers.policies):
         policy = MemoryPolicy(layers.events, tuple(component))
         space, rule = Space.of(policy, criterion.periods, criterion.ends(evaluation.mdp))
-        flow = criterion.follow(space, rule, evaluation.start).occupancy()
+        flow = criterion.follow(space, rule, evaluation.start).occupancy().flow
         flows.append(weight * flow.reshape(-1, space.copies, evaluation.mdp.n_pairs).swapaxes(0, 1).ravel())
     return np.concatenate(flows)

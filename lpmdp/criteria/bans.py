@@ -1,0 +1,102 @@
+"""Limits that leave no room at all, decided on the graph.
+
+``probability("pit") <= 0``, ``probability("goal") >= 1`` and a share of time of 1 are met only by policies that keep
+off certain pairs. As rows of the LP their prices can pass any size, since a risk can be as small as a product of many
+probabilities. So the pairs are removed instead, and the rows are left slack.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.engine.graph import Graph
+from lpmdp.errors import InfeasibleError
+from lpmdp.question import Row
+from lpmdp.tolerances import LIMIT
+from lpmdp.transforms.space import Space
+
+
+@dataclass(eq=False)
+class Ban:
+    """What some limits forbid, as masks over the pairs of a space.
+
+    Attributes
+    ----------
+    never
+        Pairs that may not be played. With a horizon it has a row for each period.
+    not_for_ever
+        Pairs that may be played, but only finitely often.
+    sides
+        For each limit row that this decides, counted from 0: 1 if it is a ceiling, and -1 if it is a floor.
+    names
+        The limits of those rows.
+    """
+
+    never: Mask
+    not_for_ever: Mask
+    sides: dict[int, int] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+
+    def slackened(self, rows: Sequence[Row]) -> list[Row]:
+        """The rows, with the bound of each decided one moved out of the way."""
+        slack = list(rows)
+        for index, side in self.sides.items():
+            row = rows[index + 1]
+            slack[index + 1] = row._replace(side=side, bound=row.bound + side * (1 + 2 * abs(row.bound)))
+        return slack
+
+    def require(self, unsafe: Mask, starts: Mask) -> None:
+        """Raises unless the ban can be kept from every start."""
+        if (starts & unsafe).any():
+            raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, self.names))}.", self.names)
+
+    def playable(self, graph: Graph, safe: Mask, period: int | None = None) -> Mask:
+        """The safe pairs. A state that has none is never entered, and keeps those that are not banned, or else all."""
+        owner, permitted = graph.dynamics.owner, ~(self.never if period is None else self.never[period])
+        kept = safe | (permitted & ~graph.owning(safe)[owner])
+        return kept | ~graph.owning(kept)[owner]
+
+    def kept_by(self, space: Space, pairs: Ints, periods: int | None) -> bool:
+        """Whether a policy that plays just these pairs, numbered on through the periods, keeps the ban."""
+        if self.never.ravel()[pairs].any():
+            return False
+        if periods is not None or not self.not_for_ever[pairs].any():
+            return True
+        graph = Graph(space.dynamics)
+        return not (graph.end_components(graph.pair_mask(pairs))[1] & self.not_for_ever).any()
+
+
+def level_of(row: Row, side: int) -> Fraction:
+    """The row as a ceiling on ``side`` times its terms."""
+    return side * (Fraction(row.bound) - Fraction(row.quantity.constant))
+
+
+def above_least(cost: Floats, level: Fraction, steps: Fraction, graph: Graph) -> tuple[Mask, Mask] | None:
+    """If only the least cost in each of so many steps meets the level: the dearer pairs, and those ending too soon."""
+    least = min(cost.min(), 0.0) if graph.leaking.any() else cost.min()  # an episode that has ended costs 0
+    if not 0 <= Fraction(least) * steps - level <= LIMIT / 2 * abs(level):
+        return None
+    return cost > least, graph.leaking & (least < 0)
+
+
+def allows_nothing(space: Space, row: Row, side: int, start: Floats) -> bool:
+    """Whether the row is a ceiling of 0, to which just starting adds nothing."""
+    return level_of(row, side) == 0 and not any(start[event.happens(space.mdp)].any() for event in row.quantity.events)
+
+
+def certainty(space: Space, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
+    """If the row wants an event surely: the pairs that may lose it, and the states in which it is still to come."""
+    if len(row.quantity.terms) != 1 or not row.quantity.events:
+        return None
+    ((event, weight),) = row.quantity.events.items()
+    if side * weight >= 0 or level_of(row, side) != side * Fraction(weight):
+        return None
+    mdp, graph, happens = space.mdp, Graph(space.dynamics), event.happens(space.mdp)
+    pending = graph.reaching(graph.owning(space.chances(row.quantity) != 0))
+    hopeless = ~(pending | space.tiled(happens))
+    losing = space.dynamics.matrix @ hopeless.astype(float) > 0
+    if mdp.endings is not None:
+        losing |= space.tiled(mdp.endings @ (~happens).astype(float) > 0)
+    owner = space.dynamics.owner
+    return (losing & pending[owner]) | (hopeless & (space.entering(start) > 0))[owner], pending

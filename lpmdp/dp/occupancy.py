@@ -1,0 +1,132 @@
+"""A Markov chain's visits to each state, with a proven bound on the sum of their errors.
+
+If visits ``x`` leave the flow ``b = start + discount * x P - x`` unbalanced, they err by at most ``|b| @ t`` in all,
+where ``t`` bounds the length of an episode from each state. That is tried first, with ``b`` summed exactly. A chain
+that mixes or ends too slowly for it is solved by state elimination, whose error does not depend on ``t``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask, add_up
+from lpmdp.dp.iteration import iterate
+from lpmdp.dp.search import Search
+from lpmdp.dp.visits import visits
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_like
+from lpmdp.errors import ConvergenceError
+from lpmdp.tolerances import EPSILON, EVALUATION, OCCUPANCY
+from lpmdp.watch import OutOfTime
+
+_REFINEMENTS = 3
+_LONGEST_EPISODE = 1e14  # beyond this, rounding the lengths changes them by a good part of a step
+
+
+class Occupancy(NamedTuple):
+    """Visits or shares of time, and a proven bound on the sum of their absolute errors."""
+
+    flow: Floats
+    error: float
+
+
+class Unmeasurable(ConvergenceError):
+    """No occupancy can be proven."""
+
+    def __init__(self, message: str = "", *bounds: tuple[float, float]):
+        super().__init__(
+            message
+            or "This policy passes between some of its states so rarely, or lasts so long, that float64 cannot prove "
+            "its occupancy. Evaluate it under Horizon(periods), or Discounted(0.999999) or less.",
+            *bounds,
+        )
+
+
+def proven_visits(chain: Engine, start: Floats, guess: Floats | None = None, ends: Mask | None = None) -> Occupancy:
+    """The discounted visits of a chain that is discounted or ends. Raises `Unmeasurable` if they cannot be proven.
+
+    Given ``ends``, some states in which the chain stops, the error bound is for those alone.
+    """
+    if chain.discount < 1 and (found := _by_residual(chain, start, guess, ends)) is not None:
+        return found
+    if chain.team.size > 1:
+        raise Unmeasurable
+
+    # A state that is never entered must not spoil the bound, however long an episode would last from there.
+    dynamics, _, states = chain.dynamics.restricted(chain.graph.reachable(start > 0))
+    reached, flow = engine_like(chain, dynamics), np.zeros(len(start))
+    start, ends = start[states], None if ends is None else ends[states]
+    guess = None if guess is None else guess[states]
+    found = _by_residual(reached, start, guess, ends) if chain.discount == 1 else None
+    flow[states], error = found or _by_elimination(reached, start, ends)
+    return Occupancy(flow, error)
+
+
+def _by_elimination(chain: Engine, start: Floats, ends: Mask | None) -> Occupancy:
+    if chain.elimination is None or chain.elimination.accuracy > OCCUPANCY:
+        raise Unmeasurable
+    flow = chain.elimination.visits(start)
+    return Occupancy(flow, chain.elimination.accuracy * float(flow.sum() if ends is None else flow[ends].sum()))
+
+
+def _by_residual(chain: Engine, start: Floats, guess: Floats | None, ends: Mask | None) -> Occupancy | None:
+    """An iterative or direct solve, corrected until the bound is small, or ``None`` if it stays large."""
+    team = chain.team
+    try:
+        # Each unit of unbalanced flow stops once at most.
+        lengths = _episode_lengths(chain) if ends is None else np.ones(len(start))
+        if lengths is None:
+            return None
+        flow = visits(chain, start) if guess is None else guess
+    except OutOfTime:
+        raise
+    except ConvergenceError:
+        return None
+    total = team.sum(flow if ends is None else start)
+    # Rounding the flow along each transition amounts to changing its rate. Both bounds on the effect hold.
+    rounding = 3 * chain.rounding * min(chain.n_states * total, team.sum(flow * lengths))
+    if not rounding <= OCCUPANCY * total:
+        return None
+
+    imbalance, first_error = _imbalance(chain, flow, start)
+    system, correction = chain.chain(np.arange(len(start))), np.zeros(len(start))
+    left, error = imbalance, first_error
+    for refinement in range(_REFINEMENTS + 1):
+        if (bound := 2 * team.sum((np.abs(left) + error) * lengths)) <= EVALUATION * total:
+            return Occupancy(np.maximum(flow + correction, 0), bound + rounding + EPSILON * total)
+        if refinement == _REFINEMENTS or not np.isfinite(bound):
+            break
+        correction += system.solve(left, max(EVALUATION * total / bound / 10, 1e-10), transposed=True)
+        left, error = _imbalance(chain, correction, imbalance)
+        error += first_error + 2 * chain.rounding * np.abs(correction)
+    return None
+
+
+def _episode_lengths(chain: Engine) -> Floats | None:
+    """A proven bound on the expected discounted number of steps from each state, if one is found."""
+    ones = np.ones(chain.dynamics.n_states)
+    if chain.discount < 1:
+        return ones / (1 - chain.discount)
+    only, lengths = iterate(chain, 2 * ones, Search(residual=0.5, hopeless=_LONGEST_EPISODE))
+    return lengths if (chain.residuals(ones, lengths, only)[0] <= 0).all() else None
+
+
+def _imbalance(chain: Engine, flow: Floats, supply: Floats) -> tuple[Floats, Floats]:
+    """What enters each state less what leaves it, and a bound on the rounding of that sum.
+
+    Each amount is split into a multiple of one power of two, and a remainder. The multiples add up exactly.
+    """
+    matrix, team, n = chain.dynamics.matrix, chain.team, len(flow)
+    widths = np.diff(matrix.indptr)
+    sources, targets = np.arange(n).repeat(widths), matrix.indices.astype(np.intp)
+    amounts = flow[sources] * (chain.discount * matrix.data) * (targets != sources), flow * chain.stop, supply
+    splitter = np.ldexp(4.0, np.frexp(team.sum(np.abs(flow)) + team.sum(np.abs(supply)))[1])
+    multiples = [(amount + splitter) - splitter for amount in amounts]
+
+    def net(moves: Floats, stops: Floats, supplied: Floats) -> Floats:
+        entering: Floats = team.fold(add_up(targets, moves, matrix.shape[1]))
+        return supplied + entering - add_up(sources, moves, n) - stops
+
+    imbalance = net(*multiples) + net(*(amount - multiple for amount, multiple in zip(amounts, multiples)))
+    terms = team.fold(add_up(targets, np.ones(len(targets)), matrix.shape[1])) + widths + 2
+    return imbalance, EPSILON * np.abs(imbalance) + (terms * EPSILON) ** 2 * splitter
