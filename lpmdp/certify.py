@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria.base import Criterion, Estimate, Plan, Process
+from lpmdp.criteria.base import Criterion, Plan, Process
 from lpmdp.dp.proper import Loop
 from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation
@@ -133,7 +133,7 @@ class Certifier:
         gap = proven + 4 * EPSILON * (scale + abs(constant))
         flaw, allowed = None, self.tolerance * scale
         if not error <= allowed:
-            allowed = self.tolerance * team.max(np.abs(values))
+            allowed = self.tolerance * team.max(process.magnitudes(values))
         if not error <= allowed and not error <= allowed + TERMS * team.max(np.abs(process.played(reward, plan.rule))):
             flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
@@ -169,19 +169,36 @@ def negligible(process: Process) -> float:
     return TERMS * least if least < inf else 0.0
 
 
-def check_limits(
-    question: Question, evaluation: Evaluation, tolerance: float = LIMIT
-) -> tuple[dict[str, Any], str | None]:
+class Use(NamedTuple):
+    """What a policy uses of a limit. With a wide error bound, the limit is neither proven met nor proven broken."""
+
+    value: Any
+    excess: float
+    """The most by which it may be beyond the tolerance."""
+    met: bool
+    broken: bool
+
+
+def limit_use(limit: Limit, evaluation: Evaluation, tolerance: float = LIMIT) -> Use:
+    measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
+    (values, error), bound = evaluation.estimate(measured), np.asarray(limit.bound)
+    over = (
+        np.abs(values - bound) if limit.relation == "==" else (values - bound) * (1 if limit.relation == "<=" else -1)
+    )
+    over, error = over - tolerance * np.abs(bound), np.where(np.isfinite(values), error, 0.0)
+    if not np.all(over + error <= 0):
+        over = over - TERMS * evaluation.size_of(measured)
+    met, broken = bool(np.all(over + error <= 0)), not np.all(over - error <= 0)
+    return Use(values if limit.each_period else float(values), float(np.max(over + error)), met, broken)
+
+
+def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, Any], str | None]:
     """What the policy uses of each limit, and a description of the first that it is not proven to meet."""
-    usage, flaw = {}, None
-    for name, limit in question.limits.items():
-        measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
-        estimate = evaluation.estimate(measured)
-        usage[name] = estimate.values if limit.each_period else float(estimate.values)
-        excess = _excess(limit, estimate, tolerance)
-        if flaw is None and not np.all(excess <= 0) and not np.all(excess <= TERMS * evaluation.size_of(measured)):
-            flaw = f"the policy may break the limit {name!r} by {np.max(excess):.3g}"
-    return usage, flaw
+    uses = {name: limit_use(limit, evaluation) for name, limit in question.limits.items()}
+    flaws = (
+        f"the policy may break the limit {name!r} by {use.excess:.3g}" for name, use in uses.items() if not use.met
+    )
+    return {name: use.value for name, use in uses.items()}, next(flaws, None)
 
 
 def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal: float) -> float:
@@ -200,11 +217,3 @@ def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal:
     terms = np.concatenate([weights * process.constants, prices * [row.bound for row in limits]])
     size = process.size_at_start(plan.values) + np.abs(terms).sum()
     return float(process.at_start(plan.values) + terms.sum() + process.at_start(above) + 4 * EPSILON * size)
-
-
-def _excess(limit: Limit, estimate: Estimate, tolerance: float) -> Floats:
-    bound = np.asarray(limit.bound)
-    over = estimate.values - bound
-    side = np.abs(over) if limit.relation == "==" else over if limit.relation == "<=" else -over
-    excess: Floats = side + estimate.error - tolerance * np.abs(bound)
-    return excess

@@ -8,7 +8,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
 from lpmdp.criteria.base import Course, Criterion, Estimate
-from lpmdp.dp.occupancy import Occupancy
+from lpmdp.dp.occupancy import Occupancy, Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
@@ -74,6 +74,15 @@ class Evaluation:
     def pair_occupancy(self) -> Floats:
         """`occupancy` for each of ``mdp.pairs``."""
         return self._occupancy.flow
+
+    @cached_property
+    def pair_occupancy_or_nan(self) -> Floats:
+        """`pair_occupancy` for a table that is of use without it: NaN where that would raise."""
+        try:
+            return self.pair_occupancy
+        except Unmeasurable:
+            periods = self.criterion.periods
+            return frozen(np.full((periods, self.mdp.n_pairs) if periods else self.mdp.n_pairs, np.nan))
 
     @property
     def occupancy_error(self) -> float:

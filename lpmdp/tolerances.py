@@ -16,6 +16,10 @@ DEFAULT = 1e-8
 """The error allowed in values, relative to their size: about half of float64's digits, which leaves the other half
 for horizons of up to 1e8 steps."""
 
+SMALL_VALUES = 50
+"""A state's value may err by this many times the tolerance of its own size, however large the others are. A policy
+loses at most twice the error, so by default it is optimal in every state to the 1e-6 that `check` asks for."""
+
 EVALUATION = 1e-10
 """The accuracy to which a given policy is evaluated: well inside `LIMIT`, so that re-measuring a limit confirms it."""
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.analysis.mistakes import Optimum
+from lpmdp.analysis.mistakes import Optimum, measured
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
-from lpmdp.certify import check_limits
+from lpmdp.certify import limit_use, negligible
 from lpmdp.criteria import Criterion
 from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
@@ -21,7 +21,7 @@ from lpmdp.model.labelled import aligned
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy
 from lpmdp.solution import Solution
-from lpmdp.tolerances import DEFAULT
+from lpmdp.tolerances import DEFAULT, TERMS
 
 
 def check(
@@ -86,26 +86,32 @@ def check(
 
 def _from_start(solution: Solution, values: Floats | None, policy: Any, tolerance: float) -> Report:
     """With limits, only what happens from the start has an optimum."""
-    question, report = solution.question, Report(solution)
-    room = tolerance * max(solution.evaluation.size_of(question.objective), abs(solution.objective))
-    room += solution.certificate.gap
+    question, report, certificate = solution.question, Report(solution), solution.certificate
+    size = solution.evaluation.size_of(question.objective)
+    room = max((tolerance + TERMS) * size, 2 * negligible(solution.process))
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
-        report = replace(report, value_error=error, wrong_values=int(not error <= room))
+        wrong = not error - certificate.gap <= room
+        unproven = not (wrong or error + certificate.gap <= room)
+        report = replace(report, value_error=error, wrong_values=int(wrong), unproven=int(unproven))
     if policy is None:
         return report
-    evaluation, broken = Evaluation(question.mdp, policy, solution.criterion, question.start), {}
+
+    evaluation, broken, unproven = Evaluation(question.mdp, policy, solution.criterion, question.start), {}, False
     for name, limit in question.limits.items():
         # Another solver's policy meets a binding limit only to that solver's accuracy.
-        bound, side = np.asarray(limit.bound), 1 if limit.relation == "<=" else -1
-        used = check_limits(replace(question, limits={name: limit}), evaluation)
-        over = np.abs(used[0][name] - bound) if limit.relation == "==" else side * (used[0][name] - bound)
-        if used[1] is not None and not (over <= max(tolerance, DEFAULT) * np.abs(bound)).all():
-            broken[name] = used[0][name]
-    regret = question.sign * (solution.objective - float(evaluation.estimate(question.objective).values))
+        use = limit_use(limit, evaluation, max(tolerance, DEFAULT))
+        unproven |= not use.met
+        if use.broken:
+            broken[name] = use.value
+    earned, doubt = map(float, evaluation.estimate(question.objective))
+    regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not solution.criterion.admits(policy, question.start):
-        regret = np.inf
-    return replace(report, regret=regret if broken else max(regret, 0.0), broken=broken, falls_short=regret > room)
+        regret, doubt = np.inf, 0.0
+    short = regret - doubt - certificate.gap > room
+    unproven = (unproven and not broken) or not (short or regret + doubt + certificate.gap <= room)
+    regret = measured(regret if broken else max(regret, 0.0), doubt, room)
+    return replace(report, regret=regret, broken=broken, falls_short=short, unproven=int(report.unproven or unproven))
 
 
 def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:

@@ -1,5 +1,6 @@
 """Finds where an answer departs from the optimum, on each state's own scale."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,15 +8,22 @@ import numpy as np
 
 from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria.base import Estimate
 from lpmdp.engine.graph import Graph
+from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.model import by_period
 from lpmdp.policy import AnyPolicy, Policy
-from lpmdp.policy.forms import as_policy
-from lpmdp.quantities import expected
 from lpmdp.solution import Solution
-from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.tolerances import EVALUATION, TERMS, UNDERFLOW
 from lpmdp.transforms.space import Space
+
+_ZOOMS = 3  # evaluations of a policy on the scale of a state in which the last one was too coarse
+_SHARE_FOR_DOUBT = 0.01  # of the tolerance: a wider error bound is worth more work
+
+
+def measured(regret: float, doubt: float, room: float) -> float:
+    """The regret, or NaN unless it is known to a few digits or to within the tolerance."""
+    return regret if doubt <= max(1e-3 * abs(regret), room) else np.nan
 
 
 class Optimum:
@@ -29,11 +37,12 @@ class Optimum:
         self._scale = self._sizes()
         # Where nothing is ever earned there is no scale, and an iterative method only comes near to 0.
         least = min(1.0, float(np.median(self._scale[self._scale > 0].tolist() or 1)))
-        self._room = self._tolerance * np.where(self._scale > 0, self._scale, least)
+        self._room = self._tolerance * np.where(self._scale > 0, self._scale, least) + UNDERFLOW
 
     def grade_values(self, report: Report, values: Floats) -> Report:
         errors = _distance(self._sign * values, self._values[: len(values)])
-        return self._with_errors(report, errors, errors > self._room[: len(values)])
+        room, doubt = self._room[: len(values)], self._doubt[: len(values)]
+        return self._with_errors(report, errors, errors - doubt > room, errors + doubt > room)
 
     def grade_q(self, report: Report, q: Floats) -> Report:
         given, true, state = self._sign * np.atleast_2d(q), self._q, self._mdp.pair_state
@@ -43,8 +52,10 @@ class Optimum:
             with np.errstate(invalid="ignore"):
                 given, true = (x - self._greatest(x)[:, state] for x in (given, true))
         errors = _distance(given, true)
-        wrong = errors > np.maximum(self._room[: self._periods, state], self._tolerance * _finite(true))
-        return self._with_errors(report, self._greatest(errors), self._greatest(wrong))
+        room = np.maximum(self._room[: self._periods, state], self._tolerance * _finite(true))
+        doubt = (self._mdp.transitions @ self._doubt[-self._periods :].T).T
+        wrong, unsure = self._greatest(errors - doubt > room), self._greatest(errors + doubt > room)
+        return self._with_errors(report, self._greatest(errors), wrong, unsure)
 
     def greedy(self, q: Floats) -> Floats:
         """Equal weight on the actions that tie in a Q-table: under a total, one of them alone may never end."""
@@ -57,8 +68,7 @@ class Optimum:
     def grade_policy(self, report: Report, policy: AnyPolicy) -> Report:
         solution, mdp, periods = self._solution, self._mdp, self._periods
         evaluation = Evaluation(mdp, policy, solution.criterion, solution.start)
-        earned, doubt = map(np.atleast_2d, evaluation.by_state(solution.question.objective))
-        earned, best = self._sign * earned[:periods], self._values[:periods]
+        (earned, doubt), best = self._earned(evaluation), self._values[:periods]
         shape, layers = (periods, mdp.n_pairs), policy.layers
         first = [np.broadcast_to(plan[0].pair_probabilities, shape) for plan in layers.policies]
         plays = np.tensordot(np.asarray(layers.weights, float), np.array(first), 1)
@@ -71,7 +81,9 @@ class Optimum:
                 earned = np.where(graph.reaching(stuck), -np.inf, earned)
             best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
         shortfall = np.where(earned > best, 0.0, _distance(earned, best))
-        short = shortfall > self._tolerance * self._scale[:periods] + 2 * doubt[:periods] + self._doubt
+        doubt = np.where(np.isfinite(earned) & np.isfinite(best), doubt + self._doubt[:periods], 0.0)
+        scale, room = self._scale[:periods], self._room[:periods]
+        short = shortfall - doubt > self._tolerance * scale + UNDERFLOW
 
         with np.errstate(invalid="ignore"):
             losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
@@ -81,15 +93,40 @@ class Optimum:
         losses = np.where(plays > 0, losses, 0) * plays
         loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
 
+        if (
+            not self._rates
+        ):  # a policy falls short by at least what its first action loses, however hard it is to evaluate
+            short |= (loss > room + 2 * self._doubt.max()) & ~np.isnan(best)
+        unproven = ~short & ~(shortfall + doubt <= room)
+
         # Small losses, and then ties that loop, count only where there is a shortfall that nothing else explains.
-        wrong, scale = np.zeros(short.shape, bool), self._scale[:periods]
-        for suspects in (loss > self._tolerance * scale, loss > TERMS * scale + 2 * self._doubt, stuck, True):
+        clear = loss > self._tolerance * scale
+        wrong = unproven & clear
+        for suspects in (clear, loss > TERMS * scale + 2 * self._doubt[:periods], stuck, True):
             explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0])
-            wrong |= short & suspects & ~explained
-        starts = solution.start > 0
-        regret = float(solution.start[starts] @ shortfall[0][starts])
+            wrong |= short & suspects & (suspects is clear or ~explained)
+        starts, weights = solution.start > 0, solution.start[solution.start > 0]
+        regret = measured(*(float(weights @ each[0][starts]) for each in (shortfall, doubt, room)))
         mistakes = self._listed(evaluation, wrong, np.where(loss > TERMS * scale, loss, shortfall), losses, plays)
-        return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()))
+        undecided = max(report.unproven, int(unproven.any(axis=0).sum()))
+        return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()), unproven=undecided)
+
+    def _earned(self, evaluation: Evaluation) -> Estimate:
+        """The policy's values. An evaluation is accurate on the scale of its start, so small values may need their own."""
+        solution, periods, room = self._solution, self._periods, self._room[: self._periods]
+        earned, doubt = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
+        for _ in range(_ZOOMS * (solution.criterion.periods is None)):
+            unsure = ~(doubt <= _SHARE_FOR_DOUBT * np.maximum(room, _distance(self._sign * earned, self._values)))
+            if not unsure.any():
+                break
+            start = np.zeros(self._mdp.n_states)
+            start[np.where(unsure, room, np.inf).argmin()] = 1
+            closer = Evaluation(self._mdp, evaluation.policy, solution.criterion, start)
+            values, errors = closer.by_state(solution.question.objective)
+            if not (errors < doubt / 2).any():
+                break
+            earned, doubt = np.where(errors < doubt, values, earned), np.fmin(errors, doubt)
+        return Estimate(self._sign * earned, doubt)
 
     def _listed(
         self, evaluation: Evaluation, wrong: Mask, loss: Floats, losses: Floats, plays: Floats
@@ -97,12 +134,12 @@ class Optimum:
         if not wrong.any():
             return []
         mdp, solution, firsts = self._mdp, self._solution, self._mdp.dynamics.offsets[:-1]
-        visits = np.add.reduceat(np.atleast_2d(evaluation.pair_occupancy), firsts, axis=1)[wrong]
+        visits = np.add.reduceat(np.atleast_2d(evaluation.pair_occupancy_or_nan), firsts, axis=1)[wrong]
         optimal = np.broadcast_to(solution.policy.layers.flat[0].pair_probabilities, plays.shape)
         worst = np.where(self._greatest(losses)[:, mdp.pair_state] > 0, losses, plays)
         played, best = (mdp.pair_action[self._leading(weights)[wrong]].tolist() for weights in (worst, optimal))
         loss, (periods, states) = loss[wrong], np.nonzero(wrong)
-        cost = np.multiply(visits, loss, out=np.zeros(len(loss)), where=visits > 0)
+        cost = np.multiply(visits, loss, out=np.zeros(len(loss)), where=visits != 0)
         timed = solution.criterion.periods is not None
         return [
             Mistake(
@@ -116,7 +153,8 @@ class Optimum:
             for k in np.lexsort((-loss, -cost)).tolist()
         ]
 
-    def _with_errors(self, report: Report, errors: Floats, wrong: Mask) -> Report:
+    def _with_errors(self, report: Report, errors: Floats, wrong: Mask, unsure: Mask) -> Report:
+        report = replace(report, unproven=max(report.unproven, int((unsure & ~wrong).any(axis=0).sum())))
         period, state = np.unravel_index(errors.argmax(), errors.shape)
         report = replace(report, wrong_values=report.wrong_values + int(wrong.any(axis=0).sum()))
         if report.value_error is not None and report.value_error >= errors[period, state]:
@@ -134,21 +172,24 @@ class Optimum:
     @cached_property
     def _doubt(self) -> Floats:
         """The proven error of each optimal value."""
-        process, errors = self._solution.process, self._solution.verdict.errors
-        assert errors is not None
-        places = np.atleast_2d(process.places())[: self._periods, : self._mdp.n_states]
-        return np.append(errors, 0.0)[places]
+        process, verdict = self._solution.process, self._solution.verdict
+        assert verdict.errors is not None
+        places = np.atleast_2d(process.places())[:, : self._mdp.n_states]
+        places[self._periods :] = -1  # the terminal values are given
+        doubt = np.append(verdict.errors, 0.0)[places]
+        if (coarse := doubt > _SHARE_FOR_DOUBT * self._room).any():
+            goal = _SHARE_FOR_DOUBT * float(self._room[coarse].min())
+            with suppress(UnsupportedError):
+                finer = np.maximum(*process.enclose(process.reward([1.0]), verdict.candidate.plan, goal))
+                doubt = np.minimum(doubt, np.append(finer, 0.0)[places])
+        return doubt
 
     def _sizes(self) -> Floats:
-        """What the optimal policy collects from each state if gains and losses do not cancel."""
+        """The least that the optimal policy collects from each state if gains and losses do not cancel."""
         solution, objective = self._solution, self._solution.question.objective
         sizes, earned = _finite(self._values), objective.per_pair(self._mdp)
-        if earned.min() < 0 < earned.max():
-            name, absolute = max([*self._mdp.metrics, *self._mdp.labels], key=len) + "'", np.abs(earned)
-            mdp = self._mdp.replace(metrics={name: by_period(absolute) if earned.ndim == 2 else absolute})
-            policy = as_policy(mdp, solution.policy, solution.criterion.periods)
-            totals = Evaluation(mdp, policy, solution.criterion, solution.start).by_state(expected(name)).values
-            sizes = np.maximum(sizes, _finite(totals))
+        if min(earned.min(), np.nanmin(solution.values)) < 0 < max(earned.max(), np.nanmax(solution.values)):
+            sizes = np.maximum(sizes, solution.evaluation.by_state(objective, absolute=True).least_size())
         if objective.events and len(objective.terms) > 1:
             sizes = np.maximum(sizes, max(map(abs, objective.events.values())))
         return sizes

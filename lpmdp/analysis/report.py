@@ -46,7 +46,8 @@ class Report(Printed):
     solution
         The certified optimum.
     regret
-        What the policy loses from the start. It is negative only if the policy breaks a limit.
+        What the policy loses from the start. It is negative only if the policy breaks a limit, and NaN if float64
+        cannot measure it.
     value_error, worst_state
         The largest absolute error in the values or the Q-table, and where it is.
     wrong_values
@@ -59,6 +60,8 @@ class Report(Printed):
         What the policy uses of each limit that it breaks.
     falls_short
         Whether the policy loses more than the tolerance from any state, or with limits from the start.
+    unproven
+        In how many states float64 can prove neither that the answer is within the tolerance nor that it is not.
     """
 
     solution: Solution
@@ -70,27 +73,38 @@ class Report(Printed):
     mistakes: Sequence[Mistake] = field(default_factory=list)
     broken: Mapping[str, Any] = field(default_factory=dict)
     falls_short: bool = False
+    unproven: int = 0
 
     @property
     def ok(self) -> bool:
-        """Whether all that was given is optimal, within the tolerance."""
-        return not (self.wrong_values or self.falls_short or self.broken)
+        """Whether all that was given is proven optimal, within the tolerance."""
+        return not (self.wrong_values or self.falls_short or self.broken or self.unproven)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data that is valid JSON."""
-        names = ("regret", "value_error", "worst_state", "wrong_values", "broken")
+        names = ("regret", "value_error", "worst_state", "wrong_values", "broken", "unproven")
         record = {"ok": self.ok, "objective": self.solution.objective} | {name: getattr(self, name) for name in names}
         return dict(jsonable(record | {"mistakes": [mistake._asdict() for mistake in self.mistakes]}))
 
     def _page(self) -> Page:
         solution = self.solution
         start = name_start(solution.mdp, solution.start)
-        head = [f"{'Optimal' if self.ok else 'Not optimal'}. The optimum is {figure(solution.objective)} from {start}."]
-        if self.regret is not None:
-            head.append(f"Regret: {figure(self.regret) if self.falls_short or self.broken else 'none'} from the start.")
+        wrong = self.wrong_values or self.falls_short or self.broken
+        verdict = "Optimal" if self.ok else "Not optimal" if wrong else "Not proven optimal"
+        head = [f"{verdict}. The optimum is {figure(solution.objective)} from {start}."]
+        if self.regret is not None and np.isnan(self.regret):
+            head.append("Regret: unknown. The policy lasts too long, or mixes too slowly, for float64 to measure it.")
+        elif self.regret is not None:
+            lost = self.falls_short or self.broken or self.unproven
+            head.append(f"Regret: {figure(self.regret) if lost else 'none'} from the start.")
+        if self.unproven and not wrong:
+            head.append(
+                f"In {counted(self.unproven, 'state')} the proven errors are too wide to tell. Raise the tolerance, or "
+                "check under Discounted(...) or Horizon(periods)."
+            )
         if self.value_error is not None:
             where = "at the start" if solution.limits else f"in state {named(self.worst_state)}"
             head.append(f"Largest value error: {figure(self.value_error, 3)} {where}.")

@@ -275,7 +275,11 @@ class Process(ABC):
         return self.team.add(expectation(self.start, values))
 
     def size_at_start(self, values: Floats) -> float:
-        return self.at_start(np.abs(values[: len(self.start) // (self.periods or 1)]))
+        return self.at_start(self.magnitudes(values[: len(self.start) // (self.periods or 1)]))
+
+    def magnitudes(self, values: Floats) -> Floats:
+        """The size of each value as the user sees it."""
+        return np.abs(values)
 
     def polish(self, reward: Any, plan: Plan) -> Plan:
         """The plan made as accurate as float64 allows."""

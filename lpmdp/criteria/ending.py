@@ -15,8 +15,8 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.criteria.bans import Ban
 from lpmdp.criteria.base import Plan
-from lpmdp.criteria.loops import classify, tempting
-from lpmdp.criteria.stationary import Stationary
+from lpmdp.criteria.loops import Loops, TooFaint, classify, tempting
+from lpmdp.criteria.stationary import Stationary, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.lingering import hastened
@@ -29,7 +29,7 @@ from lpmdp.engine.graph import Graph
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.policy.rule import Rule
 from lpmdp.question import Row
-from lpmdp.tolerances import CANCELLED
+from lpmdp.tolerances import EPSILON
 from lpmdp.transforms.quotient import Quotient
 from lpmdp.transforms.space import Space
 
@@ -69,6 +69,8 @@ class Ending(Stationary):
             self._rests, self._resting = (classes, inside) if (idle == inside).all() else graph.end_components(idle)
         self._outside, self._potential = np.full(len(self._starts), np.nan), np.zeros(len(self._starts))
         self._rich = np.zeros_like(inside)
+        self._potential_error = np.zeros(len(self._starts))
+        self._doubt: Floats | None = None  # the error of each reward, once a potential has changed them
         if (inside & ~self._resting).any():
             if len(rows) == 1:
                 allowed = self._finite(allowed, inside, table)
@@ -97,7 +99,11 @@ class Ending(Stationary):
     def _finite(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
         """Without limits: the pairs of the states with a finite optimum. It notes the others' values."""
         graph, owner = self._graph, self._graph.dynamics.owner
-        self._rich, balanced, potential = classify(graph, inside, table[0])
+        try:
+            loops = classify(graph, inside, table[0])
+        except TooFaint as faint:
+            raise _too_faint(self.space.name(faint.states)) from None
+        self._rich, balanced = loops.rich, loops.balanced
         safe = allowed if self._until else graph.surely(graph.leaking | self._resting | self._rich | balanced, allowed)
         self._safe = safe
         infinite = graph.reaching(graph.owning(self._rich), safe)
@@ -118,12 +124,23 @@ class Ending(Stationary):
                     f"wins. Use Total(until=label) if the episode must end. {_INSTEAD}"
                 )
         elif balanced.any():
-            shaped = table[0] + graph.dynamics.matrix @ potential - potential[owner]
-            self._potential, table[0] = potential, np.where(balanced, 0.0, shaped)
-            self.constants[0] += (self.space.entering(self._model_start) * potential).sum()
+            table[0] = self._shaped(table[0], loops)
         self._require_start(safe, inside)
         self._outside = np.select([infinite, undefined], [np.inf, np.nan], -np.inf)
         return safe & ~(infinite | undefined)[owner]
+
+    def _shaped(self, reward: Floats, loops: Loops) -> Floats:
+        """``r + P h - h`` for the potential ``h``, which is 0 on the loops that cancel. It notes the errors."""
+        dynamics, error = self._graph.dynamics, loops.potential_error
+        shaped, rounding = engine_for(dynamics, 1.0).advantages(reward, loops.potential)
+        # The potential's error at a state counts only as often as the state is entered or left.
+        doubt = abs(outflow(dynamics, 1.0)).T @ error + rounding
+        self._potential, self._potential_error = loops.potential, error + EPSILON * np.abs(loops.potential)
+        members = self._graph.owning(loops.balanced)
+        touching = members[dynamics.owner] | (dynamics.matrix @ members.astype(float) > 0)
+        self._doubt = np.where(loops.balanced | ~touching, 0.0, doubt)
+        self.constants[0] += (self.space.entering(self._model_start) * loops.potential).sum()
+        return np.where(loops.balanced, 0.0, shaped)
 
     def _sure(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
         """With limits: the pairs of the policies whose totals are all finite, if no other policy can compete."""
@@ -179,6 +196,8 @@ class Ending(Stationary):
             self.table = [np.append(row, 0.0)[pairs] for row in table]
             self._looping = np.append(inside, False)[pairs]
         self.start = start[self._states]
+        if self._doubt is not None:
+            self._doubt = np.append(self._doubt, 0.0)[pairs]
         self.engine = engine_for(self.dynamics, 1.0, Experience(graph) if kept.all() else None)
 
     def optimise(self, reward: Floats, search: Search, guess: Plan | None = None) -> Plan:
@@ -208,14 +227,20 @@ class Ending(Stationary):
         if not self.admits(plan.rule) or (quotient is not None and not quotient.represents(choice, values)):
             return np.full(len(values), np.inf), np.full(len(values), np.inf)
         with self._lifting_loops(reward):
+            doubt = np.zeros(len(reward)) if self._doubt is None else self._doubt
             if quotient is not None:
-                reward, choice, values = reward[quotient.pairs], quotient.project(choice), values[quotient.states]
-            above, below = enclose(engine, reward, choice, values, goal, loops)
-        if blur := 4 * CANCELLED * np.abs(self._potential).max():  # loops taken to cancel may do so only to this
-            above, below = above + blur, below + blur
+                reward, doubt = reward[quotient.pairs], doubt[quotient.pairs]
+                choice, values = quotient.project(choice), values[quotient.states]
+            above, below = enclose(engine, reward, choice, values, goal, loops, doubt)
         if (choice[engine.dynamics.owner[free]] != free).any():
             below = np.full(len(below), np.inf)
-        return (above, below) if quotient is None else (above[quotient.image], below[quotient.image])
+        if quotient is not None:
+            above, below = above[quotient.image], below[quotient.image]
+        error = self._potential_error[self._states]
+        return above + error, below + error
+
+    def magnitudes(self, values: Floats) -> Floats:
+        return np.abs(values + self._potential[self._states])
 
     def admits(self, rule: Rule) -> bool:
         return not (self._looping.any() and trapped(self.engine.graph, rule.pairs).any())
@@ -274,8 +299,9 @@ class Ending(Stationary):
 
     def _collapse(self, reward: Floats) -> _Collapsed:
         """The process with this reward's zero loops collapsed, and whether other loops may remain."""
-        costs_only = bool(reward.max() <= 0)
-        zeros = (reward == 0) & (self._looping | costs_only)
+        highest = reward if self._doubt is None else reward + self._doubt
+        costs_only = bool(highest.max() <= 0)
+        zeros = (reward == 0) & (highest == 0) & (self._looping | costs_only)
         key = costs_only, zeros.tobytes()
         if self._collapsed is None or self._collapsed.key != key:
             engine, quotient, inside = self.engine, None, zeros & self._looping
@@ -312,10 +338,7 @@ class Ending(Stationary):
             quotient = self._collapse(reward).quotient
             pairs = loop.pairs if quotient is None else quotient.pairs[loop.pairs]
             if len(self.rows) == 1:
-                raise UnsupportedError(
-                    f"Looping through {self.name(self.owner[pairs])} gains or loses too little for float64 to tell "
-                    f"which, so the total cannot be proven. {_INSTEAD}"
-                ) from None
+                raise _too_faint(self.name(self.owner[pairs])) from None
             if quotient is not None:
                 raise_best_loop(
                     self.engine.graph, self.engine.graph.pair_mask(pairs).astype(float), quotient.lift(loop.choice)
@@ -324,3 +347,10 @@ class Ending(Stationary):
 
     def _name(self, states: Mask) -> str:
         return self.space.name(np.flatnonzero(states))
+
+
+def _too_faint(states: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"Looping through {states} gains or loses too little for float64 to tell which, so the total cannot be "
+        f"proven. {_INSTEAD}"
+    )

@@ -1,17 +1,25 @@
 """What staying for ever in a model's end components does to an undiscounted sum."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Mask
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria.stationary import chain_values
+from lpmdp.dp.bounds import enclose
+from lpmdp.dp.iteration import iterate
+from lpmdp.dp.proper import Loop
 from lpmdp.dp.relative import Groups, enclose_gains, relative_values
 from lpmdp.dp.search import Search
-from lpmdp.engine.compiled import engine_for
+from lpmdp.engine.bellman import Engine
+from lpmdp.engine.compiled import engine_for, engine_like
 from lpmdp.engine.graph import Graph
+from lpmdp.policy.rule import Rule
 from lpmdp.question import Row
 from lpmdp.tolerances import CANCELLED
+from lpmdp.transforms.quotient import Quotient
 
 
 class Loops(NamedTuple):
@@ -23,36 +31,104 @@ class Loops(NamedTuple):
     """Loops whose rewards cancel, to within rounding."""
     potential: Floats
     """Values for which every balanced pair has no advantage."""
+    potential_error: Floats
+    """How far they may be from values for which that is exactly so."""
+
+
+class TooFaint(Exception):
+    """A loop through these states gains or loses too little for float64 to tell which."""
+
+    def __init__(self, states: Ints):
+        self.states = states
 
 
 def classify(graph: Graph, inside: Mask, reward: Floats) -> Loops:
     """Sorts the loops among the pairs ``inside`` end components. Only those of mixed sign need any arithmetic."""
     dynamics = graph.dynamics
-    loops = Loops(np.zeros_like(inside), np.zeros_like(inside), np.zeros(dynamics.n_states))
+    loops = Loops(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
     if not (inside & (reward > 0)).any():
         return loops
     free = graph.end_components(inside & (reward >= 0))[1]
     choice = graph.approach(free & (reward > 0), free)
     loops.rich[choice[choice >= 0]] = True
 
-    classes, mixed = graph.end_components(inside & ~graph.reaching(choice >= 0, inside)[dynamics.owner])
-    mixed &= np.isin(classes, classes[dynamics.owner[mixed & (reward > 0)]])[dynamics.owner]
-    if not mixed.any():
-        return loops
-    part, pairs, states = dynamics.restricted(mixed)
-    engine, groups = engine_for(part, 1.0), Groups(np.unique(classes[states], return_inverse=True)[1])
-    choice, _, bias = relative_values(engine, groups, reward[pairs], Search())
-    low = enclose_gains(engine, groups, reward[pairs], choice, bias, np.inf)[0]
-    advantage, error = engine.advantages(reward[pairs], bias)
-    error = CANCELLED * (error / engine.rounding + np.abs(bias)[part.owner])
-    gaining = (low > groups.greatest(error[choice]))[groups.labels]
-    loops.rich[pairs[choice[gaining]]] = True
+    # Each round keeps the loops that seem to cancel, and the next looks at them on their own scale.
+    suspects = inside
+    while True:
+        classes, mixed = graph.end_components(
+            suspects & ~graph.reaching(graph.owning(loops.rich), inside)[dynamics.owner]
+        )
+        mixed = mixed & np.isin(classes, classes[dynamics.owner[mixed & (reward > 0)]])[dynamics.owner]
+        if not mixed.any():
+            return loops
+        part, pairs, states = dynamics.restricted(mixed)
+        engine, groups = engine_for(part, 1.0), Groups(np.unique(classes[states], return_inverse=True)[1])
+        paying, tight, bias = _best_loops(engine, groups, reward[pairs])
+        if tight.all() and not len(paying):
+            try:
+                paying, bias, error = _cancelling(engine, groups, reward[pairs], bias)
+            except TooFaint as faint:
+                raise TooFaint(states[faint.states]) from None
+            if not len(paying):
+                loops.balanced[pairs], loops.potential[states], loops.potential_error[states] = True, bias, error
+                return loops
+        loops.rich[pairs[paying]] = True
+        suspects = graph.pair_mask(pairs[tight])
 
-    classes, tight = engine.graph.end_components((advantage >= -error) & ~gaining[part.owner])
-    tight &= np.isin(classes, classes[part.owner[tight & (reward[pairs] != 0)]])[part.owner]
-    loops.balanced[pairs[tight]] = True
-    loops.potential[states] = bias * engine.graph.owning(tight)
-    return loops
+
+def _best_loops(engine: Engine, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
+    """The best policy's pairs where it clearly gains, the pairs that do not clearly lose, and relative values."""
+    choice, _, bias = relative_values(engine, groups, reward, Search())
+    low = enclose_gains(engine, groups, reward, choice, bias, np.inf)[0]
+    advantage, error = engine.advantages(reward, bias)
+    error = CANCELLED * (error / engine.rounding + np.abs(bias)[engine.dynamics.owner])
+    gaining = (low > groups.greatest(error[choice]))[groups.labels]
+    return choice[gaining], advantage >= -error, bias
+
+
+def _cancelling(engine: Engine, groups: Groups, reward: Floats, bias: Floats) -> tuple[Ints, Floats, Floats]:
+    """Proves that every loop cancels on the scale of its own rewards, or returns the pairs of one that pays.
+
+    Then come the potential and its error bound. Relative values alone prove less: their rounding, which the largest
+    reward of a component sets, can hide all that a small loop earns.
+    """
+    graph, owner = engine.graph, engine.dynamics.owner
+    idle_classes, idle = graph.end_components(reward == 0)
+    members, potential = idle_classes >= 0, bias.copy()
+    if members.any():  # so that a loop with no rewards has no advantages either
+        potential[members] = Groups(idle_classes[members]).greatest(bias[members])[idle_classes[members]]
+    advantage, error = engine.advantages(reward, potential)
+    allowance = CANCELLED * error / engine.rounding
+    if not (np.abs(advantage) <= allowance).all():
+        if len(paying := _paying_loop(graph, idle_classes, idle, advantage - allowance)):
+            return paying, potential, error
+        if len(losing := _paying_loop(graph, idle_classes, idle, -advantage - allowance)):
+            raise TooFaint(owner[losing])
+
+    # An exact potential differs from this one by the advantages collected on any way to one state of the component.
+    anchors = engine.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
+    way = graph.approach(graph.pair_mask(anchors))
+    arrived = graph.pair_mask(anchors)[way]
+    chain = engine_like(engine, Rule(way).chain(engine.dynamics).ending_at(arrived))
+    collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[way]))
+    return np.zeros(0, np.intp), potential, collected.values + collected.error
+
+
+def _paying_loop(graph: Graph, idle_classes: Ints, idle: Mask, reward: Floats) -> Ints:
+    """The pairs of a loop with a positive gain, or none if the best total with a choice to stop is proven finite."""
+    classes, alone = idle_classes.copy(), idle_classes < 0
+    classes[alone] = idle_classes.max() + 1 + np.arange(alone.sum())
+    quotient = Quotient(graph, classes, idle, rests=True)
+    engine, own = engine_for(quotient.dynamics, 1.0), np.append(reward, 0.0)[quotient.pairs]
+    try:
+        choice, values = iterate(engine, own, Search(), choice=quotient.dynamics.offsets[:-1].copy(), loops=True)
+    except Loop as loop:
+        played = quotient.lift(loop.choice)
+        return played[np.isin(quotient.image, quotient.dynamics.owner[loop.pairs])]
+    with suppress(Loop):
+        if np.isfinite(enclose(engine, own, choice, values, float(np.abs(own).max()), loops=True)[0]).all():
+            return np.zeros(0, np.intp)
+    raise TooFaint(np.arange(len(classes)))
 
 
 def tempting(graph: Graph, inside: Mask, table: Sequence[Floats], rows: Sequence[Row]) -> Mask:

@@ -16,7 +16,7 @@ from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_modest
 from lpmdp.errors import ModelError
-from lpmdp.tolerances import UNDERFLOW
+from lpmdp.tolerances import SMALL_VALUES, UNDERFLOW
 
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
 _NEAR_NOISE = 1e3
@@ -55,6 +55,7 @@ class _Iteration:
         self.team, self.hurry, self.cascaded = engine.team, Hurry(engine, reward, search), False
         self.record, self.least, self.free = (-np.inf, 0), np.inf, free_pairs(engine, reward)
         self.n, self.sweeping = engine.n_states, search.method in SWEEPING
+        self.finest = np.inf  # the residual that the smallest value has been found to need
         self.horizon = 1 / (1 - engine.discount) if engine.discount < 1 else _FIRST_HORIZON
 
     def run(self, values: Floats | None, choice: Ints | None) -> tuple[Ints, Floats]:
@@ -82,6 +83,9 @@ class _Iteration:
             choice = new
             if search.hopeless < np.inf and team.max(values) > search.hopeless:
                 break
+            if spread <= goal and search.everywhere and search.tolerance:
+                self.finest = self._own_scale_goal(values + closed * (high + low) / 2 * self.horizon, choice, goal)
+                goal = min(goal, self.finest)
             if spread <= goal:
                 engine.experience.swift |= self.cascaded and iteration <= 1
                 if size > goal:  # a constant added to the values takes a constant off the residual
@@ -185,7 +189,15 @@ class _Iteration:
         if not search.tolerance:
             return least
         scale = self.team.max(np.abs(values)) if start is None else self.team.sum(start * np.abs(values))
-        return max(least, search.tolerance * scale / (2.5 * self.horizon))
+        return max(least, min(search.tolerance * scale / (2.5 * self.horizon), self.finest))
+
+    def _own_scale_goal(self, values: Floats, choice: Ints, residual: float) -> float:
+        """The residual that proves the smallest value good enough on its own scale, given the present one."""
+        sizes = np.maximum(np.abs(values), np.abs(self.reward[choice]))
+        if (zeros := exact_zeros(self.engine, self.reward, choice, values, 2 * self.horizon * residual)) is not None:
+            sizes[zeros] = 0
+        least = -self.team.highest(-float(sizes.min(where=sizes > 0, initial=np.inf)))
+        return max(SMALL_VALUES * self.search.tolerance * least / (2.5 * self.horizon), UNDERFLOW)
 
     def _report(self, values: Floats, low: float, high: float, spread: float) -> None:
         if not max(high, -low) < 1e290:
@@ -196,9 +208,9 @@ class _Iteration:
             watch.report(spread * self.horizon)
         else:
             centre = self.team.sum(self.start * values)
-            watch.report(
-                spread * self.horizon, (centre + min(low, 0) * self.horizon, centre + max(high, 0) * self.horizon)
-            )
+            rounding = 4 * self.engine.rounding * (self.team.max(np.abs(values)) + max(high, -low))
+            below, above = (min(low, 0) - rounding) * self.horizon, (max(high, 0) + rounding) * self.horizon
+            watch.report(spread * self.horizon, (centre + below, centre + above))
 
 
 def free_pairs(engine: Engine, reward: Floats) -> Ints | None:

@@ -21,6 +21,8 @@ class Search:
     ----------
     tolerance
         The error allowed, relative to the values at the start. With 0 it goes on to rounding error in every state.
+    everywhere
+        The tolerance, widened by `SMALL_VALUES`, also holds in each state relative to its own value.
     residual
         It also stops once no residual is larger than this.
     weights
@@ -42,6 +44,7 @@ class Search:
     weights: Floats | None = None
     ceiling: float = -inf
     hopeless: float = inf
+    everywhere: bool = False
 
 
 class Stall:

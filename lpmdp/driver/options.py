@@ -39,10 +39,10 @@ def search_for(
     if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) >= 0):
         raise ModelError(f"The time limit is {time_limit!r}. Give a number of seconds, or None.")
     if sweeps is None:
-        return search.Search(method, float(tolerance), final=True)
+        return search.Search(method, float(tolerance), final=True, everywhere=True)
     if not isinstance(sweeps, Integral) or sweeps < 0:
         raise ModelError(f"sweeps is {sweeps!r}. Give a whole number, 0 or more.")
-    return search.Search(method, float(tolerance), int(sweeps), final=True)
+    return search.Search(method, float(tolerance), int(sweeps), final=True, everywhere=True)
 
 
 def first_plan(question: Question, process: Process, initial: Any) -> Plan | None:
