@@ -6,7 +6,7 @@ the right signs, no policy that meets the limits earns more than the best price-
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import inf, isfinite
+from math import ceil, inf, isfinite, log10
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -83,6 +83,8 @@ class Verdict:
     errors: Floats | None = None
     evaluation: Evaluation | None = None
     usage: dict[str, Any] = field(default_factory=dict)
+    needed: float = inf
+    """For a candidate that has failed, the tolerance at which it would pass."""
 
 
 class Certifier:
@@ -91,7 +93,7 @@ class Certifier:
 
     def first(self, candidates: Iterable[Candidate]) -> Verdict:
         """The first candidate that passes, unless a later one is needed to make the gap small at the start."""
-        best = verdict = None
+        best = nearest = None
         for candidate in candidates:
             verdict = self.check(candidate)
             if verdict.flaw is None:
@@ -99,18 +101,28 @@ class Certifier:
                     return verdict
                 if best is None or verdict.certificate.gap < best.certificate.gap / 2:
                     best = verdict
+            elif nearest is None or verdict.needed <= nearest.needed:
+                nearest = verdict
         if best is not None:
             return best
-        if verdict is None:
-            raise ConvergenceError(
+        raise self._refusal(nearest)
+
+    def _refusal(self, nearest: Verdict | None) -> ConvergenceError:
+        """The error for when no candidate passes, given the one that came nearest."""
+        if nearest is None:
+            return ConvergenceError(
                 "float64 is too coarse to find a policy that meets these limits. Loosen them a little."
             )
-        objective, bound = verdict.objective, verdict.certificate.bound
-        sign = self.question.sign
-        other = -sign * inf if self.question.limits else 2 * objective - bound
-        raise ConvergenceError(
-            f"No answer could be certified in float64: {verdict.flaw}. Raise the tolerance, or shorten the time that "
-            "matters with a lower discount or a horizon.",
+        if nearest.needed < 0.1:
+            remedy = f"Raise the tolerance to {10.0 ** ceil(log10(2 * nearest.needed)):.0e}."
+        elif self.question.limits:
+            remedy = "Loosen the limits a little, or shorten the time that matters with a lower discount or a horizon."
+        else:
+            remedy = "Shorten the time that matters with a lower discount or a horizon."
+        objective, bound = nearest.objective, nearest.certificate.bound
+        other = -self.question.sign * inf if self.question.limits else 2 * objective - bound
+        return ConvergenceError(
+            f"No answer could be certified in float64: {nearest.flaw}. {remedy}",
             (min(other, bound), max(other, bound)) if np.isfinite(bound) else (-inf, inf),
         )
 
@@ -137,7 +149,8 @@ class Certifier:
         if not error <= allowed and not error <= allowed + TERMS * team.max(np.abs(process.played(reward, plan.rule))):
             flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
-        return Verdict(candidate, sign * objective + 0.0, certificate, flaw, proven <= self.tolerance * scale, errors)
+        tight, needed = proven <= self.tolerance * scale, self._needed(error, allowed)
+        return Verdict(candidate, sign * objective + 0.0, certificate, flaw, tight, errors, needed=needed)
 
     def _with_limits(self, candidate: Candidate) -> Verdict:
         question, sign, team = self.question, self.question.sign, self.process.team
@@ -150,16 +163,20 @@ class Certifier:
         values, errors = evaluation.by_state(question.objective)
         top = dual_bound(self.process, 1.0, candidate.prices, candidate.plan, self.tolerance * abs(earned) / 2)
         gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
-        if not (tight := gap <= self.tolerance * abs(earned)):
+        if not gap <= (allowed := self.tolerance * abs(earned)):
             allowed = self.tolerance * evaluation.size_of(question.objective)
-            if not (tight := gap <= allowed) and not gap <= (allowed := allowed + negligible(self.process)):
-                flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
+        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.process):
+            flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
+        needed = self._needed(gap, allowed)
         if not self.criterion.admits(evaluation.policy, question.start):
-            flaw = f"the policy does not do what {self.criterion} requires"
+            flaw, needed = f"the policy does not do what {self.criterion} requires", inf
         certificate = Certificate(
             earned + sign * gap, gap, team.highest(float(errors[np.isfinite(values)].max(initial=0)))
         )
-        return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage)
+        return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage, needed)
+
+    def _needed(self, error: float, allowed: float) -> float:
+        return float(self.tolerance * error / allowed) if allowed > 0 and isfinite(error) else inf
 
 
 def negligible(process: Process) -> float:

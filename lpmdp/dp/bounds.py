@@ -72,7 +72,13 @@ def _above(
                 break
             if (bound := np.minimum(bound, merged)).max() <= goal:
                 return bound
-    return bound.clip(max=_fine(engine, gain, choice, values, goal, loops))
+    try:
+        return bound.clip(max=_fine(engine, gain, choice, values, goal, loops))
+    except Loop as loop:
+        # A loop with no reward to earn pays only the margins that were added for rounding.
+        if np.isfinite(bound).all() or reward[loop.pairs].max() <= 0:
+            return bound
+        raise
 
 
 def _merged(engine: Engine, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:

@@ -4,12 +4,15 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.search import Search
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_tiny
 from lpmdp.policy.rule import Rule
 
 _MOST_MOVES = 1e11  # sparse solves keep few digits of an episode that lasts longer
+_MOST_ROUNDS = 500
+_LONGEST_DETOUR = 1e3  # moves: an action that gains more than their toll shows that the values are wrong
 _TOLL = 2e-14  # of a state's value: above its rounding, and too little to matter over any sensible episode
 
 
@@ -23,8 +26,44 @@ def hastened(engine: Engine, reward: Floats, choice: Ints, values: Floats, loops
     matrix, owner = engine.dynamics.matrix, engine.dynamics.owner
     moving = 1 - matrix[np.arange(len(owner)), owner]
     circled, engine.experience.circled = engine.experience.circled, False
-    if not circled and np.abs(engine.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES:
+
+    def lingers(choice: Ints) -> bool:
+        return not np.abs(engine.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
+
+    def toll(values: Floats) -> Floats:
+        charged: Floats = _TOLL * moving * np.abs(values)[owner]
+        return charged
+
+    if not circled and not lingers(choice):
         return choice, values
-    tolled = reward - _TOLL * moving * np.abs(values)[owner]
-    choice, values = iterate(engine, tolled, Search(), choice=engine.graph.approach(engine.graph.leaking), loops=loops)
-    return choice, iterate(engine.under(Rule(choice)), reward[choice], Search(), values=values)[1]
+    direct = engine.graph.approach(engine.graph.leaking)
+    choice, values = iterate(engine, reward - toll(values), Search(), choice=direct.copy(), loops=loops)
+    values = iterate(engine.under(Rule(choice)), reward[choice], Search(), values=values)[1]
+    _, lead, noise = engine.improver(reward)(values, choice)
+    if not lingers(choice) and (lead <= noise + _TOLL * _LONGEST_DETOUR * np.abs(values)).all():
+        return choice, values
+
+    # Some policy on the way lasted too long for those solves, and spoiled the values.
+    if (best := _by_elimination(engine, reward, direct, loops)) is None:
+        return choice, values
+    quick = _by_elimination(engine, reward - toll(best[1]), direct, loops) or best
+    elimination = engine.under(Rule(quick[0])).elimination
+    return best if elimination is None else (quick[0], elimination.values(reward[quick[0]])[0])
+
+
+def _by_elimination(engine: Engine, reward: Floats, choice: Ints, loops: bool) -> tuple[Ints, Floats] | None:
+    """Policy iteration whose values keep their digits however long a policy lasts, or ``None`` if that is too dear."""
+    improve, found = engine.improver(reward), None
+    for _ in range(_MOST_ROUNDS):
+        if (elimination := engine.under(Rule(choice)).elimination) is None:
+            break
+        values = elimination.values(reward[choice])[0]
+        found = choice, values
+        better, lead, noise = improve(values, choice)
+        better = np.where(lead > 4 * noise, better, choice)
+        if loops:
+            better = keep_proper(engine, reward, better, choice, values)
+        if (better == choice).all():
+            break
+        choice = better
+    return found

@@ -13,7 +13,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Criterion
-from lpmdp.errors import InfeasibleError, LpmdpError
+from lpmdp.errors import ConvergenceError, InfeasibleError, LpmdpError, UnboundedError, UnsupportedError
 from lpmdp.methods.pool import Pool
 from lpmdp.quantities import Limit, Quantity
 from lpmdp.question import Question
@@ -21,6 +21,7 @@ from lpmdp.solution import Solution
 from lpmdp.tolerances import LIMIT, TERMS
 from lpmdp.watch import OutOfTime
 
+_MARGINS = (0.0, 1e-12, 1e-8, 1e-5, 1e-2)  # shares of the nearest bound that are added until it is enough
 _DIGITS = 6
 _LEAST_SEARCH_SECONDS = 2.0
 _MOST_MENTIONED = 6
@@ -33,8 +34,8 @@ class NeedsRandomising(InfeasibleError):
 class Clash:
     """Limits that are known not to hold together.
 
-    ``solve`` answers a question or proves it infeasible. Every clash rests on its proof; a pool of policies only shows
-    quickly which sets of limits do hold, and finds the nearest bounds.
+    ``solve`` answers a question or proves it infeasible. Every clash rests on its proof, and every remedy on its
+    answer. A pool of policies only shows quickly which sets of limits do hold, and suggests bounds.
     """
 
     subject = "policy"
@@ -73,15 +74,28 @@ class Clash:
 
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""
-        return self._pool.meets(self._rows(names))
+        # Where the graph decides a limit, a policy that misses it by less than the tolerance does not count.
+        return not self.criterion.decides(self.asking(names)) and self._pool.meets(self._rows(names))
 
-    def nearest(self, name: str) -> tuple[Floats, Floats] | None:
-        """The use of one limit by the policy that comes nearest to it within the others, and the size of the terms."""
+    def nearest(self, name: str) -> Floats | None:
+        """The use of one limit by the policy that comes nearest to it within the others."""
+        limit = self.question.limits[name]
+        if not limit.each_period and limit.relation != "==":
+            others, sign = self.asking(_without(self.names, name)), -1 if limit.relation == "<=" else 1
+            with undecided():
+                best = self.solve(replace(others, objective=limit.quantity, sign=sign))
+                return np.array([best.objective])
+        return self.nearest_blend(name)
+
+    def nearest_blend(self, name: str) -> Floats | None:
+        """`nearest` for a limit of any kind, with no proof."""
         own = self._rows([name])
-        if not self._pool.meets(~own):
+        pool = Pool(self.criterion.pose(self.asking(self.names), _without(self.names, name)))
+        if not pool.meets(~own):
             return None
-        totals, sizes = self._pool.nearest(own, ~own)
-        return (totals + self._pool.process.constants)[1:][own], sizes[1:][own]
+        totals, sizes = pool.nearest(own, ~own)
+        used = totals + pool.process.constants
+        return np.where(np.abs(used) <= TERMS / 64 * sizes, 0.0, used)[1:][own]
 
     def asking(self, names: Sequence[str]) -> Question:
         """Whether these limits can hold."""
@@ -117,17 +131,28 @@ class Clash:
                 yield [name for name in self.names if name in needed or name in chosen]
 
     def _mended(self, name: str) -> float | tuple[float, ...] | None:
-        limit, found = self.question.limits[name], None
+        """The nearest bound for one limit at which the question has been found to have an answer."""
+        limit, used = self.question.limits[name], None
         with undecided():
-            found = self.nearest(name)
-        if found is None:
+            used = self.nearest(name)
+        if used is None:
             return None
-        used, stated = np.where(np.abs(found[0]) <= TERMS / 64 * found[1], 0.0, found[0]), np.asarray(limit.bound)
-        if limit.relation == "==":
-            return tuple(used.tolist()) if limit.each_period else float(used[0])
-        if stated.ndim:  # only the periods that need it are eased
-            return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, stated).tolist())
-        return float(used.max() if limit.relation == "<=" else used.min())
+        stated = np.asarray(limit.bound)
+        outward = {"<=": 1, ">=": -1, "==": np.sign(used - stated)}[limit.relation]
+        for margin in _MARGINS:
+            bound = _covering(limit, used + margin * outward * np.abs(used))
+            if np.all(np.asarray(bound) == stated):
+                continue
+            try:
+                self.solve(replace(self.question, limits={**self.question.limits, name: replace(limit, bound=bound)}))
+            except OutOfTime:
+                raise
+            except (InfeasibleError, ConvergenceError):
+                continue
+            except (UnboundedError, UnsupportedError):  # the limits hold now, and the objective is another matter
+                pass
+            return bound
+        return None
 
     def _message(self, clash: list[str], relaxations: dict[str, Any]) -> str:
         limits = self.question.limits
@@ -150,6 +175,15 @@ def undecided() -> Iterator[None]:
         raise
     except LpmdpError:
         pass
+
+
+def _covering(limit: Limit, used: Floats) -> float | tuple[float, ...]:
+    """The bound nearest to the limit's that allows this use."""
+    if limit.relation == "==":
+        return tuple(used.tolist()) if limit.each_period else float(used[0])
+    if np.ndim(limit.bound):  # only the periods that need it are eased
+        return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, limit.bound).tolist())
+    return float(used.max() if limit.relation == "<=" else used.min())
 
 
 def _without(names: list[str], name: str) -> list[str]:

@@ -12,6 +12,7 @@ from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.criteria import Criterion
 from lpmdp.criteria.base import Plan
 from lpmdp.driver.clashes import Clash, NeedsRandomising
+from lpmdp.driver.running import in_users_sense, side_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.methods.blending import Unattained
@@ -62,6 +63,8 @@ class Determinism:
         try:
             relaxed = self._relax(question)
         except (UnboundedError, UnsupportedError, ConvergenceError) as error:
+            if isinstance(error, ConvergenceError):  # what a randomised policy earns, a deterministic one may not
+                error.bounds = in_users_sense(question, -inf, max(question.sign * bound for bound in error.bounds))
             if not question.limits or isinstance(error, OutOfTime):
                 raise
             relaxed = None
@@ -92,21 +95,24 @@ class Determinism:
 
         bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
         search = IntegerSearch(process, question.start, judge, self._tolerance, bound)
-        if relaxed is not None:
-            shape = (process.periods or 1, question.mdp.n_pairs)
-            plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
-            search.round(np.sum(plays, axis=0).ravel())
-            if (candidate := relaxed.verdict.candidate).rule is not None:
-                search.improve(candidate.rule, candidate.prices)
         try:
+            if relaxed is not None:
+                shape = (process.periods or 1, question.mdp.n_pairs)
+                plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
+                search.round(np.sum(plays, axis=0).ravel())
+                if (candidate := relaxed.verdict.candidate).rule is not None:
+                    search.improve(candidate.rule, candidate.prices)
             search.run()
-        except OutOfTime as error:
-            if search.best is None or not search.gap < 0.5:
-                raise
-            raise OutOfTime(f"{error} A tolerance of {1.1 * search.gap:.2g} accepts the best policy so far.") from None
+        except ConvergenceError as error:
+            error.bounds = in_users_sense(question, search.worth, max(search.bound, search.worth))
+            if isinstance(error, OutOfTime) and search.best is not None and 0 < search.gap < 0.5:
+                advice = f"A tolerance of {1.1 * search.gap:.2g} accepts the best policy so far."
+                raise OutOfTime(f"{error} {advice}", error.bounds) from None
+            raise
         if search.best is None:
             if process.omits_policies and question.objective.terms:
-                self.solve(replace(question, objective=Quantity({})))
+                with side_question():
+                    self.solve(replace(question, objective=Quantity({})))
                 raise UnboundedError(
                     "Every deterministic policy that meets the limits may go on for ever, with an infinite total of "
                     f"{question.objective}. Loosen the limits, or leave out deterministic=True."
@@ -128,12 +134,9 @@ class DeterministicClash(Clash):
     def holds(self, names: Sequence[str]) -> bool:
         return False
 
-    def nearest(self, name: str) -> tuple[Floats, Floats] | None:
+    def nearest_blend(self, name: str) -> Floats | None:
         limit, others = self.question.limits[name], self.asking([other for other in self.names if other != name])
         bound, measured = np.asarray(limit.bound), EachPeriod(limit.quantity) if limit.each_period else limit.quantity
-        if not limit.each_period and limit.relation != "==":
-            best = self.solve(replace(others, objective=limit.quantity, sign=-1 if limit.relation == "<=" else 1))
-            return np.array([best.objective]), np.zeros(1)
 
         def within(easing: float) -> Floats | None:
             def eased(relation: Any, side: int) -> Limit:
@@ -156,6 +159,6 @@ class DeterministicClash(Clash):
             high = float({"<=": over, ">=": -over, "==": np.abs(over)}[limit.relation].max())
             margin = 1000 * LIMIT * (high + float(np.abs(bound).max()))
             if not np.isfinite(high) or high - low <= 2 * margin:
-                return (used, np.zeros(len(used))) if np.isfinite(high) else None
+                return used if np.isfinite(high) else None
             easing, halve = (low + high) / 2 if halve else high - margin, not halve
             used, low = (used, easing) if (found := within(easing)) is None else (found, low)

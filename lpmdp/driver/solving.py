@@ -7,7 +7,7 @@ from lpmdp.criteria import Criterion
 from lpmdp.dp.search import Search
 from lpmdp.driver.options import require_criterion, search_for
 from lpmdp.driver.running import answer
-from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError
+from lpmdp.errors import InfeasibleError, ModelError
 from lpmdp.model import MDP
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask
@@ -112,11 +112,6 @@ def solve_question(
             from lpmdp.driver.deterministic import DeterministicClash
 
             raise (DeterministicClash if deterministic else Clash)(question, criterion, solver).explain(error) from None
-        except ConvergenceError as error:
-            if error.bounds == (-float("inf"), float("inf")):
-                low, high = watch.bounds
-                error.bounds = (low, high) if question.sign > 0 else (-high, -low)
-            raise
 
 
 def pose(

@@ -5,18 +5,21 @@ optimum that converges slowly, so Newton's method on the policy itself finishes 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.certify import Candidate
 from lpmdp.criteria.base import Plan, Process, Transient
+from lpmdp.criteria.stationary import Stationary
 from lpmdp.dp.proper import Loop
 from lpmdp.errors import UnsupportedError
-from lpmdp.methods.blending import as_mixture, as_rule, filled
+from lpmdp.methods.blending import Unattained, as_mixture, as_rule, filled
 from lpmdp.methods.generation import Generation
 from lpmdp.methods.master import Blend, Bounds, Column
 from lpmdp.methods.newton import newton
+from lpmdp.methods.reaching import reaching_loops
 from lpmdp.methods.vertex import to_vertex
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
@@ -92,7 +95,14 @@ class _Finish:
 def _blended(search: Generation, blend: Blend, finish: _Finish | None) -> Iterator[Candidate]:
     """The blend itself: as a stationary policy if possible, and otherwise as a coin toss."""
     process = search.process
-    rule = as_rule(process, blend.parts)
+    try:
+        rule = as_rule(process, blend.parts)
+    except Unattained:
+        assert isinstance(process, Stationary)
+        with suppress(Loop):
+            for rule in reaching_loops(process, search.master, blend, search.optimal(blend.prices)):
+                yield from _priced(search, rule, blend.prices)
+        raise
     if isinstance(process, Transient) and not blend.loops:
         if finish is not None and not blend.cornered:
             yield from finish(rule)

@@ -136,8 +136,8 @@ class Generation:
             if latest is None:
                 break
             blend, self._size, self._in_use = latest, latest.size, [column for _, column in latest.parts]
-            gap, constant = self._bound - blend.value, self.process.constants[0]
-            watch.report(max(gap, 0.0), (blend.value + constant, np.inf))
+            gap = self._bound - blend.value
+            watch.report(max(gap, 0.0))
             if self._vague and (not rough or gap < -target * blend.size):
                 self._bound, self._vague = np.inf, False  # it came from a search that stopped early
                 self._price(1.0, self.centre, min(accuracy, self.tolerance))

@@ -39,8 +39,8 @@ class IntegerSearch:
 
     Attributes
     ----------
-    best
-        The best policy so far.
+    best, worth
+        The best policy so far, and what it earns.
     bound
         No deterministic policy does better.
     """
@@ -49,7 +49,7 @@ class IntegerSearch:
         self._process, self._start, self._judge, self._tolerance = process, start, judge, tolerance
         self._decisions = Decisions(process)
         self._elsewhere: Ints | None = None
-        self._worth, self._size = -inf, 0.0
+        self.worth, self._size = -inf, 0.0
         self.best: Policy | None = None
         self.bound = bound
 
@@ -75,17 +75,17 @@ class IntegerSearch:
         if is_delicate(scaled) and np.log2(np.bincount(self._decisions.situation)).sum() <= _MOST_ENUMERATED_BITS:
             for choice in self._decisions.choices(np.ones(len(self._decisions.situation), bool)):
                 self._try(choice)
-            self.bound = self._worth
+            self.bound = self.worth
             return
         self._program = program = IntegerProgram(scaled, self._decisions.links(scaled.balance.shape[1]))
-        program.tighten(self._worth - constant)
+        program.tighten(self.worth - constant)
         # Each branch is a set of barred decisions, with a bound on what is left.
         branches, proven, tried = [(np.zeros(len(self._decisions.situation), bool), self.bound)], -inf, False
         for _ in range(_MOST_PROPOSALS):
             while branches and self._closes(branches[-1][1], LIMIT * program.unit):
                 proven = max(proven, branches.pop()[1])
             if not branches:
-                self.bound = max(min(self.bound, proven), self._worth)
+                self.bound = max(min(self.bound, proven), self.worth)
                 return
             barred, bound = branches.pop()
             try:
@@ -94,17 +94,17 @@ class IntegerSearch:
                 branches += [(part, bound) for part in self._break_loop(barred, scaled.reward)]
                 continue
             if proposal is None:
-                proven = max(proven, self._worth + self._step)
+                proven = max(proven, self.worth + self._step)
                 continue
             choice, bound = self._examine(proposal), min(bound, proposal.bound + constant)
             branches += [(part, bound) for part in self._split(barred, choice, proposal.flow)]
             self.bound = min(self.bound, max(proven, *(bound for _, bound in branches)))
-            watch.report(max(self.bound - self._worth, 0.0), (self._worth, max(self.bound, self._worth)))
+            watch.report(max(self.bound - self.worth, 0.0))
             if program.loose and not tried and not self._closes(bound, LIMIT * program.unit):
                 tried = True
                 if (proposal := self._propose(barred, _TRIAL_FLOW)) is not None:
                     self._examine(proposal)
-                    program.tighten(self._worth - constant)
+                    program.tighten(self.worth - constant)
         raise ConvergenceError(
             f"After {_MOST_PROPOSALS:,} proposals the best deterministic policy is still not proven, because nothing "
             "bounds how long a policy may loop. Limit the expected number of steps, or raise the tolerance."
@@ -113,7 +113,7 @@ class IntegerSearch:
     @property
     def gap(self) -> float:
         """The tolerance that the best policy so far meets."""
-        return (self.bound - self._worth) / self._size if self._size else inf
+        return (self.bound - self.worth) / self._size if self._size else inf
 
     @property
     def _step(self) -> float:
@@ -121,10 +121,10 @@ class IntegerSearch:
         return self._size * self._tolerance * (0.5 if self._tolerance > DEFAULT else 1e-3)
 
     def _closes(self, bound: float, noise: float = 0.0) -> bool:
-        return self.best is not None and bound - self._worth <= (self._tolerance * self._size or noise)
+        return self.best is not None and bound - self.worth <= (self._tolerance * self._size or noise)
 
     def _propose(self, barred: Mask, most_flow: float = inf) -> Proposal | None:
-        least = self._worth + self._step - self._process.constants[0]
+        least = self.worth + self._step - self._process.constants[0]
         return self._program.solve(barred, least, self._step, most_flow)
 
     def _examine(self, proposal: Proposal) -> Ints:
@@ -142,9 +142,9 @@ class IntegerSearch:
             choice if self._elsewhere is None else np.where(reached, choice, self._elsewhere)
         )
         found = self._judge(policy) if self._decisions.keeps_ban(choice, self._start) else None
-        if found is not None and found[0] > self._worth:
-            self.best, (self._worth, self._size) = policy, found
-            watch.report(max(self.bound - self._worth, 0.0), (self._worth, max(self.bound, self._worth)))
+        if found is not None and found[0] > self.worth:
+            self.best, (self.worth, self._size) = policy, found
+            watch.report(max(self.bound - self.worth, 0.0))
         return reached
 
     def _split(self, barred: Mask, choice: Ints, flow: Floats) -> list[Mask]:
