@@ -1,15 +1,20 @@
 """Holds lpmdp's answers on random awkward models against exact fractions.
 
-    python tests/attack.py COUNT [FIRST_SEED]
+    python tests/attack.py COUNT [FIRST_SEED [FAMILY ...]]
 
-prints how each kind of question fared, and fails if any answer lies outside its certificate or breaks a limit.
+runs that many trials of each family, prints how they fared, and fails if any answer, verdict or remedy is false.
 """
 
+import random
+import re
 import sys
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
-from math import inf, isfinite
+from math import inf, isfinite, isnan
 
+import numpy as np
+from enlarged import Enlarged
 from exact import KINDS, random_case
 
 import lpmdp
@@ -18,6 +23,8 @@ LP_METHODS = [{"method": m, "warm_start": warm} for m in ("dual_lp", "primal_lp"
 DP_METHODS = [
     {"method": m} for m in ("policy_iteration", "value_iteration", "gauss_seidel", "modified_policy_iteration")
 ]
+SIZES = (160, 160, 1100, 1100, 3200, 3200, 5500, 5500, 5500, 1100, 3200, 90_000)  # past each threshold of the solver
+SECONDS = 20
 
 
 def trial(seed):
@@ -30,12 +37,31 @@ def trial(seed):
     return random_case(seed, kind, limits, extreme), options, extreme
 
 
-def judge(case, **options):
-    """Solves the case, asserts that the outcome is right, and names it."""
+def edge_trial(seed):
+    """Like `trial`, with a first limit that is as tight as any policy, or any step of one, allows."""
+    rng, extreme = random.Random(f"edge {seed}"), seed // 20 % 2 == 1
+    case = random_case(seed, KINDS[seed % 5], rng.choice([1, 1, 2]), extreme)
+    name, side = case.limits[0][0], rng.choice([min, max])
+    levels = [level for (level,) in case.exact.points([name])] or [0]
+    steps = {"average": 1, "horizon": case.periods, "discounted": 1 / (1 - min(case.discount, 1 - 1e-9))}
+    by_step = side([0, 1]) if name == "chance" else side(case.metrics[name]) * steps.get(case.kind, 0)
+    relation = "==" if rng.random() < 0.2 else "<=" if side is min else ">="
+    case.limits[0] = name, relation, float(rng.choice([side(levels), by_step]))
+    return case, rng.choice([{}] * 8 + LP_METHODS), extreme
+
+
+def judge(case, large=None, **options):
+    """Solves the case, or its enlargement, asserts that the outcome is right, and names it."""
+
+    def solve(case, **changes):
+        return lpmdp.solve(mdp, case.criterion, **case.question, **options | changes, time_limit=SECONDS)
+
+    mdp = (large or case).mdp
     try:
-        solution = lpmdp.solve(case.mdp, case.criterion, **case.question, **options, time_limit=10)
-    except lpmdp.InfeasibleError:
-        assert case.exact.optimum(ease=8e-10) is None, "called infeasible"
+        solution = solve(case)
+    except lpmdp.InfeasibleError as error:
+        assert case.exact.optimum(ease=8e-10, strict=case.leaves_no_room) is None, "called infeasible"
+        _follow_relaxations(case, error, solve)
         return "infeasible"
     except lpmdp.UnboundedError:
         if case.limits:
@@ -43,31 +69,64 @@ def judge(case, **options):
         else:
             values = case.exact.optimal_values()
             assert not all(isfinite(value) for value, p in zip(values, case.start) if p), "called unbounded"
+        _follow_other_criteria(case)
         return "unbounded"
     except lpmdp.UnsupportedError:
         assert case.kind in ("total", "until"), "only a total may have no answer"
+        _follow_other_criteria(case)
         return "unsupported"
-    except lpmdp.ConvergenceError:
-        return "refused"
-    (_hold_to_limits if case.limits else _hold_to_values)(case, solution)
-    earned, certificate = case.exact.earned(solution.policy, case.objective), solution.certificate
-    assert abs(earned - Fraction(solution.objective)) <= certificate.gap, "the policy earns something else"
+    except lpmdp.ConvergenceError as error:
+        if (optimum := _optimum(case)) is not None:
+            assert error.bounds[0] <= case.sign * optimum <= error.bounds[1], "the error's bounds miss the optimum"
+        if advice := re.search(r"Raise the tolerance to (\S+)\.$", str(error)):
+            solve(case, tolerance=float(advice[1]))
+        return "out of time" if "time limit" in str(error) else "refused"
+    _hold_to_optimum(case, solution)
+    if not case.limits:
+        _hold_to_values(case, solution, large)
+    if large is None:
+        _hold_to_limits(case, solution)
+        earned = case.exact.earned(solution.policy, case.objective)
+        assert abs(earned - Fraction(solution.objective)) <= solution.certificate.gap, "the policy earns something else"
     return "solved"
 
 
-def _hold_to_values(case, solution):
-    exact, certificate = case.exact, solution.certificate
+def _optimum(case):
+    if case.limits:
+        return case.exact.optimum()
+    return sum(p * value for p, value in zip(case.exact.start, case.exact.optimal_values()) if p)
+
+
+def _hold_to_optimum(case, solution):
+    certificate, objective = solution.certificate, case.sign * Fraction(solution.objective)
+    optimum = _optimum(case)
+    assert optimum is None or optimum <= case.sign * Fraction(certificate.bound), "the bound does not hold"
+    if not case.limits:
+        assert objective - Fraction(certificate.gap) <= optimum, "no policy earns so much"
+        return
+    sizes = [size for (size,) in case.exact.points([f"|{case.objective}|"])]
+    if case.kind not in ("total", "until"):  # or a loop may add to the size without end
+        least = min(filter(None, map(abs, case.exact.metrics[case.objective])), default=0)
+        assert certificate.gap <= 1.001e-8 * max(sizes) + 1.001e-12 * least, "the gap is beyond the tolerance"
+    if all(bound or case.leaves_no_room(name, how, bound) for name, how, bound in case.limits):
+        room = max(abs(value) for values in case.metrics.values() for value in values)
+        if all(min(case.exact.metrics[name]) >= 0 for name, _, _ in case.limits) and room:
+            eased = case.exact.optimum(ease=1.002e-9, strict=case.leaves_no_room)
+            assert eased is not None, "no policy meets the limits"
+            assert objective - Fraction(certificate.gap) <= eased, "no policy earns so much"
+
+
+def _hold_to_values(case, solution, large):
+    exact, room = case.exact, Fraction(solution.certificate.value_error)
     best, values = exact.optimal_values(), solution.values[0] if case.periods else solution.values
-    own = exact.values(exact.weights(solution.policy), case.objective)
-    for state, value in enumerate(values):
-        if isfinite(value):
-            room = Fraction(certificate.value_error)
-            assert abs(case.sign * Fraction(value) - best[state]) <= room, "a value is outside its certificate"
-            assert abs(Fraction(value) - own[state]) <= room, "the policy is not optimal everywhere"
-        else:
-            assert value != value or case.sign * value == best[state], "a value is wrongly infinite"
-    optimum = sum(p * value for p, value in zip(exact.start, best) if p)
-    assert optimum <= case.sign * Fraction(certificate.bound), "the bound does not hold"
+    own = None if large else exact.values(exact.weights(solution.policy), case.objective)
+    for state, copies in enumerate(values[large.places.T] if large else values[:, None]):
+        for value in (copies.min(), copies.max()):
+            if isfinite(value):
+                assert abs(case.sign * Fraction(value) - best[state]) <= room, "a value is outside its certificate"
+                assert large or abs(Fraction(value) - own[state]) <= room, "the policy is not optimal everywhere"
+            else:
+                assert value != value or case.sign * value == best[state], "a value is wrongly infinite"
 
 
 def _hold_to_limits(case, solution):
@@ -78,30 +137,164 @@ def _hold_to_limits(case, solution):
         excess = {"<=": over, ">=": -over, "==": abs(over)}[how]
         assert excess <= 1e-9 * abs(bound) + 1.001e-12 * terms, "a limit is broken"
         assert bound or how == ">=" or min(exact.metrics[name]) < 0 or over == 0, "a limit of 0 is broken"
-    optimum = exact.optimum()
-    assert optimum is None or optimum <= case.sign * Fraction(solution.certificate.bound), "the bound does not hold"
+        assert not case.leaves_no_room(name, how, bound) or over == 0, "a limit that leaves no room is broken"
     if case.kind == "discounted":
         assert ((solution.policy.probabilities > 0).sum(axis=1) > 1).sum() <= len(case.limits), "not a vertex"
+    assert not any(isnan(limit.price) for limit in solution.limits.values()), "a limit has no price"
 
 
 def _has_endless_policy(case):
     return any(not isfinite(case.exact.measure(policy, case.objective)) for policy in case.exact.policies())
 
 
-def main(count, first=0):
-    tally = Counter()
-    for seed in range(first, first + count):
-        case, options, extreme = trial(seed)
+def _follow_relaxations(case, error, solve):
+    """Each bound that is offered must end the clash, both as a number and as the message prints it."""
+    printed = re.findall(r"'(limit \d)' from \S+ to (\S+) would be enough", str(error))
+    for name, bound in {*error.relaxations.items(), *((name, float(bound)) for name, bound in printed)}:
+        limits = list(case.limits)
+        limits[int(name[-1])] = *limits[int(name[-1])][:2], bound
         try:
-            outcome = judge(case, **options)
-        except Exception as error:
-            outcome = "WRONG"
-            print(f"seed {seed}: {case.kind}, {len(case.limits)} limits, {options}: {error!r}", flush=True)
-        tally["extreme" if extreme else "ordinary", case.kind, outcome] += 1
+            solve(replace(case, limits=limits))
+        except (lpmdp.UnboundedError, lpmdp.UnsupportedError):
+            assert case.kind in ("total", "until"), "only a total may have no answer"
+        except lpmdp.LpmdpError as refusal:
+            raise AssertionError(f"the remedy {name} = {bound!r} fails: {refusal}") from None
+
+
+def _follow_other_criteria(case):
+    """A total that has no answer is sent to a horizon, and if it has no probability to the other criteria too."""
+    others = [lpmdp.Horizon(3)] + ([] if case.event else [lpmdp.Discounted(0.9), lpmdp.Average()])
+    for criterion in others:
+        lpmdp.solve(case.mdp, criterion, **replace(case, limits=[]).question)
+
+
+def random_policy(case, rng):
+    """A policy that is often deterministic and often optimal, as weights for the oracle and as a table for lpmdp."""
+    mdp, table = case.mdp, np.zeros((case.periods or 1, case.mdp.n_pairs))
+    for row in table:
+        for pairs in case.exact.choices[: case.n]:
+            row[rng.choice(pairs)] = 1
+            row[rng.choice(pairs)] += rng.choice([0, 0, 0, 1, 1e-4, 1e-9])
+    policy = lpmdp.Policy.from_pair_probabilities(mdp, table if case.periods else table[0])
+    return case.exact.weights(policy), policy.probabilities
+
+
+def judge_check(case, large, rng):
+    """Gives `check` a random policy, and then the optimal one."""
+    exact, mdp = case.exact, (large or case).mdp
+    weights, table = random_policy(case, rng)
+    try:
+        report = lpmdp.check(mdp, case.criterion, policy=large.spread(table) if large else table, **case.question)
+    except (lpmdp.InfeasibleError, lpmdp.UnboundedError, lpmdp.UnsupportedError):
+        return "no optimum"
+    except lpmdp.ConvergenceError:
+        return "refused"
+    own = lpmdp.check(mdp, case.criterion, policy=report.solution.policy, **case.question)
+    assert not (own.falls_short or own.broken), "the optimal policy is called wrong"
+    earned = [
+        case.sign * v if fine else -inf
+        for v, fine in zip(exact.values(weights, case.objective), exact.admitted(weights))
+    ]
+    scale = max(
+        (size for p in exact.policies() for size in exact.values(p, f"|{case.objective}|") if isfinite(size)), default=0
+    )
+    if case.limits:
+        _hold_verdict_to_limits(case, report, weights, sum(p * v for p, v in zip(exact.start, earned) if p))
+    else:
+        best = exact.optimal_values()
+        shortfalls = [0 if b == e or not isfinite(b) else b - e if e == e else inf for b, e in zip(best, earned)]
+        sizes = exact.values(
+            exact.weights(lpmdp.solve(case.mdp, case.criterion, **case.question).policy), f"|{case.objective}|"
+        )
+        if report.ok:
+            largest = [
+                max(size, scale * (len(set(best)) < case.n or bool(large))) or min(1, scale) or 1 for size in sizes
+            ]
+            assert all(s <= 1.01e-6 * max(size, abs(b)) for s, size, b in zip(shortfalls, largest, best)), (
+                "a bad policy passes"
+            )
+        if report.falls_short and all(map(isfinite, best)) and not large:
+            assert any(shortfalls), "an optimal policy is called wrong"
+            assert report.mistakes, "no mistake is named"
+        regret = sum(p * s for p, s in zip(exact.start, shortfalls) if p)
+        assert (
+            isnan(report.regret)
+            or report.regret == regret
+            or abs(report.regret - regret) <= 2e-3 * regret + 2e-6 * (scale or 1)
+        ), "the regret is wrong"
+    return (
+        "unproven"
+        if own.unproven or (report.unproven and not report.falls_short)
+        else "passed"
+        if report.ok
+        else "failed"
+    )
+
+
+def _hold_verdict_to_limits(case, report, weights, earned):
+    exact = case.exact
+    for k, (name, how, bound) in enumerate(case.limits):
+        over = exact.measure(weights, name) - Fraction(bound)
+        excess = {"<=": over, ">=": -over, "==": abs(over)}[how]
+        allowed = 1.001e-6 * abs(bound) + 1.001e-12 * exact.measure(weights, f"|{name}|")
+        assert not report.ok or excess <= allowed, "a policy that breaks a limit passes"
+        assert f"limit {k}" not in report.broken or not excess <= 0, "a limit that is met is called broken"
+    if report.ok and (optimum := exact.optimum()) is not None:
+        size = report.solution.evaluation.size_of(report.solution.question.objective)
+        least = min(filter(None, map(abs, exact.metrics[case.objective])), default=0)
+        assert optimum - earned <= 1.001e-6 * size + 2.001e-12 * least, "a bad policy passes"
+
+
+def judge_occupancy(case, large, rng):
+    weights, table = random_policy(case, rng)
+    evaluation = lpmdp.evaluate((large or case).mdp, large.spread(table) if large else table, case.criterion)
+    try:
+        occupancy = large.gathered(evaluation.occupancy) if large else evaluation.occupancy
+    except lpmdp.ConvergenceError:
+        return "refused"
+    found = occupancy[..., case.mdp.pair_state, case.mdp.pair_action].ravel()
+    true = case.exact.occupancy(weights)
+    error = sum(abs(Fraction(x) - y) for x, y in zip(found, true))
+    assert error <= evaluation.occupancy_error + 1e-15 * sum(true) * bool(large), "the occupancy is outside its bound"
+    assert evaluation.occupancy_error <= 3e-6 * max(sum(true), 1), "the bound is too wide"
+    return "measured"
+
+
+def run(family, seed):
+    """One trial of a family. Returns the kind of its numbers and its outcome."""
+    rng, enlarge = random.Random(f"{family} {seed}"), family.startswith("large")
+    case, options, extreme = (edge_trial if family.endswith("edge") else trial)(seed)
+    if family.endswith("occupancy"):
+        case = replace(case, event=frozenset(), limits=[])
+    large = Enlarged(case, rng.choice(SIZES), seed, regular=family.endswith("occupancy")) if enlarge else None
+    if family.endswith("check"):
+        outcome = judge_check(case, large, rng)
+    elif family.endswith("occupancy"):
+        outcome = judge_occupancy(case, large, rng)
+    else:
+        outcome = judge(case, large, **options if not large or (large.size < 2000 and options in LP_METHODS) else {})
+    return "extreme" if extreme else "ordinary", outcome
+
+
+FAMILIES = [size + name for size in ("", "large-") for name in ("solve", "edge", "check", "occupancy")]
+
+
+def main(count, first=0, *families):
+    tally = Counter()
+    for family in families or FAMILIES:
+        for seed in range(int(first), int(first) + int(count)):
+            try:
+                numbers, outcome = run(family, seed)
+            except Exception as error:
+                numbers, outcome = "any", "WRONG"
+                print(f"{family} {seed}: {KINDS[seed % 5]}: {error!r}", flush=True)
+            if outcome in ("refused", "unproven", "out of time"):
+                print(f"{family} {seed}: {KINDS[seed % 5]}, {numbers}: {outcome}", flush=True)
+            tally[family, numbers, outcome] += 1
     for key, number in sorted(tally.items()):
         print(*key, number)
     return any(outcome == "WRONG" for *_, outcome in tally)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

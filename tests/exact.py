@@ -71,6 +71,18 @@ class Case:
         limits = {f"limit {k}": COMPARE[how](quantity(name), bound) for k, (name, how, bound) in enumerate(self.limits)}
         return {"maximize" if self.sign > 0 else "minimize": quantity(self.objective), "limits": limits}
 
+    def leaves_no_room(self, name, how, bound):
+        """Whether a limit is met only by keeping off some pairs, so that it must hold with no tolerance."""
+        if name == "chance":
+            return bound in {"<=": [0], ">=": [1], "==": [0, 1]}[how]
+        if self.discount == 0:
+            return False
+        steps = {"average": 1, "horizon": self.periods * (self.discount == 1)}.get(self.kind, 0)
+        steps = 1 / (1 - Fraction(self.discount)) if self.kind == "discounted" else steps
+        values = self.exact.metrics[name]
+        extremes = [side(values) for side, relation in ((min, "<="), (max, ">=")) if how in (relation, "==")]
+        return any(Fraction(bound) == extreme * steps and (steps or not extreme) for extreme in extremes)
+
     @cached_property
     def exact(self):
         return Exact(self)
@@ -211,9 +223,29 @@ class Exact:
         totals = {tuple(self.measure(policy, name) for name in names) for policy in counted}
         return sorted(point for point in totals if all(map(isfinite, point)))
 
-    def optimum(self, ease=0):
+    def occupancy(self, policy):
+        """The flow through each pair, period after period."""
+        case, flows, here = self.case, [], self.start
+        discount, chain = Fraction(case.discount), self.chain(policy[0])
+        if case.kind == "horizon":
+            for weights in policy:
+                flows += [here[state] * weight for state, weight in zip(self.owners, weights)]
+                chain = self.chain(weights)
+                here = [discount * sum(p * row.get(t, 0) for p, row in zip(here, chain)) for t in range(self.n)]
+            return flows
+        classes = set() if case.kind == "discounted" else closed_classes(chain)[1]
+        closed = set().union(*classes)
+        arrivals = [{s: row[t] for s, row in enumerate(chain) if t in row and s not in closed} for t in range(self.n)]
+        visits = eliminate(arrivals, self.start, discount)
+        if case.kind == "average":
+            masses = {members: sum(visits[state] for state in members) for members in classes}
+            visits = [sum(m * shares(chain, c).get(s, 0) for c, m in masses.items()) for s in range(self.n)]
+        return [visits[state] * weight for state, weight in zip(self.owners, policy[0])]
+
+    def optimum(self, ease=0, strict=lambda *limit: False):
         """The best signed objective of any blend of policies, with the bounds eased by a share of their size.
 
+        The limits for which ``strict`` holds are not eased.
         ``None`` if no blend meets the limits. Under a total, loops are counted even if the limits bar the way to them.
         """
         case = self.case
@@ -223,9 +255,9 @@ class Exact:
             usable = self.usable([state for state, p in enumerate(self.start) if p], names)
             columns += [(rates, 0) for rates in {r for p in self.policies() for r in self.loops(p, usable, names)}]
         rows = [([one for _, one in columns], 1), ([-one for _, one in columns], -1)]
-        for k, (_, how, bound) in enumerate(case.limits, 1):
+        for k, (name, how, bound) in enumerate(case.limits, 1):
             for side in {"<=": [1], ">=": [-1], "==": [1, -1]}[how]:
-                right = side * Fraction(bound) + Fraction(ease) * abs(Fraction(bound))
+                right = side * Fraction(bound) + (not strict(name, how, bound)) * Fraction(ease) * abs(Fraction(bound))
                 rows.append(([side * totals[k] for totals, _ in columns], right))
         return simplex([case.sign * totals[0] for totals, _ in columns], rows)
 

@@ -10,7 +10,7 @@ from lpmdp.analysis.printed import Printed
 from lpmdp.criteria import Criterion
 from lpmdp.driver.options import search_for
 from lpmdp.driver.solving import pose, solve_question
-from lpmdp.errors import ConvergenceError, UnboundedError
+from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.lp.rational import Unbounded
 from lpmdp.methods.pool import Pool
 from lpmdp.methods.tradeoff import Curve
@@ -156,7 +156,12 @@ def frontier(
     stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
     direction = -1 if more_is_better else 1  # more of a quantity is less of its negative
     with Watch(time_limit, progress):
-        process = criterion.pose(replace(question, limits={**question.limits, name: direction * against <= 0}))
+        posed = replace(question, limits={**question.limits, name: direction * against <= 0})
+        try:
+            process = criterion.pose(posed, question.limits)
+        except InfeasibleError:
+            solve_question(question, criterion)  # which says why
+            raise
         curve = Curve(pool := Pool(process), len(process.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # which says why

@@ -93,9 +93,7 @@ class Optimum:
         losses = np.where(plays > 0, losses, 0) * plays
         loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
 
-        if (
-            not self._rates
-        ):  # a policy falls short by at least what its first action loses, however hard it is to evaluate
+        if not self._rates:  # however hard a policy is to evaluate, it loses at least what its first action does
             short |= (loss > room + 2 * self._doubt.max()) & ~np.isnan(best)
         unproven = ~short & ~(shortfall + doubt <= room)
 
@@ -112,7 +110,7 @@ class Optimum:
         return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()), unproven=undecided)
 
     def _earned(self, evaluation: Evaluation) -> Estimate:
-        """The policy's values. An evaluation is accurate on the scale of its start, so small values may need their own."""
+        """The policy's values. An evaluation is accurate on its start's scale, so small values may need their own."""
         solution, periods, room = self._solution, self._periods, self._room[: self._periods]
         earned, doubt = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
         for _ in range(_ZOOMS * (solution.criterion.periods is None)):

@@ -150,6 +150,9 @@ class _Process(Tabular):
     def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
 
+    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        return Recurrence(self.engine.under(rule)).proven_shares(self.start).flow
+
     def measure(self, rule: Rule) -> Floats:
         recurrence = Recurrence(self.engine.under(rule, len(self.rows)))
         gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), self.start)[0] for row in self.table)

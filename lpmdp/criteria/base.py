@@ -266,6 +266,10 @@ class Process(ABC):
     def reached(self, rule: Rule) -> Mask:
         """The states that the rule may visit, however rarely."""
 
+    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """`visits` for a figure that no certificate will check. With a discount or a horizon, their balance does."""
+        return self.visits(rule, tolerance, guess)
+
     def ceiling(self, reward: Any, plan: Plan, goal: float) -> Floats:
         """The first half of `enclose`, which is all that a bound from prices needs."""
         return self.enclose(reward, plan, goal)[0]

@@ -48,7 +48,7 @@ class Pool:
         self.process, self.bounds = process, Bounds(process)
         self.accuracy, self.solves = TERMS if process.modest else LIMIT / 4, 0
         self._columns: list[Column] = []
-        self._pricer = Pricer(process)
+        self._pricer = Pricer(process, proven=True)
         self._leeway = 0.0
         self._price(np.zeros(1))  # any policy, to begin with
 

@@ -16,7 +16,7 @@ _TRACE = 1e-30  # stands for a flow that the graph shows to exist, but that a so
 
 
 class Pricer:
-    """Each search starts from the one before.
+    """Each search starts from the one before. If ``proven``, the flows of its columns are checked.
 
     Attributes
     ----------
@@ -27,8 +27,9 @@ class Pricer:
         lose, at the cost of a solve for each row.
     """
 
-    def __init__(self, process: Process, precision: float = TERMS):
+    def __init__(self, process: Process, precision: float = TERMS, proven: bool = False):
         self.process, self.precision, self.by_values = process, precision, False
+        self._find_visits = process.proven_visits if proven else process.visits
         self.plan: Plan | None = None
         self._visits: Floats | None = None
         self._stationary = isinstance(process, Transient) and process.periods is None
@@ -66,7 +67,7 @@ class Pricer:
 
     def column(self, rule: Rule, guess: Floats | None = None) -> Column:
         process = self.process
-        visits = process.visits(rule, self.precision, self._visits if guess is None else guess)
+        visits = self._find_visits(rule, self.precision, self._visits if guess is None else guess)
         if self._stationary and not all(row.bound for row in process.rows[1:]):
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             visits = np.where(process.reached(rule), np.where(visits > 0, visits, _TRACE), 0)

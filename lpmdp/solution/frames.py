@@ -9,6 +9,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.criteria import Average
+from lpmdp.dp.occupancy import Unmeasurable
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.model.names import Names
@@ -132,7 +133,7 @@ def _columns(evaluation: Evaluation, worth: Callable[[], dict[str, Floats]]) -> 
     )
     if not isinstance(policy, Policy):
         return columns | {"occupancy": _occupancy(evaluation)}
-    columns["occupancy"] = evaluation.pair_occupancy.flatten()
+    columns["occupancy"] = evaluation.pair_occupancy_or_nan.flatten()
     for name, values in worth().items():
         by_pair = values if name == "q" else np.atleast_2d(values)[: shape[2], mdp.pair_state]
         columns[name] = by_pair.flatten()
@@ -145,6 +146,9 @@ def _occupancy(evaluation: Evaluation) -> Floats:
     for weight, component in zip(layers.weights, layers.policies):
         policy = MemoryPolicy(layers.events, tuple(component))
         space, rule = Space.of(policy, criterion.periods, criterion.ends(evaluation.mdp))
-        flow = criterion.follow(space, rule, evaluation.start).occupancy().flow
+        try:
+            flow = criterion.follow(space, rule, evaluation.start).occupancy().flow
+        except Unmeasurable:
+            flow = np.full(space.dynamics.n_pairs, np.nan)
         flows.append(weight * flow.reshape(-1, space.copies, evaluation.mdp.n_pairs).swapaxes(0, 1).ravel())
     return np.concatenate(flows)

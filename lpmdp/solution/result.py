@@ -1,20 +1,17 @@
 """A certified answer."""
 
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Floats, frozen
-from lpmdp.certify import Candidate, Verdict, negligible
+from lpmdp.certify import Verdict
 from lpmdp.criteria.base import Criterion, Process
-from lpmdp.errors import LpmdpError, UnsupportedError
+from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.methods.ban_prices import ban_prices
-from lpmdp.methods.tradeoff import price_range
-from lpmdp.methods.whole import LinearProgram, priced_values
+from lpmdp.methods.whole import LinearProgram
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
@@ -22,7 +19,8 @@ from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question
 from lpmdp.solution import frames, summary
 from lpmdp.solution.parts import LimitResult, Stats
-from lpmdp.tolerances import DEFAULT, LIMIT, TERMS
+from lpmdp.solution.prices import Prices
+from lpmdp.tolerances import LIMIT, TERMS
 
 
 class Solution(Picklable):
@@ -98,11 +96,7 @@ class Solution(Picklable):
         """The primal LP's variables: the optimum from each state if every limit were paid for at its price."""
         if self.certificate.kind == "solver":
             raise UnsupportedError("Only the plain LP has these. Use values, or randomised.lagrangian_values.")
-        process, candidate = self._dual
-        values = priced_values(self.question, process, candidate.plan.values, candidate.prices)
-        if process.unsafe is not None:
-            values = np.where(process.unsafe[..., : self.mdp.n_states], -self.question.sign * np.inf, values)
-        return frozen(values)
+        return frozen(self._prices.values())
 
     @cached_property
     def bias(self) -> Floats:
@@ -164,6 +158,8 @@ class Solution(Picklable):
     def limits(self) -> Mapping[str, LimitResult]:
         """Each limit's use, slack and price, by name."""
         results, names = {}, np.array([row.name for row in self.process.rows[1:]], object)
+        certified = self.certificate.kind == "duality"
+        prices = self._prices.by_row if certified else self.verdict.candidate.prices
         for name, limit in self.question.limits.items():
             value = self.verdict.usage[name]
             bound = np.broadcast_to(limit.bound, np.shape(value))
@@ -173,11 +169,11 @@ class Solution(Picklable):
                 frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack)
             ]
             price = ranging = None
-            if len(self._prices):
-                price = self.question.sign * self._prices[names == name] + 0.0
+            if len(prices):
+                price = self.question.sign * prices[names == name] + 0.0
                 price = frozen(price) if limit.each_period else float(price[0])
-                if self.certificate.kind == "duality":
-                    ranging = partial(self._price_range, name)
+                if certified:
+                    ranging = partial(self._prices.ranges, np.flatnonzero(names == name), bounded)
             results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
         return ReadOnlyMapping(results)
 
@@ -205,34 +201,10 @@ class Solution(Picklable):
         return summary.describe(self).html()
 
     @cached_property
-    def _dual(self) -> tuple[Process, Candidate]:
-        """A process with prices and a plan for it. Limits that the graph decided get theirs only now, if they can."""
-        ban, candidate = self.process.ban, self.verdict.candidate
-        if ban is not None and self.certificate.kind == "duality":
-            bound = self.question.sign * self.certificate.bound
-            size = self.evaluation.size_of(self.question.objective) or negligible(self.process) / DEFAULT
-            with suppress(LpmdpError):
-                whole = self.criterion.pose(self.question)
-                if (priced := ban_prices(whole, ban.sides, candidate.prices, bound, size)) is not None:
-                    return whole, priced
-        return self.process, candidate
-
-    @cached_property
-    def _prices(self) -> Floats:
-        """The price of each limit row, for the objective as it is maximised. A solver's bound may come with none."""
-        process, candidate = self._dual
-        prices = candidate.prices.copy()
-        if process.ban is not None and len(prices):
-            prices[list(process.ban.sides)] = np.inf * np.array(list(process.ban.sides.values()))
-        return prices
-
-    def _price_range(self, name: str) -> Floats:
-        rows = np.flatnonzero([row.name == name for row in self.process.rows[1:]])
-        ranges = np.repeat(np.ravel(self.limits[name].bound)[:, None], 2, axis=1)  # an infinite price holds only here
-        process, candidate = self._dual
-        if (finite := np.isfinite(self._prices[rows])).any():
-            ranges[finite] = price_range(process, rows[finite].tolist(), candidate.prices)
-        return ranges
+    def _prices(self) -> Prices:
+        question, bound = self.question, self.question.sign * self.certificate.bound
+        size = 0.0 if self.process.ban is None else self.evaluation.size_of(question.objective)
+        return Prices(question, self.criterion, self.process, self.verdict.candidate, bound, size)
 
     @property
     def _optimal_everywhere(self) -> bool:

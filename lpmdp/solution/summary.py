@@ -118,7 +118,7 @@ def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
     discount = getattr(criterion, "discount", 1.0)
     heading = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
     if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
-        flow = evaluation.pair_occupancy.reshape(-1, mdp.n_pairs).sum(axis=0)
+        flow = evaluation.pair_occupancy_or_nan.reshape(-1, mdp.n_pairs).sum(axis=0)
         return heading, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
     # The occupancy of every pair in every period could take many times the memory of the solution.
     _, rule = Space.of(policy, criterion.periods, None)

@@ -1,0 +1,74 @@
+"""A solution's prices and the values that go with them."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.certify import Candidate, negligible
+from lpmdp.criteria.base import Criterion, Process
+from lpmdp.errors import LpmdpError
+from lpmdp.methods.ban_prices import ban_prices
+from lpmdp.methods.tradeoff import price_range
+from lpmdp.methods.whole import priced_values
+from lpmdp.pickling import Picklable
+from lpmdp.question import Question
+from lpmdp.tolerances import DEFAULT
+
+
+class Prices(Picklable):
+    """The certified candidate's prices. Limits that the graph decided get theirs on first use.
+
+    ``bound`` is the proven one for the objective as it is maximised, and ``size`` that of the objective's terms.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        criterion: Criterion,
+        process: Process,
+        candidate: Candidate,
+        bound: float,
+        size: float,
+    ):
+        self._question, self._criterion = question, criterion.tabulated(question.mdp)
+        self._certified, self._bound, self._size = (process, candidate), bound, size
+
+    @cached_property
+    def by_row(self) -> Floats:
+        """For the objective as it is maximised. One that float64 cannot show to be finite is infinite."""
+        process, candidate = self._proof
+        prices = candidate.prices.copy()
+        if process.ban is not None:
+            prices[list(process.ban.sides)] = np.inf * np.array(list(process.ban.sides.values()))
+        return prices
+
+    def values(self) -> Floats:
+        """The optimum from each of the model's states if every limit were paid for at its price."""
+        process, candidate = self._proof
+        values = priced_values(self._question, process, candidate.plan.values, candidate.prices)
+        if process.unsafe is None:
+            return values
+        return np.where(process.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
+
+    def ranges(self, rows: Ints, bounds: Any) -> Floats:
+        """The least and greatest bound at which the price of each of these rows holds."""
+        process, candidate = self._proof
+        ranges = np.repeat(np.ravel(bounds)[:, None], 2, axis=1)  # an infinite price holds at this bound only
+        if (finite := np.isfinite(self.by_row[rows])).any():
+            ranges[finite] = price_range(process, rows[finite].tolist(), candidate.prices)
+        return ranges
+
+    @cached_property
+    def _proof(self) -> tuple[Process, Candidate]:
+        """A process, with prices and a plan that prove the bound on it. If it can be, it is one with no ban."""
+        process, candidate = self._certified
+        if process.ban is not None:
+            size = self._size or negligible(process) / DEFAULT
+            with suppress(LpmdpError):
+                whole = self._criterion.pose(self._question)
+                if (priced := ban_prices(whole, process.ban.sides, candidate.prices, self._bound, size)) is not None:
+                    return whole, priced
+        return process, candidate
