@@ -202,7 +202,7 @@ def limit_use(limit: Limit, evaluation: Evaluation, tolerance: float = LIMIT) ->
     over = (
         np.abs(values - bound) if limit.relation == "==" else (values - bound) * (1 if limit.relation == "<=" else -1)
     )
-    over, error = over - tolerance * np.abs(bound), np.where(np.isfinite(values), error, 0.0)
+    over = over - tolerance * np.abs(bound)
     if not np.all(over + error <= 0):
         over = over - TERMS * evaluation.size_of(measured)
     met, broken = bool(np.all(over + error <= 0)), not np.all(over - error <= 0)

@@ -124,7 +124,8 @@ class Evaluation:
         """`measure` with its error bound, however large that is."""
         if isinstance(quantity, Quantity):
             values, error = self.by_state(quantity, absolute)
-            return Estimate(self._from_start(values), self._from_start(error + 8e-16 * np.abs(values)))
+            rounding = 8e-16 * np.abs(values, out=np.zeros(values.shape), where=np.isfinite(values))
+            return Estimate(self._from_start(values), self._from_start(error + rounding))
         inner = quantity.quantity
         self.criterion.accept(self.mdp, inner)
         totals, errors = zip(*(run.course().each_period(inner, absolute) for _, run in self._parts))
@@ -140,6 +141,9 @@ class Evaluation:
         flows, errors = zip(*(course.occupancy() for course in courses))
         flow = self._mean([course.space.merged(flow) for course, flow in zip(courses, flows)])
         return Occupancy(frozen(flow), float(self._mean(errors)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluation, (self.mdp, self.policy, self.criterion.tabulated(self.mdp), self.start)
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"

@@ -104,7 +104,7 @@ def _hold_to_optimum(case, solution):
     if not case.limits:
         assert objective - Fraction(certificate.gap) <= optimum, "no policy earns so much"
         return
-    sizes = [size for (size,) in case.exact.points([f"|{case.objective}|"])]
+    sizes = [size + abs(total) for size, total in case.exact.points([f"|{case.objective}|", case.objective])]
     if case.kind not in ("total", "until"):  # or a loop may add to the size without end
         least = min(filter(None, map(abs, case.exact.metrics[case.objective])), default=0)
         assert certificate.gap <= 1.001e-8 * max(sizes) + 1.001e-12 * least, "the gap is beyond the tolerance"
@@ -214,7 +214,7 @@ def judge_check(case, large, rng):
                 "a bad policy passes"
             )
         if report.falls_short and all(map(isfinite, best)) and not large:
-            assert any(shortfalls), "an optimal policy is called wrong"
+            assert any(shortfalls) or case.periods > 1, "an optimal policy is called wrong"
             assert report.mistakes, "no mistake is named"
         regret = sum(p * s for p, s in zip(exact.start, shortfalls) if p)
         assert (

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import cached_property
 from itertools import combinations, takewhile
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ _MARGINS = (0.0, 1e-12, 1e-8, 1e-5, 1e-2)  # shares of the nearest bound that ar
 _DIGITS = 6
 _LEAST_SEARCH_SECONDS = 2.0
 _MOST_MENTIONED = 6
+
+Bound: TypeAlias = float | tuple[float, ...]
 
 
 class NeedsRandomising(InfeasibleError):
@@ -50,6 +52,7 @@ class Clash:
         if not error.clash and self._proof([]) is not None:
             return error  # the limits are not to blame
         relaxations: dict[str, Any] = {}
+        printed: dict[str, Bound] = {}
         needed: list[str] = []
         remark = " A policy that may randomise can meet the limits." * isinstance(error, NeedsRandomising)
         try:
@@ -60,7 +63,8 @@ class Clash:
                 if len(clash) == len(self.names) or self._clashing(_without(self.names, name)) is None:
                     needed.append(name)
                     if (bound := self._mended(name)) is not None:
-                        relaxations[name] = bound
+                        relaxations[name] = printed[name] = bound
+                        printed[name] = self._shortened(name, bound)
             # A smaller clash may lie elsewhere. Looking for it can take 2**n tries, so it has a share of the time.
             deadline = perf_counter() + max(_LEAST_SEARCH_SECONDS, perf_counter() - began)
             team = self.question.mdp.dynamics.team
@@ -70,7 +74,7 @@ class Clash:
                 remark += " No one bound can mend this: change or drop at least two of the limits."
         except OutOfTime:
             remark += " The time limit ran out during the search for a smaller clash and its remedies."
-        return InfeasibleError(self._message(clash, relaxations) + remark, clash, relaxations)
+        return InfeasibleError(self._message(clash, printed) + remark, clash, relaxations)
 
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""
@@ -130,7 +134,7 @@ class Clash:
             for chosen in combinations(others, count):
                 yield [name for name in self.names if name in needed or name in chosen]
 
-    def _mended(self, name: str) -> float | tuple[float, ...] | None:
+    def _mended(self, name: str) -> Bound | None:
         """The nearest bound for one limit at which the question has been found to have an answer."""
         limit, used = self.question.limits[name], None
         with undecided():
@@ -141,18 +145,29 @@ class Clash:
         outward = {"<=": 1, ">=": -1, "==": np.sign(used - stated)}[limit.relation]
         for margin in _MARGINS:
             bound = _covering(limit, used + margin * outward * np.abs(used))
-            if np.all(np.asarray(bound) == stated):
-                continue
-            try:
-                self.solve(replace(self.question, limits={**self.question.limits, name: replace(limit, bound=bound)}))
-            except OutOfTime:
-                raise
-            except (InfeasibleError, ConvergenceError):
-                continue
-            except (UnboundedError, UnsupportedError):  # the limits hold now, and the objective is another matter
-                pass
-            return bound
+            if np.any(np.asarray(bound) != stated) and self._is_enough(name, bound):
+                return bound
         return None
+
+    def _is_enough(self, name: str, bound: Bound) -> bool:
+        limits = self.question.limits
+        try:
+            self.solve(replace(self.question, limits={**limits, name: replace(limits[name], bound=bound)}))
+        except OutOfTime:
+            raise
+        except (InfeasibleError, ConvergenceError):
+            return False
+        except (UnboundedError, UnsupportedError):  # the limits hold now, and the objective is another matter
+            pass
+        return True
+
+    def _shortened(self, name: str, bound: Bound) -> Bound:
+        """The bound in a few digits, if that is enough too."""
+        limit = self.question.limits[name]
+        stated = np.broadcast_to(limit.bound, np.size(bound)).tolist()
+        short = [_rounded(new, limit, old) for new, old in zip(np.ravel(bound).tolist(), stated)]
+        rounded = tuple(short) if isinstance(bound, tuple) else short[0]
+        return rounded if rounded == bound or self._is_enough(name, rounded) else bound
 
     def _message(self, clash: list[str], relaxations: dict[str, Any]) -> str:
         limits = self.question.limits
@@ -177,7 +192,7 @@ def undecided() -> Iterator[None]:
         pass
 
 
-def _covering(limit: Limit, used: Floats) -> float | tuple[float, ...]:
+def _covering(limit: Limit, used: Floats) -> Bound:
     """The bound nearest to the limit's that allows this use."""
     if limit.relation == "==":
         return tuple(used.tolist()) if limit.each_period else float(used[0])
@@ -190,22 +205,25 @@ def _without(names: list[str], name: str) -> list[str]:
     return [other for other in names if other != name]
 
 
-def _remedy(name: str, limit: Limit, bound: float | tuple[float, ...]) -> str:
+def _remedy(name: str, limit: Limit, bound: Bound) -> str:
     if isinstance(bound, tuple):
-        stated = np.broadcast_to(limit.bound, len(bound)).tolist()
-        listed = ", ".join(f"{old:.12g}" if new == old else _enough(new, limit, old) for new, old in zip(bound, stated))
-        return f"changing {name!r} to [{listed}] would be enough"
+        return f"changing {name!r} to [{', '.join(map(_in_full, bound))}] would be enough"
     assert not isinstance(limit.bound, tuple)
     verb = "raising" if bound > limit.bound else "lowering"
-    return f"{verb} {name!r} from {limit.bound:.12g} to {_enough(bound, limit, limit.bound)} would be enough"
+    return f"{verb} {name!r} from {_in_full(limit.bound)} to {_in_full(bound)} would be enough"
 
 
-def _enough(bound: float, limit: Limit, stated: float) -> str:
+def _in_full(number: float) -> str:
+    return short if float(short := f"{number:.12g}") == number else repr(number)
+
+
+def _rounded(bound: float, limit: Limit, stated: float) -> float:
     """The bound in a few digits, rounded to the side on which it holds. An equality may have no such side."""
+    if bound == stated:
+        return bound
     if limit.relation == "==":
-        return f"{bound:.12g}"
+        return float(f"{bound:.12g}")
     side = 1 if limit.relation == "<=" else -1
     digits = _DIGITS if abs(bound - stated) > 1e-4 * abs(bound) else 2 * _DIGITS - 2
     context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
-    rounded = context.plus(Decimal(bound - side * LIMIT / 1000 * abs(bound)))  # so that 5.000000000000001 stays 5
-    return f"{float(rounded):.12g}"
+    return float(context.plus(Decimal(bound - side * LIMIT / 1000 * abs(bound))))  # so that 5.000000000000001 stays 5

@@ -1,5 +1,7 @@
 """A SuperLU factorisation that any thread can free."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from lpmdp.arrays import Floats, Sparse
@@ -29,8 +31,8 @@ class SuperLU:
         solution: Floats = self._factors.solve(right, "T" if transposed else "N")
         return solution
 
-    def __del__(self) -> None:
-        if self._allocations is None:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._allocations is None or exiting():  # at exit, the modules that this needs may be gone
             return
         state = thread_state()
         own = state.get(_ALLOCATIONS)

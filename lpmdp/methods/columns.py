@@ -17,7 +17,7 @@ from lpmdp.dp.proper import Loop
 from lpmdp.errors import UnsupportedError
 from lpmdp.methods.blending import Unattained, as_mixture, as_rule, filled
 from lpmdp.methods.generation import Generation
-from lpmdp.methods.master import Blend, Bounds, Column
+from lpmdp.methods.master import Blend, Column
 from lpmdp.methods.newton import newton
 from lpmdp.methods.reaching import reaching_loops
 from lpmdp.methods.vertex import to_vertex
@@ -58,9 +58,8 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
         search.master.bounds.tighten(margin)
         if (inside := search.narrow(tolerance / 4, rough=False)) is not None:
             yield from _blended(search, inside, finish)
-    search.master.bounds = Bounds(process)
     for leeway in _LEEWAYS:
-        search.master.leeway = max(search.master.leeway, leeway)
+        search.ease(leeway)
         if (outside := search.narrow(tolerance / 4, rough=False)) is not None:
             yield from _blended(search, outside, None)
     if blend is not None and blend.loops and process.may_need_mixture:

@@ -11,7 +11,7 @@ from lpmdp.criteria.base import Plan, Process, Transient
 from lpmdp.dp.proper import Loop
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.lp.rational import Unbounded
-from lpmdp.methods.master import SMOOTHING, Blend, Column, Master
+from lpmdp.methods.master import SMOOTHING, Blend, Bounds, Column, Master
 from lpmdp.methods.pricing import Pricer
 from lpmdp.policy.rule import Rule
 from lpmdp.tolerances import LIMIT, TERMS
@@ -42,6 +42,7 @@ class Generation:
         self._bound, self._vague = np.inf, False  # the least bound so far, and whether its search stopped early
         self._enough = -np.inf  # a bound that would close the gap
         self._size = 0.0  # of the objective's terms
+        self._eased = 0.0
         self._in_use: list[Column] = []
         self._rounds = 500 + 200 * len(process.rows)
         column = self._price(1.0, self.centre, _ROUGH)[0]
@@ -158,6 +159,11 @@ class Generation:
             smoothing = steady if new and self._room(column, 1.0, blend.prices) > blend.value + gap / 8 else 0.0
         return blend
 
+    def ease(self, share: float) -> None:
+        """From now on, lets each limit be exceeded by this share of its bound."""
+        self.master.bounds, self._bound = Bounds(self.process), np.inf
+        self._eased = self.master.leeway = max(self.master.leeway, share)
+
     def measure_to(self, precision: float, by_values: bool = False) -> None:
         """Measures the columns in use more finely if need be, and drops the others."""
         pricer, precision = self.pricer, max(precision, TERMS)
@@ -205,7 +211,9 @@ class Generation:
         """The column's price-adjusted total."""
         if column.shares is not None:
             return np.inf
-        return float(worth * column.totals[0] - prices @ (column.totals[1:] - self.master.bounds.levels))
+        bounds = self.master.bounds
+        over = prices @ (column.totals[1:] - bounds.levels) - self._eased * np.abs(prices * bounds.stated).sum()
+        return float(worth * column.totals[0] - over)
 
     def _endless(self) -> Exception:
         """Loops that the limits allow improve the objective without end. That counts if a policy can get to them."""
