@@ -8,7 +8,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
 from lpmdp.criteria.base import Course, Criterion, Estimate
-from lpmdp.dp.occupancy import Occupancy, Unmeasurable
+from lpmdp.dp.occupancy import Occupancy
+from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy

@@ -24,7 +24,7 @@ DP_METHODS = [
     {"method": m} for m in ("policy_iteration", "value_iteration", "gauss_seidel", "modified_policy_iteration")
 ]
 SIZES = (160, 160, 1100, 1100, 3200, 3200, 5500, 5500, 5500, 1100, 3200, 90_000)  # past each threshold of the solver
-SECONDS = 20
+SECONDS = 5
 
 
 def trial(seed):

@@ -12,7 +12,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask, add_up
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.search import Search
-from lpmdp.dp.visits import visits
+from lpmdp.dp.visits import Unmeasurable, visits
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.compiled import engine_like
 from lpmdp.errors import ConvergenceError
@@ -28,18 +28,6 @@ class Occupancy(NamedTuple):
 
     flow: Floats
     error: float
-
-
-class Unmeasurable(ConvergenceError):
-    """No occupancy can be proven."""
-
-    def __init__(self, message: str = "", *bounds: tuple[float, float]):
-        super().__init__(
-            message
-            or "This policy passes between some of its states so rarely, or lasts so long, that float64 cannot prove "
-            "its occupancy. Evaluate it under Horizon(periods), or Discounted(0.999999) or less.",
-            *bounds,
-        )
 
 
 def proven_visits(chain: Engine, start: Floats, guess: Floats | None = None, ends: Mask | None = None) -> Occupancy:

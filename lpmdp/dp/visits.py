@@ -17,6 +17,17 @@ FIRST_FADE, LAST_FADE = 2.0**-22, 2.0**-52
 _ROUNDS = 60
 
 
+class Unmeasurable(ConvergenceError):
+    """No occupancy can be found that is proven to be right."""
+
+    def __init__(
+        self,
+        message: str = "A policy passes between some states so rarely, or lasts so long, that float64 cannot prove its "
+        "occupancy. Use Horizon(periods), or Discounted with a discount of at most 0.9999.",
+    ):
+        super().__init__(message)
+
+
 def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
     """The discounted visits ``x = start + discount * x P`` of a chain that is discounted or ends.
 
@@ -39,7 +50,9 @@ def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats 
             return np.maximum(guess, 0)
         least = min(least, size)
         guess = guess + chain.solve(residual, max(goal / size / 4, 1e-10), transposed=True)
-    raise ConvergenceError(f"The policy's occupancy leaves a flow of {size:.3g} unbalanced. Lower the discount.")
+    if engine.elimination is None:
+        raise Unmeasurable
+    return engine.elimination.visits(start)
 
 
 def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: Floats | None = None) -> Floats:
@@ -65,6 +78,8 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
                 break
             imbalance -= shares * np.bincount(classes, imbalance)[classes]
             new = np.maximum(shares + system.solve(imbalance, 1e-4, transposed=True), 0)
+        if not (np.isfinite(new).all() and np.bincount(classes, new).all()):  # the solve has broken down
+            break
         new = normalised(new)
         change, shares = np.bincount(classes, np.abs(new - shares)).max(), new
         if change <= tolerance or (change > last / 2 and fade <= LAST_FADE):

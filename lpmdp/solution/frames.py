@@ -9,7 +9,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.criteria import Average
-from lpmdp.dp.occupancy import Unmeasurable
+from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.model.names import Names
