@@ -147,11 +147,11 @@ class _Process(Tabular):
         lifted: Floats = above[routes.image] + (merged[routes.image] - values)
         return lifted.clip(0)
 
-    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def _visits(self, rule: Rule, tolerance: float, guess: Floats | None) -> Floats:
         return Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)
 
-    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return Recurrence(self.engine.under(rule)).proven_shares(self.start).flow
+    def _occupancy(self, rule: Rule, entrywise: bool) -> Occupancy:
+        return Recurrence(self.engine.under(rule)).proven_shares(self.start, entrywise)
 
     def measure(self, rule: Rule) -> Floats:
         recurrence = Recurrence(self.engine.under(rule, len(self.rows)))

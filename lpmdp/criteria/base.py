@@ -200,6 +200,9 @@ class Process(ABC):
     unsafe: Mask | None = None
     """The states of the space from which the ban cannot be kept, shaped like `unfold`."""
 
+    entrywise = False
+    """Set once a search finds that it needs the flow through rarely visited states to a small relative error."""
+
     fading: Floats | float = 1.0
     """What turns each period's flow into discounted visits."""
 

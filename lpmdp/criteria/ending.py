@@ -20,7 +20,6 @@ from lpmdp.criteria.stationary import Stationary, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.lingering import hastened
-from lpmdp.dp.occupancy import proven_visits
 from lpmdp.dp.proper import Loop, raise_best_loop, trapped
 from lpmdp.dp.search import Search
 from lpmdp.engine.bellman import Engine
@@ -242,9 +241,6 @@ class Ending(Stationary):
 
     def magnitudes(self, values: Floats) -> Floats:
         return np.abs(values + self._potential[self._states])
-
-    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return proven_visits(self._under(rule), self.start).flow
 
     def admits(self, rule: Rule) -> bool:
         return not (self._looping.any() and trapped(self.engine.graph, rule.pairs).any())

@@ -79,16 +79,16 @@ class Recurrence:
             shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, 1e-13), first)
         return shares
 
-    def proven_shares(self, start: Floats) -> Occupancy:
+    def proven_shares(self, start: Floats, entrywise: bool = False) -> Occupancy:
         """`shares` with a proven error bound."""
         shares, closed = np.zeros(len(start)), self.closed
         if not closed.any():
             return Occupancy(shares, 0.0)
         mass, mass_error = np.ones(1), 0.0
         if not self.single:
-            arrivals, mass_error = proven_visits(self.entry, start, ends=closed)
+            arrivals, mass_error = proven_visits(self.entry, start, ends=closed, entrywise=entrywise)
             mass = add_up(self.groups.labels, arrivals[closed])
-        shares[closed], error = self._class_shares(mass)
+        shares[closed], error = self._class_shares(mass, entrywise)
         return Occupancy(shares, error + mass_error)
 
     def _class_gains(
@@ -117,14 +117,14 @@ class Recurrence:
         gain, error = np.where(better, exact, gain), np.where(better, exact_error, error)
         return gain, error, np.where(better[groups.labels], elimination.values(reward - gain[groups.labels])[0], bias)
 
-    def _class_shares(self, mass: Floats) -> Occupancy:
+    def _class_shares(self, mass: Floats, entrywise: bool = False) -> Occupancy:
         """The shares of time in the closed states, given each class's in all: the visits of a cycle, rescaled."""
         labels, start = self.groups.labels, np.zeros(len(self.groups.labels))
         guess = mass[labels] * self._stationary
         start[self._references] = guess[self._references]
         if not start.any():
             return Occupancy(start, float(mass.sum()))
-        flow, error = proven_visits(self._cycles, start, guess)
+        flow, error = proven_visits(self._cycles, start, guess, entrywise=entrywise)
         totals = np.bincount(labels, flow)
         scales = np.divide(mass, totals, out=np.zeros(len(mass)), where=totals > 0)
         rounding = (len(labels) + 2) * EPSILON * mass.sum()

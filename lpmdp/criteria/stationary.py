@@ -1,5 +1,6 @@
 """What the discounted and total criteria share: one reward for each pair, and a chain that is discounted or ends."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -10,8 +11,9 @@ from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
 from lpmdp.criteria.base import Estimate, Plan, Process, Transient, combine, expectation
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
+from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.search import Search
-from lpmdp.dp.visits import visits
+from lpmdp.dp.visits import Unmeasurable, visits
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_modest
 from lpmdp.model.dynamics import Dynamics
@@ -49,6 +51,27 @@ class Tabular(Process):
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
         terms = np.array([row[pairs] for row in self.table]) * amounts
         return self.team.add(terms.sum(axis=1)), self.team.add(np.abs(terms).sum(axis=1))
+
+    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        if self.entrywise:
+            try:
+                return self._occupancy(rule, entrywise=True).flow
+            except Unmeasurable:
+                self.entrywise = False
+        return self._visits(rule, tolerance, guess)
+
+    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        if self.engine.discount < 1:
+            return self.visits(rule, tolerance, guess)
+        return self._occupancy(rule, entrywise=False).flow
+
+    @abstractmethod
+    def _visits(self, rule: Rule, tolerance: float, guess: Floats | None) -> Floats:
+        """The quickest estimate of `visits`."""
+
+    @abstractmethod
+    def _occupancy(self, rule: Rule, entrywise: bool) -> Occupancy:
+        """`visits` with a proven error."""
 
     def played(self, reward: Floats, rule: Rule) -> Floats:
         return reward[rule.pairs]
@@ -92,8 +115,11 @@ class Stationary(Tabular, Transient):
         earned = rule.mean(reward[rule.pairs])
         return iterate(self._under(rule), earned, Search(tolerance=tolerance), self.start, guess)[1]
 
-    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def _visits(self, rule: Rule, tolerance: float, guess: Floats | None) -> Floats:
         return visits(self._under(rule), self.start, tolerance, guess)
+
+    def _occupancy(self, rule: Rule, entrywise: bool) -> Occupancy:
+        return proven_visits(self._under(rule), self.start, entrywise=entrywise)
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
         return self.engine.advantages(reward, values, pairs)[0]

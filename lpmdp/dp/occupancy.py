@@ -30,12 +30,15 @@ class Occupancy(NamedTuple):
     error: float
 
 
-def proven_visits(chain: Engine, start: Floats, guess: Floats | None = None, ends: Mask | None = None) -> Occupancy:
+def proven_visits(
+    chain: Engine, start: Floats, guess: Floats | None = None, ends: Mask | None = None, entrywise: bool = False
+) -> Occupancy:
     """The discounted visits of a chain that is discounted or ends. Raises `Unmeasurable` if they cannot be proven.
 
-    Given ``ends``, some states in which the chain stops, the error bound is for those alone.
+    Given ``ends``, some states in which the chain stops, the error bound is for those alone. If ``entrywise``, even
+    the rarest state's visits have a small relative error.
     """
-    if chain.discount < 1 and (found := _by_residual(chain, start, guess, ends)) is not None:
+    if chain.discount < 1 and not entrywise and (found := _by_residual(chain, start, guess, ends)) is not None:
         return found
     if chain.team.size > 1:
         raise Unmeasurable
@@ -45,7 +48,7 @@ def proven_visits(chain: Engine, start: Floats, guess: Floats | None = None, end
     reached, flow = engine_like(chain, dynamics), np.zeros(len(start))
     start, ends = start[states], None if ends is None else ends[states]
     guess = None if guess is None else guess[states]
-    found = _by_residual(reached, start, guess, ends) if chain.discount == 1 else None
+    found = _by_residual(reached, start, guess, ends) if chain.discount == 1 and not entrywise else None
     flow[states], error = found or _by_elimination(reached, start, ends)
     return Occupancy(flow, error)
 

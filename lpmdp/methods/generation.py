@@ -105,13 +105,13 @@ class Generation:
                 names = list(dict.fromkeys(row.name for row, p in zip(self.process.rows[1:], blend.prices) if p))
                 raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
             if not new:
-                if accuracy == 0:
+                if accuracy == 0 and -blend.value < LIMIT:
                     master.leeway = -blend.value
-                    if master.leeway < LIMIT:
-                        return
+                    return
+                if accuracy == 0 and self.pricer.by_values:
                     break
+                self.measure_to(0.0, by_values=accuracy == 0)
                 accuracy = 0.0
-                self.measure_to(0.0)
         raise ConvergenceError("float64 is too coarse to tell whether these limits can be met. Loosen them a little.")
 
     def _refutes(self, prices: Floats, goal: float, tolerated: float) -> bool:
@@ -169,6 +169,7 @@ class Generation:
         pricer, precision = self.pricer, max(precision, TERMS)
         if precision < pricer.precision or by_values > pricer.by_values:
             pricer.precision, pricer.by_values = precision, by_values or pricer.by_values
+            self.process.entrywise = pricer.by_values
             self._vague = self._vague or not self.process.modest  # the bound rests on a coarser measure
             kept, self._in_use = self._in_use or self.master.columns, []
             self.master.columns = [c if c.shares is not None else pricer.column(c.rule, c.visits) for c in kept]
