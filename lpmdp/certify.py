@@ -20,7 +20,7 @@ from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import Rule
 from lpmdp.quantities import EachPeriod, Limit
 from lpmdp.question import Question
-from lpmdp.tolerances import EPSILON, LIMIT, TERMS
+from lpmdp.tolerances import EPSILON, EVALUATION, LIMIT, TERMS
 
 NO_PRICES = np.zeros(0)
 
@@ -38,6 +38,8 @@ class Candidate(NamedTuple):
         With limits, the policy, and the same as a rule of the process if it is one. Otherwise the plan's is meant.
     repair
         What went wrong before, if this is not the method's own answer.
+    last_resort
+        It uses some of the limits' tolerance, so any earlier candidate that passes is preferred.
     """
 
     plan: Plan
@@ -45,6 +47,7 @@ class Candidate(NamedTuple):
     policy: AnyPolicy | None = None
     rule: Rule | None = None
     repair: str | None = None
+    last_resort: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Certifier:
         """The first candidate that passes, unless a later one is needed to make the gap small at the start."""
         best = nearest = None
         for candidate in candidates:
+            if candidate.last_resort and best is not None:
+                break
             verdict = self.check(candidate)
             if verdict.flaw is None:
                 if verdict.tight:
@@ -165,7 +170,7 @@ class Certifier:
         gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
         if not gap <= (allowed := self.tolerance * abs(earned)):
             allowed = self.tolerance * evaluation.size_of(question.objective)
-        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.process):
+        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.process, allowed > 0):
             flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         needed = self._needed(gap, allowed)
         if not self.criterion.admits(evaluation.policy, question.start):
@@ -179,11 +184,11 @@ class Certifier:
         return float(self.tolerance * error / allowed) if allowed > 0 and isfinite(error) else inf
 
 
-def negligible(process: Process) -> float:
-    """A gap that passes even if nothing at all is earned: the rounding of the objective's smallest term."""
+def negligible(process: Process, earning: bool = False) -> float:
+    """A gap that passes even if nothing, or next to nothing, is earned: a trifle of the objective's smallest term."""
     terms = np.abs(process.coefficients()[[0]].data)
     least = -process.team.highest(-float(terms.min(where=terms > 0, initial=inf)))
-    return TERMS * least if least < inf else 0.0
+    return (TERMS if earning else EVALUATION) * least if least < inf else 0.0
 
 
 class Use(NamedTuple):

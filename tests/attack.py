@@ -107,7 +107,9 @@ def _hold_to_optimum(case, solution):
     sizes = [size + abs(total) for size, total in case.exact.points([f"|{case.objective}|", case.objective])]
     if case.kind not in ("total", "until"):  # or a loop may add to the size without end
         least = min(filter(None, map(abs, case.exact.metrics[case.objective])), default=0)
-        assert certificate.gap <= 1.001e-8 * max(sizes) + 1.001e-12 * least, "the gap is beyond the tolerance"
+        assert certificate.gap <= 1.001e-8 * max(sizes) + 1.001 * (1e-12 if solution.objective else 1e-10) * least, (
+            "the gap is beyond the tolerance"
+        )
     if all(bound or case.leaves_no_room(name, how, bound) for name, how, bound in case.limits):
         room = max(abs(value) for values in case.metrics.values() for value in values)
         if all(min(case.exact.metrics[name]) >= 0 for name, _, _ in case.limits) and room:
@@ -242,7 +244,7 @@ def _hold_verdict_to_limits(case, report, weights, earned):
     if report.ok and (optimum := exact.optimum()) is not None:
         size = report.solution.evaluation.size_of(report.solution.question.objective)
         least = min(filter(None, map(abs, exact.metrics[case.objective])), default=0)
-        assert optimum - earned <= 1.001e-6 * size + 2.001e-12 * least, "a bad policy passes"
+        assert optimum - earned <= 1.001e-6 * size + 2.001 * (1e-12 if size else 1e-10) * least, "a bad policy passes"
 
 
 def judge_occupancy(case, large, rng):

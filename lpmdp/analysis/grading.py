@@ -88,7 +88,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     """With limits, only what happens from the start has an optimum."""
     question, report, certificate = solution.question, Report(solution), solution.certificate
     size = solution.evaluation.size_of(question.objective)
-    room = max((tolerance + TERMS) * size, 2 * negligible(solution.process))
+    room = max((tolerance + TERMS) * size, 2 * negligible(solution.process, size > 0))
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
         wrong = not error - certificate.gap <= room

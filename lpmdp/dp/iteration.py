@@ -15,11 +15,12 @@ from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.search import SWEEPING, Search, Stall, partial_sum
 from lpmdp.engine.bellman import Engine
 from lpmdp.engine.size import is_modest
-from lpmdp.errors import ModelError
+from lpmdp.errors import ConvergenceError, ModelError
 from lpmdp.tolerances import SMALL_VALUES, UNDERFLOW
 
 _FIRST_HORIZON = 400.0  # how many steps an episode is taken to last, until a solve shows more
 _NEAR_NOISE = 1e3
+_HUGE_REWARD = 1e250  # with less, only an episode of over 1e40 steps overflows
 _REHEARSED = 1.0  # the tolerance of a discounted solve that only finds a first policy
 
 
@@ -201,7 +202,12 @@ class _Iteration:
 
     def _report(self, values: Floats, low: float, high: float, spread: float) -> None:
         if not max(high, -low) < 1e290:
-            raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
+            if self.team.max(np.abs(self.reward)) > _HUGE_REWARD:
+                raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
+            raise ConvergenceError(
+                "A policy passes between some states so rarely, or lasts so long, that its values are beyond float64. "
+                "Use Horizon(periods), or Discounted with a discount of at most 0.9999."
+            )
         if not self.search.final:
             watch.check()
         elif self.engine.discount == 1 or self.start is None:

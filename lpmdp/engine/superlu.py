@@ -1,7 +1,6 @@
 """A SuperLU factorisation that any thread can free."""
 
-import sys
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 from lpmdp.arrays import Floats, Sparse
@@ -18,29 +17,27 @@ class SuperLU:
     the table of the thread that made it, and puts it in place while the factors are freed.
     """
 
-    _allocations: Any = None
-
     def __init__(self, matrix: Sparse, *arguments: Any, **options: Any):
         from scipy.sparse.linalg import splu
 
-        self._factors = splu(matrix, *arguments, **options)
-        self._allocations = thread_state().get(_ALLOCATIONS)
-        self.nnz: int = self._factors.nnz
+        self._held = [splu(matrix, *arguments, **options)]
+        self.nnz: int = self._held[0].nnz
+        if (allocations := thread_state().get(_ALLOCATIONS)) is not None:
+            weakref.finalize(self, _free, self._held, allocations)  # unlike __del__, it runs before modules are gone
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
-        solution: Floats = self._factors.solve(right, "T" if transposed else "N")
+        solution: Floats = self._held[0].solve(right, "T" if transposed else "N")
         return solution
 
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._allocations is None or exiting():  # at exit, the modules that this needs may be gone
-            return
-        state = thread_state()
-        own = state.get(_ALLOCATIONS)
-        state[_ALLOCATIONS] = self._allocations
-        try:
-            del self._factors
-        finally:
-            if own is None:
-                del state[_ALLOCATIONS]
-            else:
-                state[_ALLOCATIONS] = own
+
+def _free(held: list[Any], allocations: Any) -> None:
+    state = thread_state()
+    own = state.get(_ALLOCATIONS)
+    state[_ALLOCATIONS] = allocations
+    try:
+        held.clear()
+    finally:
+        if own is None:
+            del state[_ALLOCATIONS]
+        else:
+            state[_ALLOCATIONS] = own

@@ -61,7 +61,7 @@ def by_columns(process: Process, tolerance: float) -> Iterator[Candidate]:
     for leeway in _LEEWAYS:
         search.ease(leeway)
         if (outside := search.narrow(tolerance / 4, rough=False)) is not None:
-            yield from _blended(search, outside, None)
+            yield from (candidate._replace(last_resort=True) for candidate in _blended(search, outside, None))
     if blend is not None and blend.loops and process.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {process.name(process.owner[blend.loops[0].rule.pairs])} for a while and "
