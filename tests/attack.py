@@ -11,6 +11,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from math import inf, isfinite, isnan
 
 import numpy as np
@@ -69,12 +70,10 @@ def judge(case, large=None, **options):
         else:
             values = case.exact.optimal_values()
             assert not all(isfinite(value) for value, p in zip(values, case.start) if p), "called unbounded"
-        _follow_other_criteria(case)
-        return "unbounded"
+        return "unbounded" if _other_criteria_answer(case) else "refused"
     except lpmdp.UnsupportedError:
         assert case.kind in ("total", "until"), "only a total may have no answer"
-        _follow_other_criteria(case)
-        return "unsupported"
+        return "unsupported" if _other_criteria_answer(case) else "refused"
     except lpmdp.ConvergenceError as error:
         if (optimum := _optimum(case)) is not None:
             assert error.bounds[0] <= case.sign * optimum <= error.bounds[1], "the error's bounds miss the optimum"
@@ -113,7 +112,7 @@ def _hold_to_optimum(case, solution):
     if all(bound or case.leaves_no_room(name, how, bound) for name, how, bound in case.limits):
         room = max(abs(value) for values in case.metrics.values() for value in values)
         if all(min(case.exact.metrics[name]) >= 0 for name, _, _ in case.limits) and room:
-            eased = case.exact.optimum(ease=1.002e-9, strict=case.leaves_no_room)
+            eased = case.exact.optimum(ease=1.002e-9, strict=partial(case.leaves_no_room, rounding=0))
             assert eased is not None, "no policy meets the limits"
             assert objective - Fraction(certificate.gap) <= eased, "no policy earns so much"
 
@@ -139,7 +138,8 @@ def _hold_to_limits(case, solution):
         excess = {"<=": over, ">=": -over, "==": abs(over)}[how]
         assert excess <= 1e-9 * abs(bound) + 1.001e-12 * terms, "a limit is broken"
         assert bound or how == ">=" or min(exact.metrics[name]) < 0 or over == 0, "a limit of 0 is broken"
-        assert not case.leaves_no_room(name, how, bound) or over == 0, "a limit that leaves no room is broken"
+        if case.leaves_no_room(name, how, bound):  # but for the rounding of a bound such as 1 / (1 - discount)
+            assert abs(over) <= 1e-15 * abs(bound) * (case.kind in ("discounted", "horizon") and name != "chance")
     if case.kind == "discounted":
         assert ((solution.policy.probabilities > 0).sum(axis=1) > 1).sum() <= len(case.limits), "not a vertex"
     assert not any(isnan(limit.price) for limit in solution.limits.values()), "a limit has no price"
@@ -163,11 +163,15 @@ def _follow_relaxations(case, error, solve):
             raise AssertionError(f"the remedy {name} = {bound!r} fails: {refusal}") from None
 
 
-def _follow_other_criteria(case):
+def _other_criteria_answer(case):
     """A total that has no answer is sent to a horizon, and if it has no probability to the other criteria too."""
     others = [lpmdp.Horizon(3)] + ([] if case.event else [lpmdp.Discounted(0.9), lpmdp.Average()])
-    for criterion in others:
-        lpmdp.solve(case.mdp, criterion, **replace(case, limits=[]).question)
+    try:
+        for criterion in others:
+            lpmdp.solve(case.mdp, criterion, **replace(case, limits=[]).question)
+    except lpmdp.ConvergenceError:
+        return False
+    return True
 
 
 def random_policy(case, rng):

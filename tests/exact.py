@@ -71,7 +71,7 @@ class Case:
         limits = {f"limit {k}": COMPARE[how](quantity(name), bound) for k, (name, how, bound) in enumerate(self.limits)}
         return {"maximize" if self.sign > 0 else "minimize": quantity(self.objective), "limits": limits}
 
-    def leaves_no_room(self, name, how, bound):
+    def leaves_no_room(self, name, how, bound, rounding=1e-15):
         """Whether a limit is met only by keeping off some pairs, so that it must hold with no tolerance."""
         if name == "chance":
             return bound in {"<=": [0], ">=": [1], "==": [0, 1]}[how]
@@ -80,8 +80,9 @@ class Case:
         steps = {"average": 1, "horizon": self.periods * (self.discount == 1)}.get(self.kind, 0)
         steps = 1 / (1 - Fraction(self.discount)) if self.kind == "discounted" else steps
         values = self.exact.metrics[name]
-        extremes = [side(values) for side, relation in ((min, "<="), (max, ">=")) if how in (relation, "==")]
-        return any(Fraction(bound) == extreme * steps and (steps or not extreme) for extreme in extremes)
+        least, most = (Fraction(bound) - extreme(values) * steps for extreme in (min, max))
+        ceiling = how != ">=" and -rounding * abs(bound) <= least <= 0 and (steps or not min(values))
+        return bool(ceiling or (how != "<=" and 0 <= most <= rounding * abs(bound) and (steps or not max(values))))
 
     @cached_property
     def exact(self):

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
+import attack
 import pytest
-from attack import judge, trial
+from attack import FAMILIES, judge, run, trial
 
 from lpmdp.engine import size
 
@@ -26,3 +27,22 @@ def test_no_answer_lies_outside_its_certificate(monkeypatch, engine, first):
         assert extreme or outcome != "refused", f"seed {seed}"
         outcomes[outcome] += 1
     assert outcomes["solved"] > 80
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("family", ["edge", "check", "occupancy"])
+def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, engine, family):
+    for name, value in ENGINES[engine].items():
+        monkeypatch.setattr(size, name, value)
+    first = 120 * list(ENGINES).index(engine)
+    for seed in range(first, first + 120):
+        numbers, outcome = run(family, seed)
+        assert numbers == "extreme" or outcome not in ("refused", "unproven"), f"seed {seed}"
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family.startswith("large")])
+def test_an_enlarged_model_has_the_same_answers(monkeypatch, family):
+    monkeypatch.setattr(attack, "SIZES", (160, 1100, 3200))
+    monkeypatch.setattr(attack, "SECONDS", None)
+    for seed in range(20):
+        assert run(family, seed)[1] not in ("refused", "unproven"), f"seed {seed}"

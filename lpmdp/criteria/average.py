@@ -31,7 +31,7 @@ from lpmdp.model import MDP
 from lpmdp.policy.rule import Rule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
-from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 from lpmdp.transforms.space import Space
 
 _GLANCE = 0.05
@@ -145,7 +145,8 @@ class _Process(Tabular):
         route = routes.engine.improver(rewards)(merged, None).choice
         above = enclose(routes.engine, rewards, route, merged, goal)[0]
         lifted: Floats = above[routes.image] + (merged[routes.image] - values)
-        return lifted.clip(0)
+        best = high.max() if self.dynamics.leak is None else max(high.max(), 0.0)  # no route ends with more
+        return np.minimum(lifted, (best - values) * (1 + EPSILON)).clip(0)
 
     def _visits(self, rule: Rule, tolerance: float, guess: Floats | None) -> Floats:
         return Recurrence(self.engine.under(rule)).shares(self.start, tolerance, guess)

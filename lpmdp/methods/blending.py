@@ -42,8 +42,8 @@ def as_rule(process: Process, parts: Parts) -> Rule:
             states = process.owner[column.rule.pairs]
             if not visited[states].any():
                 raise Unattained(
-                    f"No policy attains the best total: it is only approached, by going to {process.name(states)} ever "
-                    "more rarely and looping there ever longer. Use Discounted(...) or Horizon(periods)."
+                    "No policy was found that attains the best total: it is only approached, by going to "
+                    f"{process.name(states)} ever more rarely and looping there ever longer. Use Horizon(periods)."
                 )
             others.append((column.rule.pairs, weight * column.shares))
     pairs, flow = map(np.concatenate, zip((base, on_base), *others))

@@ -137,7 +137,9 @@ def most(amounts: Floats, count: int) -> Ints:
 
 
 def _notable(visits: Floats, mixed: Ints) -> Ints:
-    rounded = visits.astype(np.float32).astype(float)  # so that rounding errors do not decide ties
+    rounded = (
+        np.nan_to_num(np.minimum(visits, 1e38)).astype(np.float32).astype(float)
+    )  # so that rounding decides no tie
     states = np.union1d(most(rounded, _ABRIDGED), mixed[most(rounded[mixed], _ABRIDGED // 2)])
     return np.asarray(states[most(rounded[states], len(states))])
 

@@ -1,10 +1,14 @@
 """Limits on models large enough for the iterative engine, against SciPy's own LP solver."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import linprog
 
+import lpmdp
+import lpmdp.watch
 from lpmdp import MDP, Discounted, Horizon, Total, each_period, evaluate, expected, gallery, probability, solve
 from lpmdp.engine import size
 
@@ -92,3 +96,32 @@ def test_a_limit_in_each_of_many_periods():
     )
     assert not whole.stats.repairs and auto.objective == pytest.approx(whole.lp.objective, rel=1e-8)
     assert auto.measure(each_period("stockout")).max() <= 0.03 * (1 + 1e-9)
+
+
+def test_a_bound_of_zero_on_terminal_values():
+    def least_effort(shift):
+        criterion = lpmdp.Horizon(30, terminal_values={"final": np.arange(21) - shift})
+        mdp = lpmdp.gallery.queue(20).replace(metrics={"final": 0})
+        return lpmdp.solve(mdp, criterion, minimize="effort", limits=[expected("final") <= 1.5 - shift]).objective
+
+    assert least_effort(1.5) == pytest.approx(least_effort(0))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("options", [{"method": "value_iteration"}, {}, {"deterministic": True}], ids=str)
+def test_the_bounds_hold_whenever_time_runs_out(monkeypatch, options, sign):
+    mdp, criterion = lpmdp.gallery.garnet(8, 3, seed=1).replace(start=0), lpmdp.Discounted(0.9)
+    cost = lpmdp.solve(mdp, criterion).measure("cost")
+    limits = [] if "method" in options else [expected("cost") <= 0.85 * cost]
+    question = {"maximize" if sign > 0 else "minimize": sign * expected("reward") + 100, "limits": limits, **options}
+    best, informative = lpmdp.solve(mdp, criterion, **question).objective, 0
+    for checks in (2**k for k in range(14)):
+        clock = itertools.count()
+        monkeypatch.setattr(lpmdp.watch, "perf_counter", clock.__next__)
+        try:
+            lpmdp.solve(mdp, criterion, **question, time_limit=checks, progress=False)
+            break
+        except lpmdp.ConvergenceError as error:
+            assert error.bounds[0] - 1e-9 <= best <= error.bounds[1] + 1e-9
+            informative += np.isfinite(error.bounds).any()
+    assert informative or not options

@@ -1,0 +1,126 @@
+"""Chains that mix or end astronomically slowly, against the closed forms of birth-and-death chains."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import lpmdp
+from lpmdp import MDP, Average, Discounted, Total, check, evaluate, expected, gallery, solve
+from lpmdp.engine.elimination import Elimination
+
+
+def two_regimes(n, drift):
+    """A chain that drifts to both ends, and its stationary distribution."""
+    s = np.arange(n)
+    up = np.where(s < 0.6 * n, 0.4 - drift, 0.4 + drift)
+    down, up = (0.8 - up) * (s > 0), up * (s < n - 1)
+    matrix = sp.diags_array([down[1:], 1 - up - down, up[:-1]], offsets=[-1, 0, 1]).tocsr()
+    logs = np.append(0, np.cumsum(np.log(up[:-1].astype(np.longdouble) / down[1:])))
+    shares = np.exp(logs - logs.max())
+    return MDP.from_pairs(matrix, s, 0 * s, s / n, start=0), (shares / shares.sum()).astype(float)
+
+
+def square(side, **options):
+    return gallery.gridworld(["S" + "." * (side - 1), *["." * side] * (side - 2), "." * (side - 1) + "G"], **options)
+
+
+@pytest.mark.parametrize("n", [40, 200, 3000, 20_000])
+def test_the_shares_of_two_regimes(n):
+    mdp, shares = two_regimes(n, 15 / n)
+    run = evaluate(mdp, [0] * n, Average())
+    assert np.abs(run.pair_occupancy - shares).sum() <= run.occupancy_error <= 1e-8
+    assert run.measure("reward") == pytest.approx(shares @ mdp.metrics["reward"], rel=1e-8)
+
+
+def test_an_occupancy_beyond_float64_is_refused_and_its_remedy_works(tmp_path):
+    mdp = two_regimes(3000, 0.3)[0].replace(metrics={"reward": 1})
+    plan = solve(mdp, Average())
+    with pytest.raises(lpmdp.ConvergenceError, match=r"at most 0\.9999"):
+        plan.occupancy  # noqa: B018
+    assert "nan" in str(plan) and plan.to_frame()["occupancy"].isna().all()
+    lpmdp.write_result(plan, tmp_path / "plan.csv")
+    assert lpmdp.read_policy(mdp, tmp_path / "plan.csv").actions == plan.policy.actions
+    assert solve(mdp, Discounted(0.9999)).occupancy.sum() == pytest.approx(10_000)
+
+
+@pytest.mark.parametrize("capacity", [50, 200, 1200])
+def test_a_very_long_episode(capacity):
+    steps = [5.0]  # to go down by one from the top, and then from each level below
+    for _ in range(capacity - 1):
+        steps.append((1 + 0.3 * steps[-1]) / 0.2)
+    mdp = gallery.queue(capacity).replace(labels={"empty": [0]}, metrics={"steps": 1}, start=5)
+    run = evaluate(mdp, [0] * (capacity + 1), Total(until="empty"))
+    assert (run.occupancy.sum(), run.measure("steps")) == pytest.approx((sum(steps[-5:]),) * 2, rel=1e-9)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1 - 1e-9])
+def test_the_visits_of_a_large_random_chain_add_up(discount):
+    run = evaluate(gallery.garnet(20_000), [0] * 20_000, Discounted(discount))
+    total = 1 / (1 - discount)
+    assert abs(run.occupancy.sum() - total) <= run.occupancy_error <= 1e-9 * total
+
+
+@pytest.mark.parametrize("n", [7, 300])
+def test_elimination_agrees_with_a_dense_solve(n):
+    rng = np.random.default_rng(n)
+    matrix = gallery.garnet(n, 1, 4, seed=n).transitions
+    elimination, right = Elimination.of(matrix, 0.9, 0.1, 1e-15), rng.normal(size=n)
+    system = np.eye(n) - 0.9 * matrix.toarray()
+    values, error = elimination.values(right)
+    assert (np.abs(values - np.linalg.solve(system, right)) <= error).all() and error.max() < 1e-9
+    assert elimination.visits(np.abs(right)) == pytest.approx(np.linalg.solve(system.T, np.abs(right)), rel=1e-12)
+
+
+@pytest.mark.parametrize("capacity", [200, 5000])
+def test_check_passes_no_policy_for_being_hard_to_evaluate(capacity):
+    queue = gallery.queue(capacity)
+    overloaded = check(queue, Average(), policy=[2] * (capacity // 3) + [0] * (capacity + 1 - capacity // 3))
+    stuck = check(queue.replace(labels={"empty": [0]}, start=5), Total("empty"), policy=[0] * (capacity + 1))
+    for report in (overloaded, stuck):
+        assert report.falls_short and report.mistakes and not report.regret < 100
+
+
+def test_check_says_when_it_cannot_tell():
+    mdp, criterion = gallery.garnet(30), Discounted(1 - 1e-7)
+    best = solve(mdp, criterion)
+    report = check(mdp, criterion, values=best.values * (1 + 1e-6), tolerance=1e-6 - 1e-12)
+    assert not report.ok and report.unproven
+    assert check(mdp, criterion, values=best.values * (1 + 1e-6), tolerance=2e-6).ok
+
+
+@pytest.mark.parametrize("discount", [0.5, 0.9])
+def test_the_policy_is_optimal_far_from_the_only_reward(discount):
+    mdp, criterion = square(70).replace(start=(69, 68)), Discounted(discount)
+    policy = solve(mdp, criterion).policy
+    best, own, played = np.zeros(4900), np.zeros(4900), policy.pair_probabilities > 0
+    for _ in range(1000):  # nothing cancels, so every value keeps its digits
+        best = np.maximum.reduceat(
+            mdp.metrics["reward"] + discount * (mdp.transitions @ best), mdp.dynamics.offsets[:-1]
+        )
+        own = (mdp.metrics["reward"] + discount * (mdp.transitions @ own))[played]
+    assert (own >= (1 - 1e-6) * best).all() and best[0] < 1e-7
+    assert check(mdp, criterion, policy=policy).ok
+
+
+def muddy(side, seed, share, **options):
+    mud = np.random.default_rng(seed).random(side * side) < share
+    mud[[0, -1]] = False
+    return square(side, **options).replace(labels={"mud": mud}, metrics={"step": 1})
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_the_fewest_steps_in_mud(seed):
+    mdp, criterion = muddy(45, seed, 0.1), Total(until="goal")
+    hurried = solve(mdp, criterion, minimize=expected("mud") + 1e-12 * expected("step")).measure("mud")
+    plan = solve(mdp, criterion, minimize="mud")
+    assert 0 < plan.objective <= hurried and plan.measure("mud") == pytest.approx(plan.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", [1, 5])
+def test_a_tiny_relaxation_works(seed):
+    mdp, criterion = muddy(34, seed, 0.15, step_reward=-1), Discounted(0.99)
+    with pytest.raises(lpmdp.InfeasibleError) as refusal:
+        solve(mdp, criterion, limits=[expected("mud") <= 0])
+    bound, least = refusal.value.relaxations["mud"], solve(mdp, criterion, minimize="mud").objective
+    assert bound == pytest.approx(least, rel=1e-7) and bound < 1e-15
+    assert solve(mdp, criterion, limits=[expected("mud") <= bound]).measure("mud") <= bound * (1 + 1e-9)
