@@ -100,8 +100,16 @@ def _frame(evaluation: Evaluation, columns: dict[str, Any]) -> Any:
 
 def _solution_columns(solution: "Solution") -> dict[str, Any]:
     def worth() -> dict[str, Floats]:
-        bias = {"bias": solution.bias} if isinstance(solution.criterion, Average) else {}
-        return {"q": solution.pair_q, "value": solution.values} | bias
+        if not isinstance(solution.criterion, Average):
+            return {"q": solution.pair_q, "value": solution.values}
+        try:
+            return {"q": solution.pair_q, "value": solution.values, "bias": solution.bias}
+        except Unmeasurable:  # the bias rests on the shares of time, and the policy is of use without it
+            return {
+                "q": np.full(solution.mdp.n_pairs, np.nan),
+                "value": solution.values,
+                "bias": np.nan * solution.values,
+            }
 
     return _columns(solution.evaluation, worth)
 
