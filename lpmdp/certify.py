@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria.base import Criterion, Plan, Process
-from lpmdp.dp.proper import Loop
+from lpmdp.criteria.base import Criterion, DPResult, OccupancyLP
+from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation
 from lpmdp.policy import AnyPolicy
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Limit
 from lpmdp.question import Question
 from lpmdp.tolerances import EPSILON, EVALUATION, LIMIT, TERMS
@@ -42,10 +42,10 @@ class Candidate(NamedTuple):
         It uses some of the limits' tolerance, so any earlier candidate that passes is preferred.
     """
 
-    plan: Plan
+    dp_result: DPResult
     prices: Floats = NO_PRICES
     policy: AnyPolicy | None = None
-    rule: Rule | None = None
+    rule: DecisionRule | None = None
     repair: str | None = None
     last_resort: bool = False
 
@@ -79,7 +79,7 @@ class Verdict:
     candidate: Candidate
     objective: float
     certificate: Certificate
-    flaw: str | None
+    failure: str | None
     """Why the candidate is not an answer."""
     tight: bool = True
     """Whether the gap is also small on the scale of the start, and not only of the largest value."""
@@ -91,8 +91,8 @@ class Verdict:
 
 
 class Certifier:
-    def __init__(self, question: Question, criterion: Criterion, process: Process, tolerance: float):
-        self.question, self.criterion, self.process, self.tolerance = question, criterion, process, tolerance
+    def __init__(self, question: Question, criterion: Criterion, lp: OccupancyLP, tolerance: float):
+        self.question, self.criterion, self.lp, self.tolerance = question, criterion, lp, tolerance
 
     def first(self, candidates: Iterable[Candidate]) -> Verdict:
         """The first candidate that passes, unless a later one is needed to make the gap small at the start."""
@@ -101,7 +101,7 @@ class Certifier:
             if candidate.last_resort and best is not None:
                 break
             verdict = self.check(candidate)
-            if verdict.flaw is None:
+            if verdict.failure is None:
                 if verdict.tight:
                     return verdict
                 if best is None or verdict.certificate.gap < best.certificate.gap / 2:
@@ -127,67 +127,67 @@ class Certifier:
         objective, bound = nearest.objective, nearest.certificate.bound
         other = -self.question.sign * inf if self.question.limits else 2 * objective - bound
         return ConvergenceError(
-            f"No answer could be certified in float64: {nearest.flaw}. {remedy}",
+            f"No answer could be certified in float64: {nearest.failure}. {remedy}",
             (min(other, bound), max(other, bound)) if np.isfinite(bound) else (-inf, inf),
         )
 
     def check(self, candidate: Candidate) -> Verdict:
-        if not isfinite(candidate.plan.values.sum()):
+        if not isfinite(candidate.dp_result.values.sum()):
             return Verdict(candidate, np.nan, Certificate(self.question.sign * inf, inf, inf), "a value is not finite")
         return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
 
     def _without_limits(self, candidate: Candidate) -> Verdict:
-        process, team, plan, sign = self.process, self.process.team, candidate.plan, self.question.sign
-        reward, scale = process.reward([1.0]), process.size_at_start(plan.values)
-        above, below = process.enclose(reward, plan, self.tolerance * scale)
+        lp, comm, dp_result, sign = self.lp, self.lp.comm, candidate.dp_result, self.question.sign
+        reward, scale = lp.reward([1.0]), lp.size_at_start(dp_result.values)
+        above, below = lp.enclose(reward, dp_result, self.tolerance * scale)
         errors = above if above is below else np.maximum(above, below)
-        if (values := process.settled(reward, plan, errors)) is not plan.values:
-            errors = errors + np.abs(values - plan.values)
-            candidate = candidate._replace(plan=plan._replace(values=values))
-        constant = float(process.constants[0])
-        objective, error = process.at_start(values) + constant, team.max(errors if errors.strides[0] else errors[:1])
-        proven = process.at_start(errors)
+        if (values := lp.settled(reward, dp_result, errors)) is not dp_result.values:
+            errors = errors + np.abs(values - dp_result.values)
+            candidate = candidate._replace(dp_result=dp_result._replace(values=values))
+        constant = float(lp.constants[0])
+        objective, error = lp.at_start(values) + constant, comm.max(errors if errors.strides[0] else errors[:1])
+        proven = lp.at_start(errors)
         gap = proven + 4 * EPSILON * (scale + abs(constant))
-        flaw, allowed = None, self.tolerance * scale
+        failure, allowed = None, self.tolerance * scale
         if not error <= allowed:
-            allowed = self.tolerance * team.max(process.magnitudes(values))
-        if not error <= allowed and not error <= allowed + TERMS * team.max(np.abs(process.played(reward, plan.rule))):
-            flaw = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
+            allowed = self.tolerance * comm.max(lp.magnitudes(values))
+        if not error <= allowed and not error <= allowed + TERMS * comm.max(np.abs(lp.played(reward, dp_result.rule))):
+            failure = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
         tight, needed = proven <= self.tolerance * scale, self._needed(error, allowed)
-        return Verdict(candidate, sign * objective + 0.0, certificate, flaw, tight, errors, needed=needed)
+        return Verdict(candidate, sign * objective + 0.0, certificate, failure, tight, errors, needed=needed)
 
     def _with_limits(self, candidate: Candidate) -> Verdict:
-        question, sign, team = self.question, self.question.sign, self.process.team
+        question, sign, comm = self.question, self.question.sign, self.lp.comm
         assert candidate.policy is not None
         evaluation = Evaluation(question.mdp, candidate.policy, self.criterion, question.start)
-        usage, flaw = check_limits(question, evaluation)
-        if flaw is not None:
-            return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), flaw)
-        earned, doubt = map(float, evaluation.estimate(question.objective))
+        usage, failure = check_limits(question, evaluation)
+        if failure is not None:
+            return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), failure)
+        earned, error_bound = map(float, evaluation.estimate(question.objective))
         values, errors = evaluation.by_state(question.objective)
-        top = dual_bound(self.process, 1.0, candidate.prices, candidate.plan, self.tolerance * abs(earned) / 2)
-        gap = max(top - sign * earned, doubt) if np.isfinite(earned) else inf
+        top = dual_bound(self.lp, 1.0, candidate.prices, candidate.dp_result, self.tolerance * abs(earned) / 2)
+        gap = max(top - sign * earned, error_bound) if np.isfinite(earned) else inf
         if not gap <= (allowed := self.tolerance * abs(earned)):
             allowed = self.tolerance * evaluation.size_of(question.objective)
-        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.process, allowed > 0):
-            flaw = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
+        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.lp, allowed > 0):
+            failure = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         needed = self._needed(gap, allowed)
         if not self.criterion.admits(evaluation.policy, question.start):
-            flaw, needed = f"the policy does not do what {self.criterion} requires", inf
+            failure, needed = f"the policy does not do what {self.criterion} requires", inf
         certificate = Certificate(
-            earned + sign * gap, gap, team.highest(float(errors[np.isfinite(values)].max(initial=0)))
+            earned + sign * gap, gap, comm.highest(float(errors[np.isfinite(values)].max(initial=0)))
         )
-        return Verdict(candidate, earned, certificate, flaw, tight, None, evaluation, usage, needed)
+        return Verdict(candidate, earned, certificate, failure, tight, None, evaluation, usage, needed)
 
     def _needed(self, error: float, allowed: float) -> float:
         return float(self.tolerance * error / allowed) if allowed > 0 and isfinite(error) else inf
 
 
-def negligible(process: Process, earning: bool = False) -> float:
+def negligible(lp: OccupancyLP, earning: bool = False) -> float:
     """A gap that passes even if nothing, or next to nothing, is earned: a trifle of the objective's smallest term."""
-    terms = np.abs(process.coefficients()[[0]].data)
-    least = -process.team.highest(-float(terms.min(where=terms > 0, initial=inf)))
+    terms = np.abs(lp.coefficients()[[0]].data)
+    least = -lp.comm.highest(-float(terms.min(where=terms > 0, initial=inf)))
     return (TERMS if earning else EVALUATION) * least if least < inf else 0.0
 
 
@@ -223,19 +223,19 @@ def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, 
     return {name: use.value for name, use in uses.items()}, next(flaws, None)
 
 
-def dual_bound(process: Process, worth: float, prices: Floats, plan: Plan, goal: float) -> float:
+def dual_bound(lp: OccupancyLP, worth: float, prices: Floats, dp_result: DPResult, goal: float) -> float:
     """A proven bound on ``worth`` times the objective of any policy that meets the limits.
 
     With ``worth`` 0, a negative bound shows that there is no such policy.
     """
-    limits = process.rows[1:]
+    limits = lp.rows[1:]
     if any(price * row.side < 0 for price, row in zip(prices, limits)):
         return inf
     weights = np.concatenate([[worth], -prices])
     try:
-        above = process.ceiling(process.reward(weights), plan, goal)
-    except Loop:
+        above = lp.ceiling(lp.reward(weights), dp_result, goal)
+    except UnboundedRay:
         return inf
-    terms = np.concatenate([weights * process.constants, prices * [row.bound for row in limits]])
-    size = process.size_at_start(plan.values) + np.abs(terms).sum()
-    return float(process.at_start(plan.values) + terms.sum() + process.at_start(above) + 4 * EPSILON * size)
+    terms = np.concatenate([weights * lp.constants, prices * [row.bound for row in limits]])
+    size = lp.size_at_start(dp_result.values) + np.abs(terms).sum()
+    return float(lp.at_start(dp_result.values) + terms.sum() + lp.at_start(above) + 4 * EPSILON * size)

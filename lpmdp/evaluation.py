@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
-from lpmdp.criteria.base import Course, Criterion, Estimate
+from lpmdp.criteria.base import Criterion, Estimate, PolicyEvaluator
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
@@ -15,8 +15,8 @@ from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Event, Quantity, as_quantity
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import DEFAULT, TERMS
-from lpmdp.transforms.space import Space
 
 
 class Evaluation:
@@ -27,7 +27,7 @@ class Evaluation:
 
     def __init__(self, mdp: MDP, policy: AnyPolicy, criterion: Criterion, start: Floats):
         self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, frozen(start)
-        self._team = mdp.dynamics.team
+        self._comm = mdp.dynamics.comm
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
         self._parts = [(float(weight), _Run(part, criterion, start)) for weight, part in parts if weight > 0]
 
@@ -47,7 +47,7 @@ class Evaluation:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
         values, error = self.by_state(quantity)
-        size, worst = self._team.highest(np.abs(values[np.isfinite(values)]).max(initial=0)), self._team.max(error)
+        size, worst = self._comm.highest(np.abs(values[np.isfinite(values)]).max(initial=0)), self._comm.max(error)
         if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
             raise ConvergenceError(
                 f"float64 can bound the error of {quantity} under this policy only by {worst:.3g}, because its "
@@ -66,7 +66,7 @@ class Evaluation:
 
     def bias_of(self, quantity: Quantity | str) -> Floats:
         """Under `Average`, the expected total of the quantity's excess over its gain."""
-        biases = [run.course().bias(as_quantity(quantity)) for _, run in self._parts]
+        biases = [run.evaluator().bias(as_quantity(quantity)) for _, run in self._parts]
         if biases[0] is None:
             raise UnsupportedError(f"A bias belongs to Average(), not {self.criterion}. Use the values.")
         return frozen(self._mean(biases)[: self.mdp.n_states])
@@ -129,7 +129,7 @@ class Evaluation:
             return Estimate(self._from_start(values), self._from_start(error + rounding))
         inner = quantity.quantity
         self.criterion.accept(self.mdp, inner)
-        totals, errors = zip(*(run.course().each_period(inner, absolute) for _, run in self._parts))
+        totals, errors = zip(*(run.evaluator().each_period(inner, absolute) for _, run in self._parts))
         return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
     def size_of(self, quantity: Quantity | EachPeriod) -> Any:
@@ -138,9 +138,9 @@ class Evaluation:
 
     @cached_property
     def _occupancy(self) -> Occupancy:
-        courses = [run.course() for _, run in self._parts]
-        flows, errors = zip(*(course.occupancy() for course in courses))
-        flow = self._mean([course.space.merged(flow) for course, flow in zip(courses, flows)])
+        evaluators = [run.evaluator() for _, run in self._parts]
+        flows, errors = zip(*(evaluator.occupancy() for evaluator in evaluators))
+        flow = self._mean([evaluator.product.merged(flow) for evaluator, flow in zip(evaluators, flows)])
         return Occupancy(frozen(flow), float(self._mean(errors)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -150,12 +150,12 @@ class Evaluation:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"
 
     def _largest(self, quantity: Quantity) -> float:
-        return self._team.highest(max(run.largest(quantity) for _, run in self._parts))
+        return self._comm.highest(max(run.largest(quantity) for _, run in self._parts))
 
     def _from_start(self, values: Floats) -> Any:
         first, weights = values if values.ndim == 1 else values[0], self.start
         with np.errstate(invalid="ignore"):
-            return self._team.add((weights * first).sum(where=weights > 0))
+            return self._comm.add((weights * first).sum(where=weights > 0))
 
     def _mean(self, arrays: Any) -> Floats:
         if len(arrays) == 1:
@@ -169,26 +169,26 @@ class _Run:
 
     def __init__(self, policy: Policy | MemoryPolicy, criterion: Criterion, start: Floats):
         self._mdp, self._criterion, self._start = policy.mdp, criterion, start
-        self._space, self._rule = Space.of(policy, criterion.periods, criterion.ends(policy.mdp))
-        self._courses: dict[Event | None, Course] = {}
+        self._product, self._rule = ProductMDP.of(policy, criterion.periods, criterion.ends(policy.mdp))
+        self._evaluators: dict[Event | None, PolicyEvaluator] = {}
         self._values: dict[tuple[Any, ...], Estimate] = {}
 
-    def course(self, event: Event | None = None) -> Course:
-        if event not in self._courses:
-            space = self._space if event is None else self._space.ending_at(event.decided(self._mdp))
-            self._courses[event] = self._criterion.follow(space, self._rule, self._start)
-        return self._courses[event]
+    def evaluator(self, event: Event | None = None) -> PolicyEvaluator:
+        if event not in self._evaluators:
+            product = self._product if event is None else self._product.ending_at(event.decided(self._mdp))
+            self._evaluators[event] = self._criterion.follow(product, self._rule, self._start)
+        return self._evaluators[event]
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         values, errors = zip(*(self._part(event, part, absolute) for event, part in _parts(quantity)))
-        n, head = self._mdp.n_states, self._space.head_start(_unsigned(quantity) if absolute else quantity)
+        n, head = self._mdp.n_states, self._product.head_start(_unsigned(quantity) if absolute else quantity)
         return Estimate(reduce(add, values)[..., :n] + head, reduce(add, errors)[..., :n])
 
     def q(self, quantity: Quantity) -> Floats:
-        total: Any = np.broadcast_to(self._space.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
+        total: Any = np.broadcast_to(self._product.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
         for event, part in _parts(quantity):
-            course = self.course(event)
-            q = self._criterion.q(course.space, part, self._part(event, part).values, bias := course.bias(part))
+            evaluator = self.evaluator(event)
+            q = self._criterion.q(evaluator.product, part, self._part(event, part).values, bias := evaluator.bias(part))
             total = (total if bias is None else 0) + q[..., : self._mdp.n_pairs]
         return np.asarray(total, float)
 
@@ -203,13 +203,13 @@ class _Run:
             return Estimate(np.abs(values), error)
         key = absolute, *part.terms.items()
         if key not in self._values:
-            self._values[key] = self.course(event).values(part, absolute)
+            self._values[key] = self.evaluator(event).values(part, absolute)
         return self._values[key]
 
     def _one_signed(self, part: Quantity) -> bool:
-        earned, team = part.per_pair(self._mdp), self._mdp.dynamics.team
+        earned, comm = part.per_pair(self._mdp), self._mdp.dynamics.comm
         plain = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
-        return plain and (team.min(earned) >= 0 or team.max(earned) <= 0)
+        return plain and (comm.min(earned) >= 0 or comm.max(earned) <= 0)
 
 
 def _unsigned(quantity: Quantity) -> Quantity:

@@ -110,7 +110,9 @@ class Exact:
         self.metrics |= {f"|{name}|": list(map(abs, values)) for name, values in self.metrics.items()}
         total = sum(map(Fraction, case.start))
         self.start = [Fraction(p) / total for p in case.start] + [Fraction(0)] * (self.n - n)
-        self.choices = [[i for i, owner in enumerate(self.owners) if owner == state] for state in range(self.n)]
+        self.choices = [
+            [i for i, pair_state in enumerate(self.owners) if pair_state == state] for state in range(self.n)
+        ]
 
         self.chain, self.values, self.rewards = cache(self.chain), cache(self.values), cache(self.rewards)
 
@@ -130,9 +132,9 @@ class Exact:
 
     def chain(self, weights):
         chain = [{} for _ in range(self.n)]
-        for weight, owner, row in zip(weights, self.owners, self.rows):
+        for weight, pair_state, row in zip(weights, self.owners, self.rows):
             for target, p in row.items() if weight else ():
-                chain[owner][target] = chain[owner].get(target, 0) + weight * p
+                chain[pair_state][target] = chain[pair_state].get(target, 0) + weight * p
         return chain
 
     def values(self, policy, name):

@@ -6,7 +6,7 @@ import attack
 import pytest
 from attack import FAMILIES, judge, run, trial
 
-from lpmdp.engine import size
+from lpmdp.backends import size
 
 ENGINES = {
     "dense": {},

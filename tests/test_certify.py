@@ -5,7 +5,7 @@ import pytest
 
 from lpmdp import Average, ConvergenceError, Discounted, Horizon, Total, expected, gallery, solve
 from lpmdp.certify import Certifier
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 
 CRITERIA = [Discounted(0.9), Horizon(5), Total(), Total(until="end"), Average()]
 
@@ -28,9 +28,9 @@ def model(criterion, n):
 
 
 def checker(solution):
-    certifier = Certifier(solution.question, solution.criterion, solution.process, 1e-8)
+    certifier = Certifier(solution.question, solution.criterion, solution.occupancy_lp, 1e-8)
     candidate = solution.verdict.candidate
-    assert certifier.check(candidate).flaw is None
+    assert certifier.check(candidate).failure is None
     return certifier, candidate
 
 
@@ -49,21 +49,22 @@ def n(request):
 @pytest.mark.parametrize("error", [1e-6, -1e-6, np.nan])
 def test_wrong_values(criterion, n, error):
     certifier, candidate = checker(solve(model(criterion, n), criterion))
-    values = candidate.plan.values.copy()
+    values = candidate.dp_result.values.copy()
     values[3] += error * np.abs(values).max()
     with pytest.raises(ConvergenceError):
-        certifier.first([candidate._replace(plan=candidate.plan._replace(values=values))])
+        certifier.first([candidate._replace(dp_result=candidate.dp_result._replace(values=values))])
 
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
 def test_wrong_policy(criterion, n):
     solution = solve(model(criterion, n), criterion)
     certifier, candidate = checker(solution)
-    pairs, owner = candidate.plan.rule.pairs.copy(), solution.process.owner
+    pairs, pair_state = candidate.dp_result.rule.pairs.copy(), solution.occupancy_lp.pair_state
     state = solution.occupancy.reshape(-1, n, 3)[0].sum(axis=1)[: n // 2].argmax()
-    pairs[state] = next(pair for pair in np.flatnonzero(owner == state) if pair != pairs[state])
+    pairs[state] = next(pair for pair in np.flatnonzero(pair_state == state) if pair != pairs[state])
     assert (
-        "values may be off" in certifier.check(candidate._replace(plan=candidate.plan._replace(rule=Rule(pairs)))).flaw
+        "values may be off"
+        in certifier.check(candidate._replace(dp_result=candidate.dp_result._replace(rule=DecisionRule(pairs)))).failure
     )
 
 
@@ -71,7 +72,7 @@ def test_wrong_policy(criterion, n):
 @pytest.mark.parametrize("factor", [1.2, 0.8, 0.0, -1.0])
 def test_wrong_prices(criterion, n, factor):
     certifier, candidate = checker(limited(criterion, n))
-    assert "fall short" in certifier.check(candidate._replace(prices=factor * candidate.prices)).flaw
+    assert "fall short" in certifier.check(candidate._replace(prices=factor * candidate.prices)).failure
 
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
@@ -79,5 +80,5 @@ def test_wrong_policy_under_limits(criterion, n):
     solution = limited(criterion, n)
     certifier, candidate = checker(solution)
     greedy, frugal = solve(solution.mdp, criterion), solve(solution.mdp, criterion, minimize="use")
-    assert "break the limit 'use'" in certifier.check(candidate._replace(policy=greedy.policy)).flaw
-    assert "fall short" in certifier.check(candidate._replace(policy=frugal.policy)).flaw
+    assert "break the limit 'use'" in certifier.check(candidate._replace(policy=greedy.policy)).failure
+    assert "fall short" in certifier.check(candidate._replace(policy=frugal.policy)).failure

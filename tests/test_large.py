@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from lpmdp import MDP, Average, Discounted, Horizon, Total, expected, solve
-from lpmdp.dp import hurrying
-from lpmdp.methods import columns, newton
+from lpmdp.constrained import column_generation, sequential_lp
+from lpmdp.dp import forcing
 
 spec = importlib.util.spec_from_file_location(
     "workloads", Path(__file__).parents[1] / "examples/benchmarks/workloads.py"
@@ -53,7 +53,7 @@ def test_values_meet_the_bellman_equation(family, shuffled, discount):
 def test_a_leap_ahead_of_the_changes_leaves_the_values_alone(monkeypatch):
     w = workloads.grid(10_000)
     plain = solve(model(w), Discounted(0.999))
-    monkeypatch.setattr(hurrying.Hurry, "_fronting", lambda hurry: hurry.round == 4)
+    monkeypatch.setattr(forcing.ForcingTerms, "_fronting", lambda forcing_terms: forcing_terms.round == 4)
     leaping = solve(model(w), Discounted(0.999))
     assert leaping.values == pytest.approx(plain.values, abs=1e-5)
     assert leaping.stats.residuals != plain.stats.residuals
@@ -97,7 +97,7 @@ def test_a_queue_empties_although_the_first_policy_all_but_never_does():
 
 @pytest.mark.parametrize(("size", "seed", "count"), [(3125, 548, 2), (7776, 1229, 2), (3125, 0, 3)])
 def test_many_tied_actions_are_thinned_to_a_vertex(monkeypatch, size, seed, count):
-    monkeypatch.setattr(newton, "_ROUNDS", 0)
+    monkeypatch.setattr(sequential_lp, "_ROUNDS", 0)
     w, criterion = workloads.machines(size, seed), Discounted(0.9)
     limits = halfway(model(w), criterion, ["c0", "c1", "c2"][:count])
     solution = solve(model(w), criterion, limits=limits, time_limit=60)
@@ -124,5 +124,5 @@ def test_a_long_plan_within_a_limit_is_the_same_without_newton(monkeypatch):
     mdp, criterion = model(workloads.grid(3600)), Horizon(12)
     limits = halfway(mdp, criterion, ["c0"])
     finished = solve(mdp, criterion, limits=limits)
-    monkeypatch.setattr(columns, "_MOST_UNROLLED", 0)
+    monkeypatch.setattr(column_generation, "_MOST_UNROLLED", 0)
     assert solve(mdp, criterion, limits=limits).objective == pytest.approx(finished.objective, rel=2e-8)

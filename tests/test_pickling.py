@@ -58,7 +58,7 @@ RESULTS = QUESTIONS | {
     "history": lambda: gallery.tiger().filter([("listen", "hear-left")]),
 }
 COPIERS = [lambda result: pickle.loads(pickle.dumps(result, 4)), copy.deepcopy]
-INTERNAL = {"process", "verdict", "question", "criterion", "mdp", "layers", "rule"}
+INTERNAL = {"occupancy_lp", "verdict", "question", "criterion", "mdp", "layers", "rule"}
 
 
 def contents(result, depth=3):
@@ -102,7 +102,9 @@ def test_a_copy_says_the_same_and_holds_no_solver(name):
     for other in (fresh, *(copier(result) for copier in COPIERS)):
         assert_same(contents(other), wanted)
     words = [word for _, word, _ in pickletools.genops(pickle.dumps(result)) if isinstance(word, str)]
-    assert not [word for word in words if word.startswith(("lpmdp.engine", "highspy", "cvxpy"))]
+    assert not [
+        word for word in words if word.startswith(("lpmdp.bellman", "lpmdp.linalg", "lpmdp.graph", "highspy", "cvxpy"))
+    ]
 
 
 def test_a_copy_can_be_asked_more():

@@ -18,8 +18,8 @@ from workloads import FAMILIES, shuffled
 
 import lpmdp
 from lpmdp import Average, Discounted, Horizon, Total, expected
-from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.jit import in_parallel, threads
+from lpmdp.backends.jit import in_parallel, threads
+from lpmdp.bellman.compiled import bellman_for
 
 LARGE = {"garnet": 10**5, "grid": 90_000, "queue": 90_000, "inventory": 2000, "dense": 1000, "savings": 2500}
 LARGE["machines"] = 10**5
@@ -140,11 +140,11 @@ def million(workloads):
 def bandwidth(workloads):
     """One Bellman backup against merely reading as many bytes on all cores."""
     for name, w in workloads({"garnet": 200_000, "grid": 10**6, "inventory": 4000}):
-        engine, n = engine_for(model(w).dynamics, w.discount), w.n_states
+        bellman, n = bellman_for(model(w).dynamics, w.discount), w.n_states
         arrays = np.ones(n), np.empty(n), np.empty(n, np.intp)
         size = w.P.data.nbytes + w.P.indices.nbytes + w.P.indptr.nbytes + w.r.nbytes + 28 * n
         parts = np.array_split(np.ones(size // 8, np.int64), threads())
-        seconds = best_time(lambda engine=engine, w=w, arrays=arrays: engine.backup(w.r, *arrays, 0))[0]
+        seconds = best_time(lambda bellman=bellman, w=w, arrays=arrays: bellman.backup(w.r, *arrays, 0))[0]
         yield f"{name}, {size / seconds / 1e9:.0f} GB/s", seconds, best_time(lambda p=parts: in_parallel(np.max, p))[0]
 
 

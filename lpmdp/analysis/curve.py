@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from lpmdp.analysis.printed import Printed
+from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.constrained.parametric import Curve
 from lpmdp.criteria import Criterion
-from lpmdp.driver.options import search_for
+from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.lp.rational import Unbounded
-from lpmdp.methods.pool import Pool
-from lpmdp.methods.tradeoff import Curve
 from lpmdp.model import MDP
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity, as_quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
@@ -22,7 +23,6 @@ from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 from lpmdp.tolerances import DEFAULT
-from lpmdp.watch import Watch
 
 _TOLERANCE = 1e-4  # a tenth of a pixel in a plot
 _EXACT_CORNERS = 1000
@@ -148,21 +148,21 @@ def frontier(
     """
     against = as_quantity(against)
     question = pose(mdp, criterion, maximize, minimize, limits, start, limited=True)
-    search_for(question, "auto", tolerance or DEFAULT, None, time_limit)
+    stopping_rule_for(question, "auto", tolerance or DEFAULT, None, time_limit)
     name = (against <= 0).name
     while name in question.limits:
         name += " level"
     small = mdp.n_pairs * (criterion.periods or 1) <= _EXACT_PAIRS
     stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
     direction = -1 if more_is_better else 1  # more of a quantity is less of its negative
-    with Watch(time_limit, progress):
+    with Monitor(time_limit, progress):
         posed = replace(question, limits={**question.limits, name: direction * against <= 0})
         try:
-            process = criterion.pose(posed, question.limits)
+            lp = criterion.pose(posed, question.limits)
         except InfeasibleError:
             solve_question(question, criterion)  # which says why
             raise
-        curve = Curve(pool := Pool(process), len(process.rows) - 2)
+        curve = Curve(pool := ColumnPool(lp), len(lp.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # which says why
             raise ConvergenceError(f"The limits leave no room in which to vary {against}. Loosen them a little.")
@@ -173,6 +173,6 @@ def frontier(
                 f"The frontier has no end: by looping, a policy can improve {question.objective} or {against} for "
                 "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
-    worth, level = map(float, process.constants[[0, -1]])
+    worth, level = map(float, lp.constants[[0, -1]])
     points = [(direction * (c.level + level) + 0.0, question.sign * (c.worth + worth) + 0.0) for c in corners]
     return Frontier(points, error, against, name, criterion, pool.solves, question, bool(more_is_better))

@@ -70,7 +70,7 @@ def check(
         if q is not None:
             raise UnsupportedError("With limits there is no one optimal Q-table. Check the policy instead.")
         return _from_start(solution, values, policy, tolerance)
-    if not solution.process.modest and solution.method == "inexact_policy_iteration":
+    if not solution.occupancy_lp.modest and solution.method == "inexact_policy_iteration":
         # The default is accurate on the scale of the largest value, and here each state is judged on its own.
         solution = solve(mdp, criterion, **{**question, "method": "policy_iteration", "initial": solution})
 
@@ -88,7 +88,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     """With limits, only what happens from the start has an optimum."""
     question, report, certificate = solution.question, Report(solution), solution.certificate
     size = solution.evaluation.size_of(question.objective)
-    room = max((tolerance + TERMS) * size, 2 * negligible(solution.process, size > 0))
+    room = max((tolerance + TERMS) * size, 2 * negligible(solution.occupancy_lp, size > 0))
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
         wrong = not error - certificate.gap <= room
@@ -104,13 +104,13 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
         unproven |= not use.met
         if use.broken:
             broken[name] = use.value
-    earned, doubt = map(float, evaluation.estimate(question.objective))
+    earned, error_bound = map(float, evaluation.estimate(question.objective))
     regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not solution.criterion.admits(policy, question.start):
-        regret, doubt = np.inf, 0.0
-    short = regret - doubt - certificate.gap > room
-    unproven = (unproven and not broken) or not (short or regret + doubt + certificate.gap <= room)
-    regret = measured(regret if broken else max(regret, 0.0), doubt, room)
+        regret, error_bound = np.inf, 0.0
+    short = regret - error_bound - certificate.gap > room
+    unproven = (unproven and not broken) or not (short or regret + error_bound + certificate.gap <= room)
+    regret = measured(regret if broken else max(regret, 0.0), error_bound, room)
     return replace(report, regret=regret, broken=broken, falls_short=short, unproven=int(report.unproven or unproven))
 
 

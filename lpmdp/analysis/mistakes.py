@@ -9,21 +9,21 @@ import numpy as np
 from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria.base import Estimate
-from lpmdp.engine.graph import Graph
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy, Policy
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution import Solution
 from lpmdp.tolerances import EVALUATION, TERMS, UNDERFLOW
-from lpmdp.transforms.space import Space
 
 _ZOOMS = 3  # evaluations of a policy on the scale of a state in which the last one was too coarse
 _SHARE_FOR_DOUBT = 0.01  # of the tolerance: a wider error bound is worth more work
 
 
-def measured(regret: float, doubt: float, room: float) -> float:
+def measured(regret: float, error_bound: float, room: float) -> float:
     """The regret, or NaN unless it is known to a few digits or to within the tolerance."""
-    return regret if doubt <= max(1e-3 * abs(regret), room) else np.nan
+    return regret if error_bound <= max(1e-3 * abs(regret), room) else np.nan
 
 
 class Optimum:
@@ -33,7 +33,7 @@ class Optimum:
         self._solution, self._mdp, self._sign = solution, solution.mdp, solution.question.sign
         self._periods, self._tolerance = solution.criterion.periods or 1, tolerance + TERMS
         self._values = self._sign * np.atleast_2d(solution.values)
-        self._rates = solution.verdict.candidate.plan.bias is not None
+        self._rates = solution.verdict.candidate.dp_result.bias is not None
         self._scale = self._sizes()
         # Where nothing is ever earned there is no scale, and an iterative method only comes near to 0.
         least = min(1.0, float(np.median(self._scale[self._scale > 0].tolist() or 1)))
@@ -41,8 +41,8 @@ class Optimum:
 
     def grade_values(self, report: Report, values: Floats) -> Report:
         errors = _distance(self._sign * values, self._values[: len(values)])
-        room, doubt = self._room[: len(values)], self._doubt[: len(values)]
-        return self._with_errors(report, errors, errors - doubt > room, errors + doubt > room)
+        room, error_bound = self._room[: len(values)], self._error_bound[: len(values)]
+        return self._with_errors(report, errors, errors - error_bound > room, errors + error_bound > room)
 
     def grade_q(self, report: Report, q: Floats) -> Report:
         given, true, state = self._sign * np.atleast_2d(q), self._q, self._mdp.pair_state
@@ -53,8 +53,8 @@ class Optimum:
                 given, true = (x - self._greatest(x)[:, state] for x in (given, true))
         errors = _distance(given, true)
         room = np.maximum(self._room[: self._periods, state], self._tolerance * _finite(true))
-        doubt = (self._mdp.transitions @ self._doubt[-self._periods :].T).T
-        wrong, unsure = self._greatest(errors - doubt > room), self._greatest(errors + doubt > room)
+        error_bound = (self._mdp.transitions @ self._error_bound[-self._periods :].T).T
+        wrong, unsure = self._greatest(errors - error_bound > room), self._greatest(errors + error_bound > room)
         return self._with_errors(report, self._greatest(errors), wrong, unsure)
 
     def greedy(self, q: Floats) -> Floats:
@@ -68,22 +68,22 @@ class Optimum:
     def grade_policy(self, report: Report, policy: AnyPolicy) -> Report:
         solution, mdp, periods = self._solution, self._mdp, self._periods
         evaluation = Evaluation(mdp, policy, solution.criterion, solution.start)
-        (earned, doubt), best = self._earned(evaluation), self._values[:periods]
+        (earned, error_bound), best = self._earned(evaluation), self._values[:periods]
         shape, layers = (periods, mdp.n_pairs), policy.layers
         first = [np.broadcast_to(plan[0].pair_probabilities, shape) for plan in layers.policies]
         plays = np.tensordot(np.asarray(layers.weights, float), np.array(first), 1)
         rule, ends = Policy.from_pair_probabilities(mdp, plays[0]).rule, solution.criterion.ends(mdp)
-        graph = Graph(rule.chain(Space(mdp, (), ends).dynamics))
+        graph = Graph(rule.chain(ProductMDP(mdp, (), ends).dynamics))
         stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components()[0] >= 0
         if ends is not None:
-            stuck |= rule.mean(Space(mdp, (), ends).ending_elsewhere[rule.pairs].astype(float)) > 0
+            stuck |= rule.mean(ProductMDP(mdp, (), ends).ending_elsewhere[rule.pairs].astype(float)) > 0
             if not layers.events:
                 earned = np.where(graph.reaching(stuck), -np.inf, earned)
             best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
         shortfall = np.where(earned > best, 0.0, _distance(earned, best))
-        doubt = np.where(np.isfinite(earned) & np.isfinite(best), doubt + self._doubt[:periods], 0.0)
+        error_bound = np.where(np.isfinite(earned) & np.isfinite(best), error_bound + self._error_bound[:periods], 0.0)
         scale, room = self._scale[:periods], self._room[:periods]
-        short = shortfall - doubt > self._tolerance * scale + UNDERFLOW
+        short = shortfall - error_bound > self._tolerance * scale + UNDERFLOW
 
         with np.errstate(invalid="ignore"):
             losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
@@ -94,17 +94,17 @@ class Optimum:
         loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
 
         if not self._rates:  # however hard a policy is to evaluate, it loses at least what its first action does
-            short |= (loss > room + 2 * self._doubt.max()) & ~np.isnan(best)
-        unproven = ~short & ~(shortfall + doubt <= room)
+            short |= (loss > room + 2 * self._error_bound.max()) & ~np.isnan(best)
+        unproven = ~short & ~(shortfall + error_bound <= room)
 
         # Small losses, and then ties that loop, count only where there is a shortfall that nothing else explains.
         clear = loss > self._tolerance * scale
         wrong = unproven & clear
-        for suspects in (clear, loss > TERMS * scale + 2 * self._doubt[:periods], stuck, True):
+        for suspects in (clear, loss > TERMS * scale + 2 * self._error_bound[:periods], stuck, True):
             explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0])
             wrong |= short & suspects & (suspects is clear or ~explained)
         starts, weights = solution.start > 0, solution.start[solution.start > 0]
-        regret = measured(*(float(weights @ each[0][starts]) for each in (shortfall, doubt, room)))
+        regret = measured(*(float(weights @ each[0][starts]) for each in (shortfall, error_bound, room)))
         mistakes = self._listed(evaluation, wrong, np.where(loss > TERMS * scale, loss, shortfall), losses, plays)
         undecided = max(report.unproven, int(unproven.any(axis=0).sum()))
         return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()), unproven=undecided)
@@ -112,19 +112,19 @@ class Optimum:
     def _earned(self, evaluation: Evaluation) -> Estimate:
         """The policy's values. An evaluation is accurate on its start's scale, so small values may need their own."""
         solution, periods, room = self._solution, self._periods, self._room[: self._periods]
-        earned, doubt = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
+        earned, error_bound = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
         for _ in range(_ZOOMS * (solution.criterion.periods is None)):
-            unsure = ~(doubt <= _SHARE_FOR_DOUBT * np.maximum(room, _distance(self._sign * earned, self._values)))
+            unsure = ~(error_bound <= _SHARE_FOR_DOUBT * np.maximum(room, _distance(self._sign * earned, self._values)))
             if not unsure.any():
                 break
             start = np.zeros(self._mdp.n_states)
             start[np.where(unsure, room, np.inf).argmin()] = 1
             closer = Evaluation(self._mdp, evaluation.policy, solution.criterion, start)
             values, errors = closer.by_state(solution.question.objective)
-            if not (errors < doubt / 2).any():
+            if not (errors < error_bound / 2).any():
                 break
-            earned, doubt = np.where(errors < doubt, values, earned), np.fmin(errors, doubt)
-        return Estimate(self._sign * earned, doubt)
+            earned, error_bound = np.where(errors < error_bound, values, earned), np.fmin(errors, error_bound)
+        return Estimate(self._sign * earned, error_bound)
 
     def _listed(
         self, evaluation: Evaluation, wrong: Mask, loss: Floats, losses: Floats, plays: Floats
@@ -168,19 +168,19 @@ class Optimum:
         return q
 
     @cached_property
-    def _doubt(self) -> Floats:
+    def _error_bound(self) -> Floats:
         """The proven error of each optimal value."""
-        process, verdict = self._solution.process, self._solution.verdict
+        lp, verdict = self._solution.occupancy_lp, self._solution.verdict
         assert verdict.errors is not None
-        places = np.atleast_2d(process.places())[:, : self._mdp.n_states]
+        places = np.atleast_2d(lp.places())[:, : self._mdp.n_states]
         places[self._periods :] = -1  # the terminal values are given
-        doubt = np.append(verdict.errors, 0.0)[places]
-        if (coarse := doubt > _SHARE_FOR_DOUBT * self._room).any():
+        error_bound = np.append(verdict.errors, 0.0)[places]
+        if (coarse := error_bound > _SHARE_FOR_DOUBT * self._room).any():
             goal = _SHARE_FOR_DOUBT * float(self._room[coarse].min())
             with suppress(UnsupportedError):
-                finer = np.maximum(*process.enclose(process.reward([1.0]), verdict.candidate.plan, goal))
-                doubt = np.minimum(doubt, np.append(finer, 0.0)[places])
-        return doubt
+                finer = np.maximum(*lp.enclose(lp.reward([1.0]), verdict.candidate.dp_result, goal))
+                error_bound = np.minimum(error_bound, np.append(finer, 0.0)[places])
+        return error_bound
 
     def _sizes(self) -> Floats:
         """The least that the optimal policy collects from each state if gains and losses do not cancel."""

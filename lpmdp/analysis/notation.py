@@ -11,8 +11,8 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.lp.statement import Statement
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question, Row
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution.page import named
-from lpmdp.transforms.space import Space
 
 
 class Notation:
@@ -20,85 +20,83 @@ class Notation:
         self._question, self._criterion, self._mdp = question, criterion, question.mdp
         # The process that `solve` uses may end as soon as nothing matters to the objective, but added terms may care.
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
-        self.process = process = criterion.pose(question)
-        if process.space.ends is not None and criterion.ends(self._mdp) is None:
-            self.process = criterion.process(Space.tracking(self._mdp, quantities), process.rows, question.start)
-        self._origins = self.process.origins()
+        self.lp = lp = criterion.pose(question)
+        if lp.product.ends is not None and criterion.ends(self._mdp) is None:
+            self.lp = criterion.lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
+        self._origins = self.lp.origins()
         self._lead = () if criterion.periods is None else (criterion.periods,)
 
     @cached_property
     def flows(self) -> Statement:
         """The LP over flows: the balance of each state, and then the limits."""
-        process, sign, limits = self.process, self._question.sign, self.process.rows[1:]
-        balance, supply = process.balance(process.start)
-        rows = process.coefficients()
+        lp, sign, limits = self.lp, self._question.sign, self.lp.rows[1:]
+        balance, supply = lp.balance(lp.start)
+        rows = lp.coefficients()
         rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
         return Statement(
             sign,
             sign * rows[[0]].toarray()[0],
-            float(sign * process.constants[0]),
+            float(sign * lp.constants[0]),
             sp.vstack([balance, rows[1:]], format="csr"),
             np.array([0] * len(supply) + [row.side for row in limits]),
-            np.append(supply, np.subtract([row.bound for row in limits], process.constants[1:])),
+            np.append(supply, np.subtract([row.bound for row in limits], lp.constants[1:])),
             np.ones(balance.shape[1], int),
         )
 
     def occupancy(self) -> tuple[Sparse, Floats]:
         """The occupancy of the model's pairs, as a matrix times the flows plus a constant."""
         n_pairs, flows = self._mdp.n_pairs, np.flatnonzero(self._origins >= 0)
-        periods, pairs = np.divmod(self._origins[flows], self.process.space.dynamics.n_pairs)
-        fading, constant = np.broadcast_to(self.process.fading, self._lead or 1), np.zeros((*self._lead, n_pairs))
+        periods, pairs = np.divmod(self._origins[flows], self.lp.product.dynamics.n_pairs)
+        fading, constant = np.broadcast_to(self.lp.fading, self._lead or 1), np.zeros((*self._lead, n_pairs))
         places = periods * n_pairs + pairs % n_pairs, flows
         return sp.csr_array((fading[periods], places), (constant.size, len(self._origins))), constant
 
     def values(self) -> tuple[Sparse, Floats]:
         """The values of the model's states likewise. One that the LP leaves out, as its total is not finite, has 0."""
-        process, n = self.process, self._mdp.n_states
-        places = process.places()[..., :n].ravel()
-        base = self._question.sign * process.unfold(np.zeros(len(process.start)))[..., :n]
-        constant = np.where(np.isfinite(base), base, 0) + process.space.head_start(self._question.objective)
+        lp, n = self.lp, self._mdp.n_states
+        places = lp.places()[..., :n].ravel()
+        base = self._question.sign * lp.unfold(np.zeros(len(lp.start)))[..., :n]
+        constant = np.where(np.isfinite(base), base, 0) + lp.product.head_start(self._question.objective)
         known = np.flatnonzero(places >= 0)
-        return sp.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(process.start))), constant
+        return sp.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(lp.start))), constant
 
     def total(self, quantity: Quantity | EachPeriod) -> tuple[Sparse, Floats]:
         """A quantity from the start likewise."""
-        process, criterion, space = self.process, self._criterion, self.process.space
+        lp, criterion, product = self.lp, self._criterion, self.lp.product
         inner = quantity.quantity if isinstance(quantity, EachPeriod) else quantity
         criterion.accept(self._mdp, inner)
-        if not set(Space.tracking(self._mdp, [inner], space.ends).events) <= set(space.events):
+        if not set(ProductMDP.tracking(self._mdp, [inner], product.ends).events) <= set(product.events):
             raise UnsupportedError(
                 f"{inner} needs a memory that this program lacks. Give formulate a limit on it, however loose."
             )
         rows = Question(self._mdp, inner, 1, {"it": quantity <= 0}, self._question.start).rows(criterion.periods)[1:]
         constant = np.full(
             len(rows) if isinstance(quantity, EachPeriod) else (),
-            (self._question.start * space.head_start(inner)).sum(),
+            (self._question.start * product.head_start(inner)).sum(),
         )
         if criterion.periods is None:
-            nothing = np.zeros(space.dynamics.n_states)
-            earned = criterion.q(space, inner, nothing, nothing)
-            if process.resting is not None and earned[process.resting].any():
+            nothing = np.zeros(product.dynamics.n_states)
+            earned = criterion.q(product, inner, nothing, nothing)
+            if lp.resting is not None and earned[lp.resting].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."
                 )
             return sp.csr_array(np.append(earned, 0)[None, self._origins]), constant
-        other = criterion.process(
-            space, [Row(self._question.objective), *process.rows[1:], *rows], self._question.start
-        )
+        other = criterion.lp(product, [Row(self._question.objective), *lp.rows[1:], *rows], self._question.start)
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.where(other.fading == process.fading, 1.0, np.divide(process.fading, other.fading))
+            ratio = np.where(other.fading == lp.fading, 1.0, np.divide(lp.fading, other.fading))
         if not np.isfinite(ratio).all():
             raise UnsupportedError(f"The discount leaves no trace of {inner}. Give formulate a limit on it.")
-        scale = sp.diags_array(ratio.repeat(space.dynamics.n_pairs))
+        scale = sp.diags_array(ratio.repeat(product.dynamics.n_pairs))
         return sp.csr_array(other.coefficients()[-len(rows) :] @ scale), constant
 
     def flow_names(self, first: str, second: str) -> list[str]:
         """A name for each flow. Under an average, ``second`` is for those that only pass through."""
-        mdp, dynamics, states = self._mdp, self.process.space.dynamics, self._states
+        mdp, dynamics, states = self._mdp, self.lp.product.dynamics, self._states
         names = [
-            f"{states[owner]}, " + ("(stay for ever)" if pair < 0 else named(mdp.pairs[pair % mdp.n_pairs][1]))
-            for owner, pair in zip(
-                self.process.owner.tolist(), np.where(self._origins < 0, -1, self._origins % dynamics.n_pairs).tolist()
+            f"{states[pair_state]}, " + ("(stay for ever)" if pair < 0 else named(mdp.pairs[pair % mdp.n_pairs][1]))
+            for pair_state, pair in zip(
+                self.lp.pair_state.tolist(), np.where(self._origins < 0, -1, self._origins % dynamics.n_pairs).tolist()
             )
         ]
         return [f"{word}[{name}]" for word in (first, second)[: self._layers] for name in names]
@@ -106,7 +104,7 @@ class Notation:
     def row_names(self, first: str, second: str, limit: str) -> list[str]:
         """A name for each row of `flows`."""
         limits = [
-            named(row.name) + ("" if row.period is None else f", period {row.period}") for row in self.process.rows[1:]
+            named(row.name) + ("" if row.period is None else f", period {row.period}") for row in self.lp.rows[1:]
         ]
         states = [f"{word}[{name}]" for word in (first, second)[: self._layers] for name in self._states]
         return states + [f"{limit}[{name}]" for name in limits]
@@ -118,10 +116,10 @@ class Notation:
     @cached_property
     def _states(self) -> list[str]:
         """A name for each state of the process."""
-        places, space, n = np.atleast_2d(self.process.places()), self.process.space, self._mdp.n_states
+        places, product, n = np.atleast_2d(self.lp.places()), self.lp.product, self._mdp.n_states
         names = []
         for period, state in zip(*np.nonzero(places >= 0)):
-            memory = [f"after {event}" for bit, event in enumerate(space.events) if state // n >> bit & 1]
+            memory = [f"after {event}" for bit, event in enumerate(product.events) if state // n >> bit & 1]
             names.append(
                 ", ".join([*[f"period {period}"] * len(self._lead), named(self._mdp.states[state % n]), *memory])
             )

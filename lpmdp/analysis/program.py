@@ -15,18 +15,18 @@ from lpmdp.analysis.notation import Notation
 from lpmdp.arrays import Floats, Sparse
 from lpmdp.atomic import atomic
 from lpmdp.criteria import Criterion
-from lpmdp.driver.options import search_for
+from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnsupportedError
 from lpmdp.lp.convex import Convex
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import EachPeriod, Limits, Quantity, as_quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
 from lpmdp.solution.page import counted
 from lpmdp.tolerances import DEFAULT
-from lpmdp.watch import Watch
 
 _MOST_PRINTED = 1000  # entries of the matrix
 
@@ -51,7 +51,7 @@ class Program:
             )
         else:
             statement, names, (matrix, constant) = notation.flows.dual(), ("values", "v", "bias"), notation.values()
-        size, n_prices = matrix.shape[1], (len(notation.process.rows) - 1) * (form == "primal")
+        size, n_prices = matrix.shape[1], (len(notation.lp.rows) - 1) * (form == "primal")
         plain = _is_identity(matrix, constant)
         shapes = {names[0]: constant.shape} if plain else {names[1]: (size,)}
         shapes |= {names[2]: (len(statement.cost) - size - n_prices,), "prices": (n_prices,)}
@@ -100,9 +100,9 @@ class Program:
             with suppress(AttributeError):  # an expression cannot be assigned to
                 self._unknown.value = solution.pair_occupancy if self.form == "dual" else solution.lagrangian_values
             return solution
-        search_for(self.question, "auto", DEFAULT, None, time_limit)
-        with Watch(time_limit) as watch:
-            extension = Extension(self.question, self.criterion, self._notation, self._convex, watch)
+        stopping_rule_for(self.question, "auto", DEFAULT, None, time_limit)
+        with Monitor(time_limit) as monitor:
+            extension = Extension(self.question, self.criterion, self._notation, self._convex, monitor)
             try:
                 return (
                     extension.of_dual(objective, added)

@@ -12,7 +12,7 @@ from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy.forms import recognise
 from lpmdp.policy.layers import Layers, flags_of, generator
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.policy.sampling import Sampler
 from lpmdp.quantities import label_mask
 from lpmdp.question import require_model
@@ -61,7 +61,7 @@ def simulate(
     policy = recognise(mdp, policy, steps)
     if policy.periods is not None and policy.periods < steps:
         raise ModelError(f"The policy makes {policy.periods} decisions, not {steps}. Simulate at most that many steps.")
-    if mdp.dynamics.leak is None and until is None:
+    if mdp.dynamics.termination is None and until is None:
         _check_size(episodes * steps)
     stops = np.zeros(mdp.n_states, bool) if until is None else label_mask(mdp, until) & ~mdp.terminal
     walk = _Walk(mdp, policy.layers, mdp.start_vector(start), stops, episodes, generator(seed))
@@ -83,7 +83,7 @@ class _Walk:
         self._rule = layers.flat[0].rule
         if len(layers.flat) > 1:
             rules = [policy.at(period).rule for policy in layers.flat for period in range(self._periods)]
-            self._rule = Rule.joined(rules, mdp.n_pairs)
+            self._rule = DecisionRule.joined(rules, mdp.n_pairs)
         weights, owners = self._rule.weights, self._rule.owners
         self._choose = None
         if weights is not None and owners is not None:
@@ -104,7 +104,7 @@ class _Walk:
         state, taken = self.last[alive], 0
         layer = self._random.choice(len(layers.weights), len(alive), p=layers.weights) << len(layers.events)
         closing = np.concatenate([self._stops, np.ones(n, bool)])
-        layered, mortal = len(layers.flat) > 1, mdp.dynamics.leak is not None or self._stops.any()
+        layered, mortal = len(layers.flat) > 1, mdp.dynamics.termination is not None or self._stops.any()
         rows: list[Ints] = []
         drawn_rows: list[Ints] = []
         for step in range(steps):

@@ -11,17 +11,17 @@ import numpy as np
 from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion
-from lpmdp.dp.proper import Loop
-from lpmdp.dp.search import Search
-from lpmdp.driver.options import LP_METHODS, search_for
+from lpmdp.dp.proper import UnboundedRay
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.driver.options import LP_METHODS, stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, figure
 from lpmdp.tolerances import AGREEMENT, DEFAULT, TERMS
-from lpmdp.watch import Watch
 
 _DP_METHODS = ("policy_iteration", "value_iteration", "gauss_seidel", "modified_policy_iteration")
 
@@ -127,13 +127,13 @@ def cross_check(
     True
     """
     question = pose(mdp, criterion, maximize, minimize, limits, start)
-    search_for(question, "auto", tolerance, None, time_limit)
+    stopping_rule_for(question, "auto", tolerance, None, time_limit)
     options: dict[str, Any] = {"tolerance": tolerance, "time_limit": time_limit, "progress": progress}
     solutions: dict[str, Solution] = {}
     failures: dict[str, LpmdpError] = {}
     for method in (*LP_METHODS, *(["auto"] if question.limits else _DP_METHODS)):
         first = solutions.get(_DP_METHODS[0])
-        if first is not None and first.process.method_name(method) == first.method:
+        if first is not None and first.occupancy_lp.method_name(method) == first.method:
             solutions[method] = first  # the criterion has one method for all of these
             continue
         try:
@@ -168,11 +168,13 @@ class _Judge:
         figures = iterations, stats.seconds, bool(stats.repairs), "; ".join(stats.repairs)
         return self.numbers(solution.method, said.objective, said.values, solution.certificate.gap, *figures)
 
-    def numbers(self, method: str, objective: float, values: Floats | None, doubt: float, *figures: Any) -> Witness:
+    def numbers(
+        self, method: str, objective: float, values: Floats | None, error_bound: float, *figures: Any
+    ) -> Witness:
         if not np.isfinite(objective):
             return Witness(method, "disagrees", None, None, *figures)
         difference = abs(objective - self.reference.objective)
-        agrees = difference <= self._room + doubt
+        agrees = difference <= self._room + error_bound
         if self._values is not None and values is not None:
             finite = np.isfinite(self._values)
             difference = float(np.abs(values[finite] - self._values[finite]).max())
@@ -185,26 +187,26 @@ def _priced(
 ) -> Iterator[Witness]:
     """Each method's optimum for the reward less the priced limits, plus the bounds' worth."""
     question = judge.reference.question
-    process = judge.reference.criterion.pose(question, question.limits)
-    levels = np.array([row.bound for row in process.rows[1:]]) - process.constants[1:]
+    lp = judge.reference.criterion.pose(question, question.limits)
+    levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
     size = judge.reference.evaluation.size_of(question.objective)
-    for method in {process.method_name(method): method for method in _DP_METHODS}.values():
-        began, name = perf_counter(), process.method_name(method)
+    for method in {lp.method_name(method): method for method in _DP_METHODS}.values():
+        began, name = perf_counter(), lp.method_name(method)
         # A loop that breaks even at the LP's prices may gain by rounding, and then the next solution's are tried.
         witness = Witness(name, "skipped", note="At these prices a loop gains for ever, by rounding.")
         for prices in (solution.verdict.candidate.prices for solution in solutions):
             priced = float(np.abs(prices * levels).sum())
             accuracy = 0.0 if method == "policy_iteration" else tolerance * (size / (size + priced) if size else 1)
-            with suppress(Loop), Watch(time_limit, progress) as watch:
+            with suppress(UnboundedRay), Monitor(time_limit, progress) as monitor:
                 try:
-                    plan = process.optimise(process.reward([1.0, *-prices]), Search(method, accuracy, final=True))
+                    dp_result = lp.optimise(lp.reward([1.0, *-prices]), StoppingRule(method, accuracy, final=True))
                 except (ConvergenceError, UnsupportedError) as error:
                     witness = _failed(name, error)
                     break
-                bound = float((process.start * plan.values).sum() + prices @ levels + process.constants[0])
-                doubt = max(accuracy, TERMS) * priced
+                bound = float((lp.start * dp_result.values).sum() + prices @ levels + lp.constants[0])
+                error_bound = max(accuracy, TERMS) * priced
                 witness = judge.numbers(
-                    name, question.sign * bound, None, doubt, len(watch.errors), perf_counter() - began
+                    name, question.sign * bound, None, error_bound, len(monitor.errors), perf_counter() - began
                 )
                 break
         yield witness

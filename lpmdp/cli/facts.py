@@ -6,7 +6,7 @@ import numpy as np
 
 from lpmdp.arrays import Ints
 from lpmdp.cli.loading import mdp_of
-from lpmdp.engine.graph import Graph
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.model.names import Names
 from lpmdp.solution.page import figure, named
@@ -64,5 +64,5 @@ def _closed_classes(mdp: MDP) -> Ints:
     source = component[mdp.pair_state].repeat(np.diff(matrix.indptr))
     closed = np.bincount(component) > 0
     closed[source[source != component[matrix.indices]]] = False
-    closed[component[mdp.pair_state[graph.leaking]]] = False
+    closed[component[mdp.pair_state[graph.terminating]]] = False
     return np.where(closed, np.cumsum(closed) - 1, -1)[component]

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.engine.graph import Graph
 from lpmdp.errors import InfeasibleError
+from lpmdp.graph.analysis import Graph
 from lpmdp.question import Row
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import LIMIT
-from lpmdp.transforms.space import Space
 
 
 @dataclass(eq=False)
@@ -53,17 +53,17 @@ class Ban:
 
     def playable(self, graph: Graph, safe: Mask, period: int | None = None) -> Mask:
         """The safe pairs. A state that has none is never entered, and keeps those that are not banned, or else all."""
-        owner, permitted = graph.dynamics.owner, ~(self.never if period is None else self.never[period])
-        kept = safe | (permitted & ~graph.owning(safe)[owner])
-        return kept | ~graph.owning(kept)[owner]
+        pair_state, permitted = graph.dynamics.pair_state, ~(self.never if period is None else self.never[period])
+        kept = safe | (permitted & ~graph.owning(safe)[pair_state])
+        return kept | ~graph.owning(kept)[pair_state]
 
-    def kept_by(self, space: Space, pairs: Ints, periods: int | None) -> bool:
+    def kept_by(self, product: ProductMDP, pairs: Ints, periods: int | None) -> bool:
         """Whether a policy that plays just these pairs, numbered on through the periods, keeps the ban."""
         if self.never.ravel()[pairs].any():
             return False
         if periods is not None or not self.not_for_ever[pairs].any():
             return True
-        graph = Graph(space.dynamics)
+        graph = Graph(product.dynamics)
         return not (graph.end_components(graph.pair_mask(pairs))[1] & self.not_for_ever).any()
 
 
@@ -74,29 +74,31 @@ def level_of(row: Row, side: int) -> Fraction:
 
 def above_least(cost: Floats, level: Fraction, steps: Fraction, graph: Graph) -> tuple[Mask, Mask] | None:
     """If only the least cost in each of so many steps meets the level: the dearer pairs, and those ending too soon."""
-    least = min(cost.min(), 0.0) if graph.leaking.any() else cost.min()  # an episode that has ended costs 0
+    least = min(cost.min(), 0.0) if graph.terminating.any() else cost.min()  # an episode that has ended costs 0
     if not 0 <= Fraction(least) * steps - level <= LIMIT / 2 * abs(level):
         return None
-    return cost > least, graph.leaking & (least < 0)
+    return cost > least, graph.terminating & (least < 0)
 
 
-def allows_nothing(space: Space, row: Row, side: int, start: Floats) -> bool:
+def allows_nothing(product: ProductMDP, row: Row, side: int, start: Floats) -> bool:
     """Whether the row is a ceiling of 0, to which just starting adds nothing."""
-    return level_of(row, side) == 0 and not any(start[event.happens(space.mdp)].any() for event in row.quantity.events)
+    return level_of(row, side) == 0 and not any(
+        start[event.happens(product.mdp)].any() for event in row.quantity.events
+    )
 
 
-def certainty(space: Space, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
+def certainty(product: ProductMDP, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
     """If the row wants an event surely: the pairs that may lose it, and the states in which it is still to come."""
     if len(row.quantity.terms) != 1 or not row.quantity.events:
         return None
     ((event, weight),) = row.quantity.events.items()
     if side * weight >= 0 or level_of(row, side) != side * Fraction(weight):
         return None
-    mdp, graph, happens = space.mdp, Graph(space.dynamics), event.happens(space.mdp)
-    pending = graph.reaching(graph.owning(space.chances(row.quantity) != 0))
-    hopeless = ~(pending | space.tiled(happens))
-    losing = space.dynamics.matrix @ hopeless.astype(float) > 0
+    mdp, graph, happens = product.mdp, Graph(product.dynamics), event.happens(product.mdp)
+    pending = graph.reaching(graph.owning(product.chances(row.quantity) != 0))
+    hopeless = ~(pending | product.tiled(happens))
+    losing = product.dynamics.matrix @ hopeless.astype(float) > 0
     if mdp.endings is not None:
-        losing |= space.tiled(mdp.endings @ (~happens).astype(float) > 0)
-    owner = space.dynamics.owner
-    return (losing & pending[owner]) | (hopeless & (space.entering(start) > 0))[owner], pending
+        losing |= product.tiled(mdp.endings @ (~happens).astype(float) > 0)
+    pair_state = product.dynamics.pair_state
+    return (losing & pending[pair_state]) | (hopeless & (product.entering(start) > 0))[pair_state], pending

@@ -8,25 +8,25 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.backends.size import is_modest
 from lpmdp.criteria.bans import Ban
 from lpmdp.dp.occupancy import Occupancy
-from lpmdp.dp.search import Search
-from lpmdp.engine.graph import Graph
-from lpmdp.engine.size import is_modest
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Policy
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question, Row
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
-from lpmdp.transforms.space import Space
 
 
-class Plan(NamedTuple):
+class DPResult(NamedTuple):
     """A deterministic rule with the values that are claimed for it, and for an average the bias that supports them."""
 
-    rule: Rule
+    rule: DecisionRule
     values: Floats
     bias: Floats | None = None
 
@@ -50,21 +50,21 @@ class Criterion(ABC):
     periods: int | None
     """The number of decisions, if it is finite."""
 
-    def pose(self, question: Question, presolve: Collection[str] = ()) -> "Process":
+    def pose(self, question: Question, presolve: Collection[str] = ()) -> "OccupancyLP":
         """The question as a problem over unnamed states and pairs.
 
         Of the limits named in ``presolve``, those that leave no room at all are decided on the graph.
         """
-        rows, space = question.rows(self.periods), self._space(question)
-        ban = self._ban(space, rows, question.start, presolve)
-        return self.process(space, rows if ban is None else ban.slackened(rows), question.start, ban)
+        rows, product = question.rows(self.periods), self._product(question)
+        ban = self._ban(product, rows, question.start, presolve)
+        return self.lp(product, rows if ban is None else ban.slackened(rows), question.start, ban)
 
     def decides(self, question: Question) -> bool:
         """Whether the graph decides any of the question's limits."""
         rows = question.rows(self.periods)
-        return self._ban(self._space(question), rows, question.start, question.limits) is not None
+        return self._ban(self._product(question), rows, question.start, question.limits) is not None
 
-    def _space(self, question: Question) -> Space:
+    def _product(self, question: Question) -> ProductMDP:
         mdp = question.mdp
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         for quantity in quantities:
@@ -72,16 +72,16 @@ class Criterion(ABC):
         ends, events = self.ends(mdp), question.objective.events
         if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
             ends = next(iter(events)).decided(mdp)  # nothing matters afterwards, so nothing need be remembered
-        return Space.tracking(mdp, quantities, ends)
+        return ProductMDP.tracking(mdp, quantities, ends)
 
-    def _ban(self, space: Space, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
-        if not names or space.mdp.dynamics.team.size > 1:  # the searches need the whole graph
+    def _ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
+        if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
             return None
-        graph, n_pairs = Graph(space.dynamics), space.dynamics.n_pairs
+        graph, n_pairs = Graph(product.dynamics), product.dynamics.n_pairs
         ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
         for index, row in enumerate(rows[1:]):
             for side in [row.side] if row.side else [1, -1]:
-                if row.name in names and self.forbid(ban, space, graph, row, side, start):
+                if row.name in names and self.forbid(ban, product, graph, row, side, start):
                     ban.sides[index] = side
                     break
         ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
@@ -117,35 +117,35 @@ class Criterion(ABC):
         return True
 
     @abstractmethod
-    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         """Whether the row, as a ceiling on ``side`` times its terms, leaves no room. If so it is added to the ban."""
 
     @abstractmethod
-    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "Process":
+    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "OccupancyLP":
         """The flows that keep the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod
-    def follow(self, space: Space, rule: Rule, start: Floats) -> "Course":
+    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> "PolicyEvaluator":
         """What becomes of any one policy."""
 
     @abstractmethod
-    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+    def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
         """The worth of each pair, if these values follow it."""
 
 
-class Course(ABC):
-    """One policy under one criterion. Arrays are over a `Space`, with a leading axis if there are periods."""
+class PolicyEvaluator(ABC):
+    """One policy under one criterion. Arrays are over a `ProductMDP`, with a leading axis if there are periods."""
 
-    def __init__(self, space: Space, rule: Rule, start: Floats):
-        self.space, self.rule, self.start = space, rule, space.entering(start)
+    def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
+        self.product, self.rule, self.start = product, rule, product.entering(start)
 
     def flow(self, visits: Occupancy) -> Occupancy:
         """The flow through each pair, given that through each state."""
-        dynamics = self.space.dynamics
+        dynamics = self.product.dynamics
         flow = np.zeros(len(visits.flow) // dynamics.n_states * dynamics.n_pairs)
         flow[self.rule.pairs] = self.rule.spread(visits.flow)
-        most_actions = dynamics.team.max(np.diff(dynamics.offsets))
-        return Occupancy(flow, visits.error + (most_actions + 2) * EPSILON * dynamics.team.sum(visits.flow))
+        most_actions = dynamics.comm.max(np.diff(dynamics.offsets))
+        return Occupancy(flow, visits.error + (most_actions + 2) * EPSILON * dynamics.comm.sum(visits.flow))
 
     @abstractmethod
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
@@ -167,7 +167,7 @@ class Course(ABC):
         raise UnsupportedError("each_period needs periods. Use Horizon(periods).")
 
 
-class Process(ABC):
+class OccupancyLP(ABC):
     """A criterion's problem: choose a flow ``z >= 0`` with ``B z = b``, judged by linear ``rows`` of it.
 
     Row 0 is maximised. The process numbers its own states and pairs, and `lift` and `unfold` lead back to the space.
@@ -177,7 +177,7 @@ class Process(ABC):
     start: Floats
     """The distribution of the first state."""
 
-    owner: Ints
+    pair_state: Ints
     """The state of each pair."""
 
     periods: int | None = None
@@ -209,24 +209,24 @@ class Process(ABC):
     _arguments: tuple[Any, ...]
 
     def __new__(cls, *arguments: Any) -> Self:
-        process = super().__new__(cls)
-        process._arguments = arguments
-        return process
+        lp = super().__new__(cls)
+        lp._arguments = arguments
+        return lp
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is built from the constructor's arguments, so that engines and factors stay behind."""
-        mdp = self.space.mdp
+        mdp = self.product.mdp
         return type(self), tuple(x.tabulated(mdp) if isinstance(x, Criterion) else x for x in self._arguments)
 
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None):
-        self.space, self.rows, self.ban, self.team = space, rows, ban, space.mdp.dynamics.team
-        self.modest = is_modest(space.dynamics)
+    def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None):
+        self.product, self.rows, self.ban, self.comm = product, rows, ban, product.mdp.dynamics.comm
+        self.modest = is_modest(product.dynamics)
         self._model_start = start
 
     @cached_property
     def constants(self) -> Floats:
         """What each row has before any flow."""
-        heads = (self.space.head_start(row.quantity) for row in self.rows)
+        heads = (self.product.head_start(row.quantity) for row in self.rows)
         return np.array([head if isinstance(head, float) else (self._model_start * head).sum() for head in heads])
 
     @abstractmethod
@@ -234,15 +234,15 @@ class Process(ABC):
         """The weighted sum of the leading rows, rounded up so that a bound for it holds for the exact sum."""
 
     @abstractmethod
-    def optimise(self, reward: Any, search: Search, guess: Plan | None = None) -> Plan:
-        """A rule that is best in every state. It raises `lpmdp.dp.proper.Loop` if there is no end to the reward."""
+    def optimise(self, reward: Any, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
+        """A rule that is best in every state. It raises `UnboundedRay` if there is no end to the reward."""
 
     @abstractmethod
-    def enclose(self, reward: Any, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+    def enclose(self, reward: Any, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
         """Proves how far the optimum may lie above the plan's values, and how far its rule's values may lie below."""
 
     @abstractmethod
-    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """The rule's flow through each state."""
 
     @abstractmethod
@@ -250,11 +250,11 @@ class Process(ABC):
         """Each row's total for a flow through these pairs, and the total size of its terms."""
 
     @abstractmethod
-    def measure(self, rule: Rule) -> Floats:
+    def measure(self, rule: DecisionRule) -> Floats:
         """Each row's total under a rule, found from its values and not from its flow."""
 
     @abstractmethod
-    def played(self, reward: Any, rule: Rule) -> Floats:
+    def played(self, reward: Any, rule: DecisionRule) -> Floats:
         """The reward of each pair that the rule plays."""
 
     @abstractmethod
@@ -266,20 +266,20 @@ class Process(ABC):
         """The rows as a matrix over the pairs."""
 
     @abstractmethod
-    def reached(self, rule: Rule) -> Mask:
+    def reached(self, rule: DecisionRule) -> Mask:
         """The states that the rule may visit, however rarely."""
 
-    def proven_visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def proven_visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """`visits` for a figure that no certificate will check. With a discount or a horizon, their balance does."""
         return self.visits(rule, tolerance, guess)
 
-    def ceiling(self, reward: Any, plan: Plan, goal: float) -> Floats:
+    def ceiling(self, reward: Any, dp_result: DPResult, goal: float) -> Floats:
         """The first half of `enclose`, which is all that a bound from prices needs."""
-        return self.enclose(reward, plan, goal)[0]
+        return self.enclose(reward, dp_result, goal)[0]
 
     def at_start(self, values: Floats) -> float:
         """The expectation of these values in the first state."""
-        return self.team.add(expectation(self.start, values))
+        return self.comm.add(expectation(self.start, values))
 
     def size_at_start(self, values: Floats) -> float:
         return self.at_start(self.magnitudes(values[: len(self.start) // (self.periods or 1)]))
@@ -288,9 +288,9 @@ class Process(ABC):
         """The size of each value as the user sees it."""
         return np.abs(values)
 
-    def polish(self, reward: Any, plan: Plan) -> Plan:
+    def polish(self, reward: Any, dp_result: DPResult) -> DPResult:
         """The plan made as accurate as float64 allows."""
-        return self.optimise(reward, Search(), plan)
+        return self.optimise(reward, StoppingRule(), dp_result)
 
     def method_name(self, method: str) -> str:
         """What a method of dynamic programming comes to here."""
@@ -302,27 +302,27 @@ class Process(ABC):
             else method
         )
 
-    def basis(self, rule: Rule) -> Ints:
+    def basis(self, rule: DecisionRule) -> Ints:
         """The variables that are basic at the rule's vertex."""
         return rule.pairs
 
-    def passage(self, rule: Rule) -> Floats | None:
+    def passage(self, rule: DecisionRule) -> Floats | None:
         """Visits to each state that earn nothing and are not in `visits`, but are needed to bring that flow about."""
         return None
 
-    def drifts(self, rule: Rule, flows: Sequence[Floats | None]) -> bool:
+    def drifts(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
         """Whether the rule that blends these flows passes between them too rarely for float64 to measure it."""
         return False
 
-    def settled(self, reward: Any, plan: Plan, error: Floats) -> Floats:
+    def settled(self, reward: Any, dp_result: DPResult, error: Floats) -> Floats:
         """The plan's values, with those within ``error`` of 0 made exactly 0 where its graph shows that they are."""
-        return plan.values
+        return dp_result.values
 
-    def guess(self, rule: Rule | None, values: Floats | None, reward: Any) -> Plan | None:
+    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
         """A first plan from a rule or values over the space, if the process has a use for one."""
         return None
 
-    def lift(self, rule: Rule) -> Rule:
+    def lift(self, rule: DecisionRule) -> DecisionRule:
         """The rule over the space."""
         return rule
 
@@ -336,8 +336,8 @@ class Process(ABC):
 
     def origins(self) -> Ints:
         """The pair of the space that each pair stands for, numbered on through the periods, or -1 if it only rests."""
-        numbers = self.unfold_flow(np.arange(1.0, len(self.owner) + 1)).ravel().astype(np.intp)
-        origins = np.full(len(self.owner) + 1, -1)
+        numbers = self.unfold_flow(np.arange(1.0, len(self.pair_state) + 1)).ravel().astype(np.intp)
+        origins = np.full(len(self.pair_state) + 1, -1)
         origins[numbers] = np.arange(len(numbers))
         return origins[1:]
 
@@ -351,35 +351,35 @@ class Process(ABC):
 
     def name(self, states: Ints) -> str:
         """Text that names these states, for a message."""
-        return self.space.name(states)
+        return self.product.name(states)
 
-    def policy(self, rule: Rule, everywhere: bool = False) -> Policy | MemoryPolicy:
+    def policy(self, rule: DecisionRule, everywhere: bool = False) -> Policy | MemoryPolicy:
         """The user's form of a rule: the same from the start, or from every state."""
         sources = np.ones(len(self._model_start)) if everywhere else self._model_start
-        return self.space.policy(self.lift(rule), self.periods, self.space.entering(sources) > 0)
+        return self.product.policy(self.lift(rule), self.periods, self.product.entering(sources) > 0)
 
 
-class Transient(Process):
+class TransientLP(OccupancyLP):
     """A process in which a rule's totals change by its advantages, weighted by the new rule's flow."""
 
     @abstractmethod
-    def evaluate(self, rule: Rule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """The values of any rule that it `admits`."""
 
     @abstractmethod
     def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
         """``r + discount * P v - v`` for these pairs, or for all."""
 
-    def measure(self, rule: Rule) -> Floats:
+    def measure(self, rule: DecisionRule) -> Floats:
         return np.array(
             [self.at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(len(self.rows))]
         )
 
-    def response(self, rule: Rule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
+    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
         """How the rule's visits change when this much flow is moved between pairs, if a state can affect its own."""
         return None
 
-    def admits(self, rule: Rule) -> bool:
+    def admits(self, rule: DecisionRule) -> bool:
         """Whether the rule has a finite flow."""
         return True
 

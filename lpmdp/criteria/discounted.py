@@ -8,18 +8,18 @@ from numbers import Real
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
+from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria.bans import Ban, above_least, level_of
-from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process
-from lpmdp.criteria.stationary import Stationary, chain_values, mean_reward
+from lpmdp.criteria.base import Criterion, DPResult, Estimate, OccupancyLP, PolicyEvaluator
+from lpmdp.criteria.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.graph import Graph
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
-from lpmdp.transforms.space import Space
+from lpmdp.reductions.product import ProductMDP
 
 
 @dataclass(frozen=True)
@@ -51,56 +51,57 @@ class Discounted(Criterion):
                 f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
             )
 
-    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        cost, steps = side * space.earnings(row.quantity, self.discount), 1 / (1 - Fraction(self.discount))
+    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        cost, steps = side * product.earnings(row.quantity, self.discount), 1 / (1 - Fraction(self.discount))
         if not self.discount or (found := above_least(cost, level_of(row, side), steps, graph)) is None:
             return False
         ban.never |= found[0] | found[1]
         return True
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
-        return _Process(space, rows, start, ban, self.discount)
+    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
+        return _LP(product, rows, start, ban, self.discount)
 
-    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
-        return _Course(space, rule, start, self.discount)
+    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+        return _Evaluator(product, rule, start, self.discount)
 
-    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        return space.earnings(quantity, self.discount) + engine_for(space.dynamics, self.discount).expect(values)
+    def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        return product.earnings(quantity, self.discount) + bellman_for(product.dynamics, self.discount).expect(values)
 
 
-class _Process(Stationary):
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None, discount: float):
-        super().__init__(space, rows, start, ban)
-        self.dynamics, self.start = space.dynamics, start
-        self.table = [space.earnings(row.quantity, discount) for row in rows]
+class _LP(StationaryLP):
+    def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, discount: float):
+        super().__init__(product, rows, start, ban)
+        self.dynamics, self.start = product.dynamics, start
+        self.table = [product.earnings(row.quantity, discount) for row in rows]
         if ban is not None:
             graph = Graph(self.dynamics)
             safe = graph.avoiding(np.zeros(len(start), bool), ~ban.never)
             self.unsafe = ~graph.owning(safe)
             ban.require(self.unsafe, start > 0)
             self.keep(ban.playable(graph, safe))
-        self.engine = engine_for(self.dynamics, discount)
+        self.bellman = bellman_for(self.dynamics, discount)
 
-    def reached(self, rule: Rule) -> Mask:
-        return super().reached(rule) if self.engine.discount else self.start > 0
+    def reached(self, rule: DecisionRule) -> Mask:
+        return super().reached(rule) if self.bellman.discount else self.start > 0
 
-    def guess(self, rule: Rule | None, values: Floats | None, reward: Floats) -> Plan | None:
+    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
         if values is None or not np.isfinite(values).all():
-            return None if rule is None else Plan(Rule(rule.likeliest()), self.evaluate(rule, reward))
-        return Plan(
-            Rule(self.engine.improver(reward)(values, None).choice if rule is None else rule.likeliest()), values
+            return None if rule is None else DPResult(DecisionRule(rule.likeliest()), self.evaluate(rule, reward))
+        return DPResult(
+            DecisionRule(self.bellman.improver(reward)(values, None).choice if rule is None else rule.likeliest()),
+            values,
         )
 
 
-class _Course(Course):
-    def __init__(self, space: Space, rule: Rule, start: Floats, discount: float):
-        super().__init__(space, rule, start)
-        self._engine = engine_for(space.dynamics, discount).under(rule, solves=2 if rule.weights is None else 4)
+class _Evaluator(PolicyEvaluator):
+    def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, discount: float):
+        super().__init__(product, rule, start)
+        self._bellman = bellman_for(product.dynamics, discount).under(rule, solves=2 if rule.weights is None else 4)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        reward = self.space.earnings(quantity, self._engine.discount)
+        reward = self.product.earnings(quantity, self._bellman.discount)
         reward = np.abs(reward) if absolute else reward
-        return chain_values(self._engine, *mean_reward(self._engine, self.rule, reward), self.start)
+        return chain_values(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start)
 
     def occupancy(self) -> Occupancy:
-        return self.flow(proven_visits(self._engine, self.start))
+        return self.flow(proven_visits(self._bellman, self.start))

@@ -10,23 +10,39 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
+from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria.bans import Ban, above_least, allows_nothing, certainty, level_of
-from lpmdp.criteria.base import Course, Criterion, Estimate, Plan, Process, Transient, combine, expectation
-from lpmdp.dp.backward import Schedule, enclose_schedule, follow_backward, follow_forward, induce, induction_error
+from lpmdp.criteria.base import (
+    Criterion,
+    DPResult,
+    Estimate,
+    OccupancyLP,
+    PolicyEvaluator,
+    TransientLP,
+    combine,
+    expectation,
+)
+from lpmdp.dp.backward_induction import (
+    Schedule,
+    enclose_schedule,
+    follow_backward,
+    follow_forward,
+    induce,
+    induction_error,
+)
 from lpmdp.dp.occupancy import Occupancy
-from lpmdp.dp.search import Search
-from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.graph import Graph
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
-from lpmdp.transforms.space import Space
 
 _MOST_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
 
@@ -79,23 +95,23 @@ class Horizon(Criterion):
         }
         return replace(self, terminal_values=tables)
 
-    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        quantity, level, matrix = row.quantity, level_of(row, side), space.dynamics.matrix
-        if (sure := certainty(space, row, side, start)) is not None:
+    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        quantity, level, matrix = row.quantity, level_of(row, side), product.dynamics.matrix
+        if (sure := certainty(product, row, side, start)) is not None:
             ban.never |= sure[0]
             ban.never[-1] |= matrix @ sure[1].astype(float) > 0
             return True
         if row.period is not None:
-            cost = side * space.earnings(quantity)
+            cost = side * product.earnings(quantity)
             if (found := above_least(cost if cost.ndim == 1 else cost[row.period], level, Fraction(1), graph)) is None:
                 return False
             ban.never[row.period] |= found[0]
             ban.never[: row.period] |= found[1]
             return True
-        cost = np.atleast_2d(side * space.earnings(quantity, self.discount))[: self.periods]
-        final = side * self.final(space, quantity)
-        if self.discount and allows_nothing(space, row, side, start):
-            chance = side * space.chances(quantity)
+        cost = np.atleast_2d(side * product.earnings(quantity, self.discount))[: self.periods]
+        final = side * self.final(product, quantity)
+        if self.discount and allows_nothing(product, row, side, start):
+            chance = side * product.chances(quantity)
             if min(cost.min(), chance.min(), final.min()) >= 0:
                 ban.never |= (cost > 0) | (chance > 0)
                 ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
@@ -107,44 +123,44 @@ class Horizon(Criterion):
         ban.never[:-1] |= found[1]
         return True
 
-    def final(self, space: Space, quantity: Quantity) -> Floats:
+    def final(self, product: ProductMDP, quantity: Quantity) -> Floats:
         """What each state adds to the quantity after the last decision, before any discount."""
-        final = np.zeros(space.mdp.n_states)
+        final = np.zeros(product.mdp.n_states)
         for name, values in (self.terminal_values or {}).items():
             if name in quantity.metrics:
-                final += quantity.metrics[name] * space.mdp.state_values(values, f"the terminal values of {name!r}")
-        return space.tiled(final)
+                final += quantity.metrics[name] * product.mdp.state_values(values, f"the terminal values of {name!r}")
+        return product.tiled(final)
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
-        return _Process(space, rows, start, ban, self)
+    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
+        return _LP(product, rows, start, ban, self)
 
-    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
-        return _Course(space, rule, start, self)
+    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+        return _Evaluator(product, rule, start, self)
 
-    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        process = _Process(space, [Row(quantity)], space.mdp.start, None, self)
-        reward = process.reward([1.0])
-        return np.array([reward.at(t) + process.engine.expect(values[t + 1]) for t in range(self.periods)])
+    def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        lp = _LP(product, [Row(quantity)], product.mdp.start, None, self)
+        reward = lp.reward([1.0])
+        return np.array([reward.at(t) + lp.bellman.expect(values[t + 1]) for t in range(self.periods)])
 
 
-class _Process(Transient):
+class _LP(TransientLP):
     """Period ``t`` numbers its states from ``t * n_states`` and its pairs from ``t * n_pairs``.
 
     A row is a few arrays over the model's pairs with a factor for each period, so nothing is ever unrolled.
     """
 
     periods: int
-    _induced: tuple[tuple[float, ...], Plan | None] = (), None
+    _induced: tuple[tuple[float, ...], DPResult | None] = (), None
 
-    def __init__(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None, horizon: Horizon):
-        super().__init__(space, rows, start, ban)
+    def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, horizon: Horizon):
+        super().__init__(product, rows, start, ban)
         self.periods = periods = horizon.periods
-        self._n, self._pairs = space.dynamics.n_states, space.dynamics.n_pairs
+        self._n, self._pairs = product.dynamics.n_states, product.dynamics.n_pairs
         self.start = np.zeros(periods * self._n)
         self.start[: len(start)] = start
         # With anything undiscounted among the rows, the discount moves from the recursion into the factors.
         undiscounted = any(row.quantity.events or row.period is not None for row in rows)
-        self.engine = engine_for(space.dynamics, 1.0 if undiscounted else horizon.discount)
+        self.bellman = bellman_for(product.dynamics, 1.0 if undiscounted else horizon.discount)
         fading = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
         self.fading = fading[:-1]
 
@@ -154,34 +170,34 @@ class _Process(Transient):
         for k, row in enumerate(rows):
             if row.period is not None:
                 if row.period == 0:
-                    self._arrays.append(space.earnings(row.quantity))
+                    self._arrays.append(product.earnings(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(row.period, row.period + 1), 1.0))
                 continue
             if row.quantity.metrics or not row.quantity.events:
-                self._arrays.append(space.earnings(row.quantity, horizon.discount))
+                self._arrays.append(product.earnings(row.quantity, horizon.discount))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), fading[:-1]))
             if row.quantity.events:
-                self._arrays.append(space.chances(row.quantity))
+                self._arrays.append(product.chances(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
-            if horizon.terminal_values and (final := horizon.final(space, row.quantity)).any():
+            if horizon.terminal_values and (final := horizon.final(product, row.quantity)).any():
                 self._finals[k] = fading[-1] * final
         if ban is not None:
             self._exclude(ban)
 
     def _exclude(self, ban: Ban) -> None:
         """Finds, from the last period back, the pairs that risk breaking the ban then or later."""
-        graph, engine = self.engine.graph, engine_for(self.space.dynamics, 1.0)
+        graph, bellman = self.bellman.graph, bellman_for(self.product.dynamics, 1.0)
         excluded, unsafe = np.empty_like(ban.never), np.zeros((self.periods + 1, self._n), bool)
         for t in reversed(range(self.periods)):
-            watch.check()
-            safe = ~ban.never[t] & (engine.expect(unsafe[t + 1].astype(float)) == 0)
+            monitor.check()
+            safe = ~ban.never[t] & (bellman.expect(unsafe[t + 1].astype(float)) == 0)
             excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.owning(safe)
         ban.require(unsafe[0], self.start[: self._n] > 0)
         self.excluded, self.unsafe = excluded.ravel(), unsafe
 
     @cached_property
-    def owner(self) -> Ints:  # type: ignore[override]
-        return (np.arange(self.periods, dtype=np.int32)[:, None] * self._n + self.space.dynamics.owner).ravel()
+    def pair_state(self) -> Ints:  # type: ignore[override]
+        return (np.arange(self.periods, dtype=np.int32)[:, None] * self._n + self.product.dynamics.pair_state).ravel()
 
     def reward(self, weights: Sequence[float] | Floats) -> Schedule:
         schedule = self._schedule(weights)
@@ -206,39 +222,41 @@ class _Process(Transient):
             return Schedule(self.periods, lambda t: same, final, True, tuple(weights))
         return Schedule(self.periods, at, final, False, tuple(weights))
 
-    def optimise(self, reward: Schedule, search: Search, guess: Plan | None = None) -> Plan:
-        choice, values = induce(self.engine, reward)
-        if search.final:
-            watch.report(0.0)
-        plan = Plan(Rule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
-        self._induced = reward.weights, plan
-        return plan
+    def optimise(self, reward: Schedule, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
+        choice, values = induce(self.bellman, reward)
+        if stopping.final:
+            monitor.report(0.0)
+        dp_result = DPResult(DecisionRule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
+        self._induced = reward.weights, dp_result
+        return dp_result
 
-    def enclose(self, reward: Schedule, plan: Plan, goal: float) -> tuple[Floats, Floats]:
+    def enclose(self, reward: Schedule, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
         shape = self.periods, self._n
         weights, induced = self._induced
         # Backward induction is its own proof. Any other plan is checked in full.
-        own = plan is induced and weights == reward.weights
-        if own and (error := induction_error(self.engine, reward, plan.values, goal)) <= goal:
-            uniform = np.broadcast_to(error, plan.values.shape)
+        own = dp_result is induced and weights == reward.weights
+        if own and (error := induction_error(self.bellman, reward, dp_result.values, goal)) <= goal:
+            uniform = np.broadcast_to(error, dp_result.values.shape)
             return uniform, uniform
-        return enclose_schedule(self.engine, reward, plan.rule, plan.values.reshape(shape))
+        return enclose_schedule(self.bellman, reward, dp_result.rule, dp_result.values.reshape(shape))
 
     def at_start(self, values: Floats) -> float:
-        return self.team.add(expectation(self.start[: self._n], values[: self._n]))
+        return self.comm.add(expectation(self.start[: self._n], values[: self._n]))
 
-    def evaluate(self, rule: Rule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return follow_backward(self.engine, reward, rule)[:-1].ravel()
+    def evaluate(
+        self, rule: DecisionRule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None
+    ) -> Floats:
+        return follow_backward(self.bellman, reward, rule)[:-1].ravel()
 
-    def visits(self, rule: Rule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return follow_forward(self.engine, self.periods, rule, self.start[: self._n]).ravel()
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        return follow_forward(self.bellman, self.periods, rule, self.start[: self._n]).ravel()
 
     def advantages(self, reward: Schedule, values: Floats, pairs: Ints | None = None) -> Floats:
         by_period = [*values.reshape(self.periods, -1), reward.final]
         parts = []
         for t, chosen in enumerate([slice(None)] * self.periods if pairs is None else self._split(pairs)):
-            q = reward.at(t) + self.engine.expect(by_period[t + 1])
-            parts.append(q[chosen] - by_period[t][self.space.dynamics.owner[chosen]])
+            q = reward.at(t) + self.bellman.expect(by_period[t + 1])
+            parts.append(q[chosen] - by_period[t][self.product.dynamics.pair_state[chosen]])
         return np.concatenate(parts)
 
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
@@ -250,25 +268,25 @@ class _Process(Transient):
         for k, j, periods, factor in self._uses:
             totals[:, k] += (sums[:, j, periods] * factor).sum(axis=1)
         for k, final in self._finals.items():
-            totals[:, k] += [(self.engine.expect(values)[chosen] * flow).sum() for values in (final, np.abs(final))]
-        totals = self.team.add(totals)
+            totals[:, k] += [(self.bellman.expect(values)[chosen] * flow).sum() for values in (final, np.abs(final))]
+        totals = self.comm.add(totals)
         return totals[0], totals[1]
 
-    def played(self, reward: Schedule, rule: Rule) -> Floats:
+    def played(self, reward: Schedule, rule: DecisionRule) -> Floats:
         parts = [reward.at(t)[chosen] for t, chosen in enumerate(self._split(rule.pairs))]
         return np.concatenate([*parts, reward.final])
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
-        dynamics = self.space.dynamics
+        dynamics = self.product.dynamics
         own = sp.csr_array((np.ones(self._pairs), np.arange(self._pairs), dynamics.offsets))
-        arrivals = sp.kron(sp.eye_array(self.periods, k=-1), self.engine.discount * dynamics.matrix.T, format="csr")
+        arrivals = sp.kron(sp.eye_array(self.periods, k=-1), self.bellman.discount * dynamics.matrix.T, format="csr")
         return sp.kron(sp.eye_array(self.periods), own, format="csr") - arrivals, start
 
     def coefficients(self) -> Sparse:
         def unrolled(weights: Floats) -> Sparse:
             reward = self._schedule(weights)
             table = np.array([reward.at(t) for t in range(self.periods)])
-            table[-1] += self.engine.expect(reward.final)
+            table[-1] += self.bellman.expect(reward.final)
             return sp.csr_array(table.reshape(1, -1))
 
         return sp.vstack([unrolled(weights) for weights in np.eye(len(self.rows))], format="csr")
@@ -279,14 +297,14 @@ class _Process(Transient):
     def unfold_flow(self, flow: Floats) -> Floats:
         return flow.reshape(self.periods, -1)
 
-    def reached(self, rule: Rule) -> Mask:
-        return self.space.reached(rule, self.periods, self.start[: self._n] > 0)
+    def reached(self, rule: DecisionRule) -> Mask:
+        return self.product.reached(rule, self.periods, self.start[: self._n] > 0)
 
     def method_name(self, method: str) -> str:
         return "backward_induction"
 
     def name(self, states: Ints) -> str:
-        return self.space.name(states % self._n)
+        return self.product.name(states % self._n)
 
     def _cuts(self, pairs: Ints) -> Ints:
         return pairs.searchsorted(np.arange(1, self.periods) * self._pairs)
@@ -296,42 +314,42 @@ class _Process(Transient):
         return [part - t * self._pairs for t, part in enumerate(np.split(pairs, self._cuts(pairs)))]
 
 
-class _Course(Course):
-    def __init__(self, space: Space, rule: Rule, start: Floats, horizon: Horizon):
-        super().__init__(space, rule, start)
+class _Evaluator(PolicyEvaluator):
+    def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, horizon: Horizon):
+        super().__init__(product, rule, start)
         self._horizon = horizon
-        self._engine = engine_for(space.dynamics, 1.0)
+        self._bellman = bellman_for(product.dynamics, 1.0)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        process = _Process(self.space, [Row(quantity)], self.space.mdp.start, None, self._horizon)
-        reward = abs(process.reward([1.0])) if absolute else process.reward([1.0])
-        values = follow_backward(process.engine, reward, self.rule)
-        cancels = not reward.one_signed(process.team)
-        sizes = follow_backward(process.engine, abs(reward), self.rule) if cancels else np.abs(values)
-        return Estimate(values, sizes * self._rounding(self._engine.rounding))
+        lp = _LP(self.product, [Row(quantity)], self.product.mdp.start, None, self._horizon)
+        reward = abs(lp.reward([1.0])) if absolute else lp.reward([1.0])
+        values = follow_backward(lp.bellman, reward, self.rule)
+        cancels = not reward.one_signed(lp.comm)
+        sizes = follow_backward(lp.bellman, abs(reward), self.rule) if cancels else np.abs(values)
+        return Estimate(values, sizes * self._rounding(self._bellman.rounding))
 
     def occupancy(self) -> Occupancy:
-        periods, matrix, team = self._horizon.periods, self.space.dynamics.matrix, self._engine.team
+        periods, matrix, comm = self._horizon.periods, self.product.dynamics.matrix, self._bellman.comm
         visits = (self._horizon.discount ** np.arange(periods)[:, None] * self._presence.reshape(periods, -1)).ravel()
         # Nothing cancels, so each period adds the rounding of the longest sum into a state.
-        widest = team.max(team.fold(add_up(matrix.indices, np.ones(matrix.nnz), matrix.shape[1])))
-        relative_error = self._rounding(self._engine.rounding + widest * EPSILON)
-        flow, error = self.flow(Occupancy(visits, relative_error * team.sum(visits)))
+        widest = comm.max(comm.fold(add_up(matrix.indices, np.ones(matrix.nnz), matrix.shape[1])))
+        relative_error = self._rounding(self._bellman.rounding + widest * EPSILON)
+        flow, error = self.flow(Occupancy(visits, relative_error * comm.sum(visits)))
         return Occupancy(flow.reshape(periods, -1), error)
 
     def each_period(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         periods = self._horizon.periods
         rows = [Row(quantity, t) for t in range(periods)]
-        process = _Process(self.space, rows, self.space.mdp.start, None, self._horizon)
-        totals, sizes = process.totals(self.rule.pairs, self.rule.spread(self._presence))
+        lp = _LP(self.product, rows, self.product.mdp.start, None, self._horizon)
+        totals, sizes = lp.totals(self.rule.pairs, self.rule.spread(self._presence))
         # Rounding errors of the sums into each state do not line up, so the widest row stands in for the widest column.
-        return Estimate(sizes if absolute else totals, sizes * self._rounding(self._engine.rounding + 8e-15))
+        return Estimate(sizes if absolute else totals, sizes * self._rounding(self._bellman.rounding + 8e-15))
 
     @cached_property
     def _presence(self) -> Floats:
-        return follow_forward(self._engine, self._horizon.periods, self.rule, self.start).ravel()
+        return follow_forward(self._bellman, self._horizon.periods, self.rule, self.start).ravel()
 
     def _rounding(self, each: float) -> float:
         return (
-            (self._horizon.periods + 1) * each * (2 if self._engine.team.anyone(self.rule.weights is not None) else 1)
+            (self._horizon.periods + 1) * each * (2 if self._bellman.comm.anyone(self.rule.weights is not None) else 1)
         )

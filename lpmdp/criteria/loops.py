@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.bellman.compiled import bellman_for, bellman_like
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.criteria.stationary import chain_values
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.proper import Loop
-from lpmdp.dp.relative import Groups, enclose_gains, relative_values
-from lpmdp.dp.search import Search
-from lpmdp.engine.bellman import Engine
-from lpmdp.engine.compiled import engine_for, engine_like
-from lpmdp.engine.graph import Graph
-from lpmdp.policy.rule import Rule
+from lpmdp.dp.proper import UnboundedRay
+from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.graph.analysis import Graph
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
+from lpmdp.reductions.quotient import Quotient
 from lpmdp.tolerances import CANCELLED
-from lpmdp.transforms.quotient import Quotient
 
 
 class Loops(NamedTuple):
@@ -56,17 +56,17 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> Loops:
     suspects = inside
     while True:
         classes, mixed = graph.end_components(
-            suspects & ~graph.reaching(graph.owning(loops.rich), inside)[dynamics.owner]
+            suspects & ~graph.reaching(graph.owning(loops.rich), inside)[dynamics.pair_state]
         )
-        mixed = mixed & np.isin(classes, classes[dynamics.owner[mixed & (reward > 0)]])[dynamics.owner]
+        mixed = mixed & np.isin(classes, classes[dynamics.pair_state[mixed & (reward > 0)]])[dynamics.pair_state]
         if not mixed.any():
             return loops
         part, pairs, states = dynamics.restricted(mixed)
-        engine, groups = engine_for(part, 1.0), Groups(np.unique(classes[states], return_inverse=True)[1])
-        paying, tight, bias = _best_loops(engine, groups, reward[pairs])
+        bellman, groups = bellman_for(part, 1.0), Groups(np.unique(classes[states], return_inverse=True)[1])
+        paying, tight, bias = _best_loops(bellman, groups, reward[pairs])
         if tight.all() and not len(paying):
             try:
-                paying, bias, error = _cancelling(engine, groups, reward[pairs], bias)
+                paying, bias, error = _cancelling(bellman, groups, reward[pairs], bias)
             except TooFaint as faint:
                 raise TooFaint(states[faint.states]) from None
             if not len(paying):
@@ -76,40 +76,40 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> Loops:
         suspects = graph.pair_mask(pairs[tight])
 
 
-def _best_loops(engine: Engine, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
+def _best_loops(bellman: BellmanOperator, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
     """The best policy's pairs where it clearly gains, the pairs that do not clearly lose, and relative values."""
-    choice, _, bias = relative_values(engine, groups, reward, Search())
-    low = enclose_gains(engine, groups, reward, choice, bias, np.inf)[0]
-    advantage, error = engine.advantages(reward, bias)
-    error = CANCELLED * (error / engine.rounding + np.abs(bias)[engine.dynamics.owner])
+    choice, _, bias = relative_values(bellman, groups, reward, StoppingRule())
+    low = enclose_gains(bellman, groups, reward, choice, bias, np.inf)[0]
+    advantage, error = bellman.advantages(reward, bias)
+    error = CANCELLED * (error / bellman.rounding + np.abs(bias)[bellman.dynamics.pair_state])
     gaining = (low > groups.greatest(error[choice]))[groups.labels]
     return choice[gaining], advantage >= -error, bias
 
 
-def _cancelling(engine: Engine, groups: Groups, reward: Floats, bias: Floats) -> tuple[Ints, Floats, Floats]:
+def _cancelling(bellman: BellmanOperator, groups: Groups, reward: Floats, bias: Floats) -> tuple[Ints, Floats, Floats]:
     """Proves that every loop cancels on the scale of its own rewards, or returns the pairs of one that pays.
 
     Then come the potential and its error bound. Relative values alone prove less: their rounding, which the largest
     reward of a component sets, can hide all that a small loop earns.
     """
-    graph, owner = engine.graph, engine.dynamics.owner
+    graph, pair_state = bellman.graph, bellman.dynamics.pair_state
     idle_classes, idle = graph.end_components(reward == 0)
     members, potential = idle_classes >= 0, bias.copy()
     if members.any():  # so that a loop with no rewards has no advantages either
         potential[members] = Groups(idle_classes[members]).greatest(bias[members])[idle_classes[members]]
-    advantage, error = engine.advantages(reward, potential)
-    allowance = CANCELLED * error / engine.rounding
+    advantage, error = bellman.advantages(reward, potential)
+    allowance = CANCELLED * error / bellman.rounding
     if not (np.abs(advantage) <= allowance).all():
         if len(paying := _paying_loop(graph, idle_classes, idle, advantage - allowance)):
             return paying, potential, error
         if len(losing := _paying_loop(graph, idle_classes, idle, -advantage - allowance)):
-            raise TooFaint(owner[losing])
+            raise TooFaint(pair_state[losing])
 
     # An exact potential differs from this one by the advantages collected on any way to one state of the component.
-    anchors = engine.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
+    anchors = bellman.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
     way = graph.approach(graph.pair_mask(anchors))
     arrived = graph.pair_mask(anchors)[way]
-    chain = engine_like(engine, Rule(way).chain(engine.dynamics).ending_at(arrived))
+    chain = bellman_like(bellman, DecisionRule(way).chain(bellman.dynamics).ending_at(arrived))
     collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[way]))
     return np.zeros(0, np.intp), potential, collected.values + collected.error
 
@@ -119,28 +119,28 @@ def _paying_loop(graph: Graph, idle_classes: Ints, idle: Mask, reward: Floats) -
     classes, alone = idle_classes.copy(), idle_classes < 0
     classes[alone] = idle_classes.max() + 1 + np.arange(alone.sum())
     quotient = Quotient(graph, classes, idle, rests=True)
-    engine, own = engine_for(quotient.dynamics, 1.0), np.append(reward, 0.0)[quotient.pairs]
+    bellman, own = bellman_for(quotient.dynamics, 1.0), np.append(reward, 0.0)[quotient.pairs]
     try:
-        choice, values = iterate(engine, own, Search(), choice=quotient.dynamics.offsets[:-1].copy(), loops=True)
-    except Loop as loop:
+        choice, values = iterate(bellman, own, StoppingRule(), choice=quotient.dynamics.offsets[:-1].copy(), loops=True)
+    except UnboundedRay as loop:
         played = quotient.lift(loop.choice)
-        return played[np.isin(quotient.image, quotient.dynamics.owner[loop.pairs])]
-    with suppress(Loop):
-        if np.isfinite(enclose(engine, own, choice, values, float(np.abs(own).max()), loops=True)[0]).all():
+        return played[np.isin(quotient.image, quotient.dynamics.pair_state[loop.pairs])]
+    with suppress(UnboundedRay):
+        if np.isfinite(enclose(bellman, own, choice, values, float(np.abs(own).max()), loops=True)[0]).all():
             return np.zeros(0, np.intp)
     raise TooFaint(np.arange(len(classes)))
 
 
 def tempting(graph: Graph, inside: Mask, table: Sequence[Floats], rows: Sequence[Row]) -> Mask:
     """The end components left once every pair is removed whose endless use would surely ruin some row."""
-    owner = graph.dynamics.owner
+    pair_state = graph.dynamics.pair_state
     while True:
         classes, inside = graph.end_components(inside)
         ruinous = np.zeros_like(inside)
         for values, row in zip(table, rows):
             for side in (row.side,) if row.side else (1, -1):
-                redeemed = np.isin(classes, classes[owner[inside & (side * values < 0)]])
-                ruinous |= inside & (side * values > 0) & ~redeemed[owner]
+                redeemed = np.isin(classes, classes[pair_state[inside & (side * values < 0)]])
+                ruinous |= inside & (side * values > 0) & ~redeemed[pair_state]
         if not ruinous.any():
             return inside
         inside = inside & ~ruinous

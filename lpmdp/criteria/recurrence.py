@@ -6,15 +6,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, add_up
+from lpmdp.backends.size import is_modest
+from lpmdp.bellman.compiled import bellman_like
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.criteria.base import Estimate
 from lpmdp.criteria.stationary import chain_values
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.dp.relative import Groups, enclose_gains, relative_values
-from lpmdp.dp.search import Search
+from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import stationary, visits
-from lpmdp.engine.bellman import Engine
-from lpmdp.engine.compiled import engine_like
-from lpmdp.engine.size import is_modest
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 
@@ -22,23 +22,23 @@ from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 class Recurrence:
     """A Markov chain, split into its closed classes and the way into them."""
 
-    def __init__(self, chain: Engine):
+    def __init__(self, chain: BellmanOperator):
         self.chain = chain
         classes, self.closed = chain.graph.end_components()
-        self.single = classes.max() == 0 and chain.dynamics.leak is None
+        self.single = classes.max() == 0 and chain.dynamics.termination is None
         if self.closed.any():
             self.groups = Groups(classes[self.closed])
-            self.inner = engine_like(chain, chain.dynamics.restricted(self.closed)[0])
+            self.inner = bellman_like(chain, chain.dynamics.restricted(self.closed)[0])
 
     @cached_property
-    def entry(self) -> Engine:
+    def entry(self) -> BellmanOperator:
         """The chain that ends on entering a closed class."""
-        return engine_like(self.chain, self.chain.dynamics.ending_at(self.closed))
+        return bellman_like(self.chain, self.chain.dynamics.ending_at(self.closed))
 
     def gains(
         self,
         reward: Floats,
-        doubt: Floats | float,
+        error_bound: Floats | float,
         start: Floats | None = None,
         goal: float | None = None,
         bias: Floats | None = None,
@@ -48,7 +48,7 @@ class Recurrence:
         if not closed.any():
             return Estimate(np.zeros(n), np.zeros(n)), np.zeros(0)
         gain, error, bias = self._class_gains(
-            reward[closed], np.broadcast_to(doubt, n)[closed], goal, None if bias is None else bias[closed]
+            reward[closed], np.broadcast_to(error_bound, n)[closed], goal, None if bias is None else bias[closed]
         )
         if self.single:
             return Estimate(np.full(n, gain[0]), np.full(n, error[0])), bias
@@ -56,12 +56,12 @@ class Recurrence:
         ends[:, closed] = gain[self.groups.labels], error[self.groups.labels]
         return Estimate(*ends) if closed.all() else chain_values(self.entry, ends[0], ends[1], start), bias
 
-    def bias(self, reward: Floats, doubt: Floats | float = 0.0, proven: bool = True) -> Floats:
+    def bias(self, reward: Floats, error_bound: Floats | float = 0.0, proven: bool = True) -> Floats:
         """The expected total of ``r - gain``, which averages to 0 in each closed class.
 
         A search can do without ``proven`` shares of time to take that average by.
         """
-        (gains, _), relative = self.gains(reward, doubt)
+        (gains, _), relative = self.gains(reward, error_bound)
         excess = reward - gains
         if self.closed.any():
             labels = self.groups.labels
@@ -92,15 +92,15 @@ class Recurrence:
         return Occupancy(shares, error + mass_error)
 
     def _class_gains(
-        self, reward: Floats, doubt: Floats, goal: float | None, bias: Floats | None
+        self, reward: Floats, error_bound: Floats, goal: float | None, bias: Floats | None
     ) -> tuple[Floats, Floats, Floats]:
         """Each class's gain and its error bound, and relative values."""
         groups, inner = self.groups, self.inner
-        search = Search(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
-        only, gain, bias = relative_values(inner, groups, reward, search, bias)
+        stopping = StoppingRule(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
+        only, gain, bias = relative_values(inner, groups, reward, stopping, bias)
         goal = EVALUATION * np.abs(gain).min() if goal is None else goal
-        low, high = enclose_gains(inner, groups, reward, only, bias, goal, doubt)
-        least, most = groups.least(reward - doubt), groups.greatest(reward + doubt)
+        low, high = enclose_gains(inner, groups, reward, only, bias, goal, error_bound)
+        least, most = groups.least(reward - error_bound), groups.greatest(reward + error_bound)
         low, high = np.maximum(low, least), np.minimum(high, most)
         gain = np.clip(gain, low, high)
         error = np.maximum(high - gain, gain - low)
@@ -110,7 +110,7 @@ class Recurrence:
         if not rough.any() or (elimination := self._cycles.elimination) is None:
             return gain, error, bias
         # The gain is what one cycle earns, divided by its length.
-        (earned, earned_error), length = elimination.values(reward, doubt), elimination.steps[self._references]
+        (earned, earned_error), length = elimination.values(reward, error_bound), elimination.steps[self._references]
         exact = earned[self._references] / length
         exact_error = (earned_error[self._references] / length + elimination.accuracy * np.abs(exact)) * 1.01
         better = exact_error < error
@@ -144,7 +144,7 @@ class Recurrence:
         return references
 
     @cached_property
-    def _cycles(self) -> Engine:
+    def _cycles(self) -> BellmanOperator:
         """The closed classes as a chain that ends when it next enters a reference state."""
         dynamics = self.inner.dynamics
         ending = np.zeros(dynamics.n_states)
@@ -152,4 +152,4 @@ class Recurrence:
         matrix = sp.csr_array(dynamics.matrix @ sp.diags_array(1 - ending))
         matrix.eliminate_zeros()
         matrix.sort_indices()
-        return engine_like(self.inner, Dynamics(matrix, dynamics.offsets, dynamics.matrix @ ending))
+        return bellman_like(self.inner, Dynamics(matrix, dynamics.offsets, dynamics.matrix @ ending))

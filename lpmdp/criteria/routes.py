@@ -3,9 +3,9 @@
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
-from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.graph import Graph
-from lpmdp.transforms.quotient import Quotient
+from lpmdp.bellman.compiled import bellman_for
+from lpmdp.graph.analysis import Graph
+from lpmdp.reductions.quotient import Quotient
 
 
 class Routes:
@@ -31,11 +31,11 @@ class Routes:
             numbers = np.zeros(first.dynamics.n_pairs, np.intp)
             numbers[second.pairs] = np.arange(len(second.pairs))
             self._staying = numbers[self._staying]
-        self.engine = engine_for(self._quotients[-1].dynamics, 1.0)
+        self.bellman = bellman_for(self._quotients[-1].dynamics, 1.0)
 
     def rewards(self, gains: Floats) -> Floats:
         """What each pair earns, given each component's gain."""
-        rewards = np.zeros(self.engine.dynamics.n_pairs)
+        rewards = np.zeros(self.bellman.dynamics.n_pairs)
         rewards[self._staying] = gains
         return rewards
 

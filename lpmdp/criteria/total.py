@@ -6,23 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
+from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.criteria.bans import Ban, allows_nothing, certainty
-from lpmdp.criteria.base import Course, Criterion, Estimate, Process
-from lpmdp.criteria.ending import Ending
+from lpmdp.criteria.base import Criterion, Estimate, OccupancyLP, PolicyEvaluator
+from lpmdp.criteria.shortest_path import ShortestPathLP
 from lpmdp.criteria.stationary import chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import trapped
-from lpmdp.dp.relative import Groups, enclose_gains, relative_values
-from lpmdp.dp.search import Search
-from lpmdp.engine.compiled import engine_for, engine_like
-from lpmdp.engine.graph import Graph
+from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Mixture
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity, label_mask
 from lpmdp.question import Row
-from lpmdp.transforms.space import Space
+from lpmdp.reductions.product import ProductMDP
 
 
 @dataclass(frozen=True)
@@ -54,56 +54,56 @@ class Total(Criterion):
             return all(self.admits(part, start) for part, weight in zip(policy.policies, policy.weights) if weight)
         if self.until is None:
             return True
-        space, rule = Space.of(policy, None, self.ends(policy.mdp))
-        graph = Graph(space.dynamics)
+        product, rule = ProductMDP.of(policy, None, self.ends(policy.mdp))
+        graph = Graph(product.dynamics)
         played = graph.pair_mask(rule.pairs)
-        lost = trapped(graph, rule.pairs) | graph.owning(played & space.ending_elsewhere)
-        return not (lost & graph.reachable(space.entering(start) > 0, played)).any()
+        lost = trapped(graph, rule.pairs) | graph.owning(played & product.ending_elsewhere)
+        return not (lost & graph.reachable(product.entering(start) > 0, played)).any()
 
-    def forbid(self, ban: Ban, space: Space, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        if (found := certainty(space, row, side, start)) is not None:
+    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        if (found := certainty(product, row, side, start)) is not None:
             ban.never |= found[0]
-            ban.not_for_ever |= found[1][space.dynamics.owner]
+            ban.not_for_ever |= found[1][product.dynamics.pair_state]
             return True
-        if not allows_nothing(space, row, side, start) or (cost := side * space.gains(row.quantity)).min() < 0:
+        if not allows_nothing(product, row, side, start) or (cost := side * product.gains(row.quantity)).min() < 0:
             return False
         ban.never |= cost > 0
         return True
 
-    def process(self, space: Space, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> Process:
-        return Ending(space, rows, start, ban, self.until)
+    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
+        return ShortestPathLP(product, rows, start, ban, self.until)
 
-    def follow(self, space: Space, rule: Rule, start: Floats) -> Course:
-        return _Course(space, rule, start)
+    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+        return _Evaluator(product, rule, start)
 
-    def q(self, space: Space, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        q: Floats = space.gains(quantity) + space.dynamics.matrix @ values
+    def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
+        q: Floats = product.gains(quantity) + product.dynamics.matrix @ values
         return q
 
 
-class _Course(Course):
+class _Evaluator(PolicyEvaluator):
     """The chain is cut where it enters a closed class, which adds either nothing or an infinite amount."""
 
-    def __init__(self, space: Space, rule: Rule, start: Floats):
-        super().__init__(space, rule, start)
-        self._whole = whole = engine_for(space.dynamics, 1.0).under(rule)
+    def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
+        super().__init__(product, rule, start)
+        self._whole = whole = bellman_for(product.dynamics, 1.0).under(rule)
         self._classes, self._closed = whole.graph.end_components()
-        self._engine = engine_like(whole, whole.dynamics.ending_at(self._closed))
+        self._bellman = bellman_like(whole, whole.dynamics.ending_at(self._closed))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        gains, rule = self.space.gains(quantity), self.rule
+        gains, rule = self.product.gains(quantity), self.rule
         gains = np.abs(gains) if absolute else gains
-        reward, doubt = mean_reward(self._whole, rule, gains)
+        reward, error_bound = mean_reward(self._whole, rule, gains)
         endless = np.zeros(len(reward))
         if (self._closed[rule.states] & (gains[rule.pairs] != 0)).any():
             rising, falling = (self._whole.graph.reaching(signs) for signs in self._drifts(gains))
             endless = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
         finite = endless == 0
-        values, error = chain_values(self._engine, reward * finite, doubt * finite, self._scale(finite))
+        values, error = chain_values(self._bellman, reward * finite, error_bound * finite, self._scale(finite))
         return Estimate(values + endless, np.where(finite, error, 0))
 
     def occupancy(self) -> Occupancy:
-        return self.flow(proven_visits(self._engine, self.start))
+        return self.flow(proven_visits(self._bellman, self.start))
 
     def _scale(self, finite: Mask) -> Floats | None:
         return self.start if self.start[finite].any() else None
@@ -116,9 +116,9 @@ class _Course(Course):
             groups.greatest(rule.mean(signs.astype(float))[closed]) > 0 for signs in (played > 0, played < 0)
         )
         if (rising & falling).any():
-            engine = engine_for(self._whole.dynamics.restricted(closed)[0], 1.0)
-            reward, doubt = rule.mean(played)[closed], self._whole.rounding * rule.mean(np.abs(played))[closed]
-            only, _, bias = relative_values(engine, groups, reward, Search())
-            low, high = enclose_gains(engine, groups, reward, only, bias, np.inf, doubt)
+            bellman = bellman_for(self._whole.dynamics.restricted(closed)[0], 1.0)
+            reward, error_bound = rule.mean(played)[closed], self._whole.rounding * rule.mean(np.abs(played))[closed]
+            only, _, bias = relative_values(bellman, groups, reward, StoppingRule())
+            low, high = enclose_gains(bellman, groups, reward, only, bias, np.inf, error_bound)
             rising, falling = rising & (high >= 0), falling & (low <= 0)
         return closed & rising[self._classes], closed & falling[self._classes]

@@ -12,12 +12,12 @@ from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
+from lpmdp.model.communicator import Communicator
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.labelled import aligned, aligned_rows, labels_of_rows
 from lpmdp.model.layouts import checked_indices, require_sound
 from lpmdp.model.mdp import with_rewards
 from lpmdp.model.names import Names, Pairs, quoted
-from lpmdp.model.team import Team
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +78,14 @@ class Piece(MDP):
         super().__init__(draft, metrics=metrics, labels=block.labels, terminal=block.terminal)
         vars(self)["ghosts"] = ghosts
 
-    def join(self, team: Team, leaky: bool) -> None:
+    def join(self, comm: Communicator, leaky: bool) -> None:
         """Makes this part of a team's model. If an episode can end anywhere, every member must allow for that."""
-        leak = np.zeros(self.n_pairs) if leaky and self.dynamics.leak is None else self.dynamics.leak
-        structure = replace(self._structure, dynamics=replace(self.dynamics, leak=leak, team=team), outcomes=None)
+        termination = (
+            np.zeros(self.n_pairs) if leaky and self.dynamics.termination is None else self.dynamics.termination
+        )
+        structure = replace(
+            self._structure, dynamics=replace(self.dynamics, termination=termination, comm=comm), outcomes=None
+        )
         self.__setstate__((structure, dict(self.metrics), dict(self.labels), None, None))
 
 

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.distributed.world import mpi
-from lpmdp.model.team import T, Team
-from lpmdp.watch import Watch
+from lpmdp.model.communicator import Communicator, T
+from lpmdp.monitor import Monitor
 
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
-class Ranks(Team):
+class Ranks(Communicator):
     """Every rank receives all the others' numbers and combines them itself, so all get the same bits, NaN included.
 
     Parameters
@@ -35,7 +35,7 @@ class Ranks(Team):
     def __init__(self, comm: Any, states: range, ghosts: Ints):
         self._comm, self.size, self.rank = comm, comm.size, comm.rank
         self._test = mpi().Request.Testall
-        self.clock = Watch()
+        self.clock = Monitor()
         self._own, self._ghosts = len(states), len(ghosts)
         cuts = [*ghosts.searchsorted(self.gather(states.start)).tolist(), len(ghosts)]
         asked = comm.alltoall([ghosts[first:last] for first, last in pairwise(cuts)])

@@ -8,14 +8,14 @@ from lpmdp.distributed.model import Model
 from lpmdp.distributed.ranks import Ranks
 from lpmdp.distributed.result import Solution, require_expected
 from lpmdp.distributed.world import world
-from lpmdp.driver.options import LP_METHODS, require_criterion, search_for
+from lpmdp.driver.options import LP_METHODS, require_criterion, stopping_rule_for
 from lpmdp.driver.solving import solve_question
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask
 from lpmdp.solution import Solution as Whole
 from lpmdp.tolerances import DEFAULT
-from lpmdp.watch import Watch
 
 
 def solve(
@@ -60,7 +60,7 @@ def solve(
         question, own = replace(ask(piece, maximize, minimize, limits), start=first), _for_rank(model, criterion)
         for quantity in (question.objective, *(limit.quantity for limit in question.limits.values())):
             require_expected(piece, own, quantity)
-        search_for(question, method, tolerance, sweeps, time_limit)
+        stopping_rule_for(question, method, tolerance, sweeps, time_limit)
         if question.limits and start is None:
             raise ModelError("Limits hold from the start only. Pass start=, such as start=0.")
         return question, own
@@ -70,17 +70,17 @@ def solve(
     ranks.agree("the question", posed and (*_wording(*posed), *settings))
 
     def work(posed: tuple[Question, Discounted | Horizon]) -> Whole:
-        team, clock = posed[0].mdp.dynamics.team, Watch(time_limit)
-        if isinstance(team, Ranks):
-            team.clock = clock
+        comm, clock = posed[0].mdp.dynamics.comm, Monitor(time_limit)
+        if isinstance(comm, Ranks):
+            comm.clock = clock
         try:
             return solve_question(
                 *posed,
                 method,
                 sweeps=sweeps,
                 tolerance=tolerance,
-                time_limit=time_limit if team.size == 1 else None,
-                progress=progress if team.rank == 0 else False,
+                time_limit=time_limit if comm.size == 1 else None,
+                progress=progress if comm.rank == 0 else False,
             )
         finally:
             clock.time_limit = float("inf")

@@ -13,7 +13,7 @@ from itertools import pairwise
 from math import inf
 from typing import Any, TypeVar
 
-from lpmdp.engine.jit import threads
+from lpmdp.backends.jit import threads
 from lpmdp.errors import LpmdpError, ModelError, UnsupportedError
 
 T = TypeVar("T")

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask, add_up
+from lpmdp.bellman.compiled import bellman_like
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.search import Search
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import Unmeasurable, visits
-from lpmdp.engine.bellman import Engine
-from lpmdp.engine.compiled import engine_like
 from lpmdp.errors import ConvergenceError
+from lpmdp.monitor import OutOfTime
 from lpmdp.tolerances import EPSILON, EVALUATION, OCCUPANCY
-from lpmdp.watch import OutOfTime
 
 _REFINEMENTS = 3
 _LONGEST_EPISODE = 1e14  # beyond this, rounding the lengths changes them by a good part of a step
@@ -31,7 +31,11 @@ class Occupancy(NamedTuple):
 
 
 def proven_visits(
-    chain: Engine, start: Floats, guess: Floats | None = None, ends: Mask | None = None, entrywise: bool = False
+    chain: BellmanOperator,
+    start: Floats,
+    guess: Floats | None = None,
+    ends: Mask | None = None,
+    entrywise: bool = False,
 ) -> Occupancy:
     """The discounted visits of a chain that is discounted or ends. Raises `Unmeasurable` if they cannot be proven.
 
@@ -40,12 +44,12 @@ def proven_visits(
     """
     if chain.discount < 1 and not entrywise and (found := _by_residual(chain, start, guess, ends)) is not None:
         return found
-    if chain.team.size > 1:
+    if chain.comm.size > 1:
         raise Unmeasurable
 
     # A state that is never entered must not spoil the bound, however long an episode would last from there.
     dynamics, _, states = chain.dynamics.restricted(chain.graph.reachable(start > 0))
-    reached, flow = engine_like(chain, dynamics), np.zeros(len(start))
+    reached, flow = bellman_like(chain, dynamics), np.zeros(len(start))
     start, ends = start[states], None if ends is None else ends[states]
     guess = None if guess is None else guess[states]
     found = _by_residual(reached, start, guess, ends) if chain.discount == 1 and not entrywise else None
@@ -53,16 +57,16 @@ def proven_visits(
     return Occupancy(flow, error)
 
 
-def _by_elimination(chain: Engine, start: Floats, ends: Mask | None) -> Occupancy:
+def _by_elimination(chain: BellmanOperator, start: Floats, ends: Mask | None) -> Occupancy:
     if chain.elimination is None or chain.elimination.accuracy > OCCUPANCY:
         raise Unmeasurable
     flow = chain.elimination.visits(start)
     return Occupancy(flow, chain.elimination.accuracy * float(flow.sum() if ends is None else flow[ends].sum()))
 
 
-def _by_residual(chain: Engine, start: Floats, guess: Floats | None, ends: Mask | None) -> Occupancy | None:
+def _by_residual(chain: BellmanOperator, start: Floats, guess: Floats | None, ends: Mask | None) -> Occupancy | None:
     """An iterative or direct solve, corrected until the bound is small, or ``None`` if it stays large."""
-    team = chain.team
+    comm = chain.comm
     try:
         # Each unit of unbalanced flow stops once at most.
         lengths = _episode_lengths(chain) if ends is None else np.ones(len(start))
@@ -73,9 +77,9 @@ def _by_residual(chain: Engine, start: Floats, guess: Floats | None, ends: Mask 
         raise
     except ConvergenceError:
         return None
-    total = team.sum(flow if ends is None else start)
+    total = comm.sum(flow if ends is None else start)
     # Rounding the flow along each transition amounts to changing its rate. Both bounds on the effect hold.
-    rounding = 3 * chain.rounding * min(chain.n_states * total, team.sum(flow * lengths))
+    rounding = 3 * chain.rounding * min(chain.n_states * total, comm.sum(flow * lengths))
     if not rounding <= OCCUPANCY * total:
         return None
 
@@ -83,7 +87,7 @@ def _by_residual(chain: Engine, start: Floats, guess: Floats | None, ends: Mask 
     system, correction = chain.chain(np.arange(len(start))), np.zeros(len(start))
     left, error = imbalance, first_error
     for refinement in range(_REFINEMENTS + 1):
-        if (bound := 2 * team.sum((np.abs(left) + error) * lengths)) <= EVALUATION * total:
+        if (bound := 2 * comm.sum((np.abs(left) + error) * lengths)) <= EVALUATION * total:
             return Occupancy(np.maximum(flow + correction, 0), bound + rounding + EPSILON * total)
         if refinement == _REFINEMENTS or not np.isfinite(bound):
             break
@@ -93,31 +97,31 @@ def _by_residual(chain: Engine, start: Floats, guess: Floats | None, ends: Mask 
     return None
 
 
-def _episode_lengths(chain: Engine) -> Floats | None:
+def _episode_lengths(chain: BellmanOperator) -> Floats | None:
     """A proven bound on the expected discounted number of steps from each state, if one is found."""
     ones = np.ones(chain.dynamics.n_states)
     if chain.discount < 1:
         return ones / (1 - chain.discount)
-    only, lengths = iterate(chain, 2 * ones, Search(residual=0.5, hopeless=_LONGEST_EPISODE))
+    only, lengths = iterate(chain, 2 * ones, StoppingRule(residual=0.5, hopeless=_LONGEST_EPISODE))
     return lengths if (chain.residuals(ones, lengths, only)[0] <= 0).all() else None
 
 
-def _imbalance(chain: Engine, flow: Floats, supply: Floats) -> tuple[Floats, Floats]:
+def _imbalance(chain: BellmanOperator, flow: Floats, supply: Floats) -> tuple[Floats, Floats]:
     """What enters each state less what leaves it, and a bound on the rounding of that sum.
 
     Each amount is split into a multiple of one power of two, and a remainder. The multiples add up exactly.
     """
-    matrix, team, n = chain.dynamics.matrix, chain.team, len(flow)
+    matrix, comm, n = chain.dynamics.matrix, chain.comm, len(flow)
     widths = np.diff(matrix.indptr)
     sources, targets = np.arange(n).repeat(widths), matrix.indices.astype(np.intp)
     amounts = flow[sources] * (chain.discount * matrix.data) * (targets != sources), flow * chain.stop, supply
-    splitter = np.ldexp(4.0, np.frexp(team.sum(np.abs(flow)) + team.sum(np.abs(supply)))[1])
+    splitter = np.ldexp(4.0, np.frexp(comm.sum(np.abs(flow)) + comm.sum(np.abs(supply)))[1])
     multiples = [(amount + splitter) - splitter for amount in amounts]
 
     def net(moves: Floats, stops: Floats, supplied: Floats) -> Floats:
-        entering: Floats = team.fold(add_up(targets, moves, matrix.shape[1]))
+        entering: Floats = comm.fold(add_up(targets, moves, matrix.shape[1]))
         return supplied + entering - add_up(sources, moves, n) - stops
 
     imbalance = net(*multiples) + net(*(amount - multiple for amount, multiple in zip(amounts, multiples)))
-    terms = team.fold(add_up(targets, np.ones(len(targets)), matrix.shape[1])) + widths + 2
+    terms = comm.fold(add_up(targets, np.ones(len(targets)), matrix.shape[1])) + widths + 2
     return imbalance, EPSILON * np.abs(imbalance) + (terms * EPSILON) ** 2 * splitter

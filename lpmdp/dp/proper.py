@@ -3,12 +3,12 @@
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.visits import stationary
-from lpmdp.engine.bellman import Engine
-from lpmdp.engine.graph import Graph
+from lpmdp.graph.analysis import Graph
 
 
-class Loop(Exception):
+class UnboundedRay(Exception):
     """A way to earn without bound: playing these pairs for ever, for these shares of the time.
 
     ``choice`` is a policy that has the loop as a closed class.
@@ -21,19 +21,19 @@ class Loop(Exception):
 def trapped(graph: Graph, pairs: Ints) -> Mask:
     """The states from which playing only these pairs can never end the episode."""
     played = graph.pair_mask(pairs)
-    return ~graph.reaching(graph.owning(played & graph.leaking), played)
+    return ~graph.reaching(graph.owning(played & graph.terminating), played)
 
 
-def keep_proper(engine: Engine, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
-    """``choice``, with the pairs of ``proper`` wherever it would never end. Raises `Loop` if not ending pays."""
-    rise, error = engine.advantages(np.zeros(len(reward)), values, choice)
-    if ((rise > error) | engine.graph.leaking[choice]).all():  # values cannot rise all the way round a loop
+def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
+    """``choice``, with the pairs of ``proper`` where it would never end. Raises `UnboundedRay` if that pays."""
+    rise, error = bellman.advantages(np.zeros(len(reward)), values, choice)
+    if ((rise > error) | bellman.graph.terminating[choice]).all():  # values cannot rise all the way round a loop
         return choice
-    stuck = trapped(engine.graph, choice)
+    stuck = trapped(bellman.graph, choice)
     if not stuck.any():
         return choice
     if (reward[choice[stuck]] > 0).any():
-        raise_best_loop(engine.graph, reward, choice)
+        raise_best_loop(bellman.graph, reward, choice)
     return np.where(stuck, proper, choice)
 
 
@@ -46,4 +46,4 @@ def raise_best_loop(graph: Graph, reward: Floats, choice: Ints) -> None:
     gains = np.bincount(classes, shares * reward[pairs])
     if gains.max() > 0:
         best = classes == gains.argmax()
-        raise Loop(choice, pairs[best], shares[best])
+        raise UnboundedRay(choice, pairs[best], shares[best])

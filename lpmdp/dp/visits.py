@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints
-from lpmdp.engine.bellman import Engine
-from lpmdp.engine.compiled import engine_for
-from lpmdp.engine.size import is_tiny
+from lpmdp.backends.size import is_tiny
+from lpmdp.bellman.compiled import bellman_for
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.errors import ConvergenceError
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
@@ -28,31 +28,31 @@ class Unmeasurable(ConvergenceError):
         super().__init__(message)
 
 
-def visits(engine: Engine, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
     """The discounted visits ``x = start + discount * x P`` of a chain that is discounted or ends.
 
     The flow that is left unbalanced is at most ``tolerance``, or what rounding explains.
     """
-    chain, team = engine.chain(np.arange(len(start))), engine.team
+    chain, comm = bellman.chain(np.arange(len(start))), bellman.comm
 
     def imbalance(flow: Floats) -> Floats:
         return start + chain.step(flow, transposed=True) - flow
 
-    if chain.exact or guess is None or team.sum(np.abs(imbalance(guess))) > team.sum(start):
+    if chain.exact or guess is None or comm.sum(np.abs(imbalance(guess))) > comm.sum(start):
         guess = chain.solve(start, max(tolerance / 4, 1e-10), transposed=True)
         if chain.exact:
             return np.maximum(guess, 0)
     least = np.inf
     for _ in range(_ROUNDS):
         residual = imbalance(guess)
-        size, goal = team.sum(np.abs(residual)), max(tolerance, NOISE * team.sum(guess))
+        size, goal = comm.sum(np.abs(residual)), max(tolerance, NOISE * comm.sum(guess))
         if size <= goal or (size > least / 2 and size < 1e3 * goal):
             return np.maximum(guess, 0)
         least = min(least, size)
         guess = guess + chain.solve(residual, max(goal / size / 4, 1e-10), transposed=True)
-    if engine.elimination is None:
+    if bellman.elimination is None:
         raise Unmeasurable
-    return engine.elimination.visits(start)
+    return bellman.elimination.visits(start)
 
 
 def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: Floats | None = None) -> Floats:
@@ -66,14 +66,14 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
     if classes.max() == n - 1:
         return shares
     fade = 0.0 if is_tiny(chain) else FIRST_FADE  # dense elimination is accurate however singular the system is
-    engine, last = engine_for(chain, 1 - fade), np.inf
+    bellman, last = bellman_for(chain, 1 - fade), np.inf
     for _ in range(_ROUNDS):
-        watch.check()
-        system = engine.chain(np.arange(n))
+        monitor.check()
+        system = bellman.chain(np.arange(n))
         if system.exact:
             new = np.abs(system.solve(shares, 0, transposed=True))
         else:
-            imbalance = system.step(shares, transposed=True) / engine.discount - shares
+            imbalance = system.step(shares, transposed=True) / bellman.discount - shares
             if np.abs(imbalance).sum() <= NOISE * shares.sum():
                 break
             imbalance -= shares * np.bincount(classes, imbalance)[classes]
@@ -86,6 +86,6 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
             break
         if change > last / 10 and fade > LAST_FADE:
             fade /= 1024
-            engine = type(engine)(chain, 1 - fade, engine.experience)
+            bellman = type(bellman)(chain, 1 - fade, bellman.solver_state)
         last = change
     return shares

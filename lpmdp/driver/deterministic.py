@@ -9,40 +9,40 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
+from lpmdp.constrained.recovery import Unattained
 from lpmdp.criteria import Criterion
-from lpmdp.criteria.base import Plan
-from lpmdp.driver.clashes import Clash, NeedsRandomising
+from lpmdp.criteria.base import DPResult
+from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
 from lpmdp.driver.running import in_users_sense, side_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.methods.blending import Unattained
-from lpmdp.methods.integer import IntegerSearch
+from lpmdp.integer.branch_and_cut import BranchAndCut
+from lpmdp.monitor import Monitor, OutOfTime
 from lpmdp.policy import AnyPolicy, Policy
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Limit, Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import LIMIT
-from lpmdp.watch import OutOfTime, Watch
 
-_NO_PLAN = Plan(Rule(np.zeros(0, int)), np.zeros(0))
+_NO_DP_RESULT = DPResult(DecisionRule(np.zeros(0, int)), np.zeros(0))
 
 
 def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
     """What the model says of a solver's policy. Its certificate has no bound yet."""
     evaluation = Evaluation(question.mdp, policy, criterion, question.start)
-    candidate = Candidate(_NO_PLAN, policy=policy)
+    candidate = Candidate(_NO_DP_RESULT, policy=policy)
     with np.errstate(invalid="ignore"):
-        usage, flaw = check_limits(question, evaluation)
-    if flaw is None and not criterion.admits(policy, question.start):
-        flaw = f"the policy does not do what {criterion} requires"
-    if flaw is not None:
-        return Verdict(candidate, np.nan, Certificate(question.sign * inf, inf, inf, "solver"), flaw)
-    earned, doubt = map(float, evaluation.estimate(question.objective))
+        usage, failure = check_limits(question, evaluation)
+    if failure is None and not criterion.admits(policy, question.start):
+        failure = f"the policy does not do what {criterion} requires"
+    if failure is not None:
+        return Verdict(candidate, np.nan, Certificate(question.sign * inf, inf, inf, "solver"), failure)
+    earned, error_bound = map(float, evaluation.estimate(question.objective))
     values, errors = evaluation.by_state(question.objective)
-    certificate = Certificate(earned, doubt, float(errors[np.isfinite(values)].max(initial=0)), "solver")
-    flaw = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
-    return Verdict(candidate, earned, certificate, flaw, evaluation=evaluation, usage=usage)
+    certificate = Certificate(earned, error_bound, float(errors[np.isfinite(values)].max(initial=0)), "solver")
+    failure = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
+    return Verdict(candidate, earned, certificate, failure, evaluation=evaluation, usage=usage)
 
 
 def bounded(verdict: Verdict, sign: int, bound: float) -> Verdict:
@@ -54,8 +54,8 @@ def bounded(verdict: Verdict, sign: int, bound: float) -> Verdict:
 class Determinism:
     """Solves questions under one criterion by a mixed-integer program, from the randomised optimum."""
 
-    def __init__(self, criterion: Criterion, relax: Callable[[Question], Solution], tolerance: float, watch: Watch):
-        self.criterion, self._relax, self._tolerance, self._watch = criterion, relax, tolerance, watch
+    def __init__(self, criterion: Criterion, relax: Callable[[Question], Solution], tolerance: float, monitor: Monitor):
+        self.criterion, self._relax, self._tolerance, self._watch = criterion, relax, tolerance, monitor
 
     def solve(self, question: Question) -> Solution:
         # A limit that says nothing gives the process that lists every policy from the start, and no more.
@@ -78,14 +78,16 @@ class Determinism:
         if relaxed is not None and not question.limits and isinstance(relaxed.policy, Policy):
             relaxed.randomised = relaxed
             return relaxed
-        process = (
-            relaxed.process if relaxed is not None and question.limits else self.criterion.pose(posed, question.limits)
+        lp = (
+            relaxed.occupancy_lp
+            if relaxed is not None and question.limits
+            else self.criterion.pose(posed, question.limits)
         )
         verdicts: dict[Policy, Verdict] = {}
 
         def judge(policy: Policy) -> tuple[float, float] | None:
             verdict = checked(question, self.criterion, policy)
-            if verdict.flaw is not None or verdict.evaluation is None:
+            if verdict.failure is not None or verdict.evaluation is None:
                 return None
             for worse in [known for known in verdicts if known is not search.best]:
                 del verdicts[worse]
@@ -94,10 +96,10 @@ class Determinism:
             return question.sign * verdict.objective, size
 
         bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
-        search = IntegerSearch(process, question.start, judge, self._tolerance, bound)
+        search = BranchAndCut(lp, question.start, judge, self._tolerance, bound)
         try:
             if relaxed is not None:
-                shape = (process.periods or 1, question.mdp.n_pairs)
+                shape = (lp.periods or 1, question.mdp.n_pairs)
                 plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
                 search.round(np.sum(plays, axis=0).ravel())
                 if (candidate := relaxed.verdict.candidate).rule is not None:
@@ -110,7 +112,7 @@ class Determinism:
                 raise OutOfTime(f"{error} {advice}", error.bounds) from None
             raise
         if search.best is None:
-            if process.omits_policies and question.objective.terms:
+            if lp.omits_policies and question.objective.terms:
                 with side_question():
                     self.solve(replace(question, objective=Quantity({})))
                 raise UnboundedError(
@@ -121,12 +123,12 @@ class Determinism:
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
         verdict = bounded(verdicts[search.best], question.sign, float(question.sign * search.bound))
         stats = Stats(self._watch.seconds, tuple(self._watch.errors))
-        solution = Solution(question, self.criterion, process, verdict, "mixed_integer", stats)
+        solution = Solution(question, self.criterion, lp, verdict, "mixed_integer", stats)
         solution.randomised = relaxed
         return solution
 
 
-class DeterministicClash(Clash):
+class DeterministicInfeasibleSet(InfeasibleSet):
     """Only the mixed-integer program can tell what deterministic policies achieve."""
 
     subject = "deterministic policy"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lpmdp.criteria import Criterion
-from lpmdp.criteria.base import Plan, Process
-from lpmdp.dp import search
+from lpmdp.criteria.base import DPResult, OccupancyLP
+from lpmdp.dp import stopping
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model.names import unknown
 from lpmdp.policy import Policy
@@ -17,7 +17,7 @@ from lpmdp.question import Question
 from lpmdp.solution import Solution
 
 LP_METHODS = ("primal_lp", "dual_lp")
-METHODS = ("auto", *LP_METHODS, *search.METHODS)
+METHODS = ("auto", *LP_METHODS, *stopping.METHODS)
 
 
 def require_criterion(criterion: object) -> None:
@@ -27,25 +27,25 @@ def require_criterion(criterion: object) -> None:
         )
 
 
-def search_for(
+def stopping_rule_for(
     question: Question, method: str, tolerance: float, sweeps: int | None, time_limit: float | None
-) -> search.Search:
+) -> stopping.StoppingRule:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    if question.limits and method in search.METHODS:
+    if question.limits and method in stopping.METHODS:
         raise UnsupportedError(f"The method {method!r} cannot take limits. Use 'auto', 'dual_lp' or 'primal_lp'.")
     if not isinstance(tolerance, float | Real) or not 0 < tolerance < 1:
         raise ModelError(f"The tolerance is {tolerance!r}. Give a relative error between 0 and 1, such as 1e-8.")
     if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) >= 0):
         raise ModelError(f"The time limit is {time_limit!r}. Give a number of seconds, or None.")
     if sweeps is None:
-        return search.Search(method, float(tolerance), final=True, everywhere=True)
+        return stopping.StoppingRule(method, float(tolerance), final=True, everywhere=True)
     if not isinstance(sweeps, Integral) or sweeps < 0:
         raise ModelError(f"sweeps is {sweeps!r}. Give a whole number, 0 or more.")
-    return search.Search(method, float(tolerance), int(sweeps), final=True, everywhere=True)
+    return stopping.StoppingRule(method, float(tolerance), int(sweeps), final=True, everywhere=True)
 
 
-def first_plan(question: Question, process: Process, initial: Any) -> Plan | None:
+def first_guess(question: Question, lp: OccupancyLP, initial: Any) -> DPResult | None:
     """The plan that ``initial`` suggests. Floats, one for each state, are values; anything else is a policy."""
     mdp, values, policy = question.mdp, None, initial
     if isinstance(initial, Solution):
@@ -58,18 +58,13 @@ def first_plan(question: Question, process: Process, initial: Any) -> Plan | Non
     elif _holds_values(question, initial):
         values, policy = mdp.state_values(initial, "the initial values"), None
     else:
-        policy = as_policy(mdp, initial, process.periods)
-    if (
-        question.limits
-        or process.space.copies > 1
-        or process.periods is not None
-        or (values is not None and values.ndim > 1)
-    ):
+        policy = as_policy(mdp, initial, lp.periods)
+    if question.limits or lp.product.copies > 1 or lp.periods is not None or (values is not None and values.ndim > 1):
         return None
     if values is not None:
-        values = question.sign * (values - process.space.head_start(question.objective))
+        values = question.sign * (values - lp.product.head_start(question.objective))
     rule = policy.rule if isinstance(policy, Policy) and policy.periods is None else None
-    return process.guess(rule, values, process.reward([1.0]))
+    return lp.guess(rule, values, lp.reward([1.0]))
 
 
 def _holds_values(question: Question, initial: Any) -> bool:

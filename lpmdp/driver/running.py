@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from lpmdp.certify import Certifier
+from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.criteria import Criterion
-from lpmdp.dp.search import Search
-from lpmdp.driver.options import LP_METHODS, first_plan
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.driver.options import LP_METHODS, first_guess
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
-from lpmdp.methods.columns import by_columns
-from lpmdp.methods.dynamic import by_dynamic_programming
-from lpmdp.methods.whole import LinearProgram
+from lpmdp.methods.dynamic_programming import by_dynamic_programming
+from lpmdp.methods.whole_lp import LinearProgram
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
-from lpmdp.watch import Watch
 
 UNKNOWN = (-inf, inf)
 
@@ -40,34 +40,39 @@ def side_question() -> Iterator[None]:
 
 
 def answer(
-    question: Question, criterion: Criterion, search: Search, watch: Watch, warm_start: bool = True, initial: Any = None
+    question: Question,
+    criterion: Criterion,
+    stopping: StoppingRule,
+    monitor: Monitor,
+    warm_start: bool = True,
+    initial: Any = None,
 ) -> Solution:
     """The solution by the search's method. An `InfeasibleError` is proven, but not yet explained."""
-    process, method, lp = criterion.pose(question, question.limits), search.method, None
-    guess = None if initial is None else first_plan(question, process, initial)
+    lp, method, whole = criterion.pose(question, question.limits), stopping.method, None
+    guess = None if initial is None else first_guess(question, lp, initial)
     if method in LP_METHODS:
-        lp = LinearProgram(question, process, method.removesuffix("_lp"), warm_start)
-        candidates = lp.candidates(search, guess)
+        whole = LinearProgram(question, lp, method.removesuffix("_lp"), warm_start)
+        candidates = whole.candidates(stopping, guess)
     elif question.limits:
-        method, candidates = "column_generation", by_columns(process, search.tolerance)
+        method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance)
     else:
-        method, candidates = process.method_name(method), by_dynamic_programming(process, search, guess)
-    watch.bounds = UNKNOWN
+        method, candidates = lp.method_name(method), by_dynamic_programming(lp, stopping, guess)
+    monitor.bounds = UNKNOWN
     try:
-        verdict = Certifier(question, criterion, process, search.tolerance).first(candidates)
+        verdict = Certifier(question, criterion, lp, stopping.tolerance).first(candidates)
     except ConvergenceError as error:
         if error.bounds == UNKNOWN:
-            error.bounds = in_users_sense(question, *np.add(watch.bounds, process.constants[0]))
+            error.bounds = in_users_sense(question, *np.add(monitor.bounds, lp.constants[0]))
         raise
     except InfeasibleError:
-        if process.omits_policies and question.objective.terms:
+        if lp.omits_policies and question.objective.terms:
             with side_question():
-                answer(replace(question, objective=Quantity({})), criterion, replace(search, method="auto"), watch)
+                answer(replace(question, objective=Quantity({})), criterion, replace(stopping, method="auto"), monitor)
             raise UnboundedError(
                 f"Every policy that meets the limits may go on for ever, with an infinite total of "
                 f"{question.objective}. Loosen the limits, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
         raise
     repair = verdict.candidate.repair
-    stats = Stats(watch.seconds, tuple(watch.errors), () if repair is None else (repair,))
-    return Solution(question, criterion, process, verdict, method, stats, lp)
+    stats = Stats(monitor.seconds, tuple(monitor.errors), () if repair is None else (repair,))
+    return Solution(question, criterion, lp, verdict, method, stats, whole)

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from lpmdp.criteria import Criterion
-from lpmdp.dp.search import Search
-from lpmdp.driver.options import require_criterion, search_for
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.driver.options import require_criterion, stopping_rule_for
 from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError
 from lpmdp.model import MDP
+from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT
-from lpmdp.watch import Watch
 
 
 def solve(
@@ -90,28 +90,30 @@ def solve_question(
     progress: bool | None = None,
 ) -> Solution:
     """`solve`, once the question has been posed."""
-    search = search_for(question, method, tolerance, sweeps, time_limit)
+    stopping = stopping_rule_for(question, method, tolerance, sweeps, time_limit)
 
     def randomised(asked: Question) -> Solution:
         if asked is question:
-            return answer(question, criterion, search, watch, warm_start, initial)
-        return answer(asked, criterion, Search(tolerance=search.tolerance), watch)
+            return answer(question, criterion, stopping, monitor, warm_start, initial)
+        return answer(asked, criterion, StoppingRule(tolerance=stopping.tolerance), monitor)
 
-    with Watch(time_limit, progress) as watch:
+    with Monitor(time_limit, progress) as monitor:
         solver: Callable[[Question], Solution] = randomised
         if deterministic:
             from lpmdp.driver.deterministic import Determinism
 
-            solver = Determinism(criterion, randomised, search.tolerance, watch).solve
+            solver = Determinism(criterion, randomised, stopping.tolerance, monitor).solve
         try:
             return solver(question)
         except InfeasibleError as error:
             if not question.limits:
                 raise
-            from lpmdp.driver.clashes import Clash
-            from lpmdp.driver.deterministic import DeterministicClash
+            from lpmdp.driver.deterministic import DeterministicInfeasibleSet
+            from lpmdp.driver.infeasibility import InfeasibleSet
 
-            raise (DeterministicClash if deterministic else Clash)(question, criterion, solver).explain(error) from None
+            raise (DeterministicInfeasibleSet if deterministic else InfeasibleSet)(question, criterion, solver).explain(
+                error
+            ) from None
 
 
 def pose(

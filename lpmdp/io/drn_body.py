@@ -10,8 +10,8 @@ from typing import Any, TextIO
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.engine import scanner
 from lpmdp.errors import ModelError
+from lpmdp.io import drn_scanner
 from lpmdp.io.drn_header import MAX_LINE, Header, too_long
 from lpmdp.model.names import quoted
 
@@ -82,7 +82,7 @@ class Body:
         moves, origins = np.empty((rows, 2), np.int32), np.empty((4, rows), np.int64)
         pool = np.empty((4, len(text) + 1), np.uint8)
         before = self._seen[0]
-        scan: Any = scanner.scan_drn if compiled else scanner.scan_drn.python
+        scan: Any = drn_scanner.scan_drn if compiled else drn_scanner.scan_drn.python
         data = np.frombuffer(text, np.uint8) if compiled else text
         fault, *filled, used, _ = scan(data, self._header.n_states, self._seen, states, choices, moves, pool, origins)
         if fault:
@@ -90,9 +90,9 @@ class Body:
         states, choices, moves = (table[:count] for table, count in zip((states, choices, moves), filled))
         texts = [pool[kind, :size].tobytes().split(b"\n")[:-1] for kind, size in enumerate(used)]
         pools: list[Any] = list(zip(texts, origins))
-        rewards = self._rewards(*pools[scanner.REWARDS])
-        names = [self.actions.setdefault(name, len(self.actions)) for name in _words(*pools[scanner.ACTION])]
-        sets = (tuple(a or b for a, b in _LABEL.findall(labels)) for labels in _words(*pools[scanner.LABELS]))
+        rewards = self._rewards(*pools[drn_scanner.REWARDS])
+        names = [self.actions.setdefault(name, len(self.actions)) for name in _words(*pools[drn_scanner.ACTION])]
+        sets = (tuple(a or b for a, b in _LABEL.findall(labels)) for labels in _words(*pools[drn_scanner.LABELS]))
         labels = [self.label_sets.setdefault(members, len(self.label_sets)) for members in sets]
         columns = {
             "state line": states[:, 0].copy(),
@@ -104,7 +104,7 @@ class Body:
             "choice rewards": rewards.take(choices[:, 2], axis=0),
             "action": np.array(names, np.int32)[choices[:, 3]],
             "target": moves[:, 0].copy(),
-            "probability": _numbers(*pools[scanner.PROBABILITY]).take(moves[:, 1]),
+            "probability": _numbers(*pools[drn_scanner.PROBABILITY]).take(moves[:, 1]),
         }
         for name, part in columns.items():
             self._parts[name].append(part)
@@ -129,10 +129,10 @@ class Body:
 
     def _fault(self, fault: int, line: bytes) -> ModelError:
         expected = {
-            scanner.MALFORMED: "Expected 'state N [rewards] labels', 'action name [rewards]' or 'N : probability'.",
-            scanner.OUT_OF_ORDER: f"Expected state {self._seen[1]}: states must come in order, once each.",
-            scanner.NO_SUCH_STATE: f"The header declares only the states 0 to {self._header.n_states - 1}.",
-            scanner.MISPLACED: "An action must follow its state, and a transition its action.",
+            drn_scanner.MALFORMED: "Expected 'state N [rewards] labels', 'action name [rewards]' or 'N : probability'.",
+            drn_scanner.OUT_OF_ORDER: f"Expected state {self._seen[1]}: states must come in order, once each.",
+            drn_scanner.NO_SUCH_STATE: f"The header declares only the states 0 to {self._header.n_states - 1}.",
+            drn_scanner.MISPLACED: "An action must follow its state, and a transition its action.",
         }
         return ModelError(f"Line {self._seen[0]} has {_shown(line)}. {expected[fault]}")
 

@@ -100,8 +100,8 @@ def _body(mdp: MDP, actions: list[str], labels: dict[str, Any]) -> Iterator[str]
         choices = openings[mdp.pair_action[rows]]
         for number, values in enumerate(mdp.metrics.values(), 1):
             choices += _texts(values[rows], "]\n" if number == n_metrics else ", ")
-        owner = mdp.pair_state[rows]
-        choices[mdp.terminal[owner]] += targets[owner[mdp.terminal[owner]]] + "1\n"
+        pair_state = mdp.pair_state[rows]
+        choices[mdp.terminal[pair_state]] += targets[pair_state[mdp.terminal[pair_state]]] + "1\n"
         leading = offsets[first:end] - offsets[first]
         choices[leading] = states + "\n" + choices[leading]
         indptr = matrix.indptr[rows.start : rows.stop + 1]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import LpmdpError
 
@@ -113,12 +113,12 @@ def run(highs: Any, basis: Any = None, quick: bool | None = None) -> Outcome:
             highs.setBasis(basis)
         run_here(highs)
 
-    watch.check()
+    monitor.check()
     if quick or (quick is None and highs.getNumNz() <= _INSTANT_ENTRIES and not len(highs.getLp().integrality_)):
         work()
     else:
         highs.HandleUserInterrupt = True
-        watch.interruptible(work, highs.cancelSolve)
+        monitor.interruptible(work, highs.cancelSolve)
     solution, info = highs.getSolution(), highs.getInfo()
     iterations = max(info.simplex_iteration_count, 0) + max(info.ipm_iteration_count, 0)
     status = highs.modelStatusToString(highs.getModelStatus())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp import highs
@@ -157,7 +157,7 @@ class IntegerProgram:
                 f"HiGHS ended its search for a deterministic policy with the status {outcome.status!r}. "
                 "Bring the model's numbers nearer to each other in size, or leave out deterministic=True."
             )
-        watch.check()
+        monitor.check()
         flow = np.bincount(links.decision + 1, outcome.x[: len(links.decision)], len(barred) + 1)[1:] / self._mass
         bound = self._offset * self.unit - outcome.highs.getInfo().mip_dual_bound * unit
         return Proposal(outcome.x[n_flows : n_flows + len(barred)], flow, bound)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.lp import highs
 from lpmdp.tolerances import AGREEMENT, DEFAULT
@@ -39,7 +39,7 @@ def solve(problem: Any) -> tuple[str, float]:
     if solver == cp.CLARABEL and problem.is_mixed_integer():
         raise UnsupportedError("Integer variables need linear terms. Make every term linear, or drop the integers.")
     try:
-        data, chain, inverse = watch.interruptible(lambda: problem.get_problem_data(solver, solver_opts={}))
+        data, chain, inverse = monitor.interruptible(lambda: problem.get_problem_data(solver, solver_opts={}))
     except (cp.SolverError, cp.error.ParameterError, ValueError) as error:
         raise ConvergenceError(f"{name} failed on the added terms: {error}") from None
     status, result, gap = run(data)
@@ -84,5 +84,5 @@ def _clarabel(data: dict[str, Any]) -> _Run:
         solver.set_termination_callback(lambda progress: cancelled.is_set())
         return solver.solve()
 
-    result = watch.interruptible(work, cancelled.set)
+    result = monitor.interruptible(work, cancelled.set)
     return _Run(str(result.status), result, max(result.obj_val - result.obj_val_dual, 0.0))

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp import watch
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.base import Process
+from lpmdp.criteria.base import OccupancyLP
 from lpmdp.lp import highs
 
 
@@ -49,17 +49,17 @@ class Scaled:
     flow_unit: float
 
     @classmethod
-    def of(cls, process: Process, weights: Floats) -> "Scaled":
-        balance, supply = process.balance(weights)
-        rows = process.coefficients()
+    def of(cls, lp: OccupancyLP, weights: Floats) -> "Scaled":
+        balance, supply = lp.balance(weights)
+        rows = lp.coefficients()
         rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
-        if process.excluded is not None:  # an empty column stays at 0
-            playable = sp.diags_array(1.0 * ~np.pad(process.excluded, (0, balance.shape[1] - len(process.excluded))))
+        if lp.excluded is not None:  # an empty column stays at 0
+            playable = sp.diags_array(1.0 * ~np.pad(lp.excluded, (0, balance.shape[1] - len(lp.excluded))))
             balance, rows = sp.csr_array(balance @ playable), sp.csr_array(rows @ playable)
             balance.eliminate_zeros()
             rows.eliminate_zeros()
         flow_unit = _power_of_two(supply.max())
-        bounds = np.array([row.bound for row in process.rows]) - process.constants
+        bounds = np.array([row.bound for row in lp.rows]) - lp.constants
         # A typical entry and not the largest, which may be a penalty that hides all the others.
         typical = [
             np.quantile(part, 0.5, method="lower") if len(part) else 1.0
@@ -72,7 +72,7 @@ class Scaled:
             ]
         )
         units = np.array([_power_of_two(size) for size in sizes])
-        sides = np.array([row.side for row in process.rows[1:]], int)
+        sides = np.array([row.side for row in lp.rows[1:]], int)
         scaled = sp.diags_array(1 / units) @ rows
         return cls(balance, supply / flow_unit, scaled, (bounds / units / flow_unit)[1:], sides, units, flow_unit)
 
@@ -146,7 +146,7 @@ def matrices(problem: Any) -> highs.Matrices:
     """
     import cvxpy as cp
 
-    return highs.Matrices.of(watch.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0]))
+    return highs.Matrices.of(monitor.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0]))
 
 
 def _power_of_two(size: float) -> float:

@@ -134,10 +134,10 @@ def settle(draft: Draft, terminal: Mask) -> Structure:
     if ended is not None:
         sums[ended] = 1
     _normalise([matrix] if endings is None else [matrix, endings], sums, mention)
-    leak = None if ended is None else ended.astype(float)
+    termination = None if ended is None else ended.astype(float)
     if endings is not None:
-        leak = row_sums(read_only(endings).data, endings.indptr) + (0 if leak is None else leak)
-    dynamics = Dynamics(read_only(matrix), frozen(offsets), None if leak is None else frozen(leak))
+        termination = row_sums(read_only(endings).data, endings.indptr) + (0 if termination is None else termination)
+    dynamics = Dynamics(read_only(matrix), frozen(offsets), None if termination is None else frozen(termination))
     if not draft.by_outcome or _same_as_entries(outcomes, matrix):
         outcomes = None
     return Structure(pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.model.team import ALONE, Team
+from lpmdp.model.communicator import SINGLE_PROCESS, Communicator
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,8 @@ class Dynamics:
 
     matrix: Sparse
     offsets: Ints
-    leak: Floats | None = None
-    team: Team = ALONE
+    termination: Floats | None = None
+    comm: Communicator = SINGLE_PROCESS
 
     @property
     def n_states(self) -> int:
@@ -41,7 +41,7 @@ class Dynamics:
         return int(self.offsets[-1])
 
     @cached_property
-    def owner(self) -> Ints:
+    def pair_state(self) -> Ints:
         """The state of each pair."""
         return np.arange(self.n_states, dtype=np.int32).repeat(self.offsets[1:] - self.offsets[:-1])
 
@@ -51,17 +51,17 @@ class Dynamics:
         States with one image are merged. A state that the pairs never enter may have any image. The number
         ``n_pairs`` stands for a new pair that ends the episode.
         """
-        n, matrix, leak = int(owners[-1]) + 1, self.matrix, self.leak
+        n, matrix, termination = int(owners[-1]) + 1, self.matrix, self.termination
         if pairs.max() == self.n_pairs:
             ends = np.append(matrix.indptr, matrix.indptr[-1])
             matrix = sp.csr_array((matrix.data, matrix.indices, ends), (self.n_pairs + 1, matrix.shape[1]))
-            leak = np.append(np.zeros(self.n_pairs) if leak is None else leak, 1.0)
+            termination = np.append(np.zeros(self.n_pairs) if termination is None else termination, 1.0)
         matrix = matrix[pairs]
         if image is not None:
             matrix = sp.csr_array((matrix.data, image.astype(np.int32)[matrix.indices], matrix.indptr), (len(pairs), n))
             matrix.sum_duplicates()
         offsets = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-        return Dynamics(matrix, offsets, None if leak is None else leak[pairs])
+        return Dynamics(matrix, offsets, None if termination is None else termination[pairs])
 
     def restricted(self, kept: Mask) -> tuple["Dynamics", Ints, Ints]:
         """The model of these pairs, which lead only to each other's states, and the former pair and state numbers."""
@@ -69,9 +69,9 @@ class Dynamics:
             return self, np.arange(self.n_pairs), np.arange(self.n_states)
         pairs = np.flatnonzero(kept)
         states = np.zeros(self.n_states, bool)
-        states[self.owner[pairs]] = True
+        states[self.pair_state[pairs]] = True
         image = np.cumsum(states) - 1
-        return self.select(pairs, image[self.owner[pairs]], image), pairs, np.flatnonzero(states)
+        return self.select(pairs, image[self.pair_state[pairs]], image), pairs, np.flatnonzero(states)
 
     def reordered(self, order: Ints) -> tuple["Dynamics", Ints]:
         """The same model with ``order[i]`` as its state ``i``, and the former number of each pair."""
@@ -90,4 +90,6 @@ class Dynamics:
         kept = (~pairs).repeat(widths)
         ends = np.concatenate([[0], np.cumsum(widths * ~pairs)]).astype(np.int32)
         matrix = sp.csr_array((self.matrix.data[kept], self.matrix.indices[kept], ends), self.matrix.shape)
-        return Dynamics(matrix, self.offsets, np.where(pairs, 1.0, 0.0 if self.leak is None else self.leak))
+        return Dynamics(
+            matrix, self.offsets, np.where(pairs, 1.0, 0.0 if self.termination is None else self.termination)
+        )

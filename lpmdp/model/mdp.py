@@ -324,7 +324,7 @@ class MDP:
 
     def __getstate__(self) -> tuple[Any, ...]:
         # Fresh dynamics, so that what solvers have cached on these stays behind.
-        dynamics = Dynamics(self.transitions, self.dynamics.offsets, self.dynamics.leak)
+        dynamics = Dynamics(self.transitions, self.dynamics.offsets, self.dynamics.termination)
         start = self.start if self.has_start else None
         return replace(self._structure, dynamics=dynamics), dict(self.metrics), dict(self.labels), start, self.discount
 
@@ -337,7 +337,7 @@ class MDP:
         if not has_start:
             live = terminal if terminal.all() else ~terminal
             start = live / np.count_nonzero(live)
-        arrays = [start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.leak]
+        arrays = [start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.termination]
         if (outcomes := structure.outcomes) is not None:
             arrays += [outcomes.offsets, outcomes.next_state, outcomes.probability, outcomes.ends]
             arrays += outcomes.metrics.values()

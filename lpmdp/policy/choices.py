@@ -9,7 +9,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import ROW_TOLERANCE
 from lpmdp.model.names import quoted, unknown
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 
 
 def find_pairs(mdp: MDP, states: Ints, actions: Ints) -> Ints:
@@ -22,7 +22,7 @@ def find_pairs(mdp: MDP, states: Ints, actions: Ints) -> Ints:
     return np.where((keys[pairs] == wanted) & (actions >= 0), pairs, -1)
 
 
-def rule_from(mdp: MDP, states: Ints, actions: Ints, weights: Floats, given: Callable[[int], object]) -> Rule:
+def rule_from(mdp: MDP, states: Ints, actions: Ints, weights: Floats, given: Callable[[int], object]) -> DecisionRule:
     """The rule that gives ``actions[i]`` the probability ``weights[i]`` in ``states[i]``.
 
     The action -1 is one that the model lacks, and ``given(i)`` is what the user called it. Nothing need be said where
@@ -50,7 +50,7 @@ def rule_from(mdp: MDP, states: Ints, actions: Ints, weights: Floats, given: Cal
         amounts = add_up(pairs, weights)
         pairs = np.flatnonzero(amounts)
         weights = amounts[pairs]
-    return Rule.proportional(pairs, weights, mdp.pair_state[pairs].astype(np.intp))
+    return DecisionRule.proportional(pairs, weights, mdp.pair_state[pairs].astype(np.intp))
 
 
 def _absent(mdp: MDP, state: int, action: int, given: object) -> ModelError:

@@ -20,7 +20,7 @@ from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.choices import rule_from
 from lpmdp.policy.layers import Controller, flags_of
 from lpmdp.policy.rows import policy_from_rows
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 
 _TIMES = ("t", "time", "period")  # what a function's parameter for the period is called
 
@@ -102,7 +102,7 @@ def _adopted(mdp: MDP, policy: Any) -> Any:
         states = np.arange(mdp.n_states) if own.states == mdp.states else mdp.states.indices(own.states)
         actions = _positions(mdp, own.actions)
 
-        def translated(rule: Rule) -> Rule:
+        def translated(rule: DecisionRule) -> DecisionRule:
             state, action = own.pair_state[rule.pairs], own.pair_action[rule.pairs]
             return rule_from(mdp, states[state], actions[action], rule.probabilities, lambda i: own.actions[action[i]])
 
@@ -111,8 +111,8 @@ def _adopted(mdp: MDP, policy: Any) -> Any:
         raise ModelError(f"The policy was made for another model. {error}") from None
 
 
-def _joined(mdp: MDP, rules: list[Rule], periods: int | None) -> Policy:
-    return Policy(mdp, Rule.joined(rules, mdp.n_pairs), periods)
+def _joined(mdp: MDP, rules: list[DecisionRule], periods: int | None) -> Policy:
+    return Policy(mdp, DecisionRule.joined(rules, mdp.n_pairs), periods)
 
 
 def _from_pandas(mdp: MDP, given: Any, periods: int | None) -> AnyPolicy:
@@ -195,7 +195,7 @@ def _readings(mdp: MDP, items: Any, periods: int | None) -> Iterator[tuple[str, 
         yield "a policy for each period", lambda: _joined(mdp, [_period(mdp, *item) for item in enumerate(items)], n)
 
 
-def _period(mdp: MDP, period: int, given: Any) -> Rule:
+def _period(mdp: MDP, period: int, given: Any) -> DecisionRule:
     try:
         policy = as_policy(mdp, given)
     except ModelError as error:
@@ -223,7 +223,7 @@ def _misshapen(mdp: MDP, items: Any, periods: int | None) -> ModelError:
     )
 
 
-def _from_matrix(mdp: MDP, given: Any) -> Rule:
+def _from_matrix(mdp: MDP, given: Any) -> DecisionRule:
     table: Floats = numbers(given, "the policy's probabilities")
     said = np.nan_to_num(table) != 0  # NaN may mark an action that a state lacks
     if np.isnan(table).any():
@@ -232,7 +232,7 @@ def _from_matrix(mdp: MDP, given: Any) -> Rule:
     return rule_from(mdp, states, actions, table[said], int)
 
 
-def _from_entries(mdp: MDP, states: Ints, entries: Any) -> Rule:
+def _from_entries(mdp: MDP, states: Ints, entries: Any) -> DecisionRule:
     """From an action, ``{action: probability}`` or a probability for every action, for each of these states."""
     weights = np.ones(len(states))
     if isinstance(entries, np.ndarray) and entries.dtype.kind in "biufU":

@@ -11,7 +11,7 @@ from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import quoted
 from lpmdp.policy.layers import Layers, Runnable
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.policy.tables import by_state_and_action
 
 _SHOWN = 6  # states in a repr
@@ -28,7 +28,7 @@ class Policy(Runnable):
         The played pairs. Those of period ``t`` are numbered from ``t * mdp.n_pairs``.
     """
 
-    def __init__(self, mdp: MDP, rule: Rule, periods: int | None = None):
+    def __init__(self, mdp: MDP, rule: DecisionRule, periods: int | None = None):
         self.mdp, self.rule, self.periods = mdp, rule, periods
 
     @classmethod
@@ -36,7 +36,7 @@ class Policy(Runnable):
         """From ``(n_pairs,)`` or ``(periods, n_pairs)`` weights that have a positive one in every state."""
         pairs = np.flatnonzero(probabilities)
         owners = pairs // mdp.n_pairs * mdp.n_states + mdp.pair_state[pairs % mdp.n_pairs]
-        rule = Rule.proportional(pairs, probabilities.ravel()[pairs], owners)
+        rule = DecisionRule.proportional(pairs, probabilities.ravel()[pairs], owners)
         return cls(mdp, rule, len(probabilities) if probabilities.ndim == 2 else None)
 
     @property

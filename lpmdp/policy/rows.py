@@ -15,7 +15,7 @@ from lpmdp.model.comments import marked_rows, without_rows
 from lpmdp.model.names import Names, nearest, quoted, unknown
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.choices import rule_from
-from lpmdp.policy.rule import Rule
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.policy.spelling import find_typed
 from lpmdp.quantities import Event
 
@@ -104,7 +104,7 @@ def policy_from_rows(mdp: MDP, frame: Any) -> AnyPolicy:
     memory = sum(flag_column(h, rows.frame[h].to_numpy(), rows.place) * (1 << k) for k, h in enumerate(headings))
     block = (component * copies + memory) * length + period
 
-    def rule(number: int, own: Ints) -> Rule:
+    def rule(number: int, own: Ints) -> DecisionRule:
         try:
             return rule_from(mdp, states[own], actions[own], weights[own], lambda i: rows.cell("action", own[i]))
         except ModelError as error:
@@ -112,7 +112,10 @@ def policy_from_rows(mdp: MDP, frame: Any) -> AnyPolicy:
 
     groups = np.split(np.argsort(block, kind="stable"), np.bincount(block, minlength=n_blocks).cumsum()[:-1])
     rules = [rule(*group) for group in enumerate(groups)]
-    layers = [Policy(mdp, Rule.joined(rules[k : k + length], mdp.n_pairs), periods) for k in range(0, n_blocks, length)]
+    layers = [
+        Policy(mdp, DecisionRule.joined(rules[k : k + length], mdp.n_pairs), periods)
+        for k in range(0, n_blocks, length)
+    ]
     parts = [
         MemoryPolicy(events, tuple(layers[k : k + copies])) if events else layers[k]
         for k in range(0, len(layers), copies)

@@ -11,7 +11,7 @@ from lpmdp.model.dynamics import Dynamics
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class DecisionRule:
     """The pairs that a policy plays, in ascending order, at least one in each state.
 
     A randomised rule also has each pair's probability in ``weights`` and its state in ``owners``.
@@ -62,22 +62,22 @@ class Rule:
         top = self.weights == np.maximum.reduceat(self.weights, firsts)[self.owners]
         return np.maximum.reduceat(np.where(top, self.pairs, -1), firsts)
 
-    def block(self, number: int, n_states: int, n_pairs: int) -> "Rule":
+    def block(self, number: int, n_states: int, n_pairs: int) -> "DecisionRule":
         """One block, such as a period, of a rule over several copies of a model."""
         first, last = np.searchsorted(self.pairs, [number * n_pairs, (number + 1) * n_pairs])
         pairs = self.pairs[first:last] - number * n_pairs
         if self.weights is None or last - first == n_states:
-            return Rule(pairs)
-        return Rule(pairs, self.weights[first:last], self.states[first:last] - number * n_states)
+            return DecisionRule(pairs)
+        return DecisionRule(pairs, self.weights[first:last], self.states[first:last] - number * n_states)
 
     @staticmethod
-    def joined(blocks: "list[Rule]", n_pairs: int) -> "Rule":
+    def joined(blocks: "list[DecisionRule]", n_pairs: int) -> "DecisionRule":
         """The inverse of `block`."""
         pairs = np.concatenate([block.pairs + number * n_pairs for number, block in enumerate(blocks)])
         if all(block.weights is None for block in blocks):
-            return Rule(pairs)
+            return DecisionRule(pairs)
         owners = np.concatenate([block.states + number * block.n_states for number, block in enumerate(blocks)])
-        return Rule(pairs, np.concatenate([block.probabilities for block in blocks]), owners)
+        return DecisionRule(pairs, np.concatenate([block.probabilities for block in blocks]), owners)
 
     def chain(self, dynamics: Dynamics) -> Dynamics:
         """The Markov chain that the rule induces, as a model with one action in each state."""
@@ -88,5 +88,5 @@ class Rule:
             data = matrix.data * self.weights.repeat(np.diff(matrix.indptr))
             matrix = sp.csr_array((data, matrix.indices, matrix.indptr[firsts]), shape=(n, matrix.shape[1]))
             matrix.sum_duplicates()
-        leak = None if dynamics.leak is None else self.mean(dynamics.leak[self.pairs])
-        return Dynamics(matrix, np.arange(n + 1), leak, dynamics.team)
+        termination = None if dynamics.termination is None else self.mean(dynamics.termination[self.pairs])
+        return Dynamics(matrix, np.arange(n + 1), termination, dynamics.comm)

@@ -6,11 +6,11 @@ from time import perf_counter
 import numpy as np
 
 from lpmdp.arrays import Floats, Sparse
+from lpmdp.monitor import OutOfTime, report
 from lpmdp.pomdp.lower import LowerBound
 from lpmdp.pomdp.process import Bracket, Process
 from lpmdp.pomdp.upper import UpperBound
 from lpmdp.tolerances import NOISE
-from lpmdp.watch import OutOfTime, report
 
 PRECISION = 0.02  # the share of the present gap that unfinished iteration may leave unclaimed
 LEAD = 0.25  # seconds by which one bound may get ahead; a search that is over sooner does not depend on the clock

@@ -10,7 +10,7 @@ from lpmdp.model import MDP
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.simulation import by_state_and_action
 from lpmdp.quantities import Quantity
-from lpmdp.transforms.space import Space
+from lpmdp.reductions.product import ProductMDP
 
 
 class Augmented(NamedTuple):
@@ -42,7 +42,7 @@ def augment(pomdp: POMDP, quantity: Quantity, discount: float) -> Augmented:
     mdp, earned = pomdp.mdp, by_state_and_action(pomdp, quantity)
     if not quantity.events:
         return Augmented(pomdp, earned, np.full(mdp.n_states, quantity.constant), np.ones(1), discount)
-    space = Space.tracking(mdp, [quantity])
+    space = ProductMDP.tracking(mdp, [quantity])
     chances = space.chances(quantity).reshape(space.copies, -1)[:, pomdp.pair_rows.T]
     head_start, notes = [], []
     for memory in range(space.copies):

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.envelope import best_vectors
+from lpmdp.monitor import Monitor, OutOfTime, check
+from lpmdp.pomdp.envelope import best_vectors
 from lpmdp.pomdp.process import Bracket, Branches, Process, fingerprints, row_of_entries
 from lpmdp.tolerances import NOISE
-from lpmdp.watch import OutOfTime, Watch, check
 
 FREE_ENTRIES = 1_000_000  # a tree this small takes less time than loading HiGHS
 ENTRIES_PER_PROGRAM = 100  # of the tree take as long as one pruning program, for each state and for 20 more
@@ -162,11 +162,11 @@ def optimise(
     ``final`` is earned after the end. Pruning, if it is needed, may open a gap of up to half of ``allowed``.
     """
     prunings = periods * (2 * process.n_observations + 1)
-    clock, tree, tail = Watch(), Forwards(process, start), Backwards(process, final, allowed / (2 * prunings))
+    clock, tree, tail = Monitor(), Forwards(process, start), Backwards(process, final, allowed / (2 * prunings))
     tail.extend()
     stopped_by = None
     try:
-        with Watch(SEARCH_SHARE * time_limit, progress):
+        with Monitor(SEARCH_SHARE * time_limit, progress):
             _meet(tree, tail, periods)
     except OutOfTime:
         stopped_by = "time limit"

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.envelope import best_vectors
+from lpmdp.pomdp.envelope import best_vectors
 from lpmdp.pomdp.plans import Plans, evaluated
 from lpmdp.pomdp.process import Branches, Process, distinct_plans, fingerprints
 from lpmdp.pomdp.upper import UpperBound, largest

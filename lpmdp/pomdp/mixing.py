@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.jit import in_parallel, threads
-from lpmdp.engine.mixtures import best_mixtures
+from lpmdp.backends.jit import in_parallel, threads
+from lpmdp.monitor import check
+from lpmdp.pomdp.mixture_kernel import best_mixtures
 from lpmdp.pomdp.process import row_of_entries
-from lpmdp.watch import check
 
 SHORTLIST = 30  # points offered to each mixture
 INTERPRETED_WORK = 1_000_000  # inner steps that take less time in Python than loading the compiler does

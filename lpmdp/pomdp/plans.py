@@ -15,8 +15,8 @@ from typing import Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.monitor import check
 from lpmdp.pomdp.process import Process
-from lpmdp.watch import check
 
 MOST_STEPS = 200  # of each way to evaluate; what is then still uncertain comes off the vectors
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Sparse, frozen
-from lpmdp.engine.envelope import best_vectors
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.pickling import Picklable
+from lpmdp.pomdp.envelope import best_vectors
 from lpmdp.pomdp.model import POMDP, is_batch
 from lpmdp.pomdp.tracking import Tracker
 

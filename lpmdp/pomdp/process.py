@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.engine.envelope import best_vectors
+from lpmdp.pomdp.envelope import best_vectors
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.criteria import Discounted, Horizon
 from lpmdp.errors import ConvergenceError, ModelError, UnsupportedError
 from lpmdp.model.draft import csr
+from lpmdp.monitor import Monitor, check
 from lpmdp.pomdp import anytime, horizon
 from lpmdp.pomdp.events import augment
 from lpmdp.pomdp.model import POMDP
@@ -19,7 +20,6 @@ from lpmdp.pomdp.policy import BeliefPolicy
 from lpmdp.pomdp.process import Process
 from lpmdp.pomdp.solution import BeliefSolution
 from lpmdp.quantities import Quantity, choose_objective
-from lpmdp.watch import Watch, check
 
 
 def solve(
@@ -51,7 +51,7 @@ def solve(
     """
     if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
         raise ModelError(f"The tolerance is {tolerance!r}. Give a small number, such as 1e-4.")
-    with _watch(time_limit, progress) as watch:
+    with _watch(time_limit, progress) as monitor:
         problem = _Problem(pomdp, criterion, maximize, minimize, start)
 
         def allowed(upper: float) -> float:
@@ -60,7 +60,7 @@ def solve(
         if isinstance(criterion, Discounted):
             found = anytime.search(problem.process, problem.start_row, problem.observed_q, allowed)
     if isinstance(criterion, Horizon):
-        left = watch.time_limit - watch.seconds  # it keeps time itself, because it has work to do after the search
+        left = monitor.time_limit - monitor.seconds  # it keeps time itself, because it has work to do after the search
         found = horizon.optimise(
             problem.process, problem.start_row, criterion.periods, problem.final(), tolerance, left, progress
         )
@@ -68,7 +68,7 @@ def solve(
     objective, bound = problem.in_users_terms(found.lower), problem.in_users_terms(found.upper)
     policy = problem.policy(found.stages)
     return BeliefSolution(
-        objective, bound, policy, stopped_by, watch.seconds, problem.quantity, problem.sign > 0, criterion
+        objective, bound, policy, stopped_by, monitor.seconds, problem.quantity, problem.sign > 0, criterion
     )
 
 
@@ -108,10 +108,10 @@ def value_function(
     return problem.policy(tail.stages[::-1])
 
 
-def _watch(time_limit: float | None, progress: bool | None) -> Watch:
+def _watch(time_limit: float | None, progress: bool | None) -> Monitor:
     if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
         raise ModelError(f"The time limit is {time_limit!r}. Give a number of seconds, or None for no limit.")
-    return Watch(time_limit, progress)
+    return Monitor(time_limit, progress)
 
 
 def _accept(pomdp: POMDP, criterion: Discounted | Horizon, quantity: Quantity) -> None:

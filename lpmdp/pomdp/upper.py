@@ -13,12 +13,12 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse, add_up
-from lpmdp.engine.envelope import best_vectors
 from lpmdp.model.draft import csr
+from lpmdp.monitor import check
+from lpmdp.pomdp.envelope import best_vectors
 from lpmdp.pomdp.mixing import Mixer
 from lpmdp.pomdp.process import Process, fingerprints
 from lpmdp.tolerances import NOISE
-from lpmdp.watch import check
 
 GROWTH = 0.15  # each round adds this share of beliefs, so the last few rounds take most of the time
 DIVE = 6  # steps that one round may look further ahead

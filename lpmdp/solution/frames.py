@@ -16,7 +16,7 @@ from lpmdp.model.names import Names
 from lpmdp.policy import MemoryPolicy, Mixture, Policy
 from lpmdp.policy.rows import DECIDED
 from lpmdp.quantities import Quantity, as_quantity
-from lpmdp.transforms.space import Space
+from lpmdp.reductions.product import ProductMDP
 
 if TYPE_CHECKING:
     from lpmdp.solution.result import Solution
@@ -153,10 +153,10 @@ def _occupancy(evaluation: Evaluation) -> Floats:
     criterion, layers, flows = evaluation.criterion, evaluation.policy.layers, []
     for weight, component in zip(layers.weights, layers.policies):
         policy = MemoryPolicy(layers.events, tuple(component))
-        space, rule = Space.of(policy, criterion.periods, criterion.ends(evaluation.mdp))
+        product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(evaluation.mdp))
         try:
-            flow = criterion.follow(space, rule, evaluation.start).occupancy().flow
+            flow = criterion.follow(product, rule, evaluation.start).occupancy().flow
         except Unmeasurable:
-            flow = np.full(space.dynamics.n_pairs, np.nan)
-        flows.append(weight * flow.reshape(-1, space.copies, evaluation.mdp.n_pairs).swapaxes(0, 1).ravel())
+            flow = np.full(product.dynamics.n_pairs, np.nan)
+        flows.append(weight * flow.reshape(-1, product.copies, evaluation.mdp.n_pairs).swapaxes(0, 1).ravel())
     return np.concatenate(flows)

@@ -8,11 +8,11 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.certify import Candidate, negligible
-from lpmdp.criteria.base import Criterion, Process
+from lpmdp.constrained.ban_prices import ban_prices
+from lpmdp.constrained.parametric import price_range
+from lpmdp.criteria.base import Criterion, OccupancyLP
 from lpmdp.errors import LpmdpError
-from lpmdp.methods.ban_prices import ban_prices
-from lpmdp.methods.tradeoff import price_range
-from lpmdp.methods.whole import priced_values
+from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question
 from lpmdp.tolerances import DEFAULT
@@ -28,47 +28,47 @@ class Prices(Picklable):
         self,
         question: Question,
         criterion: Criterion,
-        process: Process,
+        lp: OccupancyLP,
         candidate: Candidate,
         bound: float,
         size: float,
     ):
         self._question, self._criterion = question, criterion.tabulated(question.mdp)
-        self._certified, self._bound, self._size = (process, candidate), bound, size
+        self._certified, self._bound, self._size = (lp, candidate), bound, size
 
     @cached_property
     def by_row(self) -> Floats:
         """For the objective as it is maximised. One that float64 cannot show to be finite is infinite."""
-        process, candidate = self._proof
+        lp, candidate = self._proof
         prices = candidate.prices.copy()
-        if process.ban is not None:
-            prices[list(process.ban.sides)] = np.inf * np.array(list(process.ban.sides.values()))
+        if lp.ban is not None:
+            prices[list(lp.ban.sides)] = np.inf * np.array(list(lp.ban.sides.values()))
         return prices
 
     def values(self) -> Floats:
         """The optimum from each of the model's states if every limit were paid for at its price."""
-        process, candidate = self._proof
-        values = priced_values(self._question, process, candidate.plan.values, candidate.prices)
-        if process.unsafe is None:
+        lp, candidate = self._proof
+        values = priced_values(self._question, lp, candidate.dp_result.values, candidate.prices)
+        if lp.unsafe is None:
             return values
-        return np.where(process.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
+        return np.where(lp.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
 
     def ranges(self, rows: Ints, bounds: Any) -> Floats:
         """The least and greatest bound at which the price of each of these rows holds."""
-        process, candidate = self._proof
+        lp, candidate = self._proof
         ranges = np.repeat(np.ravel(bounds)[:, None], 2, axis=1)  # an infinite price holds at this bound only
         if (finite := np.isfinite(self.by_row[rows])).any():
-            ranges[finite] = price_range(process, rows[finite].tolist(), candidate.prices)
+            ranges[finite] = price_range(lp, rows[finite].tolist(), candidate.prices)
         return ranges
 
     @cached_property
-    def _proof(self) -> tuple[Process, Candidate]:
+    def _proof(self) -> tuple[OccupancyLP, Candidate]:
         """A process, with prices and a plan that prove the bound on it. If it can be, it is one with no ban."""
-        process, candidate = self._certified
-        if process.ban is not None:
-            size = self._size or negligible(process) / DEFAULT
+        lp, candidate = self._certified
+        if lp.ban is not None:
+            size = self._size or negligible(lp) / DEFAULT
             with suppress(LpmdpError):
                 whole = self._criterion.pose(self._question)
-                if (priced := ban_prices(whole, process.ban.sides, candidate.prices, self._bound, size)) is not None:
+                if (priced := ban_prices(whole, lp.ban.sides, candidate.prices, self._bound, size)) is not None:
                     return whole, priced
-        return process, candidate
+        return lp, candidate

@@ -7,7 +7,7 @@ import numpy as np
 
 from lpmdp.arrays import Mask
 from lpmdp.criteria import Criterion
-from lpmdp.engine.graph import Graph
+from lpmdp.graph.analysis import Graph
 from lpmdp.quantities import Event, Quantity
 from lpmdp.question import Question
 from lpmdp.solution.page import counted, named

@@ -8,10 +8,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Verdict
-from lpmdp.criteria.base import Criterion, Process
+from lpmdp.criteria.base import Criterion, OccupancyLP
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.methods.whole import LinearProgram
+from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
@@ -49,7 +49,7 @@ class Solution(Picklable):
         self,
         question: Question,
         criterion: Criterion,
-        process: Process,
+        occupancy_lp: OccupancyLP,
         verdict: Verdict,
         method: str,
         stats: Stats,
@@ -58,14 +58,14 @@ class Solution(Picklable):
         self.question, self.criterion, self.method, self.stats, self.lp = question, criterion, method, stats, lp
         self.mdp, self.start = question.mdp, question.start
         self.objective, self.certificate = verdict.objective, verdict.certificate
-        self.process, self.verdict = process, verdict
+        self.occupancy_lp, self.verdict = occupancy_lp, verdict
         self.goal = f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective}"
 
     @cached_property
     def policy(self) -> AnyPolicy:
         """What to do in every state."""
         candidate = self.verdict.candidate
-        policy: AnyPolicy = candidate.policy or self.process.policy(candidate.plan.rule, everywhere=True)
+        policy: AnyPolicy = candidate.policy or self.occupancy_lp.policy(candidate.dp_result.rule, everywhere=True)
         return policy
 
     @cached_property
@@ -106,14 +106,14 @@ class Solution(Picklable):
     @cached_property
     def pair_q(self) -> Floats:
         """`q` for each of ``mdp.pairs``."""
-        mdp, process, objective = self.mdp, self.process, self.question.objective
-        plan = self.verdict.candidate.plan
-        if not self._optimal_everywhere or plan.bias is not None:
+        mdp, lp, objective = self.mdp, self.occupancy_lp, self.question.objective
+        dp_result = self.verdict.candidate.dp_result
+        if not self._optimal_everywhere or dp_result.bias is not None:
             return self.evaluation.pair_q_of(objective)
-        q = self.criterion.q(process.space, objective, self.question.sign * process.unfold(plan.values), None)
+        q = self.criterion.q(lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None)
         if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
-            q = np.where(process.space.ending_elsewhere, -self.question.sign * np.inf, q)
-        head = np.broadcast_to(process.space.head_start(objective), mdp.n_states)
+            q = np.where(lp.product.ending_elsewhere, -self.question.sign * np.inf, q)
+        head = np.broadcast_to(lp.product.head_start(objective), mdp.n_states)
         return frozen(q[..., : mdp.n_pairs] + head[mdp.pair_state])
 
     @cached_property
@@ -157,7 +157,7 @@ class Solution(Picklable):
     @cached_property
     def limits(self) -> Mapping[str, LimitResult]:
         """Each limit's use, slack and price, by name."""
-        results, names = {}, np.array([row.name for row in self.process.rows[1:]], object)
+        results, names = {}, np.array([row.name for row in self.occupancy_lp.rows[1:]], object)
         certified = self.certificate.kind == "duality"
         prices = self._prices.by_row if certified else self.verdict.candidate.prices
         for name, limit in self.question.limits.items():
@@ -203,8 +203,8 @@ class Solution(Picklable):
     @cached_property
     def _prices(self) -> Prices:
         question, bound = self.question, self.question.sign * self.certificate.bound
-        size = 0.0 if self.process.ban is None else self.evaluation.size_of(question.objective)
-        return Prices(question, self.criterion, self.process, self.verdict.candidate, bound, size)
+        size = 0.0 if self.occupancy_lp.ban is None else self.evaluation.size_of(question.objective)
+        return Prices(question, self.criterion, self.occupancy_lp, self.verdict.candidate, bound, size)
 
     @property
     def _optimal_everywhere(self) -> bool:

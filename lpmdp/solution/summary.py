@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Average, Horizon
-from lpmdp.dp.backward import follow_forward
-from lpmdp.engine.compiled import engine_for
+from lpmdp.dp.backward_induction import follow_forward
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.reach import unreached_labels
-from lpmdp.transforms.space import Space
 
 if TYPE_CHECKING:
     from lpmdp.solution.result import Solution
@@ -121,8 +121,8 @@ def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
         flow = evaluation.pair_occupancy_or_nan.reshape(-1, mdp.n_pairs).sum(axis=0)
         return heading, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
     # The occupancy of every pair in every period could take many times the memory of the solution.
-    _, rule = Space.of(policy, criterion.periods, None)
-    presence = follow_forward(engine_for(mdp.dynamics, 1.0), criterion.periods, rule, evaluation.start)
+    _, rule = ProductMDP.of(policy, criterion.periods, None)
+    presence = follow_forward(bellman_for(mdp.dynamics, 1.0), criterion.periods, rule, evaluation.start)
     return heading, discount ** np.arange(criterion.periods) @ presence
 
 

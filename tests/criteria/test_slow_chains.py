@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import lpmdp
 from lpmdp import MDP, Average, Discounted, Total, check, evaluate, expected, gallery, solve
-from lpmdp.engine.elimination import Elimination
+from lpmdp.linalg.state_elimination import StateElimination
 
 
 def two_regimes(n, drift):
@@ -64,7 +64,7 @@ def test_the_visits_of_a_large_random_chain_add_up(discount):
 def test_elimination_agrees_with_a_dense_solve(n):
     rng = np.random.default_rng(n)
     matrix = gallery.garnet(n, 1, 4, seed=n).transitions
-    elimination, right = Elimination.of(matrix, 0.9, 0.1, 1e-15), rng.normal(size=n)
+    elimination, right = StateElimination.of(matrix, 0.9, 0.1, 1e-15), rng.normal(size=n)
     system = np.eye(n) - 0.9 * matrix.toarray()
     values, error = elimination.values(right)
     assert (np.abs(values - np.linalg.solve(system, right)) <= error).all() and error.max() < 1e-9

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 import lpmdp
 from lpmdp import MDP, Discounted, Horizon, by_period, distributed, each_period, expected
-from lpmdp.engine.experience import Remedy
+from lpmdp.linalg.solver_state import LinearSolver
 
 ACTIONS = 3
 HOBBLED = 1000  # from this seed on, the ranks have to do without their first choice of method
@@ -103,8 +103,8 @@ def case(seed):
 def hobbled():
     """Leaves a blend to be made a vertex without Newton's method, and a linear system to be solved by clusters."""
     with (
-        patch("lpmdp.methods.newton._ROUNDS", 0),
-        patch.dict("lpmdp.engine.iterative._PATIENCE", {Remedy.INCOMPLETE: 0, Remedy.DOWNSTREAM: 0}),
+        patch("lpmdp.constrained.sequential_lp._ROUNDS", 0),
+        patch.dict("lpmdp.linalg.compiled_system._PATIENCE", {LinearSolver.DILU: 0, LinearSolver.DOWNWIND: 0}),
     ):
         yield
 

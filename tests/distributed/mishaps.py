@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from lpmdp import Average, Discounted, Horizon, Total, by_period, distributed, expected, probability
-from lpmdp.engine.compiled import CompiledEngine
+from lpmdp.bellman.compiled import CompiledBellman
 
 N, RANK, LAST = 12, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1
 FOLDER, CRITERION = Path(sys.argv[1]), Discounted(0.5)
@@ -119,7 +119,7 @@ def in_the_script():
 
 def in_the_solver():
     if LAST:
-        CompiledEngine.residuals = lambda *arguments: throw(MemoryError("my mistake"))
+        CompiledBellman.residuals = lambda *arguments: throw(MemoryError("my mistake"))
     asked()()
 
 

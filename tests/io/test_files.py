@@ -49,7 +49,7 @@ def test_round_trip_is_exact(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", [*TABLES, "npz"])
 def test_endings_and_grids_round_trip(tmp_path, suffix):
-    assert with_endings().dynamics.leak.tolist() == [0.25]
+    assert with_endings().dynamics.termination.tolist() == [0.25]
     for mdp in (with_endings(), gallery.gridworld()):
         write(mdp, tmp_path / f"model.{suffix}")
         assert described(read(tmp_path / f"model.{suffix}")) == described(mdp)
@@ -187,8 +187,8 @@ def test_fuzzed_files_give_a_model_or_a_model_error(tmp_path, suffix, rounds):
         path.write_bytes(mutated(rng.choice(originals), rng))
         with suppress(ModelError):
             mdp = read(path)
-            leak = 0 if mdp.dynamics.leak is None else mdp.dynamics.leak
-            assert mdp.transitions.sum(axis=1) + leak == pytest.approx(1)
+            termination = 0 if mdp.dynamics.termination is None else mdp.dynamics.termination
+            assert mdp.transitions.sum(axis=1) + termination == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("suffix", "package"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])

@@ -29,7 +29,7 @@ def test_values_solve_the_environments_own_table(name, options):
         q = [sum(p * (r + 0.9 * values[t] * (not done)) for p, t, r, done in outcomes) for outcomes in row.values()]
         assert values[state] == pytest.approx(max(q), abs=1e-10)
     assert mdp.start == pytest.approx(env.unwrapped.initial_state_distrib)
-    assert mdp.transitions.sum(axis=1) + mdp.dynamics.leak == pytest.approx(1)
+    assert mdp.transitions.sum(axis=1) + mdp.dynamics.termination == pytest.approx(1)
 
 
 def test_holes_and_goal_are_terminal_but_the_cliffs_goal_is_an_ending():

@@ -79,7 +79,7 @@ def test_pairs_in_any_order_reach_the_storage_form(seed):
     assert (matrix.indices.dtype, matrix.indptr.dtype, mdp.dynamics.offsets.dtype) == (np.int32, np.int32, np.int64)
     assert mdp.metrics["reward"].tolist() == R[:, :, 0].ravel().tolist()
     assert mdp.metrics["a"].tolist() == mdp.metrics["b"].tolist() == pytest.approx((P * R).sum(axis=2).ravel())
-    assert mdp.dynamics.leak is None and mdp.endings is None
+    assert mdp.dynamics.termination is None and mdp.endings is None
 
 
 def test_the_model_and_the_callers_arrays_are_independent():
@@ -110,7 +110,7 @@ def test_terminal_states_earn_only_what_is_given_by_state():
     metrics = {"step": 1, "row": [1, 2, np.nan, 4], "state": [5, 6, 7]}
     mdp = MDP.from_pairs(rows, [0, 2, 2, 0], [0, 0, 1, 1], metrics=metrics, labels={"end": [1, 2]}, terminal="end")
     assert mdp.pairs == [(0, 0), (0, 1), (1, 0), (2, 0), (2, 1)]
-    assert mdp.dynamics.leak.tolist() == [0, 0, 1, 1, 1] and mdp.transitions[2:].nnz == 0
+    assert mdp.dynamics.termination.tolist() == [0, 0, 1, 1, 1] and mdp.transitions[2:].nnz == 0
     assert [values.tolist() for values in mdp.metrics.values()] == [[1, 1, 0, 0, 0], [1, 4, 0, 0, 0], [5, 5, 6, 7, 7]]
     assert mdp.start.tolist() == [1, 0, 0] and not mdp.has_start
 

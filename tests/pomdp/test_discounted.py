@@ -8,12 +8,11 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import lpmdp
-from lpmdp import MDP, Discounted, Horizon, watch
-from lpmdp.engine import envelope
-from lpmdp.engine.mixtures import best_mixtures
+from lpmdp import MDP, Discounted, Horizon, monitor
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.gallery.pomdps import corridor, tiger
-from lpmdp.pomdp import POMDP, mixing, simulate, solve
+from lpmdp.pomdp import POMDP, envelope, mixing, simulate, solve
+from lpmdp.pomdp.mixture_kernel import best_mixtures
 
 TIGER = 19.3713684
 
@@ -57,7 +56,9 @@ def test_bounds_enclose_the_exact_optimum(random_arrays, seed):
 
 
 @pytest.mark.parametrize(
-    ("stop", "reason"), [(KeyboardInterrupt, "interrupt"), (watch.OutOfTime("stop"), "time limit")], ids=["key", "time"]
+    ("stop", "reason"),
+    [(KeyboardInterrupt, "interrupt"), (monitor.OutOfTime("stop"), "time limit")],
+    ids=["key", "time"],
 )
 def test_bounds_hold_wherever_it_is_stopped(random_arrays, monkeypatch, stop, reason):
     arrays = random_arrays(5, 4, 3, 2)
@@ -71,7 +72,7 @@ def test_bounds_hold_wherever_it_is_stopped(random_arrays, monkeypatch, stop, re
                 raise stop
 
         with monkeypatch.context() as patch:
-            patch.setattr(watch.Watch, "check", check)
+            patch.setattr(monitor.Monitor, "check", check)
             solution = solve(pomdp, Discounted(0.9), tolerance=1e-12)
         stopped += solution.stopped_by == reason and "did not meet" in str(solution)
         assert solution.objective <= best.bound

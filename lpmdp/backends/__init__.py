@@ -1,0 +1,1 @@
+"""Compiled kernels, their threads, and the sizes from which they are used."""

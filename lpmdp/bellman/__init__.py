@@ -1,0 +1,1 @@
+"""The Bellman operator of one model, in NumPy and on compiled kernels."""

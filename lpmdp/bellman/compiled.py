@@ -1,0 +1,141 @@
+"""The engine for large models: the same primitives as compiled kernels, on all cores."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.backends import kernels
+from lpmdp.backends.blocks import Blocks, run, split
+from lpmdp.backends.kernels import NO_ROWS, fixed, unsigned
+from lpmdp.backends.size import is_small
+from lpmdp.bellman.reference import BellmanOperator, Improver, Step
+from lpmdp.linalg.compiled_system import CompiledSystem
+from lpmdp.linalg.policy_system import PolicySystem
+from lpmdp.linalg.solver_state import SolverState
+from lpmdp.model.dynamics import Dynamics
+
+_PLAIN_BACKUP_MARGIN = 32  # how far the rounding of a plain backup must lie below what matters
+_FEW_ENTRIES = 40  # for each state
+
+
+def bellman_for(dynamics: Dynamics, discount: float, solver_state: SolverState | None = None) -> BellmanOperator:
+    """The engine that suits a model's size."""
+    return (BellmanOperator if is_small(dynamics) else CompiledBellman)(dynamics, float(discount), solver_state)
+
+
+def bellman_like(bellman: BellmanOperator, dynamics: Dynamics) -> BellmanOperator:
+    """The engine for a part of another's model, whose probabilities carry the same rounding."""
+    if dynamics is bellman.dynamics:
+        return bellman
+    part = bellman_for(dynamics, bellman.discount)
+    part.rounding = bellman.rounding
+    return part
+
+
+def _largest(values: Floats) -> float:
+    return float(max(values.max(), -values.min()))
+
+
+class CompiledBellman(BellmanOperator):
+    def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
+        result = np.empty(self.dynamics.n_pairs if pairs is None else len(pairs))
+        blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
+        rows = NO_ROWS if pairs is None else fixed(pairs.astype(np.intp, copy=False))
+        values = fixed(self.comm.extend(values))
+        run(kernels.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
+        return result
+
+    def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
+        result = np.zeros(self.dynamics.matrix.shape[1])
+        kernels.scatter(
+            *self._arrays[1:4], fixed(pairs.astype(np.intp, copy=False)), self.discount, fixed(amounts), result
+        )
+        return self.comm.fold(result)
+
+    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
+        dynamics = self.dynamics
+        owners = dynamics.pair_state if pairs is None else dynamics.pair_state[pairs]
+        rows = unsigned(np.arange(dynamics.n_pairs, dtype=np.int32) if pairs is None else pairs)
+        result, error = np.empty(len(rows)), np.empty(len(rows))
+        blocks = split(len(rows), dynamics.matrix.nnz * len(rows) // dynamics.n_pairs)
+        terms = self._terms(reward, self.comm.extend(values))
+        run(kernels.advantages, blocks, *terms, rows, unsigned(owners), result, error)
+        return result, error
+
+    def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
+        excess, shortfall = np.empty((2, len(values)))
+        values = self.comm.extend(values)
+        limits = self._rise(values), 3 * _largest(values)
+        run(kernels.residuals, self._blocks, *self._terms(reward, values), *limits, fixed(choice), excess, shortfall)
+        return excess, shortfall
+
+    def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
+        caps, drift, earlier = reward.copy(), 0.0, np.zeros(self.dynamics.matrix.shape[1])
+        # Caps repay their upkeep only where there are many rows to spare, and spare none while the policy is restless.
+        restless = narrow = self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
+
+        def improve(values: Floats, current: Ints | None) -> Step:
+            nonlocal drift, earlier, restless
+            n, allowed = len(values), 0.0 if slack is None else slack(values)
+            values = self.comm.extend(values)
+            largest = _largest(values)
+            kept = fixed(self.best(caps) if current is None else current)
+            step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
+            if restless and _PLAIN_BACKUP_MARGIN * self.rounding * largest < allowed:
+                terms = *self._arrays[:4], self.discount, self.rounding, fixed(reward), fixed(values)
+                run(kernels.plain_backup, self._blocks, *terms, caps, kept, *step)
+                drift = 0.0
+            else:
+                drift += self._rise(values - earlier)
+                if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the caps
+                    caps[:], drift = reward, self._rise(values)
+                bounds = caps, drift, 2 * largest + abs(drift)
+                run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
+            earlier = values.copy()
+            restless = narrow or np.count_nonzero(step.choice != kept) > n / 2
+            return step
+
+        return improve
+
+    def backup(self, reward: Floats, following: Floats, values: Floats, choice: Ints, offset: int) -> None:
+        terms = *self._arrays[:4], self.discount, fixed(reward), fixed(self.comm.extend(following))
+        run(kernels.backup, self._blocks, *terms, values, choice, offset)
+
+    def best(self, per_pair: Floats) -> Ints:
+        choice = np.empty(self.dynamics.n_states, np.intp)
+        run(kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
+        return choice
+
+    def _rise(self, change: Floats) -> float:
+        """The most that ``discount * P v`` can rise when the values change so."""
+        most = float(change.max())
+        return self.discount * (most if self.dynamics.termination is None else max(most, 0.0))
+
+    def _terms(self, reward: Floats, values: Floats) -> tuple[Any, ...]:
+        return *self._arrays, self.discount, 1 - self.discount, self.rounding, fixed(reward), fixed(values)
+
+    def _chain(self, choice: Ints) -> PolicySystem:
+        matrix = self._rows(choice) if self.has_choices else self.dynamics.matrix
+        return CompiledSystem(matrix, self.discount, self._stops(choice), self.solver_state, self.solves)
+
+    def _rows(self, choice: Ints) -> Sparse:
+        ends = np.zeros(len(choice) + 1, np.int32)
+        np.cumsum(self._widths[choice], out=ends[1:])
+        columns, data = np.empty(ends[-1], np.int32), np.empty(ends[-1])
+        blocks = split(len(choice), len(data), ends)
+        run(kernels.copy_rows, blocks, *self._arrays[1:4], fixed(choice), unsigned(ends), columns.view(np.uint32), data)
+        return sp.csr_array((data, columns, ends), shape=(len(choice), self.dynamics.matrix.shape[1]))
+
+    @cached_property
+    def _arrays(self) -> tuple[Any, ...]:
+        return kernels.arrays_of(self.dynamics)
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        dynamics = self.dynamics
+        work = dynamics.matrix.indptr[dynamics.offsets] + 3 * dynamics.offsets  # a row costs about three entries
+        return split(dynamics.n_states, int(work[-1]), work)

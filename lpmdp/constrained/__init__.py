@@ -1,0 +1,1 @@
+"""Optimising within limits: Dantzig-Wolfe decomposition and what finishes it."""

@@ -1,0 +1,102 @@
+"""Backward induction, and the passes that follow a policy through a fixed number of periods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpmdp import monitor
+from lpmdp.arrays import Floats, Ints
+from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.errors import ModelError
+from lpmdp.model.communicator import Communicator
+from lpmdp.policy.rule import DecisionRule
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each period's rewards, made when they are needed, and the values after the last."""
+
+    periods: int
+    at: Callable[[int], Floats]
+    final: Floats
+    constant: bool = False
+    weights: tuple[float, ...] = ()
+    """Which sum of a question's rows it is."""
+
+    def __abs__(self) -> "Schedule":
+        return Schedule(self.periods, lambda t: np.abs(self.at(t)), np.abs(self.final), self.constant)
+
+    def one_signed(self, comm: Communicator) -> bool:
+        """Whether no sum of these rewards can cancel."""
+        arrays = (self.at(t) if t >= 0 else self.final for t in range(-1, 1 if self.constant else self.periods))
+        ranges = np.array([(array.min(), array.max()) for array in arrays])
+        return comm.min(ranges) >= 0 or comm.max(ranges) <= 0
+
+
+def induce(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints, Floats]:
+    """The best pairs, numbered through all periods, and the values with a last row for after the end."""
+    n = bellman.dynamics.n_states
+    choice, values = np.empty((reward.periods, n), np.intp), np.empty((reward.periods + 1, n))
+    values[-1] = reward.final
+    for t in reversed(range(reward.periods)):
+        monitor.check()
+        bellman.backup(reward.at(t), values[t + 1], values[t], choice[t], t * bellman.dynamics.n_pairs)
+    if not bellman.comm.all(np.isfinite(values[0])):
+        raise ModelError("The values are too large for float64. Divide the rewards by a constant.")
+    return choice, values
+
+
+def follow_backward(bellman: BellmanOperator, reward: Schedule, rule: DecisionRule, nudge: float = 0.0) -> Floats:
+    """A rule's values in each period. Each term is first moved by ``nudge`` times its size."""
+    dynamics = bellman.dynamics
+    values = np.empty((reward.periods + 1, dynamics.n_states))
+    values[-1] = reward.final
+    for t in reversed(range(reward.periods)):
+        monitor.check()
+        now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
+        later = bellman.expect(_nudged(values[t + 1], nudge), now.pairs)
+        values[t] = now.mean(_nudged(reward.at(t)[now.pairs], nudge) + later)
+    return values
+
+
+def follow_forward(bellman: BellmanOperator, periods: int, rule: DecisionRule, start: Floats) -> Floats:
+    """A rule's discounted probability of each state in each period."""
+    dynamics = bellman.dynamics
+    presence = np.empty((periods, dynamics.n_states))
+    presence[0] = start
+    for t in range(periods - 1):
+        monitor.check()
+        now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
+        presence[t + 1] = bellman.inflow(now.pairs, now.spread(presence[t]))
+    return presence
+
+
+def induction_error(bellman: BellmanOperator, reward: Schedule, values: Floats, goal: float) -> float:
+    """A bound on the rounding of `induce`, which is all that it can get wrong."""
+    comm, factor = bellman.comm, 3 * reward.periods * bellman.rounding
+    final = comm.max(np.abs(reward.final))
+    if reward.constant and (error := factor * (reward.periods * comm.max(np.abs(reward.at(0))) + final)) <= goal / 100:
+        return error
+    return factor * max(comm.max(values), -comm.min(values), final)
+
+
+def enclose_schedule(
+    bellman: BellmanOperator, reward: Schedule, rule: DecisionRule, values: Floats
+) -> tuple[Floats, Floats]:
+    """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below.
+
+    It repeats the induction rounded up, and follows the rule rounded down.
+    """
+    periods, choice = reward.periods, np.empty(values.shape[1], np.intp)
+    above, upper = np.empty_like(values), reward.final
+    for t in reversed(range(periods)):
+        monitor.check()
+        bellman.backup(_nudged(reward.at(t), bellman.rounding), _nudged(upper, bellman.rounding), above[t], choice, 0)
+        upper = above[t]
+    below = values - follow_backward(bellman, reward, rule, -bellman.rounding)[:-1]
+    return np.maximum(above - values, 0).ravel(), np.maximum(below, 0).ravel()
+
+
+def _nudged(terms: Floats, nudge: float) -> Floats:
+    return terms * (1 + nudge * np.sign(terms)) if nudge else terms

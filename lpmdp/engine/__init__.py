@@ -1,1 +1,0 @@
-"""The numerical primitives that every algorithm is written on."""

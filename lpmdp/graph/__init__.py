@@ -1,0 +1,1 @@
+"""Reachability, components and orders: what the pattern of the transitions decides."""

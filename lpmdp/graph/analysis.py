@@ -1,0 +1,184 @@
+"""Questions that the pattern of a model's transitions answers exactly, with no arithmetic.
+
+``allowed`` is a mask over the pairs that may be played; by default all may. Of a model that a team holds, only
+`reachable`, `distances`, `reaching`, `approach` and `clusters` may be asked. A search stops where it meets another
+member's states, so the team repeats it until nobody finds more.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import monitor
+from lpmdp.arrays import Ints, Mask
+from lpmdp.backends.jit import Kernel
+from lpmdp.backends.kernels import fixed, unsigned
+from lpmdp.backends.size import is_small
+from lpmdp.graph import searches
+from lpmdp.model.dynamics import Dynamics
+
+
+class Graph:
+    def __init__(self, dynamics: Dynamics):
+        self.dynamics, self.comm = dynamics, dynamics.comm
+        self._small = is_small(dynamics)
+
+    @cached_property
+    def terminating(self) -> Mask:
+        """The pairs that may end the episode."""
+        termination = self.dynamics.termination
+        return np.zeros(self.dynamics.n_pairs, bool) if termination is None else termination > 0
+
+    def pair_mask(self, pairs: Ints) -> Mask:
+        mask = np.zeros(self.dynamics.n_pairs, bool)
+        mask[pairs] = True
+        return mask
+
+    def owning(self, pairs: Mask) -> Mask:
+        """The states that have one of these pairs."""
+        states = np.zeros(self.dynamics.n_states, bool)
+        states[self.dynamics.pair_state[pairs]] = True
+        return states
+
+    def reachable(self, sources: Mask, allowed: Mask | None = None) -> Mask:
+        """The states that some policy may visit from the sources."""
+        while True:
+            seen = np.zeros(self.dynamics.matrix.shape[1], bool)
+            self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen)
+            before, sources = sources, self.comm.fold(seen)
+            if self.comm.size == 1 or self.comm.all(sources == before):
+                return sources
+
+    def breadth_first(self) -> Ints:
+        """All states, in the order in which searches from each in turn find them."""
+        n = self.dynamics.n_states
+        order: Ints = self._run(searches.forward, self._successors, self._mask(None), np.arange(n), np.zeros(n, bool))
+        return order
+
+    def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
+        """The fewest steps in which each state may reach a target, or -1. A team finds only a number that falls."""
+
+        def search(found: Mask) -> Ints:
+            steps = self.comm.extend(found).astype(np.int32) - 1
+            self._run(searches.backward, self._predecessors, self._mask(allowed), steps)
+            return steps[: len(found)]
+
+        distance = search(targets)
+        while self.comm.size > 1 and self.comm.any((further := search(distance >= 0)) > 0):
+            distance = np.where(further > 0, further + int(self.comm.max(distance)), distance)
+        return distance
+
+    def reaching(self, targets: Mask, allowed: Mask | None = None) -> Mask:
+        """The states from which some policy may reach a target."""
+        return self.distances(targets, allowed) >= 0 if self.comm.any(targets) else targets.copy()
+
+    def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
+        """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
+        safe = self._mask(allowed) & ~forbidden[self.dynamics.pair_state]
+        self._run(
+            searches.prune, self._predecessors, safe, np.bincount(self.dynamics.pair_state[safe], None, len(forbidden))
+        )
+        return safe
+
+    def staying(self, allowed: Mask) -> Ints:
+        """One pair for each state from which a policy can keep to the allowed pairs for ever."""
+        pairs = np.flatnonzero(self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed))
+        return pairs[np.diff(self.dynamics.pair_state[pairs], prepend=-1) > 0]
+
+    def surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
+        """The pairs with which a policy can go on until it plays one of the pairs ``goals``, with probability 1."""
+        safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)
+        while True:
+            lost = ~self.reaching(self.owning(goals & safe), safe)
+            if not (lost[self.dynamics.pair_state] & safe).any():
+                return safe
+            safe = self.avoiding(lost, safe)
+
+    def approach(self, goals: Mask, allowed: Mask | None = None) -> Ints:
+        """For each state, one of the pairs ``goals`` or an allowed pair that leads toward them, or else -1.
+
+        Of the pairs that may come closer, it takes the one that does so best on average.
+        """
+        allowed = self._mask(allowed)
+        choice = np.full(self.dynamics.n_states, -1)
+        distance = self.comm.extend(self.distances(self.owning(goals), allowed))
+        far = max(len(choice), int(distance.max()) + 1)
+        self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, far, choice)
+        pairs = np.flatnonzero(goals)[::-1]
+        choice[self.dynamics.pair_state[pairs]] = pairs
+        return choice
+
+    def components(self, allowed: Mask | None = None) -> Ints:
+        """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
+        return (self.descent if allowed is None else self._descend(allowed))[0]
+
+    @cached_property
+    def descent(self) -> tuple[Ints, Ints]:
+        """Each state's component, and the states in the order in which a depth-first search leaves them."""
+        return self._descend(None)
+
+    def clusters(self, size: int, order: Ints | None) -> Ints:
+        """Numbers groups of about ``size`` neighbouring states."""
+        n = self.dynamics.n_states
+        cluster = np.full(self.dynamics.matrix.shape[1], -1)
+        cluster[n:] = n  # ghosts join none
+        self._run(
+            searches.clusters, self._successors, np.arange(n) if order is None else order.astype(int), size, cluster
+        )
+        return cluster[:n]
+
+    def end_components(self, allowed: Mask | None = None) -> tuple[Ints, Mask]:
+        """The maximal sets in which a policy can stay for ever and visit every state.
+
+        Returns each state's component, counted from 0 (-1 for none), and the pairs that stay inside theirs.
+        """
+        return self._end_components if allowed is None or allowed.all() else self._confined(allowed)
+
+    @cached_property
+    def _end_components(self) -> tuple[Ints, Mask]:
+        return self._confined(self._mask(None))
+
+    def _confined(self, allowed: Mask) -> tuple[Ints, Mask]:
+        inside = allowed & ~self.terminating
+        component, rounds = self.components(), 0
+        self._run(searches.confine, self._successors, component, inside)
+        while inside.any():
+            if (rounds := rounds + 1) > 1:  # or each round might peel just one state off a long chain
+                inside = self.avoiding(np.zeros(len(component), bool), inside)
+            component = self.components(inside)
+            if not self._run(searches.confine, self._successors, component, inside):
+                break
+        members = self.owning(inside)
+        used = np.zeros(len(members), bool)
+        used[component[members]] = True
+        return np.where(members, (np.cumsum(used) - 1)[component], -1), inside
+
+    def _descend(self, allowed: Mask | None) -> tuple[Ints, Ints]:
+        component, finished = np.full((2, self.dynamics.n_states), -1, np.int32)
+        self._run(searches.components, self._successors, self._mask(allowed), component, finished)
+        return component, finished
+
+    def _mask(self, allowed: Mask | None) -> Mask:
+        return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])
+
+    def _run(self, search: Kernel, structure: tuple[Any, ...], *arguments: Any) -> Any:
+        monitor.check()
+        return (search.python if self._small else search)(*structure, *arguments)
+
+    def _indices(self, *arrays: Ints) -> tuple[Any, ...]:
+        return tuple(array.tolist() if self._small else unsigned(array) for array in arrays)
+
+    @cached_property
+    def _successors(self) -> tuple[Any, ...]:
+        offsets, matrix = self.dynamics.offsets, self.dynamics.matrix
+        if ghosts := matrix.shape[1] - self.dynamics.n_states:  # they are states with no pairs
+            offsets = np.pad(offsets, (0, ghosts), "edge")
+        return self._indices(offsets, matrix.indptr, matrix.indices)
+
+    @cached_property
+    def _predecessors(self) -> tuple[Any, ...]:
+        matrix = self.dynamics.matrix
+        pattern = sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape).tocsc()
+        return self._indices(self.dynamics.pair_state, pattern.indptr, pattern.indices)

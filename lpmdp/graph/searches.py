@@ -1,0 +1,179 @@
+"""Searches of a model's graph, each in time linear in its transitions.
+
+Forward ones take each state's pairs (``offsets``) and each pair's successors (``ends``, ``targets``). Backward ones
+take each pair's state (``pair_state``) and the pairs that enter each state (``ends``, ``sources``).
+"""
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.backends.jit import kernel
+
+
+@kernel
+def forward(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints, seen: Mask) -> Ints:
+    """Marks what each root reaches, breadth first, and returns the states in the order found."""
+    queue = np.empty(len(seen), np.int64)
+    head = tail = 0
+    for root in roots:
+        if not seen[root]:
+            seen[root], queue[tail] = True, root
+            tail += 1
+        while head < tail:
+            state = queue[head]
+            head += 1
+            for pair in range(offsets[state], offsets[state + 1]):
+                if allowed[pair]:
+                    for k in range(ends[pair], ends[pair + 1]):
+                        if not seen[targets[k]]:
+                            seen[targets[k]], queue[tail] = True, targets[k]
+                            tail += 1
+    return queue[:tail]
+
+
+@kernel
+def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, size: int, cluster: Ints) -> None:
+    """Grows clusters of up to ``size`` states, breadth first. One that stays small joins a neighbour."""
+    queue = np.empty(size, np.int64)
+    count = 0
+    for root in order:
+        if cluster[root] >= 0:
+            continue
+        cluster[root], queue[0] = count, root
+        head, tail, neighbour = 0, 1, -1
+        while head < tail < size:
+            for k in range(ends[offsets[queue[head]]], ends[offsets[queue[head] + 1]]):
+                if cluster[targets[k]] < 0 and tail < size:
+                    cluster[targets[k]], queue[tail] = count, targets[k]
+                    tail += 1
+                elif 0 <= cluster[targets[k]] < count and neighbour < 0:
+                    neighbour = cluster[targets[k]]
+            head += 1
+        if 3 * tail < size and neighbour >= 0:
+            for k in range(tail):
+                cluster[queue[k]] = neighbour
+        else:
+            count += 1
+
+
+@kernel
+def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distance: Ints) -> None:
+    """Extends ``distance`` from the states where it is 0 to those that lead to them."""
+    queue = np.empty(len(distance), np.int64)
+    head = tail = 0
+    for state in range(len(distance)):
+        if distance[state] == 0:
+            queue[tail] = state
+            tail += 1
+    while head < tail:
+        state = queue[head]
+        head += 1
+        for k in range(ends[state], ends[state + 1]):
+            pair = sources[k]
+            if allowed[pair] and distance[pair_state[pair]] < 0:
+                distance[pair_state[pair]], queue[tail] = distance[state] + 1, pair_state[pair]
+                tail += 1
+
+
+@kernel
+def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, left: Ints) -> None:
+    """Disallows the pairs that may enter a state with no allowed pair. ``left`` counts each state's."""
+    stack = np.empty(len(left), np.int64)
+    top = 0
+    for state in range(len(left)):
+        if left[state] == 0:
+            stack[top] = state
+            top += 1
+    while top:
+        top -= 1
+        state = stack[top]
+        for k in range(ends[state], ends[state + 1]):
+            pair = sources[k]
+            if allowed[pair]:
+                allowed[pair] = False
+                left[pair_state[pair]] -= 1
+                if left[pair_state[pair]] == 0:
+                    stack[top] = pair_state[pair]
+                    top += 1
+
+
+@kernel
+def descend(
+    offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, far: int, choice: Ints
+) -> None:
+    """Chooses, among the pairs that may lower the distance, the one that raises it least on average.
+
+    A state with no distance counts as ``far``.
+    """
+    for state in range(len(choice)):
+        least = np.inf
+        for pair in range(offsets[state], offsets[state + 1]):
+            if allowed[pair]:
+                closer, rise = False, 0.0
+                for k in range(ends[pair], ends[pair + 1]):
+                    there = distance[targets[k]] if distance[targets[k]] >= 0 else far
+                    closer |= there < distance[state]
+                    rise += data[k] * (there - distance[state])
+                if closer and rise < least:
+                    least, choice[state] = rise, pair
+
+
+@kernel
+def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, component: Ints, finished: Ints) -> None:
+    """Tarjan's algorithm, with the recursion kept in ``path``. ``finished`` receives the states as they are left."""
+    n = len(component)
+    found = np.zeros(n, np.int32)  # when a state was first seen, from 1; beyond n once it has its component
+    path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its lowest link
+    waiting = np.empty(n, np.int32)
+    clock = count = pending = done = 0
+    for root in range(n):
+        if found[root]:
+            continue
+        depth, state, entering = 0, root, True
+        pair = k = low = 0
+        while True:
+            if entering:
+                clock += 1
+                found[state], waiting[pending] = clock, state
+                pending += 1
+                pair, low = int(offsets[state]), clock
+                k, entering = int(ends[pair]), False
+            while pair < offsets[state + 1] and not entering:
+                if allowed[pair]:
+                    while k < ends[pair + 1] and found[targets[k]]:
+                        low = min(low, found[targets[k]])
+                        k += 1
+                    entering = k < ends[pair + 1]
+                if not entering:
+                    pair += 1
+                    k = int(ends[pair])
+            if entering:
+                path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = state, pair, k + 1, low
+                depth += 1
+                state = int(targets[k])
+                continue
+            finished[done] = state
+            done += 1
+            if low == found[state]:
+                while component[state] < 0:
+                    pending -= 1
+                    component[waiting[pending]], found[waiting[pending]] = count, n + 1
+                count += 1
+            if depth == 0:
+                break
+            depth -= 1
+            state, pair, k, low = path[depth, 0], path[depth, 1], path[depth, 2], min(low, path[depth, 3])
+
+
+@kernel
+def confine(offsets: Ints, ends: Ints, targets: Ints, component: Ints, allowed: Mask) -> bool:
+    """Disallows the pairs that may leave their component, and says whether there were any."""
+    changed = False
+    for state in range(len(component)):
+        for pair in range(offsets[state], offsets[state + 1]):
+            if allowed[pair]:
+                for k in range(ends[pair], ends[pair + 1]):
+                    if component[targets[k]] != component[state]:
+                        allowed[pair], changed = False, True
+                        break
+    return changed

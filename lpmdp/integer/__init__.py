@@ -1,0 +1,1 @@
+"""The best deterministic policy within limits."""

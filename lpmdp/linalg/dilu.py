@@ -1,0 +1,168 @@
+"""An incomplete factorisation that changes only the diagonal. It is exact on a chain without cycles.
+
+A triangle is a flat list of updates ``x[row] += weight * x[column]``: it has no branch to mispredict, and read
+backwards it is the transpose.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.jit import lean_kernel, prefetch
+from lpmdp.backends.kernels import Index, fixed, unsigned
+
+_AHEAD = 8  # an order that follows the flow jumps about in memory
+
+
+class DILU:
+    """An approximate inverse of ``I - discount * P``, taking the states in the given order. Ghosts count as exits."""
+
+    def __init__(self, matrix: tuple[Any, ...], discount: float, stop: Floats | float, order: Ints | None):
+        n, size = len(matrix[0]) - 1, len(matrix[1]) + 1
+        rank = np.arange(n, dtype=np.int32)
+        if order is not None:
+            rank[order] = rank.copy()
+        self._scaling = np.empty(n)
+        # One buffer holds both triangles: the lower grows from its start and the upper from its end.
+        entries = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
+        places = unsigned(rank if order is None else order), unsigned(rank), np.empty(n + 1, np.int64)
+        low, high = _factorise(*matrix, discount, fixed(np.broadcast_to(stop, n)), *places, *entries, self._scaling)
+        self._lower, self._upper = tuple(part[:low] for part in entries), tuple(part[high:] for part in entries)
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        x = np.empty(len(right))
+        _solve(*self._lower, *self._upper, self._scaling, fixed(right), x, transposed)
+        return x
+
+
+def downwind_order(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
+    """The states by falling length of their likeliest path, and for each a state on the loop in which that path ends.
+
+    Most of the flow follows that order. States of one length seldom depend on each other, so a processor can also work
+    on several at once.
+    """
+    n = len(ends) - 1
+    onward, order, basins = np.empty(n, np.uint32), np.empty(n, np.int32), np.empty(n, np.int32)
+    _trace(ends, columns, data, onward, np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32), order, basins)
+    return order, basins
+
+
+@lean_kernel
+def _trace(
+    ends: Index, columns: Index, data: Floats, onward: Ints, length: Ints, firsts: Ints, order: Ints, basins: Ints
+) -> None:
+    """Finds each state's likeliest successor, follows those to measure the paths, and sorts by counting."""
+    n = len(order)
+    for state in range(np.uint32(n)):
+        most, likeliest = 0.0, np.uint32(state)
+        for k in range(ends[state], ends[state + 1]):
+            p = data[k] * ((columns[k] != state) & (columns[k] < n))
+            most, likeliest = (p, columns[k]) if p > most else (most, likeliest)
+        onward[state] = likeliest
+    for root in range(np.uint32(n)):
+        here, steps = np.uint32(root), 0
+        while length[here] < 0:  # a path ends where it meets a known one, or itself
+            length[here], order[steps] = 0, here
+            here, steps = onward[here], steps + 1
+        beyond, basin = length[here], basins[here] if length[here] else np.int32(here)
+        for step in range(steps):
+            length[order[step]], basins[order[step]] = beyond + steps - step, basin
+            firsts[n + 1 - (beyond + steps - step)] += 1
+    for place in range(n):
+        firsts[place + 1] += firsts[place]
+    for state in range(np.uint32(n)):
+        place = n - length[state]
+        order[firsts[place]] = state
+        firsts[place] += 1
+
+
+@lean_kernel
+def _factorise(
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    stop: Floats,
+    order: Index,
+    rank: Index,
+    tops: Ints,
+    rows: Index,
+    targets: Index,
+    weights: Floats,
+    scaling: Floats,
+) -> tuple[int, int]:
+    """Splits the matrix into triangles and divides each row by its pivot. Returns where the triangles end."""
+    low, high = 0, len(rows)
+    tops[0] = high
+    for i in range(len(order)):
+        if i + 2 * _AHEAD < len(order):
+            prefetch(ends, order[i + 2 * _AHEAD])
+            prefetch(scaling, order[i + _AHEAD])
+            prefetch(stop, order[i + _AHEAD])
+            prefetch(rank, order[i + _AHEAD])
+            prefetch(columns, ends[order[i + _AHEAD]])
+            prefetch(data, ends[order[i + _AHEAD]])
+        state, begin = order[i], low
+        away = returned = 0.0
+        for k in range(ends[state], ends[state + 1]):
+            target, p = columns[k], discount * data[k]
+            j = rank[target] if target < len(rank) else i
+            place = np.uint64(low if j < i else high - 1)
+            rows[place], targets[place], weights[place] = state, target, p
+            low += j < i
+            high -= j > i
+            away += p if target != state else 0.0
+        for k in range(np.uint64(begin), np.uint64(low)):
+            j = rank[targets[k]]
+            if tops[j] - tops[j + 1] <= 8:  # in a long row one entry matters little, and finding it is slow
+                for back in range(np.uint64(tops[j + 1]), np.uint64(tops[j])):
+                    returned += weights[k] * weights[back] if targets[back] == state else 0.0
+        diagonal = stop[state] + away
+        scale = 1 / max(diagonal - returned, 1e-10 * diagonal)
+        scaling[state], tops[i + 1] = scale, high
+        for k in range(np.uint64(begin), np.uint64(low)):
+            weights[k] *= scale
+        for k in range(np.uint64(high), np.uint64(tops[i])):
+            weights[k] *= scale
+    return low, high
+
+
+@lean_kernel
+def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transposed: bool) -> None:
+    if transposed:
+        for count in range(len(rows)):
+            k = np.uint64(len(rows) - 1 - count)
+            prefetch(x, rows[np.uint64(max(len(rows) - count - 8 * _AHEAD, 0))])
+            x[columns[k]] += weights[k] * x[rows[k]]
+    else:
+        for entry in range(len(rows)):
+            prefetch(x, rows[np.uint64(min(entry + 8 * _AHEAD, len(rows) - 1))])
+            x[rows[entry]] += weights[entry] * x[columns[entry]]
+
+
+@lean_kernel
+def _solve(
+    low_rows: Index,
+    low_columns: Index,
+    low_weights: Floats,
+    up_rows: Index,
+    up_columns: Index,
+    up_weights: Floats,
+    scaling: Floats,
+    right: Floats,
+    x: Floats,
+    transposed: bool,
+) -> None:
+    if transposed:
+        for i in range(len(x)):
+            x[i] = right[i]
+        _substitute(up_rows, up_columns, up_weights, x, True)
+        _substitute(low_rows, low_columns, low_weights, x, True)
+        for i in range(len(x)):
+            x[i] *= scaling[i]
+    else:
+        for i in range(len(x)):
+            x[i] = right[i] * scaling[i]
+        _substitute(low_rows, low_columns, low_weights, x, False)
+        _substitute(up_rows, up_columns, up_weights, x, False)

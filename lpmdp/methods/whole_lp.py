@@ -1,0 +1,146 @@
+"""The two LP methods: HiGHS solves the whole LP, and whatever it gets wrong is repaired."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from lpmdp.arrays import Floats, frozen
+from lpmdp.certify import Candidate
+from lpmdp.constrained.column_generation import by_column_generation
+from lpmdp.constrained.recovery import from_flow
+from lpmdp.criteria.base import DPResult, OccupancyLP
+from lpmdp.dp.proper import UnboundedRay
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.errors import UnsupportedError
+from lpmdp.lp.whole import Scaled, Start
+from lpmdp.methods.dynamic_programming import by_dynamic_programming
+from lpmdp.pickling import Picklable
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.policy.tables import by_state_and_action
+from lpmdp.question import Question
+from lpmdp.tolerances import AGREEMENT, TERMS
+
+_MOST_ENTRIES = 2 * 10**8  # CVXPY and HiGHS each keep several copies
+
+
+class LinearProgram(Picklable):
+    """One run of HiGHS on a whole LP, with its numbers as they came: unchecked and unrepaired.
+
+    They are NaN unless ``status`` is ``"Optimal"``.
+
+    Attributes
+    ----------
+    form
+        ``"primal"`` or ``"dual"``.
+    status, iterations
+        HiGHS's verdict, and its count of pivots or interior-point steps.
+    """
+
+    def __init__(self, question: Question, lp: OccupancyLP, form: str, warm_start: bool):
+        if (lp.periods or 1) * lp.product.dynamics.matrix.nnz > _MOST_ENTRIES:
+            raise UnsupportedError(f"The LP would have over {_MOST_ENTRIES:,} entries. method='auto' never builds it.")
+        self.form, self.status, self.iterations = form, "Not run", 0
+        self._question, self._lp, self._warm_start = question, lp, warm_start
+
+    @property
+    def objective(self) -> float:
+        """The LP's objective from the start."""
+        lp, answer = self._lp, self._answer
+        levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
+        total = (lp.start * answer.values[: len(lp.start)]).sum() + answer.prices @ levels
+        return float(self._question.sign * (total + lp.constants[0]))
+
+    @cached_property
+    def values(self) -> Floats:
+        """The primal LP's variables. With limits, they are of the price-adjusted reward."""
+        values = self._answer.values[: len(self._lp.start)]
+        return frozen(priced_values(self._question, self._lp, values, self._answer.prices))
+
+    @cached_property
+    def pair_occupancy(self) -> Floats:
+        """The dual LP's variables. If the LP had to weight every state, HiGHS solves it again for the start alone."""
+        lp, answer = self._lp, self._answer
+        if self._weights is not lp.start and self.status == "Optimal":
+            start = Start(lp.basis(rule_of(lp, answer.flow)), np.zeros(0, bool))
+            answer = Scaled.of(lp, lp.start).solve(self.form, start)
+        flow = (lp.unfold_flow(answer.flow[: len(lp.pair_state)]).T * lp.fading).T
+        return frozen(lp.product.merged(flow))
+
+    @property
+    def occupancy(self) -> Floats:
+        """`pair_occupancy` by state and action."""
+        return by_state_and_action(self._question.mdp, self.pair_occupancy, 0.0, "lp.pair_occupancy")
+
+    def __repr__(self) -> str:
+        return f"<{self.form} LP: {self.status}, objective {self.objective:.10g}, {self.iterations:,} iterations>"
+
+    def candidates(self, stopping: StoppingRule, guess: DPResult | None) -> Iterator[Candidate]:
+        """HiGHS's answer, and then what stands in for it if that fails."""
+        lp, limited = self._lp, len(self._lp.rows) > 1
+        exact = replace(stopping, method="auto", tolerance=0.0, final=False)
+        others = by_column_generation(lp, stopping.tolerance) if limited else by_dynamic_programming(lp, exact, guess)
+        warm = next(others, None) if self._warm_start else None
+        start = None
+        if warm is not None and (rule := warm.rule if limited else warm.dp_result.rule) is not None:
+            start = Start(lp.basis(rule), warm.prices != 0)
+        self._answer = answer = Scaled.of(lp, self._weights).solve(self.form, start)
+        self.status, self.iterations = answer.status, answer.iterations
+        if answer.status == "Optimal":
+            with suppress(UnboundedRay):
+                yield self._with_limits(exact, warm) if limited else self._without_limits(exact)
+            repair = "HiGHS's optimum failed its check on the model"
+        else:
+            flow, values, prices = (np.full_like(array, np.nan) for array in answer[1:4])
+            self._answer = answer._replace(flow=flow, values=values, prices=prices)
+            repair = f"HiGHS ended with the status {answer.status!r}"
+        repair += f", so {'column generation' if limited else 'policy iteration'} gave the answer"
+        for candidate in chain([] if warm is None else [warm], others):
+            yield candidate._replace(repair=repair)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Values are arbitrary where no flow goes, so without limits every state gets some."""
+        start = self._lp.start
+        return start if len(self._lp.rows) > 1 or start.min() > 1e-3 * start.max() else np.ones(len(start))
+
+    def _without_limits(self, stopping: StoppingRule) -> Candidate:
+        lp, n = self._lp, len(self._lp.start)
+        values, bias = self._answer.values[:n], self._answer.values[n:]
+        guess = DPResult(DecisionRule(rule_of(lp, self._answer.flow).likeliest()), values, bias if len(bias) else None)
+        dp_result = lp.optimise(lp.reward([1.0]), replace(stopping, final=True), guess)
+        sizes = np.abs(dp_result.values)
+        wrong = np.flatnonzero(
+            np.abs(values - dp_result.values)
+            > AGREEMENT * sizes + TERMS * np.quantile(sizes[sizes > 0].tolist() or 1, 0.5, method="lower")
+        )
+        repair = f"HiGHS's values were wrong in {lp.name(wrong)}, and policy iteration corrected them"
+        return Candidate(dp_result, repair=repair if len(wrong) else None)
+
+    def _with_limits(self, stopping: StoppingRule, warm: Candidate | None) -> Candidate:
+        lp, answer = self._lp, self._answer
+        prices = np.where(answer.prices * [row.side for row in lp.rows[1:]] < 0, 0.0, answer.prices)
+        dp_result = lp.optimise(lp.reward([1.0, *-prices]), stopping, None if warm is None else warm.dp_result)
+        rule = rule_of(lp, answer.flow, dp_result.rule)
+        return Candidate(dp_result, prices, lp.policy(rule), rule)
+
+
+def rule_of(lp: OccupancyLP, flows: Floats, otherwise: DecisionRule | None = None) -> DecisionRule:
+    """The policy that a solver's flows describe. Under an average, passing flow counts where there is no other."""
+    pair_state = lp.pair_state
+    flow, *passing = np.maximum(flows, 0).reshape(-1, len(pair_state))
+    for layer in passing:
+        flow = np.where(np.bincount(pair_state, flow)[pair_state] > 0, flow, layer)
+    otherwise = otherwise or DecisionRule(np.flatnonzero(np.diff(pair_state, prepend=-1)))
+    return from_flow(lp, np.arange(len(pair_state)), flow, otherwise)
+
+
+def priced_values(question: Question, lp: OccupancyLP, values: Floats, prices: Floats) -> Floats:
+    """The process's values of the price-adjusted reward, over the model's states and in the user's sense."""
+    weights = [1.0, *-prices]
+    heads = sum(weight * lp.product.head_start(row.quantity) for weight, row in zip(weights, lp.rows))
+    own: Floats = lp.unfold(values, weights)[..., : question.mdp.n_states] + heads
+    return own if question.sign > 0 else 0.0 - own

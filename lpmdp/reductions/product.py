@@ -1,0 +1,164 @@
+"""The states that a question is solved over: the model's own, times what must be remembered of each event."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.bellman.compiled import bellman_for
+from lpmdp.errors import UnsupportedError
+from lpmdp.graph.analysis import Graph
+from lpmdp.model import MDP
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.pickling import Picklable
+from lpmdp.policy import MemoryPolicy, Policy
+from lpmdp.policy.layers import flags_of
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.quantities import Event, Quantity
+
+_MOST_ENTRIES = 2**29  # a product beyond this would not fit in memory, nor in 32-bit indices
+
+
+class ProductMDP(Picklable):
+    """A copy of the model for each memory: a bit for each of ``events``, set once it has been decided.
+
+    Every run starts in the first copy, whose states and pairs keep the model's numbers. The episode ends in the model's
+    states ``ends``.
+    """
+
+    def __init__(self, mdp: MDP, events: Sequence[Event] = (), ends: Mask | None = None):
+        self.mdp, self.events, self.ends = mdp, tuple(events), ends
+        self.copies = 1 << len(events)
+        if events and self.copies * max(mdp.transitions.nnz, 1000) > _MOST_ENTRIES:
+            raise UnsupportedError(
+                f"Remembering {len(events)} events takes {self.copies:,} copies of the model, which is too many. "
+                "Make some of their labels terminal, or limit expected(label) instead."
+            )
+
+    @classmethod
+    def tracking(cls, mdp: MDP, quantities: Iterable[Quantity], ends: Mask | None = None) -> "ProductMDP":
+        """The smallest space in which each probability is an expected sum: no event can be counted twice."""
+        events = dict.fromkeys(event for quantity in quantities for event in quantity.events)
+        plain = cls(mdp, (), ends)
+        remembered = [event for event in events if plain._may_recur(event)]
+        return cls(mdp, remembered, ends) if remembered else plain
+
+    def ending_at(self, states: Mask) -> "ProductMDP":
+        return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends)
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        mdp = self.mdp
+        one = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends[mdp.pair_state])
+        if self.copies == 1:
+            return one
+        matrix, copies = one.matrix, np.arange(self.copies)
+        flags = flags_of(mdp, self.events)[mdp.pair_state].repeat(np.diff(matrix.indptr))
+        columns = ((copies[:, None] | flags) * mdp.n_states + matrix.indices).ravel().astype(np.int32)
+        ends = np.append((copies[:, None] * matrix.nnz + matrix.indptr[:-1]).ravel(), len(columns)).astype(np.int32)
+        offsets = np.append((copies[:, None] * mdp.n_pairs + one.offsets[:-1]).ravel(), len(ends) - 1)
+        product = sp.csr_array((self.tiled(matrix.data), columns, ends), (len(ends) - 1, len(offsets) - 1))
+        return Dynamics(product, offsets, None if one.termination is None else self.tiled(one.termination))
+
+    @property
+    def ending_elsewhere(self) -> Mask:
+        """The pairs that may end the episode outside the states ``ends``."""
+        mdp = self.mdp
+        assert self.ends is not None
+        ending = mdp.terminal[mdp.pair_state] | (False if mdp.endings is None else mdp.endings @ (1.0 * ~self.ends) > 0)
+        return self.tiled(ending & ~self.ends[mdp.pair_state])
+
+    def tiled(self, array: np.ndarray) -> np.ndarray:
+        """An array over the model's states or pairs, repeated for each copy along its last axis."""
+        return array if self.copies == 1 else np.tile(array, self.copies)
+
+    def entering(self, start: Floats) -> Floats:
+        """A distribution over the model's states, as one over these."""
+        return start if self.copies == 1 else np.concatenate([start, np.zeros((self.copies - 1) * len(start))])
+
+    def earnings(self, quantity: Quantity, discount: float = 1.0) -> Floats:
+        """What each pair earns of the quantity's expected metrics."""
+        earned = quantity.per_pair(self.mdp, discount)
+        if self.ends is not None:  # a terminal state still pays what it pays on arrival
+            earned = np.where((self.ends & ~self.mdp.terminal)[self.mdp.pair_state], 0.0, earned)
+        return self.tiled(earned)
+
+    def chances(self, quantity: Quantity) -> Floats:
+        """What each pair earns of the quantity's probabilities: the chance of making each event happen."""
+        total = np.zeros((self.copies, self.mdp.n_pairs))
+        for event, weight in quantity.events.items():
+            bit = 1 << self.events.index(event) if event in self.events else 0
+            total[np.arange(self.copies) & bit == 0] += weight * self._arrivals(event)
+        return total.ravel()
+
+    def gains(self, quantity: Quantity) -> Floats:
+        """What each pair earns of the whole quantity, when nothing is discounted."""
+        return self.earnings(quantity) + self.chances(quantity) if quantity.events else self.earnings(quantity)
+
+    def head_start(self, quantity: Quantity) -> Floats | float:
+        """What a run has of the quantity just by starting in each of the model's states."""
+        total: Floats | float = quantity.constant
+        for event, weight in quantity.events.items():
+            total = total + weight * event.happens(self.mdp)
+        return total
+
+    def name(self, states: Ints) -> str:
+        """Text that names these states, for a message."""
+        return self.mdp.name_states(np.unique(states % self.mdp.n_states))
+
+    def merged(self, flow: Floats) -> Floats:
+        """The flow through each of the model's pairs, whatever the memory."""
+        return flow if self.copies == 1 else flow.reshape(*flow.shape[:-1], self.copies, -1).sum(axis=-2)
+
+    def reached(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Mask:
+        """The states that a rule may visit, in each period if it has them."""
+        dynamics = self.dynamics
+        if periods is None:
+            graph = Graph(dynamics)
+            return graph.reachable(sources, graph.pair_mask(rule.pairs))
+        bellman, seen = bellman_for(dynamics, 1.0), [sources]
+        for period in range(periods - 1):
+            now = rule.block(period, dynamics.n_states, dynamics.n_pairs)
+            seen.append(bellman.inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
+        return np.concatenate(seen)
+
+    def policy(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Policy | MemoryPolicy:
+        """The user's form of a rule. It has a memory only if it uses it on the way from the sources."""
+        mdp = self.mdp
+        if self.copies == 1:
+            return Policy(mdp, rule, periods)
+        table = np.zeros((periods or 1, self.copies, mdp.n_pairs))
+        table.ravel()[rule.pairs] = rule.probabilities
+        seen = self.reached(rule, periods, sources).reshape(periods or 1, self.copies, mdp.n_states)
+        first = np.take_along_axis(table, seen.argmax(axis=1)[:, None, mdp.pair_state], axis=1)
+        if ((table == first) | ~seen[:, :, mdp.pair_state]).all():
+            return Policy.from_pair_probabilities(mdp, first[:, 0] if periods else first[0, 0])
+        layers = table.transpose(1, 0, 2) if periods else table[0]
+        return MemoryPolicy(self.events, tuple(Policy.from_pair_probabilities(mdp, layer) for layer in layers))
+
+    @classmethod
+    def of(
+        cls, policy: Policy | MemoryPolicy, periods: int | None, ends: Mask | None
+    ) -> tuple["ProductMDP", DecisionRule]:
+        """The inverse of `policy`."""
+        events, layers = (policy.events, policy.policies) if isinstance(policy, MemoryPolicy) else ((), (policy,))
+        product = cls(policy.mdp, events, ends)
+        if not events and layers[0].periods == periods:
+            return product, layers[0].rule
+        blocks = [layer.at(period).rule for period in range(periods or 1) for layer in layers]
+        return product, DecisionRule.joined(blocks, policy.mdp.n_pairs)
+
+    def _arrivals(self, event: Event) -> Floats:
+        mdp, inside = self.mdp, event.happens(self.mdp).astype(float)
+        chance: Floats = mdp.transitions @ inside + (0 if mdp.endings is None else mdp.endings @ inside)
+        over = event.decided(mdp) if self.ends is None else event.decided(mdp) | self.ends
+        chance[over[mdp.pair_state]] = 0
+        return chance
+
+    def _may_recur(self, event: Event) -> bool:
+        if self.ends is not None and self.ends[event.decided(self.mdp)].all():
+            return False
+        later = Graph(self.dynamics).reachable(event.decided(self.mdp))
+        return bool(self._arrivals(event)[later[self.mdp.pair_state]].any())
