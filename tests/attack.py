@@ -157,8 +157,6 @@ def _follow_relaxations(case, error, solve):
         limits[int(name[-1])] = *limits[int(name[-1])][:2], bound
         try:
             solve(replace(case, limits=limits))
-        except (lpmdp.UnboundedError, lpmdp.UnsupportedError):
-            assert case.kind in ("total", "until"), "only a total may have no answer"
         except lpmdp.LpmdpError as refusal:
             raise AssertionError(f"the remedy {name} = {bound!r} fails: {refusal}") from None
 

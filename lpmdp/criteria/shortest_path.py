@@ -169,9 +169,12 @@ class ShortestPathLP(StationaryLP):
 
     def _require_start(self, safe: Mask, inside: Mask) -> None:
         if (self._starts & ~self._graph.owning(safe)).any():
+            policies, remedy = "every policy", "Make those states terminal, or start elsewhere."
+            if self.ban is not None:
+                policies, remedy = "every policy that meets the limits", "Loosen them, or make those states terminal."
             raise UnboundedError(
-                f"The total is infinitely bad: every policy may be caught for ever in a loop that costs, through "
-                f"{self._name(self._traps(safe, inside))}. Make those states terminal, or start elsewhere. {_INSTEAD}"
+                f"The total is infinitely bad: {policies} may be caught for ever in a loop that costs, through "
+                f"{self._name(self._traps(safe, inside))}. {remedy} {_INSTEAD}"
             )
 
     def _traps(self, safe: Mask, inside: Mask) -> Mask:

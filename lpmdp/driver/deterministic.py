@@ -136,7 +136,7 @@ class DeterministicInfeasibleSet(InfeasibleSet):
     def holds(self, names: Sequence[str]) -> bool:
         return False
 
-    def nearest_blend(self, name: str) -> Floats | None:
+    def nearest(self, name: str) -> Floats | None:
         limit, others = self.question.limits[name], self.asking([other for other in self.names if other != name])
         bound, measured = np.asarray(limit.bound), EachPeriod(limit.quantity) if limit.each_period else limit.quantity
 

@@ -83,3 +83,22 @@ def test_a_limit_on_each_period(bound):
     eased = np.array(error.relaxations["service"])
     assert solve(shop, Horizon(4), limits=[stockout <= eased.tolist(), profit]).objective >= profit.bound - 1e-7
     failure(shop, Horizon(4), limits=[stockout <= (eased - 1e-5 * (eased - bound)).tolist(), profit])
+
+
+def test_a_remedy_leaves_the_objective_finite():
+    rows = [[0, 0.9, 0.1], [0, 1, 0], [0, 1, 0], [0, 0, 1]]
+    metrics = {"cost": [1, 2, 0, 1], "fuel": [0, 5, 0, 0]}
+    mdp = lpmdp.MDP.from_pairs(rows, [0, 0, 1, 2], [0, 1, 0, 0], metrics=metrics, terminal=[1], start=0)
+    with pytest.raises(lpmdp.InfeasibleError, match="from -1 to 5 would be enough"):
+        lpmdp.solve(mdp, lpmdp.Total(), limits=[lpmdp.expected("fuel") <= -1])
+    with pytest.raises(lpmdp.UnboundedError, match="every policy that meets the limits"):
+        lpmdp.solve(mdp, lpmdp.Total(), limits=[lpmdp.expected("fuel") <= 0])
+
+
+@pytest.mark.parametrize("capacity", [80, 300])
+def test_a_share_too_small_to_optimise_still_gets_a_remedy(capacity):
+    queue = lpmdp.gallery.queue(capacity)
+    with pytest.raises(lpmdp.InfeasibleError) as refusal:
+        lpmdp.solve(queue, lpmdp.Average(), limits=[lpmdp.expected("full") <= 0])
+    assert 0 < (bound := refusal.value.relaxations["full"]) < 2e-15
+    assert lpmdp.solve(queue, lpmdp.Average(), limits=[lpmdp.expected("full") <= bound]).measure("full") <= bound

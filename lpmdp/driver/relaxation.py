@@ -1,0 +1,123 @@
+"""The nearest bound for one limit at which an infeasible question has an answer, and its text."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.errors import ConvergenceError, InfeasibleError, LpmdpError, UnboundedError, UnsupportedError
+from lpmdp.monitor import OutOfTime
+from lpmdp.quantities import Limit
+from lpmdp.question import Question
+from lpmdp.solution import Solution
+from lpmdp.tolerances import AGREEMENT, LIMIT
+
+_MARGINS = (0.0, 1e-12, 1e-8, 1e-5, 1.0)  # shares of the nearest use that are added until the question is solved
+_RESOLVED = 1e-15  # of a quantity's largest term: the last margin, for a use too small for float64 to optimise
+_DIGITS = 6
+
+Bound: TypeAlias = float | tuple[float, ...]
+
+
+class NearestUse(NamedTuple):
+    """What the policy that comes nearest to a limit uses of it, in each of its rows, and the error of that."""
+
+    amounts: Floats
+    error: float = 0.0
+
+
+class Relaxation:
+    """Tries bounds for one limit. Only one at which ``solve`` has answered the whole question is offered.
+
+    Attributes
+    ----------
+    obstacle
+        A bound at which the limits hold but the objective has no optimum, with that error, if one was met.
+    """
+
+    def __init__(self, question: Question, name: str, solve: Callable[[Question], Solution]):
+        self._question, self._name, self._limit, self._solve = question, name, question.limits[name], solve
+        self.obstacle: tuple[Bound, LpmdpError] | None = None
+
+    def nearest(self, uses: Iterable[NearestUse]) -> Bound | None:
+        """The first bound that is enough, at or a little beyond one of these uses."""
+        for use in uses:
+            obstacle = self.obstacle
+            for bound in self._beyond(use):
+                if self._is_enough(bound):
+                    return bound
+                if self.obstacle is not obstacle:  # no margin for rounding would remove it
+                    break
+        return None
+
+    def shortened(self, bound: Bound) -> Bound:
+        """The bound in a few digits, if that is enough too."""
+        stated = np.broadcast_to(self._limit.bound, np.size(bound)).tolist()
+        short = [_rounded(new, self._limit, old) for new, old in zip(np.ravel(bound).tolist(), stated)]
+        rounded = tuple(short) if isinstance(bound, tuple) else short[0]
+        return rounded if rounded == bound or self._is_enough(rounded) else bound
+
+    def _beyond(self, use: NearestUse) -> Iterator[Bound]:
+        limit, sizes = self._limit, np.abs(use.amounts)
+        stated = np.asarray(limit.bound)
+        outward = {"<=": 1, ">=": -1, "==": np.sign(use.amounts - stated)}[limit.relation]
+        margins = [share * sizes for share in _MARGINS] if use.error <= AGREEMENT * sizes.max() else []
+        largest_term = np.abs(
+            [*limit.quantity.events.values(), np.abs(limit.quantity.per_pair(self._question.mdp)).max()]
+        )
+        margins.append(np.maximum(sizes, max(2 * use.error, _RESOLVED * largest_term.max())))
+        for bound in dict.fromkeys(_covering(limit, use.amounts + outward * margin) for margin in margins):
+            if np.any(np.asarray(bound) != stated):
+                yield bound
+
+    def _is_enough(self, bound: Bound) -> bool:
+        limits = {**self._question.limits, self._name: replace(self._limit, bound=bound)}
+        try:
+            self._solve(replace(self._question, limits=limits))
+        except OutOfTime:
+            raise
+        except (InfeasibleError, ConvergenceError):
+            return False
+        except (UnboundedError, UnsupportedError) as error:
+            self.obstacle = bound, error
+            return False
+        return True
+
+
+def change(name: str, limit: Limit, bound: Bound) -> str:
+    """Words such as ``raising 'cost' from 1 to 2``."""
+    if isinstance(bound, tuple):
+        return f"changing {name!r} to [{', '.join(map(_in_full, bound))}]"
+    assert not isinstance(limit.bound, tuple)
+    return (
+        f"{'raising' if bound > limit.bound else 'lowering'} {name!r} from {_in_full(limit.bound)} to {_in_full(bound)}"
+    )
+
+
+def _covering(limit: Limit, used: Floats) -> Bound:
+    """The bound nearest to the limit's that allows this use."""
+    if limit.relation == "==":
+        return tuple(used.tolist()) if limit.each_period else float(used[0])
+    if np.ndim(limit.bound):  # only the periods that need it are eased
+        return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, limit.bound).tolist())
+    return float(used.max() if limit.relation == "<=" else used.min())
+
+
+def _in_full(number: float) -> str:
+    short = f"{number:.12g}"
+    return short if float(short) == number else repr(number)
+
+
+def _rounded(bound: float, limit: Limit, stated: float) -> float:
+    """The bound in a few digits, rounded to the side on which it holds. An equality may have no such side."""
+    if bound == stated:
+        return bound
+    if limit.relation == "==":
+        return float(f"{bound:.12g}")
+    side = 1 if limit.relation == "<=" else -1
+    digits = _DIGITS if abs(bound - stated) > 1e-4 * abs(bound) else 2 * _DIGITS - 2
+    context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
+    return float(context.plus(Decimal(bound - side * LIMIT / 1000 * abs(bound))))  # so that 5.000000000000001 stays 5
