@@ -1,5 +1,6 @@
 """What a given policy earns on the user's model, found with no help from whatever produced the policy."""
 
+from collections.abc import Callable
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -13,6 +14,7 @@ from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
+from lpmdp.policy.columns import named_frame, policy_columns
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Event, Quantity, as_quantity
 from lpmdp.reductions.product import ProductMDP
@@ -111,9 +113,24 @@ class Evaluation:
 
     def to_frame(self, quantity: Quantity | str | None = None) -> Any:
         """A DataFrame like `Solution.to_frame`. It has ``q`` and ``value`` if a quantity is given."""
-        from lpmdp.solution.frames import evaluation_frame
+        if quantity is None:
+            return named_frame(self.mdp, self.columns())
+        columns = self.columns(lambda: (self.pair_q_of(quantity), {"value": self.values_of(quantity)}))
+        return named_frame(self.mdp, columns)
 
-        return evaluation_frame(self, quantity)
+    def columns(self, values: Callable[[], tuple[Floats, dict[str, Floats]]] | None = None) -> dict[str, Any]:
+        """The columns of `to_frame`. ``values`` gives Q and named arrays by state, if the policy has no memory."""
+        periods = self.criterion.periods
+        columns = policy_columns(self.policy, periods)
+        if not isinstance(self.policy, Policy):
+            return columns | {"occupancy": self._occupancy_by_layer()}
+        columns["occupancy"] = self.pair_occupancy_or_nan.flatten()
+        if values is not None:
+            q, by_state = values()
+            columns["q"] = q.flatten()
+            for name, array in by_state.items():
+                columns[name] = np.atleast_2d(array)[: periods or 1, self.mdp.pair_state].flatten()
+        return columns
 
     def by_state(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         """`values_of` with its error bound, however large that is. If ``absolute``, nothing in the sum cancels."""
@@ -148,6 +165,19 @@ class Evaluation:
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.policy!r} under {self.criterion!r}>"
+
+    def _occupancy_by_layer(self) -> Floats:
+        """The occupancy split by component and memory, or NaN where it cannot be proven."""
+        criterion, layers, flows = self.criterion, self.policy.layers, []
+        for weight, component in zip(layers.weights, layers.policies):
+            policy = MemoryPolicy(layers.events, tuple(component))
+            product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(self.mdp))
+            try:
+                flow = criterion.follow(product, rule, self.start).occupancy().flow
+            except Unmeasurable:
+                flow = np.full(product.dynamics.n_pairs, np.nan)
+            flows.append(weight * flow.reshape(-1, product.copies, self.mdp.n_pairs).swapaxes(0, 1).ravel())
+        return np.concatenate(flows)
 
     def _largest(self, quantity: Quantity) -> float:
         return self._comm.highest(max(run.largest(quantity) for _, run in self._parts))

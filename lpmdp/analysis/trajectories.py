@@ -10,8 +10,8 @@ from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.policy.columns import name_column
 from lpmdp.quantities import Event, Quantity, as_quantity, expected, probability
-from lpmdp.solution.frames import name_column
 from lpmdp.solution.page import Page, Table, counted, figure, named
 
 MOST_STEPS = 250_000_000  # over all episodes: 1 GB, or 2 GB with the outcomes

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from lpmdp.cli.failures import reworded
+from lpmdp.policy.columns import name_column
 from lpmdp.pomdp.solution import BeliefSolution
-from lpmdp.solution.frames import jsonable, name_column
+from lpmdp.solution.frames import jsonable
 
 
 @dataclass(frozen=True)
