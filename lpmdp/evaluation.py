@@ -210,7 +210,11 @@ class _Run:
         return self._evaluators[event]
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        values, errors = zip(*(self._part(event, part, absolute) for event, part in _parts(quantity)))
+        values, errors = [], []
+        for event, part in _parts(quantity):
+            estimate = self._part(event, part, absolute)
+            values.append(self._in_units_of(quantity, part, estimate.values))
+            errors.append(self._in_units_of(quantity, part, estimate.error))
         n, head = self._mdp.n_states, self._product.head_start(_unsigned(quantity) if absolute else quantity)
         return Estimate(reduce(add, values)[..., :n] + head, reduce(add, errors)[..., :n])
 
@@ -219,7 +223,7 @@ class _Run:
         for event, part in _parts(quantity):
             evaluator = self.evaluator(event)
             q = self._criterion.q(evaluator.product, part, self._part(event, part).values, bias := evaluator.bias(part))
-            total = (total if bias is None else 0) + q[..., : self._mdp.n_pairs]
+            total = (total if bias is None else 0) + self._in_units_of(quantity, part, q)[..., : self._mdp.n_pairs]
         return np.asarray(total, float)
 
     def largest(self, quantity: Quantity) -> float:
@@ -235,6 +239,11 @@ class _Run:
         if key not in self._values:
             self._values[key] = self.evaluator(event).values(part, absolute)
         return self._values[key]
+
+    def _in_units_of(self, quantity: Quantity, part: Quantity, by_period: Floats) -> Floats:
+        """A probability is never discounted, so the expected part of a sum with one is discounted to period 0."""
+        factors = self._criterion.beside_probability() if quantity.events and part.metrics else None
+        return by_period if factors is None else by_period * factors[: len(by_period)]
 
     def _one_signed(self, part: Quantity) -> bool:
         earned, comm = part.per_pair(self._mdp), self._mdp.dynamics.comm

@@ -35,7 +35,12 @@ TERMS = 1e-12
 a limit with a bound of 0."""
 
 CANCELLED = 64 * EPSILON
-"""A loop whose rewards sum to less than this, relative to their size, is taken to cancel, as 0.1 + 0.2 - 0.3 does."""
+"""A loop can be taken to cancel, as 0.1 + 0.2 - 0.3 does, only if it gains less than this share of the largest values
+near it."""
+
+CANCELLED_ON_OWN_SCALE = 1e-11
+"""It must also gain less than this share of its own rewards. Rewards that are differences of a potential, as in reward
+shaping, carry the rounding of a potential that may be 10,000 times as large."""
 
 AGREEMENT = 1e-6
 """How closely HiGHS's own numbers must match a certified answer to count as right: ten times its default tolerance."""

@@ -77,8 +77,7 @@ class Optimum:
         stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components()[0] >= 0
         if ends is not None:
             stuck |= rule.mean(ProductMDP(mdp, (), ends).ending_elsewhere[rule.pairs].astype(float)) > 0
-            if not layers.events:
-                earned = np.where(graph.reaching(stuck), -np.inf, earned)
+            earned = np.where(solution.criterion.excludes(policy), -np.inf, earned)
             best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
         shortfall = np.where(earned > best, 0.0, _distance(earned, best))
         error_bound = np.where(np.isfinite(earned) & np.isfinite(best), error_bound + self._error_bound[:periods], 0.0)

@@ -142,6 +142,9 @@ class _LP(TabularLP):
         if (unproven := high - claimed > goal).any():
             goals = np.where(unproven, goal, np.inf)
             high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goals)[1])
+            if not self._inner.has_choices:
+                gains, error = self._chain.gains(own, 0.0, bias=first)[0]
+                high = np.minimum(high, self._groups.greatest(gains + error + EPSILON * np.abs(gains)))
         if self._single:
             return (float(high[0]) - values).clip(0)
         routes = self._routes
@@ -192,6 +195,11 @@ class _LP(TabularLP):
         return np.concatenate([rule.pairs, onward])
 
     @cached_property
+    def _chain(self) -> Recurrence:
+        """The end components, if they leave no choice of action."""
+        return Recurrence(self._inner)
+
+    @cached_property
     def _entering(self) -> Ints:
         return self.bellman.graph.approach(self._inside)
 
@@ -217,6 +225,8 @@ class _LP(TabularLP):
                 margin = onward(gain := np.where(enough > 0, least, gain)) - gain
                 enough += margin / 2 * (margin > 4 * _GLANCE * (np.abs(gain) + margin))
         choice, gain, bias = relative_values(bellman, groups, reward, stopping, bias, choice, enough)
+        if not bellman.has_choices and not stopping.tolerance:  # a chain's gains can be had however slowly it mixes
+            gain = groups.greatest(self._chain.gains(reward, 0.0, bias=bias)[0].values)
         return choice, np.clip(np.where(enough < np.inf, gain, -np.inf), groups.least(reward[choice]), most), bias
 
     def _route(self, gain: Floats, stopping: StoppingRule) -> tuple[Ints, Floats]:

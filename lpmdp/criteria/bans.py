@@ -12,9 +12,10 @@ from fractions import Fraction
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import InfeasibleError
 from lpmdp.graph.analysis import Graph
+from lpmdp.quantities import Event
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.tolerances import LIMIT
+from lpmdp.tolerances import CANCELLED, LIMIT
 
 
 @dataclass(eq=False)
@@ -82,23 +83,43 @@ def above_least(cost: Floats, level: Fraction, steps: Fraction, graph: Graph) ->
 
 def allows_nothing(product: ProductMDP, row: Row, side: int, start: Floats) -> bool:
     """Whether the row is a ceiling of 0, to which just starting adds nothing."""
-    return level_of(row, side) == 0 and not any(
-        start[event.happens(product.mdp)].any() for event in row.quantity.events
-    )
+    return level_of(row, side) == 0 and _starts_with_nothing(product, row, start)
 
 
 def certainty(product: ProductMDP, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
-    """If the row wants an event surely: the pairs that may lose it, and the states in which it is still to come."""
-    if len(row.quantity.terms) != 1 or not row.quantity.events:
+    """If the row wants a prize surely: the pairs that may lose it, and the states in which it is still to be won.
+
+    The prize is an event, or the most that a run can collect of an undiscounted quantity that is paid once.
+    """
+    quantity, prize, graph = row.quantity, -level_of(row, side), Graph(product.dynamics)
+    if prize <= 0:
         return None
-    ((event, weight),) = row.quantity.events.items()
-    if side * weight >= 0 or level_of(row, side) != side * Fraction(weight):
+    gains = -side * product.gains(quantity)
+    one_event = len(quantity.terms) == 1 and [prize] == [-side * weight for weight in quantity.events.values()]
+    if not one_event and not (0 < gains.max() <= prize * (1 + CANCELLED) and _starts_with_nothing(product, row, start)):
         return None
-    mdp, graph, happens = product.mdp, Graph(product.dynamics), event.happens(product.mdp)
-    pending = graph.reaching(graph.owning(product.chances(row.quantity) != 0))
+    pending, pair_state = graph.reaching(graph.owning(gains > 0)), product.dynamics.pair_state
+    if one_event:
+        losing, hopeless = _losing_event(product, next(iter(quantity.events)), pending)
+    else:
+        # Each way out of the pending states must pay the whole prize. One that pays more could make up for a loss.
+        termination = 0.0 if product.dynamics.termination is None else product.dynamics.termination
+        due = float(prize) * pending[pair_state] * (product.dynamics.matrix @ (~pending).astype(float) + termination)
+        if (gains > due * (1 + CANCELLED)).any():
+            return None
+        losing, hopeless = gains < due * (1 - CANCELLED), ~pending
+    return losing | (hopeless & (product.entering(start) > 0))[pair_state], pending
+
+
+def _losing_event(product: ProductMDP, event: Event, pending: Mask) -> tuple[Mask, Mask]:
+    """The pairs after which an event that was still to come may never happen, and the states in which it cannot."""
+    mdp, happens = product.mdp, event.happens(product.mdp)
     hopeless = ~(pending | product.tiled(happens))
     losing = product.dynamics.matrix @ hopeless.astype(float) > 0
     if mdp.endings is not None:
         losing |= product.tiled(mdp.endings @ (~happens).astype(float) > 0)
-    pair_state = product.dynamics.pair_state
-    return (losing & pending[pair_state]) | (hopeless & (product.entering(start) > 0))[pair_state], pending
+    return losing & pending[product.dynamics.pair_state], hopeless
+
+
+def _starts_with_nothing(product: ProductMDP, row: Row, start: Floats) -> bool:
+    return not any(start[event.happens(product.mdp)].any() for event in row.quantity.events)

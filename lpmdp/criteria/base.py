@@ -106,7 +106,15 @@ class Criterion(ABC):
 
     def admits(self, policy: AnyPolicy, start: Floats) -> bool:
         """Whether the policy is among those that the criterion compares."""
-        return True
+        return not self.excludes(policy)[start > 0].any()
+
+    def excludes(self, policy: AnyPolicy) -> Mask:
+        """The starts from which it is not."""
+        return np.zeros(policy.mdp.n_states, bool)
+
+    def beside_probability(self) -> Floats | None:
+        """Each period's factor for an expected sum to which a probability is added, unless all are 1."""
+        return None
 
     def tabulated(self, mdp: MDP) -> Self:
         """The same criterion with a list in place of each function of the state: a lambda cannot be pickled."""

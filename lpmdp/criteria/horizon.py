@@ -97,7 +97,9 @@ class Horizon(Criterion):
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         quantity, level, matrix = row.quantity, level_of(row, side), product.dynamics.matrix
-        if (sure := certainty(product, row, side, start)) is not None:
+        varies = quantity.per_pair(product.mdp).ndim > 1 or self.final(product, quantity).any()
+        like_a_total = row.period is None and not varies and (self.discount == 1 or not quantity.metrics)
+        if like_a_total and (sure := certainty(product, row, side, start)) is not None:
             ban.never |= sure[0]
             ban.never[-1] |= matrix @ sure[1].astype(float) > 0
             return True
@@ -122,6 +124,9 @@ class Horizon(Criterion):
         ban.never |= found[0]
         ban.never[:-1] |= found[1]
         return True
+
+    def beside_probability(self) -> Floats | None:
+        return None if self.discount == 1 else self.discount ** np.arange(self.periods + 1.0)[:, None]
 
     def final(self, product: ProductMDP, quantity: Quantity) -> Floats:
         """What each state adds to the quantity after the last decision, before any discount."""

@@ -19,7 +19,7 @@ from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
 from lpmdp.reductions.quotient import Quotient
-from lpmdp.tolerances import CANCELLED
+from lpmdp.tolerances import CANCELLED, CANCELLED_ON_OWN_SCALE
 
 
 class Loops(NamedTuple):
@@ -98,7 +98,7 @@ def _cancelling(bellman: BellmanOperator, groups: Groups, reward: Floats, bias: 
     if members.any():  # so that a loop with no rewards has no advantages either
         potential[members] = Groups(idle_classes[members]).greatest(bias[members])[idle_classes[members]]
     advantage, error = bellman.advantages(reward, potential)
-    allowance = CANCELLED * error / bellman.rounding
+    allowance = CANCELLED_ON_OWN_SCALE * error / bellman.rounding
     if not (np.abs(advantage) <= allowance).all():
         if len(paying := _paying_loop(graph, idle_classes, idle, advantage - allowance)):
             return paying, potential, error

@@ -5,7 +5,7 @@ the episode. What is left is a shortest-path problem, once loops of zero reward 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -147,6 +147,9 @@ class ShortestPathLP(StationaryLP):
     def _sure(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
         """With limits: the pairs of the policies whose totals are all finite, if no other policy can compete."""
         if self._until:
+            with suppress(TooFaint):  # the proof for the priced reward will then decide
+                if (loops := classify(self._graph, inside, table[0])).balanced.any():
+                    table[0] = self._shaped(table[0], loops)
             return allowed
         graph = self._graph
         safe = graph.surely(graph.terminating | self._resting, allowed)
@@ -278,7 +281,7 @@ class ShortestPathLP(StationaryLP):
     def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
         unfolded: Floats = self._outside.copy()
         unfolded[self._states] = values
-        return unfolded + self._potential
+        return unfolded + float(weights[0]) * self._potential
 
     def unfold_flow(self, flow: Floats) -> Floats:
         n_pairs = self.product.dynamics.n_pairs

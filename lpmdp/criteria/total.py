@@ -49,16 +49,17 @@ class Total(Criterion):
     def ends(self, mdp: MDP) -> Mask | None:
         return None if self.until is None else label_mask(mdp, self.until)
 
-    def admits(self, policy: AnyPolicy, start: Floats) -> bool:
-        if isinstance(policy, Mixture):
-            return all(self.admits(part, start) for part, weight in zip(policy.policies, policy.weights) if weight)
+    def excludes(self, policy: AnyPolicy) -> Mask:
         if self.until is None:
-            return True
+            return super().excludes(policy)
+        if isinstance(policy, Mixture):
+            parts = [self.excludes(part) for part, weight in zip(policy.policies, policy.weights) if weight]
+            return np.asarray(np.any(parts, axis=0))
         product, rule = ProductMDP.of(policy, None, self.ends(policy.mdp))
         graph = Graph(product.dynamics)
         played = graph.pair_mask(rule.pairs)
         lost = trapped(graph, rule.pairs) | graph.owning(played & product.ending_elsewhere)
-        return not (lost & graph.reachable(product.entering(start) > 0, played)).any()
+        return graph.reaching(lost, played)[: policy.mdp.n_states]
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         if (found := certainty(product, row, side, start)) is not None:

@@ -64,7 +64,9 @@ def answer(
         if error.bounds == UNKNOWN:
             error.bounds = in_users_sense(question, *np.add(monitor.bounds, lp.constants[0]))
         raise
-    except InfeasibleError:
+    except InfeasibleError as error:
+        if lp.ban is not None:  # the proof holds only among the pairs that these limits leave
+            error.clash = tuple(name for name in question.limits if name in (*error.clash, *lp.ban.names))
         if lp.omits_policies and question.objective.terms:
             with side_question():
                 answer(replace(question, objective=Quantity({})), criterion, replace(stopping, method="auto"), monitor)

@@ -128,3 +128,24 @@ def test_the_assertion_shows_the_report():
         assert_optimal(gallery.forest(), Discounted(0.9), policy=["wait", "wait", "cut"])
     with pytest.raises(lpmdp.ModelError, match="nothing to check"):
         assert_optimal(gallery.forest(), Discounted(0.9))
+
+
+def test_a_coin_toss_or_a_memory_does_not_excuse_never_arriving():
+    labels = {"goal": [1], "home": [0]}
+    mdp = lpmdp.MDP.from_pairs(
+        np.eye(2)[[0, 1, 1]], [0, 0, 1], [0, 1, 0], [0, -5, 0], labels=labels, terminal="goal", start=0
+    )
+    stay, go = (lpmdp.as_policy(mdp, actions) for actions in ([0, 0], [1, 0]))
+    (event,) = lpmdp.probability("home").events
+    for policy in (lpmdp.Mixture((0.5, 0.5), (stay, go)), lpmdp.MemoryPolicy((event,), (stay, stay))):
+        report = lpmdp.check(mdp, lpmdp.Total("goal"), policy=policy)
+        assert not report.ok and report.regret == np.inf
+
+
+def test_a_discounted_sum_with_a_probability():
+    mdp, criterion = lpmdp.gallery.queue(4).replace(labels={"long": [3, 4]}), lpmdp.Horizon(6, 0.8)
+    objective = lpmdp.expected("cost") + 5 * lpmdp.probability("long")
+    best = lpmdp.solve(mdp, criterion, minimize=objective)
+    assert lpmdp.check(mdp, criterion, minimize=objective, policy=best.policy).ok
+    assert best.evaluation.values_of(objective) == pytest.approx(best.values)
+    assert best.evaluation.q_of(objective) == pytest.approx(best.q)

@@ -118,3 +118,24 @@ def test_a_large_lake(seed):
 def test_a_frontier_keeps_such_a_limit():
     curve = frontier(gamble(1e-30), Total(), against=-expected("reward"), limits=[probability("goal") >= 1])
     assert curve.corners == [(-1, 1)]
+
+
+@pytest.mark.parametrize("criterion", [Total(), Horizon(3)], ids=repr)
+@pytest.mark.parametrize(
+    "prize", [expected("goal"), probability("goal") - probability("pit"), expected("won")], ids=repr
+)
+def test_a_prize_that_is_paid_once_is_won_surely(criterion, prize):
+    rows = [[0, 0, 1 - 1e-10, 1e-10], [0, 0, 1, 0], [1, 0, 0, 0]]
+    labels, metrics = {"goal": [2], "pit": [3]}, {"won": [1 - 1e-10, 1, 0]}
+    mdp = MDP.from_pairs(
+        rows, [0, 0, 1], [0, 1, 0], [5, 1, 0], metrics=metrics, labels=labels, terminal=[2, 3], start=0
+    )
+    assert solve(mdp, criterion, limits=[prize >= 1]).objective == pytest.approx(1, abs=1e-12)
+
+
+def test_a_clash_names_the_limits_that_the_graph_decided():
+    mdp = MDP.from_pairs([[1.0], [1.0]], [0, 0], [0, 1], metrics={"risk": [0, 1], "cost": [2, 0]}, start=0)
+    with pytest.raises(InfeasibleError) as refusal:
+        solve(mdp, Discounted(0.5), limits=[expected("risk") <= 0, expected("cost") <= 1])
+    assert refusal.value.clash == ("risk", "cost")
+    assert refusal.value.relaxations == pytest.approx({"risk": 1.5, "cost": 4})

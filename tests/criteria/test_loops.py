@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lpmdp import MDP, Total, UnboundedError, UnsupportedError, expected, gallery, solve
+from lpmdp import MDP, Total, UnboundedError, UnsupportedError, expected, gallery, probability, solve
 
 
 def model(rows, states, rewards, **options):
@@ -56,3 +56,21 @@ def test_a_floor_that_a_loop_meets(criterion, limit):
     assert (plan.objective, plan.measure("work")) == pytest.approx((-10, 5))
     with pytest.raises(UnsupportedError, match="only approached"):
         solve(shop(-3), criterion, limits=[limit])
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "dual_lp"}, {"deterministic": True}], ids=str)
+def test_a_loop_that_cancels_beside_a_limit(options):
+    mdp = model(np.eye(3)[[1, 0, 2]], [0, 1, 1], [1, -1, 5], start=0)
+    plan = solve(mdp, Total(until="end"), limits=[probability("end") >= 0.5], **options)
+    assert plan.objective == pytest.approx(6)
+    assert options.get("deterministic") or plan.lagrangian_values == pytest.approx([6, 5, 0])
+
+
+@pytest.mark.parametrize("side", [8, 40])
+def test_progress_toward_a_goal_adds_up_to_the_distance(side):
+    grid = gallery.gridworld(["S" + "." * (side - 1), *["." * side] * (side - 2), "." * (side - 1) + "G"], slip=0.1)
+    height = np.array([row + column for row, column in grid.states], float)
+    progress = (grid.transitions @ height - height[grid.pair_state]) * ~grid.terminal[grid.pair_state]
+    mdp = grid.replace(metrics={"reward": progress}, labels={"mud": [(2, 2), (5, 3)]})
+    for limits in ([], [expected("mud") <= 0.01]):
+        assert solve(mdp, Total(until="goal"), limits=limits).objective == pytest.approx(2 * side - 2)

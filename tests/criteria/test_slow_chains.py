@@ -30,6 +30,7 @@ def test_the_shares_of_two_regimes(n):
     run = evaluate(mdp, [0] * n, Average())
     assert np.abs(run.pair_occupancy - shares).sum() <= run.occupancy_error <= 1e-8
     assert run.measure("reward") == pytest.approx(shares @ mdp.metrics["reward"], rel=1e-8)
+    assert solve(mdp, Average()).objective == pytest.approx(shares @ mdp.metrics["reward"], rel=1e-8)
 
 
 def test_an_occupancy_beyond_float64_is_refused_and_its_remedy_works(tmp_path):
