@@ -1,4 +1,4 @@
-"""Shares a kernel's rows among the threads."""
+"""Splits a kernel's rows into blocks, and runs one block on each thread."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,10 @@ Blocks = list[tuple[int, int]]
 
 
 def split(count: int, entries: int, ends: Ints | None = None) -> Blocks:
-    """A range for each thread, holding equal shares of the entries if their running count is given."""
+    """Splits ``range(count)`` into a block for each thread, or leaves it whole if there are few ``entries``.
+
+    Given ``ends``, the cumulative number of entries, blocks have equal numbers of entries rather than of rows.
+    """
     if entries < THREADED_ENTRIES:
         return [(0, count)]
     parts = min(threads(), 2 * entries // THREADED_ENTRIES)
@@ -20,7 +23,7 @@ def split(count: int, entries: int, ends: Ints | None = None) -> Blocks:
 
 
 def run(kernel: Callable[..., Any], blocks: Blocks, *arguments: Any) -> list[Any]:
-    """The kernel's result for each block, which it is given as its last two arguments."""
+    """Runs the kernel on every block, whose bounds become its last two arguments, and returns the results."""
     if len(blocks) == 1:
         return [kernel(*arguments, *blocks[0])]
     return in_parallel(lambda block: kernel(*arguments, *block), blocks)

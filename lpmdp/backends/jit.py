@@ -35,7 +35,7 @@ class Kernel:
     def _compiled(self) -> Any:
         import numba
 
-        _explain_waits()
+        _announce_compilation()
         scope = {**self.python.__globals__, "prefetch": _prefetch_instruction()}
         for name in self.python.__code__.co_names:  # let it call the other kernels of its file
             if isinstance(scope.get(name), Kernel):
@@ -52,7 +52,7 @@ class Kernel:
 kernel = Kernel
 
 lean_kernel = partial(Kernel, _nrt=False, forceinline=True)
-"""A kernel that allocates nothing. It counts no references to arrays, which threads would otherwise contend for."""
+"""A kernel that allocates nothing, compiled without reference counting: threads would contend for the counts."""
 
 scalar_kernel = partial(lean_kernel, fastmath={"contract", "nsz"})
 """A lean kernel whose sums keep their order. On short rows, vector code that gathers its operands is far slower."""
@@ -79,8 +79,8 @@ def _prefetch_instruction() -> Any:
 
 
 @cache
-def _explain_waits() -> None:
-    """Tells a person at a terminal, once, when a kernel is not in the cache."""
+def _announce_compilation() -> None:
+    """Prints one notice, if stderr is a terminal, when a kernel is not in numba's cache and has to be compiled."""
     from numba.core import event
 
     class Notice(event.Listener):  # type: ignore[misc]
@@ -117,11 +117,11 @@ def _pool(process: int) -> Executor:
 
 def in_parallel(work: Callable[[T], R], blocks: Sequence[T]) -> list[R]:
     """``work`` applied to every block at once. The calling thread takes the first."""
-    others = [_begin(partial(work, block)) for block in blocks[1:]]
+    others = [_submit(partial(work, block)) for block in blocks[1:]]
     return [work(blocks[0]), *(finish() for finish in others)]
 
 
-def _begin(task: Callable[[], R]) -> Callable[[], R]:
+def _submit(task: Callable[[], R]) -> Callable[[], R]:
     """Gives the task to the pool, and returns a function that waits for its result."""
     try:
         return _pool(os.getpid()).submit(task).result

@@ -1,6 +1,8 @@
-"""Loops over a model's transitions. Those with ``first`` and ``last`` work on one block, so that threads can share.
+"""The compiled loops over a model's transitions: Bellman backups, advantages, Gauss-Seidel sweeps and products.
 
-Indices are unsigned, which spares numba a check for negative ones at every access.
+The transitions arrive as CSR arrays (``ends``, ``columns``, ``data``) with a row for each pair, and state ``s`` has the
+rows ``offsets[s]:offsets[s + 1]``. A kernel with ``first`` and ``last`` works on that block alone, so that threads can
+share the work. Indices are unsigned, which spares numba a check for negative ones at every access.
 """
 
 from typing import Any
@@ -15,9 +17,9 @@ from lpmdp.tolerances import NOISE, UNDERFLOW
 
 Index = NDArray[np.uint32]
 _ONE = np.uint32(1)
-_AHEAD = 8
-_WIDE = 16
-_LINE = 8  # entries in a line of the cache
+_AHEAD = 8  # rows between a prefetch and its use
+_WIDE = 16  # entries from which a row is summed by vector code
+_CACHE_LINE = 8  # float64 entries in a cache line
 NO_ROWS = frozen(np.zeros(0, np.intp))
 _NO_TERMINATION = frozen(np.zeros(0))
 
@@ -36,14 +38,14 @@ def rows_of(matrix: Sparse) -> tuple[Index, Index, Floats]:
 
 
 def arrays_of(dynamics: Dynamics) -> tuple[Index, Index, Index, Floats, Floats]:
-    """The first arguments of the kernels below. ``termination`` is empty if nothing leaks."""
+    """The first arguments of the kernels below. ``termination`` is empty if no pair can end the episode."""
     termination = _NO_TERMINATION if dynamics.termination is None else fixed(dynamics.termination)
     return unsigned(dynamics.offsets), *rows_of(dynamics.matrix), termination
 
 
 @lean_kernel
-def _look_ahead(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -> None:
-    """Starts loading the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
+def _prefetch_selected(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -> None:
+    """Prefetches the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
     if len(data) > 24 * len(rows) and k + 2 * _AHEAD < len(rows):
         prefetch(ends, rows[k + 2 * _AHEAD])
         begin = ends[rows[k + _AHEAD]]
@@ -54,24 +56,29 @@ def _look_ahead(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -
 
 
 @lean_kernel
-def _read_on(ends: Index, columns: Index, data: Floats, row: int) -> None:
-    """Starts loading what comes some rows later. While it waits for scattered values, a processor forgets to."""
-    if len(data) >= _LINE * len(ends):
+def _prefetch_following(ends: Index, columns: Index, data: Floats, row: int) -> None:
+    """Prefetches the entries some rows ahead. The hardware prefetcher lags while it waits for scattered values."""
+    if len(data) >= _CACHE_LINE * len(ends):
         prefetch(data, ends[row] + 128)
         prefetch(data, ends[row] + 136)
         prefetch(columns, ends[row] + 192)
 
 
 @lean_kernel
-def _eager(ends: Index, begin: int, end: int, contested: float) -> bool:
-    """Whether to read all of a state's rows: a mispredicted skip costs as much as reading forty entries."""
-    return bool(40 * contested > 0.6 * (ends[end] - ends[begin]) and contested < 0.9 * (end - begin))
+def _reads_all_rows(ends: Index, begin: int, end: int, mean_rivals: float) -> bool:
+    """Whether to read all of a state's rows rather than skip the eliminated ones.
+
+    A mispredicted skip costs as much as reading forty entries. ``mean_rivals`` is a moving average, over recent states,
+    of the number of pairs besides the current one that survived elimination.
+    """
+    return bool(40 * mean_rivals > 0.6 * (ends[end] - ends[begin]) and mean_rivals < 0.9 * (end - begin))
 
 
 @lean_kernel
 def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats) -> float:
     total = 0.0
-    if columns[end - _ONE] - columns[begin] == end - begin - _ONE:  # no gaps, so the indices need not be read
+    # Consecutive columns, so the indices need not be read.
+    if columns[end - _ONE] - columns[begin] == end - begin - _ONE:
         weights, run = data[begin:end], vector[columns[begin] :]
         for k in range(len(weights)):
             total += weights[k] * run[k]
@@ -83,7 +90,7 @@ def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats
 
 @scalar_kernel
 def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wide: bool) -> float:
-    """One row's product. Where rows are known not to be ``wide``, leaving out the test below saves a third."""
+    """One row's product with the vector. If no row is ``wide``, leaving out the test of width saves a third."""
     begin, end = ends[row], ends[row + _ONE]
     if wide and end - begin >= _WIDE:
         return float(_wide_dot(columns, data, begin, end, vector))
@@ -94,8 +101,8 @@ def _dot(ends: Index, columns: Index, data: Floats, row: int, vector: Floats, wi
 
 
 @lean_kernel
-def _moves(weights: Floats, run: Floats, own: float) -> tuple[float, float, bool]:
-    """The sums of `_advantage` for a row with no gaps."""
+def _consecutive_sums(weights: Floats, run: Floats, own: float) -> tuple[float, float, bool]:
+    """The sums of `_advantage` for a row with consecutive columns."""
     total, size, uneven = 0.0, 0.0, False
     for k in range(len(weights)):
         move = weights[k] * (run[k] - own)
@@ -117,13 +124,17 @@ def _advantage(
     row: int,
     state: int,
 ) -> tuple[float, float, float]:
-    """One pair's advantage before discounting fades it, the size of its terms, and about its chance of moving."""
+    """One pair's advantage, without the term ``-(1 - discount) * v`` that all of a state's pairs share.
+
+    Also returns the absolute sum of its terms, which scales the rounding error, and the probability of leaving the
+    state. That is taken as 1 for a wide row with consecutive columns.
+    """
     begin, end, own = ends[row], ends[row + _ONE], values[state]
     total, size, uneven = 0.0, 0.0, False
     away = termination[row] if len(termination) else 0.0
     lost, leaving = away * own, (away != 0) & (own != 0)
     if end - begin >= _WIDE and columns[end - _ONE] - columns[begin] == end - begin - _ONE:
-        (total, size, uneven), away = _moves(data[begin:end], values[columns[begin] :], own), 1.0
+        (total, size, uneven), away = _consecutive_sums(data[begin:end], values[columns[begin] :], own), 1.0
     else:
         for k in range(begin, end):
             move = data[k] * (values[columns[k]] - own)
@@ -146,23 +157,26 @@ def advantages(
     data: Floats,
     termination: Floats,
     discount: float,
-    fade: float,
+    discount_gap: float,
     rounding: float,
     reward: Floats,
     values: Floats,
     pairs: Index,
-    owners: Index,
+    states: Index,
     result: Floats,
     error: Floats,
     first: int,
     last: int,
 ) -> None:
-    """``fade`` is ``1 - discount``. It is passed in so that the compiler cannot take it apart."""
+    """Fills in the advantages of these pairs, and a bound on the rounding error of each.
+
+    ``discount_gap`` is ``1 - discount``. It is passed in so that the compiler cannot reassociate the subtraction.
+    """
     for k in range(first, last):
-        own = values[owners[k]]
-        gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, pairs[k], owners[k])
-        result[k] = gain - fade * own
-        error[k] = rounding * (size + fade * abs(own))
+        own = values[states[k]]
+        gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, pairs[k], states[k])
+        result[k] = gain - discount_gap * own
+        error[k] = rounding * (size + discount_gap * abs(own))
 
 
 @lean_kernel
@@ -173,11 +187,11 @@ def improve(
     data: Floats,
     termination: Floats,
     discount: float,
-    fade: float,
+    discount_gap: float,
     rounding: float,
     reward: Floats,
     values: Floats,
-    caps: Floats,
+    q_bounds: Floats,
     drift: float,
     scale: float,
     current: Ints,
@@ -187,47 +201,47 @@ def improve(
     first: int,
     last: int,
 ) -> None:
-    """Greedy choices, reading only the rows that could win.
+    """Policy improvement with action elimination: reads only the rows that could beat the current pair.
 
-    ``caps + drift`` bounds each pair's ``r + discount * P v`` from above, and ``caps`` is lowered wherever a row is
-    read. Pairs within rounding of the best are then compared by their accurate advantages. ``scale`` bounds the values
-    and the drift.
+    ``q_bounds + drift`` bounds each pair's ``r + discount * P v`` from above, and ``q_bounds`` is tightened wherever a
+    row is read. Pairs within rounding of the best are then compared by their cancellation-free advantages. ``scale``
+    bounds the magnitude of the values and of the drift.
     """
-    contested = 0.0
+    mean_rivals = 0.0
     for state in range(np.uint32(first), np.uint32(last)):
-        _look_ahead(ends, columns, data, current, state)
+        _prefetch_selected(ends, columns, data, current, state)
         begin, end, own, kept = offsets[state], offsets[state + _ONE], values[state], np.uint32(current[state])
         gain, size, away = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
-        error = rounding * (size + fade * abs(own)) + NOISE * (away + fade) * abs(own)
+        error = rounding * (size + discount_gap * abs(own)) + NOISE * (away + discount_gap) * abs(own)
         best, rival, pick = gain + discount * own, -np.inf, kept
         floor = best - 4 * rounding * (abs(best) + scale)
-        eager, open_rows = _eager(ends, begin, end, contested), 0
+        read_all, survivors = _reads_all_rows(ends, begin, end, mean_rivals), 0
         for row in range(begin, end):
-            hopeful = caps[row] + drift >= floor
-            open_rows += hopeful
-            if eager:
-                _read_on(ends, columns, data, row)
-            if eager | hopeful:
+            survives = q_bounds[row] + drift >= floor
+            survivors += survives
+            if read_all:
+                _prefetch_following(ends, columns, data, row)
+            if read_all | survives:
                 q = (
                     reward[row] + discount * _dot(ends, columns, data, row, values, True)
-                    if eager or row != kept
+                    if read_all or row != kept
                     else best
                 )
-                caps[row] = q - drift
+                q_bounds[row] = q - drift
                 rival = max(rival, q if row != kept else -np.inf)
-        contested += (open_rows - 1 - contested) / 16
-        gain -= fade * own
+        mean_rivals += (survivors - 1 - mean_rivals) / 16
+        gain -= discount_gap * own
         if rival >= floor:
-            floor, bar = max(floor, rival - 4 * rounding * (abs(rival) + scale)), gain + error
+            floor, to_beat = max(floor, rival - 4 * rounding * (abs(rival) + scale)), gain + error
             for row in range(begin, end):
-                if caps[row] + drift >= floor and row != kept:
+                if q_bounds[row] + drift >= floor and row != kept:
                     other, size, away = _advantage(
                         ends, columns, data, termination, discount, reward, values, row, state
                     )
-                    other -= fade * own
-                    error_bound = rounding * (size + fade * abs(own)) + NOISE * (away + fade) * abs(own)
-                    if other - error_bound > bar:
-                        pick, gain, error, bar = np.uint32(row), other, error_bound, other - error_bound
+                    other -= discount_gap * own
+                    error_bound = rounding * (size + discount_gap * abs(own)) + NOISE * (away + discount_gap) * abs(own)
+                    if other - error_bound > to_beat:
+                        pick, gain, error, to_beat = np.uint32(row), other, error_bound, other - error_bound
         choice[state], residual[state], noise[state] = pick, gain, error
 
 
@@ -239,11 +253,11 @@ def residuals(
     data: Floats,
     termination: Floats,
     discount: float,
-    fade: float,
+    discount_gap: float,
     rounding: float,
     reward: Floats,
     values: Floats,
-    most: float,
+    max_expectation: float,
     scale: float,
     choice: Ints,
     excess: Floats,
@@ -251,29 +265,30 @@ def residuals(
     first: int,
     last: int,
 ) -> None:
-    """Bounds every advantage from above, and the chosen pair's from below. ``most`` bounds ``discount * P v``.
+    """Bounds each state's largest advantage from above (``excess``), and the chosen pair's from below (``shortfall``).
 
-    A pair is passed over only if it is worse than the chosen one by more than rounding could explain.
+    ``max_expectation`` bounds ``discount * P v``. A pair is skipped only if it is worse than the chosen one by more
+    than rounding could explain.
     """
-    contested = 0.0
+    mean_rivals = 0.0
     for state in range(np.uint32(first), np.uint32(last)):
-        _look_ahead(ends, columns, data, choice, state)
+        _prefetch_selected(ends, columns, data, choice, state)
         begin, end, own, kept = offsets[state], offsets[state + _ONE], values[state], np.uint32(choice[state])
         gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
-        error, best = rounding * (size + fade * abs(own)), gain + discount * own
+        error, best = rounding * (size + discount_gap * abs(own)), gain + discount * own
         floor = best - 4 * rounding * (abs(best) + scale)
-        top, shortfall[state] = gain - fade * own + error, gain - fade * own - error
-        eager, open_rows = _eager(ends, begin, end, contested), 0
+        top, shortfall[state] = gain - discount_gap * own + error, gain - discount_gap * own - error
+        read_all, survivors = _reads_all_rows(ends, begin, end, mean_rivals), 0
         for row in range(begin, end):
-            hopeful = reward[row] + most >= floor
-            open_rows += hopeful
-            if eager:
-                _read_on(ends, columns, data, row)
-            if eager | hopeful:  # noqa: SIM102
+            survives = reward[row] + max_expectation >= floor
+            survivors += survives
+            if read_all:
+                _prefetch_following(ends, columns, data, row)
+            if read_all | survives:  # noqa: SIM102
                 if (reward[row] + discount * _dot(ends, columns, data, row, values, True) >= floor) & (row != kept):
                     other, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, row, state)
-                    top = max(top, other - fade * own + rounding * (size + fade * abs(own)))
-        contested += (open_rows - 1 - contested) / 16
+                    top = max(top, other - discount_gap * own + rounding * (size + discount_gap * abs(own)))
+        mean_rivals += (survivors - 1 - mean_rivals) / 16
         excess[state] = top
 
 
@@ -292,7 +307,7 @@ def _best(
     best, pick = -np.inf, offsets[state]
     for row in range(offsets[state], offsets[state + _ONE]):
         if wide:
-            _read_on(ends, columns, data, row)
+            _prefetch_following(ends, columns, data, row)
         q = reward[row] + discount * _dot(ends, columns, data, row, following, wide)
         pick, best = (row, q) if q > best else (pick, best)
     return best, pick
@@ -313,7 +328,8 @@ def backup(
     first: int,
     last: int,
 ) -> None:
-    if len(data) < _LINE * len(ends):
+    """One Bellman backup of ``following``. Fills in each state's value, and its best pair plus ``offset``."""
+    if len(data) < _CACHE_LINE * len(ends):
         for state in range(np.uint32(first), np.uint32(last)):
             values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, False)
             choice[state] = pick + offset
@@ -333,7 +349,7 @@ def plain_backup(
     rounding: float,
     reward: Floats,
     values: Floats,
-    caps: Floats,
+    q_bounds: Floats,
     current: Ints,
     choice: Ints,
     residual: Floats,
@@ -341,13 +357,16 @@ def plain_backup(
     first: int,
     last: int,
 ) -> None:
-    """`improve` by a plain backup, which takes a third of the time but loses digits. It leaves ``caps`` exact."""
+    """`improve` by a plain backup, which takes a third of the time but suffers cancellation.
+
+    It reads every row, and so leaves ``q_bounds`` equal to ``r + discount * P v``.
+    """
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
         for row in range(offsets[state], offsets[state + _ONE]):
-            caps[row] = q = reward[row] + discount * _dot(ends, columns, data, row, values, True)
+            q_bounds[row] = q = reward[row] + discount * _dot(ends, columns, data, row, values, True)
             pick, best = (row, q) if q > best else (pick, best)
-        choice[state] = pick if best - caps[kept] > 2 * rounding * abs(best) else kept
+        choice[state] = pick if best - q_bounds[kept] > 2 * rounding * abs(best) else kept
         residual[state], noise[state] = best - values[state], NOISE * abs(best)
 
 
@@ -372,20 +391,22 @@ def sweep(
     values: Floats,
     order: Index,
     cuts: Index,
-    most: int,
+    max_sweeps: int,
     tolerance: float,
-    enough: float,
+    absolute_tolerance: float,
 ) -> None:
-    """Gauss-Seidel sweeps over each range of ``order`` in turn, while the change is falling quickly and is above both
-    ``enough`` and ``tolerance`` times the values. Each state's own equation is solved, however rarely it is left.
+    """Gauss-Seidel value iteration, in place, on each block ``order[cuts[i]:cuts[i + 1]]`` in turn.
+
+    A block is swept up to ``max_sweeps`` times, while its total change falls quickly and some value still moves by more
+    than ``absolute_tolerance + tolerance * abs(value)``. Self-loops are solved exactly, however rarely a state is left.
     """
     for part in range(len(cuts) - 1):
-        pace = np.inf
-        for count in range(most if cuts[part + 1] - cuts[part] > 1 else 1):
+        allowed_change = np.inf
+        for count in range(max_sweeps if cuts[part + 1] - cuts[part] > 1 else 1):
             change, excess = 0.0, -1.0
             for place in range(cuts[part], cuts[part + 1]):
                 state = order[place]
-                if most > 1 and place + 12 < len(order):  # such an order jumps about in memory
+                if max_sweeps > 1 and place + 12 < len(order):  # a topological order jumps about in memory
                     prefetch(offsets, order[place + 12])
                     prefetch(ends, offsets[order[place + 8]])
                     prefetch(reward, offsets[order[place + 8]])
@@ -405,9 +426,9 @@ def sweep(
                 if best > -np.inf:
                     moved, values[state] = abs(best - values[state]), best
                     change += moved
-                    excess = max(excess, moved - enough - tolerance * abs(best))
-            pace = 4 * change if count == 0 else 0.7 * pace
-            if excess <= 0 or change > pace:
+                    excess = max(excess, moved - absolute_tolerance - tolerance * abs(best))
+            allowed_change = 4 * change if count == 0 else 0.7 * allowed_change
+            if excess <= 0 or change > allowed_change:
                 break
 
 
@@ -418,30 +439,30 @@ def multiply(
     data: Floats,
     rows: Ints,
     factor: float,
-    own: float,
+    identity_factor: float,
     vector: Floats,
     result: Floats,
     first: int,
     last: int,
 ) -> None:
-    """``factor`` times the product with these rows, or with all if none is given, plus ``own`` times the vector."""
+    """``result = factor * P[rows] @ vector + identity_factor * vector``. Empty ``rows`` means all rows."""
     if not len(rows) and len(data) < _WIDE * len(ends):
         for k in range(np.uint32(first), np.uint32(last)):
             result[k] = factor * _dot(ends, columns, data, k, vector, False)
     else:
         for k in range(np.uint32(first), np.uint32(last)):
-            _look_ahead(ends, columns, data, rows, k)
+            _prefetch_selected(ends, columns, data, rows, k)
             result[k] = factor * _dot(ends, columns, data, np.uint32(rows[k]) if len(rows) else k, vector, True)
-    if own:
+    if identity_factor:
         for k in range(np.uint32(first), np.uint32(last)):
-            result[k] += own * vector[k]
+            result[k] += identity_factor * vector[k]
 
 
 @lean_kernel
 def scatter(
     ends: Index, columns: Index, data: Floats, rows: Ints, factor: float, amounts: Floats, result: Floats
 ) -> None:
-    """Adds to the result these multiples of these rows, or of all if none is given."""
+    """``result += factor * amounts @ P[rows]``. Empty ``rows`` means all rows."""
     for k in range(len(amounts)):
         row, amount = np.uint32(rows[k] if len(rows) else k), factor * amounts[k]
         for entry in range(ends[row], ends[row + _ONE]):
@@ -461,7 +482,7 @@ def copy_rows(
     last: int,
 ) -> None:
     for k in range(first, last):
-        _look_ahead(ends, columns, data, rows, k)
+        _prefetch_selected(ends, columns, data, rows, k)
         source, target = ends[rows[k]], new_ends[k]
         for entry in range(new_ends[k + 1] - target):
             new_columns[target + entry] = columns[source + entry]

@@ -1,6 +1,6 @@
-"""Where one way of computing gives way to the next. Each limit is on the states and on the transitions.
+"""The model sizes at which the implementation changes. Each threshold bounds both states and transitions.
 
-A model that several processes hold counts as large, since only the compiled engine knows of ghosts.
+A model distributed over several ranks counts as large, since only the compiled backend handles ghost states.
 """
 
 from lpmdp.model.dynamics import Dynamics
@@ -10,11 +10,11 @@ SMALL_STATES, SMALL_ENTRIES = 1000, 50_000
 MODEST_STATES, MODEST_ENTRIES = 3000, 60_000
 
 THREADED_ENTRIES = 250_000
-"""From here a pass over the transitions takes longer than waking a thread."""
+"""From this many transitions, a pass over them takes longer than waking a thread."""
 
 
 def is_tiny(dynamics: Dynamics) -> bool:
-    """Whether LAPACK on a full matrix is quicker than anything sparse."""
+    """Whether dense LAPACK is quicker than any sparse solver."""
     return dynamics.n_states <= TINY_STATES and is_small(dynamics)
 
 
