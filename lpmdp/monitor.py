@@ -27,14 +27,14 @@ class OutOfTime(ConvergenceError):
 
 
 class Monitor:
-    """Keeps the time of one solve, and what it has reported so far.
+    """Enforces the time limit of one solve, and records and displays its progress.
 
     Attributes
     ----------
     errors
         The error bound after each iteration.
     bounds
-        The latest interval known to hold the optimum of the objective as it is maximised.
+        The latest interval known to contain the optimum, with the objective signed so that it is maximised.
     """
 
     def __init__(self, time_limit: float | None = None, progress: bool | None = None):
@@ -84,7 +84,7 @@ class Monitor:
         self._bar.update(len(self.errors) - self._bar.n)
 
 
-_current: ContextVar[Monitor | None] = ContextVar("watch", default=None)
+_current: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
 
 
 def check() -> None:

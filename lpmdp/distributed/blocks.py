@@ -47,7 +47,7 @@ class Block:
 
 
 class _Columns(Names):
-    """The block's states. Messages also look up the columns beyond them."""
+    """The names of the block's states. Error messages also look up the ghost states' columns, which follow."""
 
     def __init__(self, states: range, ghosts: Ints):
         super().__init__("state", states)
@@ -79,7 +79,7 @@ class Piece(MDP):
         vars(self)["ghosts"] = ghosts
 
     def join(self, comm: Communicator, leaky: bool) -> None:
-        """Makes this part of a team's model. If an episode can end anywhere, every member must allow for that."""
+        """Makes this one rank's part of a model. If an episode can end on any rank, all store ``termination``."""
         termination = (
             np.zeros(self.n_pairs) if leaky and self.dynamics.termination is None else self.dynamics.termination
         )

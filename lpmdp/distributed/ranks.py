@@ -1,4 +1,4 @@
-"""A team of MPI ranks, with its plan for exchanging the values of ghosts."""
+"""The MPI communicator: reductions over the ranks, and the halo exchange of ghost states' values."""
 
 import os
 from itertools import pairwise
@@ -29,7 +29,7 @@ class Ranks(Communicator):
     Attributes
     ----------
     clock
-        Holds the time limit. Clocks differ, so ranks look at theirs only when they can tell each other what they saw.
+        Holds the time limit. Clocks differ, so it is checked only in collective calls, against the furthest clock.
     """
 
     def __init__(self, comm: Any, states: range, ghosts: Ints):
@@ -77,7 +77,7 @@ class Ranks(Communicator):
         return self.highest(holds) > 0
 
     def gather(self, item: T) -> list[T]:
-        self._everyone([])  # wait here, where waiting gives way
+        self._everyone([])  # synchronise first: this wait yields the core, and allgather's does not
         return list(self._comm.allgather(item))
 
     def join(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -121,7 +121,7 @@ class Ranks(Communicator):
         self._wait(requests + [self._comm.Isend(buffer, rank) for rank, buffer in outgoing])
 
     def _everyone(self, numbers: Any) -> Floats:
-        """These numbers from every rank, a column for each."""
+        """All-gathers these numbers, with a column for each rank, and checks the time limit."""
         own, table = np.empty(len(numbers) + 1), np.empty((self.size, len(numbers) + 1))
         own[0], own[1:] = self.clock.seconds, numbers
         self._wait([self._comm.Iallgather(own, table)])

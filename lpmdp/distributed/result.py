@@ -136,7 +136,7 @@ class Solution:
 
 
 def require_expected(mdp: MDP, criterion: Criterion, quantity: Quantity) -> None:
-    """Raises unless a team can find the quantity."""
+    """Raises unless the quantity can be computed on a distributed model."""
     criterion.accept(mdp, quantity)
     for event in quantity.events:
         raise UnsupportedError(

@@ -1,4 +1,4 @@
-"""Puts a question to a model on several ranks. The methods and the certifier are those of one machine."""
+"""Solves a model that is distributed over several ranks, with the same methods and certifier as on one machine."""
 
 from dataclasses import replace
 from typing import Any

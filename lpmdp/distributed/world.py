@@ -50,7 +50,7 @@ class World:
             atexit.register(self._leave)
 
     def each(self, task: str, work: Callable[[], T]) -> T:
-        """Does this rank's own share of a task, which involves no messages. If any rank fails, all raise its error."""
+        """Does this rank's share of a task that needs no messages. If any rank fails, all raise its error."""
         try:
             result = work()
         except Exception as error:
@@ -168,7 +168,7 @@ def _rest(request: Any, seconds: float = inf) -> bool:
 
 
 def _portable(error: Exception) -> Exception:
-    """The error, or just its words if it cannot be sent to another rank."""
+    """The error, or just its message if it cannot be sent to another rank."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:

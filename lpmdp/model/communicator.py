@@ -1,4 +1,4 @@
-"""The processes that hold a model between them. Usually there is only one."""
+"""Collective operations over the MPI ranks that hold a model, in their trivial form for a single process."""
 
 from typing import Any, TypeVar
 
@@ -11,20 +11,20 @@ T = TypeVar("T")
 
 
 class Communicator:
-    """One process with the whole model. `lpmdp.distributed` overrides these methods for several.
+    """One process with the whole model. `lpmdp.distributed` overrides these methods for several ranks.
 
-    Each member has arrays over its own states and pairs. Its transition matrix has further columns after its own, for
-    the *ghosts*: the states of other members that its rows lead to.
+    Each rank has arrays over its own states and pairs. Its transition matrix has further columns after its own, for the
+    *ghost states*: the states of other ranks that its rows lead to.
 
-    The members run the same code, and must call these methods in the same order. So a branch that leads to such a call
-    may depend only on what they return, which is the same for everyone.
+    All ranks run the same code, and must call these methods in the same order. So a branch that leads to such a call
+    may depend only on what they return, which is the same on every rank.
     """
 
     size = 1
     rank = 0
 
     def max(self, array: Floats | Ints) -> float:
-        """The largest of everyone's entries."""
+        """The largest entry on any rank."""
         return float(array.item(array.argmax()))  # on a small array, a fifth of the time of max()
 
     def min(self, array: Floats) -> float:
@@ -34,7 +34,7 @@ class Communicator:
         return float(np.add.reduce(array, None))
 
     def count(self, array: Mask | Floats) -> int:
-        """How many of everyone's entries are not zero."""
+        """The number of non-zero entries on all ranks."""
         return int(np.count_nonzero(array))
 
     def any(self, array: Mask | Floats) -> bool:
@@ -44,43 +44,43 @@ class Communicator:
         return bool(array.all())
 
     def add(self, part: T) -> T:
-        """The sum of each member's number, or entry by entry of its tuple or small array."""
+        """The sum over the ranks of a number, or entry by entry of a tuple or a small array."""
         return part
 
     def highest(self, number: float) -> float:
-        """The largest of the members' numbers."""
+        """The maximum over the ranks of a number."""
         return number
 
     def anyone(self, holds: bool) -> bool:
-        """Whether this is true for some member."""
+        """Whether this is true on some rank."""
         return holds
 
     def gather(self, item: T) -> list[T]:
-        """Each member's item, which must be small."""
+        """Each rank's item, which must be small."""
         return [item]
 
     def join(self, array: NDArray[Any]) -> NDArray[Any]:
-        """The members' small arrays, end to end along the last axis."""
+        """The ranks' small arrays, concatenated along the last axis."""
         return array
 
     def span(self, length: int) -> slice:
-        """Where this member's array, of this length, lies in what `join` returns."""
+        """Where this rank's array, of this length, lies in what `join` returns."""
         return slice(0, length)
 
     def top(self, values: Floats, count: int) -> Ints:
-        """The positions of those of this member's entries that are among the ``count`` largest of all."""
+        """The positions of this rank's entries that are among the ``count`` largest on all ranks."""
         return np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
 
     def extend(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The values of the own states, followed by those of the ghosts."""
+        """The values of this rank's states, followed by those of its ghost states."""
         return values
 
     def pad(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The values of the own states, followed by a zero for each ghost."""
+        """The values of this rank's states, followed by a zero for each ghost state."""
         return values
 
     def fold(self, amounts: NDArray[Any]) -> NDArray[Any]:
-        """The transpose of `extend`: each ghost's amount is added to its state. The argument may be overwritten."""
+        """The transpose of `extend`: adds each ghost state's amount on its owner's rank. May overwrite the argument."""
         return amounts
 
 

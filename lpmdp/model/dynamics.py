@@ -20,11 +20,12 @@ class Dynamics:
         CSR, pairs by states, with sorted 32-bit indices, no duplicates and no stored zeros.
     offsets
         State ``s`` owns rows ``offsets[s]:offsets[s + 1]``, at least one.
-    leak
+    termination
         The probability that each pair ends the episode, or ``None`` if none does. It is stored, because one minus
         the row's sum would drown a small one in rounding.
-    team
-        Who holds the model. With several members, these are the rows of one, and the matrix has columns for ghosts.
+    comm
+        The ranks that hold the model. With several, these are the rows of one rank, and the matrix has further columns
+        for its ghost states.
     """
 
     matrix: Sparse
@@ -45,13 +46,14 @@ class Dynamics:
         """The state of each pair."""
         return np.arange(self.n_states, dtype=np.int32).repeat(self.offsets[1:] - self.offsets[:-1])
 
-    def select(self, pairs: Ints, owners: Ints, image: Ints | None = None) -> "Dynamics":
-        """The model made of these pairs, which now belong to ``owners`` (ascending), with state ``s`` as ``image[s]``.
+    def select(self, pairs: Ints, pair_state: Ints, image: Ints | None = None) -> "Dynamics":
+        """The model made of these pairs, with ``pairs[i]`` in state ``pair_state[i]``, which must ascend.
 
-        States with one image are merged. A state that the pairs never enter may have any image. The number
-        ``n_pairs`` stands for a new pair that ends the episode.
+        Transitions to state ``s`` now lead to ``image[s]``, so states with one image are merged. A state that the pairs
+        never enter may have any image. The pair number ``n_pairs`` stands for a new pair that ends the episode.
         """
-        n, matrix, termination = int(owners[-1]) + 1, self.matrix, self.termination
+        n = int(pair_state[-1]) + 1
+        matrix, termination = self.matrix, self.termination
         if pairs.max() == self.n_pairs:
             ends = np.append(matrix.indptr, matrix.indptr[-1])
             matrix = sp.csr_array((matrix.data, matrix.indices, ends), (self.n_pairs + 1, matrix.shape[1]))
@@ -60,11 +62,14 @@ class Dynamics:
         if image is not None:
             matrix = sp.csr_array((matrix.data, image.astype(np.int32)[matrix.indices], matrix.indptr), (len(pairs), n))
             matrix.sum_duplicates()
-        offsets = np.concatenate([[0], np.cumsum(np.bincount(owners))])
+        offsets = np.concatenate([[0], np.cumsum(np.bincount(pair_state))])
         return Dynamics(matrix, offsets, None if termination is None else termination[pairs])
 
     def restricted(self, kept: Mask) -> tuple["Dynamics", Ints, Ints]:
-        """The model of these pairs, which lead only to each other's states, and the former pair and state numbers."""
+        """The submodel of the ``kept`` pairs, and the former numbers of its pairs and states.
+
+        Those pairs must lead only to states that keep a pair.
+        """
         if kept.all():
             return self, np.arange(self.n_pairs), np.arange(self.n_states)
         pairs = np.flatnonzero(kept)
@@ -76,11 +81,11 @@ class Dynamics:
     def reordered(self, order: Ints) -> tuple["Dynamics", Ints]:
         """The same model with ``order[i]`` as its state ``i``, and the former number of each pair."""
         counts = np.diff(self.offsets)[order]
-        owners = np.arange(len(order)).repeat(counts)
-        pairs = np.arange(self.n_pairs) + (self.offsets[order] - np.cumsum(counts) + counts)[owners]
-        rank = np.empty(len(order), np.int32)
-        rank[order] = np.arange(len(order))
-        return self.select(pairs, owners, rank), pairs
+        pair_state = np.arange(len(order)).repeat(counts)
+        pairs = np.arange(self.n_pairs) + (self.offsets[order] - np.cumsum(counts) + counts)[pair_state]
+        position = np.empty(len(order), np.int32)
+        position[order] = np.arange(len(order))
+        return self.select(pairs, pair_state, position), pairs
 
     def ending_at(self, pairs: Mask) -> "Dynamics":
         """The same model, except that these pairs end the episode."""
@@ -90,6 +95,5 @@ class Dynamics:
         kept = (~pairs).repeat(widths)
         ends = np.concatenate([[0], np.cumsum(widths * ~pairs)]).astype(np.int32)
         matrix = sp.csr_array((self.matrix.data[kept], self.matrix.indices[kept], ends), self.matrix.shape)
-        return Dynamics(
-            matrix, self.offsets, np.where(pairs, 1.0, 0.0 if self.termination is None else self.termination)
-        )
+        termination = np.where(pairs, 1.0, 0.0 if self.termination is None else self.termination)
+        return Dynamics(matrix, self.offsets, termination)
