@@ -50,13 +50,13 @@ def test_values_meet_the_bellman_equation(family, shuffled, discount):
     assert np.abs(residual).max() <= 1e-8 * (1 - discount) * np.abs(values).max()
 
 
-def test_a_leap_ahead_of_the_changes_leaves_the_values_alone(monkeypatch):
+def test_a_shortest_path_restart_leaves_the_values_alone(monkeypatch):
     w = workloads.grid(10_000)
     plain = solve(model(w), Discounted(0.999))
-    monkeypatch.setattr(forcing.ForcingTerms, "_fronting", lambda forcing_terms: forcing_terms.round == 4)
-    leaping = solve(model(w), Discounted(0.999))
-    assert leaping.values == pytest.approx(plain.values, abs=1e-5)
-    assert leaping.stats.residuals != plain.stats.residuals
+    monkeypatch.setattr(forcing.ForcingTerms, "_has_wide_front", lambda forcing_terms: forcing_terms.round == 4)
+    restarted = solve(model(w), Discounted(0.999))
+    assert restarted.values == pytest.approx(plain.values, abs=1e-5)
+    assert restarted.stats.residuals != plain.stats.residuals
 
 
 @pytest.mark.parametrize("criterion", [Discounted(0.5), Discounted(0.9999), Average()])
@@ -96,7 +96,7 @@ def test_a_queue_empties_although_the_first_policy_all_but_never_does():
 
 
 @pytest.mark.parametrize(("size", "seed", "count"), [(3125, 548, 2), (7776, 1229, 2), (3125, 0, 3)])
-def test_many_tied_actions_are_thinned_to_a_vertex(monkeypatch, size, seed, count):
+def test_many_tied_actions_are_purified_to_a_vertex(monkeypatch, size, seed, count):
     monkeypatch.setattr(sequential_lp, "_ROUNDS", 0)
     w, criterion = workloads.machines(size, seed), Discounted(0.9)
     limits = halfway(model(w), criterion, ["c0", "c1", "c2"][:count])
@@ -110,7 +110,7 @@ def test_many_tied_actions_are_thinned_to_a_vertex(monkeypatch, size, seed, coun
     assert all(visits @ policy @ cost <= limit.bound * (1 + 2e-9) for cost, limit in zip(w.costs, limits))
 
 
-def test_a_faint_objective_is_bounded_afresh_once_flows_are_measured_finely():
+def test_a_tiny_objective_is_bounded_afresh_once_occupancies_are_accurate():
     w, criterion = workloads.queue(3025, seed=3), Discounted(0.9)
     mdp = model(w, 1.0 * (w.s == 12 * 55 + 12)).replace(start=0)
     solution = solve(mdp, criterion, limits=halfway(mdp, criterion, ["c0", "c1"]))
@@ -120,7 +120,7 @@ def test_a_faint_objective_is_bounded_afresh_once_flows_are_measured_finely():
     assert solution.objective == pytest.approx(values[0], rel=1e-7)
 
 
-def test_a_long_plan_within_a_limit_is_the_same_without_newton(monkeypatch):
+def test_a_long_horizon_within_a_limit_is_the_same_without_the_sequential_lp(monkeypatch):
     mdp, criterion = model(workloads.grid(3600)), Horizon(12)
     limits = halfway(mdp, criterion, ["c0"])
     finished = solve(mdp, criterion, limits=limits)

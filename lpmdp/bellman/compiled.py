@@ -1,4 +1,9 @@
-"""The engine for large models: the same primitives as compiled kernels, on all cores."""
+"""The Bellman operator for large models, on compiled kernels and all cores, with action elimination.
+
+Policy improvement keeps an upper bound on each pair's ``r + discount * P v``. When the values change by ``d``, no pair
+gains more than ``discount * max(d)``, so one scalar, the drift, keeps all bounds valid. A pair whose bound is below the
+current pair's value cannot be the best, and its row is not read.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -18,17 +23,17 @@ from lpmdp.linalg.policy_system import PolicySystem
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model.dynamics import Dynamics
 
-_PLAIN_BACKUP_MARGIN = 32  # how far the rounding of a plain backup must lie below what matters
-_FEW_ENTRIES = 40  # for each state
+_PLAIN_BACKUP_MARGIN = 32  # a plain backup is used only if its rounding is this many times below the slack
+_FEW_ENTRIES = 40  # transitions per state: with fewer, action elimination does not repay its upkeep
 
 
 def bellman_for(dynamics: Dynamics, discount: float, solver_state: SolverState | None = None) -> BellmanOperator:
-    """The engine that suits a model's size."""
+    """The Bellman operator that suits a model's size: NumPy if it is small, and otherwise compiled."""
     return (BellmanOperator if is_small(dynamics) else CompiledBellman)(dynamics, float(discount), solver_state)
 
 
 def bellman_like(bellman: BellmanOperator, dynamics: Dynamics) -> BellmanOperator:
-    """The engine for a part of another's model, whose probabilities carry the same rounding."""
+    """The operator for a submodel of ``bellman``'s model, whose probabilities carry the same rounding error."""
     if dynamics is bellman.dynamics:
         return bellman
     part = bellman_for(dynamics, bellman.discount)
@@ -58,45 +63,47 @@ class CompiledBellman(BellmanOperator):
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
         dynamics = self.dynamics
-        owners = dynamics.pair_state if pairs is None else dynamics.pair_state[pairs]
+        states = dynamics.pair_state if pairs is None else dynamics.pair_state[pairs]
         rows = unsigned(np.arange(dynamics.n_pairs, dtype=np.int32) if pairs is None else pairs)
         result, error = np.empty(len(rows)), np.empty(len(rows))
         blocks = split(len(rows), dynamics.matrix.nnz * len(rows) // dynamics.n_pairs)
         terms = self._terms(reward, self.comm.extend(values))
-        run(kernels.advantages, blocks, *terms, rows, unsigned(owners), result, error)
+        run(kernels.advantages, blocks, *terms, rows, unsigned(states), result, error)
         return result, error
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
         excess, shortfall = np.empty((2, len(values)))
         values = self.comm.extend(values)
-        limits = self._rise(values), 3 * _largest(values)
+        limits = self._max_rise(values), 3 * _largest(values)
         run(kernels.residuals, self._blocks, *self._terms(reward, values), *limits, fixed(choice), excess, shortfall)
         return excess, shortfall
 
     def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
-        caps, drift, earlier = reward.copy(), 0.0, np.zeros(self.dynamics.matrix.shape[1])
-        # Caps repay their upkeep only where there are many rows to spare, and spare none while the policy is restless.
-        restless = narrow = self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
+        q_bounds, drift = reward.copy(), 0.0
+        previous_values = np.zeros(self.dynamics.matrix.shape[1])
+        # Elimination pays only if there are many rows to skip, and it skips none while most actions are changing.
+        prefer_plain = few_entries = self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
 
         def improve(values: Floats, current: Ints | None) -> Step:
-            nonlocal drift, earlier, restless
-            n, allowed = len(values), 0.0 if slack is None else slack(values)
+            nonlocal drift, previous_values, prefer_plain
+            n = len(values)
+            allowed = 0.0 if slack is None else slack(values)
             values = self.comm.extend(values)
             largest = _largest(values)
-            kept = fixed(self.best(caps) if current is None else current)
+            kept = fixed(self.best(q_bounds) if current is None else current)
             step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
-            if restless and _PLAIN_BACKUP_MARGIN * self.rounding * largest < allowed:
+            if prefer_plain and _PLAIN_BACKUP_MARGIN * self.rounding * largest < allowed:
                 terms = *self._arrays[:4], self.discount, self.rounding, fixed(reward), fixed(values)
-                run(kernels.plain_backup, self._blocks, *terms, caps, kept, *step)
+                run(kernels.plain_backup, self._blocks, *terms, q_bounds, kept, *step)
                 drift = 0.0
             else:
-                drift += self._rise(values - earlier)
-                if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the caps
-                    caps[:], drift = reward, self._rise(values)
-                bounds = caps, drift, 2 * largest + abs(drift)
+                drift += self._max_rise(values - previous_values)
+                if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the bounds
+                    q_bounds[:], drift = reward, self._max_rise(values)
+                bounds = q_bounds, drift, 2 * largest + abs(drift)
                 run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
-            earlier = values.copy()
-            restless = narrow or np.count_nonzero(step.choice != kept) > n / 2
+            previous_values = values.copy()
+            prefer_plain = few_entries or np.count_nonzero(step.choice != kept) > n / 2
             return step
 
         return improve
@@ -110,8 +117,8 @@ class CompiledBellman(BellmanOperator):
         run(kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
         return choice
 
-    def _rise(self, change: Floats) -> float:
-        """The most that ``discount * P v`` can rise when the values change so."""
+    def _max_rise(self, change: Floats) -> float:
+        """The most that any entry of ``discount * P v`` can rise when ``change`` is added to the values."""
         most = float(change.max())
         return self.discount * (most if self.dynamics.termination is None else max(most, 0.0))
 

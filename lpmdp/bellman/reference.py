@@ -1,4 +1,4 @@
-"""The Bellman operator of one model, in NumPy. Other engines override its primitives."""
+"""The Bellman operator ``T v = max_a (r + discount * P v)`` in NumPy: the reference for `lpmdp.bellman.compiled`."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -18,7 +18,7 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EPSILON, NOISE, UNDERFLOW
 
-_CASCADE_SWEEPS = 60
+_MAX_TOPOLOGICAL_SWEEPS = 60  # for each strongly connected component
 _INTERPRETED_ENTRIES = 200_000  # after sweeping this many in Python, loading the compiled sweep has paid off
 
 
@@ -39,10 +39,10 @@ class BellmanOperator:
     """Computes with ``r + discount * P v`` for any rewards ``r`` and values ``v``.
 
     The advantage of a pair, ``r + discount * P v - v``, is always taken as ``r + discount * sum(p (v' - v)) - stop v``
-    with ``stop = 1 - discount + discount * leak``. That form loses nothing to cancellation when the discount is near 1
-    or a state is left rarely.
+    with ``stop = 1 - discount + discount * termination``. That form loses nothing to cancellation when the discount is
+    near 1 or a state is left rarely.
 
-    Arrays are over the states and pairs of one member of the ``comm``, and only the sizes count everyone's.
+    Arrays are over the states and pairs of one rank, while ``n_states`` and ``n_pairs`` count those of all ranks.
     """
 
     def __init__(self, dynamics: Dynamics, discount: float, solver_state: SolverState | None = None):
@@ -57,7 +57,7 @@ class BellmanOperator:
         self._latest: tuple[Ints, PolicySystem] | None = None
 
     def under(self, rule: DecisionRule, solves: int = 1) -> Self:
-        """The engine for a rule's Markov chain, which is likely to be solved this many times."""
+        """The operator of a decision rule's Markov chain, whose system is likely to be solved ``solves`` times."""
         bellman = type(self)(rule.chain(self.dynamics), self.discount, self.solver_state)
         bellman.solves = solves
         if self.comm.anyone(rule.weights is not None):  # its rows are sums, with rounding of their own
@@ -76,7 +76,7 @@ class BellmanOperator:
 
     @cached_property
     def elimination(self) -> StateElimination | None:
-        """For a Markov chain that one process holds: factors that lose no digits, if they can be had."""
+        """For a Markov chain on one rank: its GTH factors, which lose no digits, or ``None`` if they are unusable."""
         if self.comm.size > 1:
             return None
         return StateElimination.of(self.dynamics.matrix, self.discount, self.stop, self.rounding)
@@ -114,14 +114,14 @@ class BellmanOperator:
         return self.greatest(advantage + error), (advantage - error)[choice]
 
     def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
-        """Makes greedy choices for these rewards, keeping a current one unless another is better beyond rounding.
+        """A policy improvement step for these rewards. It keeps a current pair unless another wins beyond rounding.
 
-        ``slack`` gives the residual that is too small to matter at some values. An engine may trade that for speed.
+        ``slack(values)`` is a residual too small to matter. An implementation may give up that much accuracy for speed.
         """
 
         def improve(values: Floats, current: Ints | None) -> Step:
             advantage, error = self.advantages(reward, values)
-            error += self._jitter * np.abs(values)[self._pair_state]
+            error += self._value_noise * np.abs(values)[self._pair_state]
             merit = advantage - error
             if current is not None:
                 merit[current] = np.nextafter((advantage + error)[current], np.inf)
@@ -137,14 +137,15 @@ class BellmanOperator:
         values[:], choice[:] = q[best], best + offset
 
     def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
-        """Makes Gauss-Seidel sweeps over values in place, in alternate directions."""
+        """A function that makes Gauss-Seidel sweeps over values in place, alternately forwards and backwards."""
         order, n = self.solver_state.order, self.dynamics.n_states
         dynamics, pairs = self._reordered
         reward = reward[pairs]
         arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
         forward = np.arange(n, dtype=np.int32)
         directions = kernels.unsigned(forward), kernels.unsigned(forward[::-1])
-        whole, done = (kernels.unsigned(np.array([0, n])), 1, 0.0, 0.0), 0
+        one_pass = kernels.unsigned(np.array([0, n])), 1, 0.0, 0.0  # one block, one sweep, no tolerances
+        done = 0
 
         def sweep(values: Floats, count: int) -> None:
             nonlocal done
@@ -152,19 +153,23 @@ class BellmanOperator:
             for _ in range(count):
                 ordered = self.comm.extend(ordered[:n])
                 interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
-                (kernels.sweep.python if interpret else kernels.sweep)(*arrays, ordered, directions[done % 2], *whole)
+                kernel = kernels.sweep.python if interpret else kernels.sweep
+                kernel(*arrays, ordered, directions[done % 2], *one_pass)
                 done += 1
             if ordered is not values:
                 values[slice(None) if order is None else order] = ordered[:n]
 
         return sweep
 
-    def cascade(self, reward: Floats, values: Floats, tolerance: float, residual: float) -> bool:
-        """If the model mostly runs one way, sweeps its components in turn, for as long as that converges quickly."""
-        if (cascade := self.solver_state.cascade) is None:
+    def topological_sweeps(self, reward: Floats, values: Floats, tolerance: float, residual: float) -> bool:
+        """Topological value iteration, in place. Returns ``False``, and does nothing, if the model has no such order.
+
+        It sweeps each strongly connected component after those that it leads to, for as long as that converges quickly.
+        """
+        if (order := self.solver_state.topological_order) is None:
             return False
         terms = *kernels.arrays_of(self.dynamics), self.discount, kernels.fixed(reward), values
-        kernels.sweep(*terms, *map(kernels.unsigned, cascade), _CASCADE_SWEEPS, tolerance, residual)
+        kernels.sweep(*terms, *map(kernels.unsigned, order), _MAX_TOPOLOGICAL_SWEEPS, tolerance, residual)
         self.solver_state.solver = max(self.solver_state.solver, LinearSolver.ORDERED)
         return True
 
@@ -172,7 +177,7 @@ class BellmanOperator:
         """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""
         latest = self._latest
         if latest is None or (self.has_choices and not self._same(latest[0], choice)):
-            self._latest = latest = None
+            self._latest = latest = None  # frees the old factors before new ones are made
             self._latest = latest = choice, self._chain(choice)
         return latest[1]
 
@@ -182,8 +187,8 @@ class BellmanOperator:
 
     def best(self, per_pair: Floats) -> Ints:
         """The first pair with the largest entry in each state."""
-        if self._common_count:
-            choice: Ints = per_pair.reshape(-1, self._common_count).argmax(axis=1) + self._firsts
+        if self._uniform_action_count:
+            choice: Ints = per_pair.reshape(-1, self._uniform_action_count).argmax(axis=1) + self._firsts
             return choice
         top = np.flatnonzero(~(per_pair < self.greatest(per_pair)[self.dynamics.pair_state]))
         return top[top.searchsorted(self._firsts)]
@@ -206,14 +211,14 @@ class BellmanOperator:
 
     @cached_property
     def _dense(self) -> Floats:
-        """``discount * P`` without the probabilities of staying put."""
+        """``discount * P`` as a dense array, with the self-loops set to zero."""
         dense: Floats = self.discount * self.dynamics.matrix.toarray()
         dense[np.arange(len(dense)), self._pair_state] = 0
         return dense
 
     @cached_property
-    def _jitter(self) -> Floats | float:
-        """How much the noise in the values moves each advantage, relative to them: little if the pair rarely moves."""
+    def _value_noise(self) -> Floats | float:
+        """How much noise in the values moves each advantage, relative to them: little for a near self-loop."""
         if self.discount < 0.9999:
             return NOISE
         moving = self.dynamics.matrix.data * (self._entry_columns != self._pair_state[self._entry_rows])
@@ -247,7 +252,7 @@ class BellmanOperator:
         return columns
 
     @cached_property
-    def _common_count(self) -> int:
+    def _uniform_action_count(self) -> int:
         """The number of actions if every state has the same, or else 0."""
         count = int(self.dynamics.offsets[1])
         return count if (self.dynamics.offsets[1:] - self._firsts == count).all() else 0

@@ -1,1 +1,1 @@
-"""Dynamic programming: the loops that run on an engine."""
+"""Dynamic programming on a Bellman operator, and the error bounds that certify its results."""

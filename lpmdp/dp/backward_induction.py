@@ -1,4 +1,8 @@
-"""Backward induction, and the passes that follow a policy through a fixed number of periods."""
+"""Backward induction for a finite horizon, and a policy's evaluation and state distribution period by period.
+
+From the terminal values, ``v[t] = max_a (r[t] + discount * P v[t + 1])``. The result is exact but for rounding, which
+`induction_error` bounds in advance and `enclose_schedule` bounds by directed rounding.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,27 +19,27 @@ from lpmdp.policy.rule import DecisionRule
 
 @dataclass(frozen=True)
 class Schedule:
-    """Each period's rewards, made when they are needed, and the values after the last."""
+    """Time-dependent rewards: ``at(t)`` makes those of a period on demand, and ``final`` has the terminal values."""
 
     periods: int
     at: Callable[[int], Floats]
     final: Floats
     constant: bool = False
     weights: tuple[float, ...] = ()
-    """Which sum of a question's rows it is."""
+    """The coefficients with which it combines the question's objective and limits."""
 
     def __abs__(self) -> "Schedule":
         return Schedule(self.periods, lambda t: np.abs(self.at(t)), np.abs(self.final), self.constant)
 
     def one_signed(self, comm: Communicator) -> bool:
-        """Whether no sum of these rewards can cancel."""
+        """Whether all rewards and terminal values have the same sign, so that no sum of them can cancel."""
         arrays = (self.at(t) if t >= 0 else self.final for t in range(-1, 1 if self.constant else self.periods))
         ranges = np.array([(array.min(), array.max()) for array in arrays])
         return comm.min(ranges) >= 0 or comm.max(ranges) <= 0
 
 
 def induce(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints, Floats]:
-    """The best pairs, numbered through all periods, and the values with a last row for after the end."""
+    """The optimal pairs, numbered ``t * n_pairs + pair``, and the values, whose last row is the terminal values."""
     n = bellman.dynamics.n_states
     choice, values = np.empty((reward.periods, n), np.intp), np.empty((reward.periods + 1, n))
     values[-1] = reward.final
@@ -48,7 +52,7 @@ def induce(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints, Floats]:
 
 
 def follow_backward(bellman: BellmanOperator, reward: Schedule, rule: DecisionRule, nudge: float = 0.0) -> Floats:
-    """A rule's values in each period. Each term is first moved by ``nudge`` times its size."""
+    """A policy's values in each period. Each term is first shifted by ``nudge`` times its size, to round one way."""
     dynamics = bellman.dynamics
     values = np.empty((reward.periods + 1, dynamics.n_states))
     values[-1] = reward.final
@@ -61,23 +65,29 @@ def follow_backward(bellman: BellmanOperator, reward: Schedule, rule: DecisionRu
 
 
 def follow_forward(bellman: BellmanOperator, periods: int, rule: DecisionRule, start: Floats) -> Floats:
-    """A rule's discounted probability of each state in each period."""
+    """A policy's discounted probability of being in each state in each period."""
     dynamics = bellman.dynamics
-    presence = np.empty((periods, dynamics.n_states))
-    presence[0] = start
+    distribution = np.empty((periods, dynamics.n_states))
+    distribution[0] = start
     for t in range(periods - 1):
         monitor.check()
         now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
-        presence[t + 1] = bellman.inflow(now.pairs, now.spread(presence[t]))
-    return presence
+        distribution[t + 1] = bellman.inflow(now.pairs, now.spread(distribution[t]))
+    return distribution
 
 
 def induction_error(bellman: BellmanOperator, reward: Schedule, values: Floats, goal: float) -> float:
-    """A bound on the rounding of `induce`, which is all that it can get wrong."""
-    comm, factor = bellman.comm, 3 * reward.periods * bellman.rounding
+    """A bound on the rounding error of `induce`, which is its only error.
+
+    A cheap bound from the rewards alone is returned if it is well within ``goal``.
+    """
+    comm = bellman.comm
+    factor = 3 * reward.periods * bellman.rounding
     final = comm.max(np.abs(reward.final))
-    if reward.constant and (error := factor * (reward.periods * comm.max(np.abs(reward.at(0))) + final)) <= goal / 100:
-        return error
+    if reward.constant:
+        error = factor * (reward.periods * comm.max(np.abs(reward.at(0))) + final)
+        if error <= goal / 100:
+            return error
     return factor * max(comm.max(values), -comm.min(values), final)
 
 
@@ -88,7 +98,8 @@ def enclose_schedule(
 
     It repeats the induction rounded up, and follows the rule rounded down.
     """
-    periods, choice = reward.periods, np.empty(values.shape[1], np.intp)
+    periods = reward.periods
+    choice = np.empty(values.shape[1], np.intp)
     above, upper = np.empty_like(values), reward.final
     for t in reversed(range(periods)):
         monitor.check()

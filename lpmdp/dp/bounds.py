@@ -1,4 +1,4 @@
-"""Proofs of how far values lie from the truth, for a process that is discounted or ends.
+"""A posteriori error bounds on values, from Bellman residuals, for a model that is discounted or terminates.
 
 Let ``a`` be the advantages of values ``v``. Every policy that ends earns ``v`` plus what it collects of ``a``. So if
 some ``w`` has ``a + discount * P w <= w`` for every pair, ``v + w`` is feasible for the primal LP and bounds the
@@ -21,7 +21,7 @@ from lpmdp.reductions.quotient import Quotient
 from lpmdp.tolerances import NOISE
 
 _ROUNDS = 6
-_PLATEAUS = (4e-15, 1e-13, 1e-11)  # relative differences to take as none
+_PLATEAU_WIDTHS = (4e-15, 1e-13, 1e-11)  # relative differences within which values are merged as equal, tried in turn
 
 
 def enclose(
@@ -35,8 +35,9 @@ def enclose(
 ) -> tuple[Floats, Floats]:
     """How far the optimal values may lie above ``values``, and how far those of the policy may lie below.
 
-    Cheap bounds come first, and the first within ``goal`` is returned. The last follows each state's own scale.
-    The policy must end. ``error_bound`` is the uncertainty of the rewards.
+    Cheap bounds come first, and the first within ``goal`` is returned. The last resort bounds each state on
+    its own scale. The policy must be proper; ``loops`` says that some others are not. ``error_bound`` is the
+    uncertainty of the rewards.
     """
     n, comm = len(values), bellman.comm
     if bellman.discount < 1:
@@ -54,38 +55,38 @@ def enclose(
     either[choice] = played = np.maximum(gain[choice], loss)
     if comm.max(either) <= 0:
         return np.zeros(n), np.zeros(n)
-    if (both := _rough(bellman, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
+    if (both := _cheap_bound(bellman, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
         return both, both
     chain = bellman.under(DecisionRule(choice)) if bellman.has_choices else bellman
-    above = _above(bellman, reward + error_bound, gain, choice, values, goal, loops)
-    return above, _above(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
+    above = _upper_bound(bellman, reward + error_bound, gain, choice, values, goal, loops)
+    return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
 
 
-def _above(
+def _upper_bound(
     bellman: BellmanOperator, reward: Floats, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
 ) -> Floats:
     """How far the optimum may lie above values whose advantages are at most ``gain``."""
     bound: Floats = np.full(len(values), np.inf)
     if bellman.discount == 1:
-        for tie in _PLATEAUS:
-            if (merged := _merged(bellman, reward, values, tie, goal)) is None:
+        for tie in _PLATEAU_WIDTHS:
+            if (merged := _quotient_bound(bellman, reward, values, tie, goal)) is None:
                 break
             if (bound := np.minimum(bound, merged)).max() <= goal:
                 return bound
     try:
-        return bound.clip(max=_fine(bellman, gain, choice, values, goal, loops))
+        return bound.clip(max=_solved_bound(bellman, gain, choice, values, goal, loops))
     except UnboundedRay as loop:
-        # A loop with no reward to earn pays only the margins that were added for rounding.
+        # A loop with no positive reward is unbounded only through the margins that were added for rounding.
         if np.isfinite(bound).all() or reward[loop.pairs].max() <= 0:
             return bound
         raise
 
 
-def _merged(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:
-    """A bound from the model in which states of all but equal value are one, or ``None`` if there are none.
+def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:
+    """A bound from the quotient model that merges states of nearly equal value, or ``None`` if that gives none.
 
-    On such a plateau a policy can linger for so long that no margin for rounding is small enough. Letting it move
-    freely there removes those steps, and can only raise the optimum.
+    On such a plateau a policy can stay for so long that no per-step margin for rounding is small enough. Letting it
+    move freely within the plateau removes those steps, and can only raise the optimum.
     """
     order = np.argsort(values)
     classes: Ints = np.empty(len(values), np.intp)
@@ -93,26 +94,30 @@ def _merged(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float
     if classes.max() == len(values) - 1 or reward.all():
         return None
     first = Quotient(bellman.graph, classes, np.zeros(len(reward), bool))
-    graph, reward, image = Graph(first.dynamics), reward[first.pairs], first.image
+    graph = Graph(first.dynamics)
+    reward = reward[first.pairs]
     classes, inside = graph.end_components(reward == 0)
     if not inside.any():
         return None
     second = Quotient(graph, classes, inside)
-    merged, reward, image = bellman_for(second.dynamics, 1.0), reward[second.pairs], second.image[image]
+    reward = reward[second.pairs]
+    image = second.image[first.image]
+    merged = bellman_for(second.dynamics, 1.0)
     merged.rounding += bellman.rounding
     top = np.full(merged.dynamics.n_states, -np.inf)
     np.maximum.at(top, image, values)
-    choice, loops = merged.graph.approach(merged.graph.terminating), bool(merged.graph.end_components()[1].any())
+    choice = merged.graph.approach(merged.graph.terminating)
+    loops = bool(merged.graph.end_components()[1].any())
     try:
         choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice, top)
         gain = np.add(*merged.advantages(reward, top))
-        bound: Floats = _fine(merged, gain, choice, top, goal, loops)[image] + (top[image] - values)
+        bound: Floats = _solved_bound(merged, gain, choice, top, goal, loops)[image] + (top[image] - values)
     except UnboundedRay:
         return None
     return bound * (1 + NOISE)
 
 
-def _rough(
+def _cheap_bound(
     bellman: BellmanOperator,
     gain: Floats,
     choice: Ints,
@@ -122,35 +127,34 @@ def _rough(
     goal: float,
     loops: bool,
 ) -> Floats | None:
-    """A bound within the goal that a few passes can find, if there is one."""
+    """A ``w`` within the goal that a few passes can find, or ``None``.
+
+    ``played`` bounds the magnitude of the policy's own advantages, and ``earned`` is the magnitude of its rewards.
+    """
     inexact, comm = played > 0, bellman.comm
     if comm.all(earned[inexact]):
         # Where every step earns something, and all of one sign, a multiple of the values will do.
-        bound: Floats = (
-            2 * comm.highest((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0)) * np.abs(values)
-        )
+        ratio = comm.highest((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0))
+        bound: Floats = 2 * ratio * np.abs(values)
         if comm.max(bound) <= goal and _proves(bellman, gain, bound, choice):
             return bound
     margin = comm.max(gain)
     if bellman.discount == 1 and 4 * margin < goal:
         with suppress(UnboundedRay):
-            bound = iterate(
-                bellman,
-                gain + margin,
-                StoppingRule(residual=margin / 2, hopeless=10 * goal),
-                choice=choice,
-                loops=loops,
-            )[1]
+            stopping = StoppingRule(residual=margin / 2, give_up_above=10 * goal)
+            bound = iterate(bellman, gain + margin, stopping, choice=choice, loops=loops)[1]
             if comm.max(bound) <= goal and _proves(bellman, gain, bound, choice):
                 return np.maximum(bound, 0)
     return None
 
 
-def _fine(bellman: BellmanOperator, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool) -> Floats:
-    """The optimal values for the rewards ``gain``, raised until rounding cannot hide a violation."""
+def _solved_bound(
+    bellman: BellmanOperator, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
+) -> Floats:
+    """Finds ``w`` as the optimal values for the rewards ``gain`` plus a margin, raised until the check passes."""
     slack = goal * (1 - bellman.discount) / 4  # a residual that adds little to the bound wherever it is
-    hopeless = max(np.abs(values).max() / 100, 1e10 * np.abs(gain[choice]).max()) or np.inf
-    stopping = StoppingRule(residual=slack / 2, hopeless=hopeless if bellman.discount == 1 else np.inf)
+    give_up_above = max(np.abs(values).max() / 100, 1e10 * np.abs(gain[choice]).max()) or np.inf
+    stopping = StoppingRule(residual=slack / 2, give_up_above=give_up_above if bellman.discount == 1 else np.inf)
     margin, bound = np.full(len(choice), slack), None
     for _ in range(_ROUNDS):
         choice, bound = iterate(
@@ -159,7 +163,7 @@ def _fine(bellman: BellmanOperator, gain: Floats, choice: Ints, values: Floats, 
         excess = bellman.residuals(gain, bound, choice)[0]
         if bellman.comm.all(excess <= 0):
             return np.maximum(bound, 0)
-        if bellman.comm.max(bound) > stopping.hopeless:
+        if bellman.comm.max(bound) > stopping.give_up_above:
             break
         margin = 2 * margin + 4 * (np.maximum(excess, 0) + bellman.improver(gain)(bound, choice).noise)
     if bellman.discount < 1:
@@ -169,4 +173,5 @@ def _fine(bellman: BellmanOperator, gain: Floats, choice: Ints, values: Floats, 
 
 
 def _proves(bellman: BellmanOperator, gain: Floats, bound: Floats, choice: Ints) -> bool:
+    """Whether ``gain + discount * P bound <= bound`` holds for every pair, whatever the rounding."""
     return bellman.comm.all(bellman.residuals(gain, bound, choice)[0] <= 0)

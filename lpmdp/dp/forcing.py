@@ -1,4 +1,11 @@
-"""How inexact policy iteration divides its work between evaluating, improving and spreading values."""
+"""Forcing terms for inexact policy iteration, and the accelerations of the method ``"auto"``.
+
+Policy iteration is Newton's method on the Bellman equation. The forcing term is the factor by which a round's
+evaluation must reduce the residual: loose while many actions change, and tighter as the policy settles.
+
+Where an improvement travels only a few states in each round, Gauss-Seidel sweeps, topological value iteration or a
+shortest-path restart carry it further. None of this affects the guarantee, since the residual alone ends the loop.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,123 +19,157 @@ from lpmdp.dp.stopping import StoppingRule
 from lpmdp.linalg.solver_state import LinearSolver
 from lpmdp.tolerances import NOISE
 
-MANY_ROUNDS = 14  # policy iteration that takes longer is waiting for values to spread
-_FORCING = 0.02  # how far a policy that is still changing is evaluated
-_CREEPING = 2  # so many rounds in a row that leave as much to do are waiting for that too
+MANY_ROUNDS = 14  # policy iteration that takes longer is held up by the slow propagation of values
+_FORCING = 0.02  # the largest forcing term, for a policy that is still changing
+_SLOW_ROUNDS = 2  # this many rounds in a row with little progress also show slow propagation
 _FEW_ACTIONS = 8  # up to here a sweep over all actions costs about as much as a few over one policy
-_MOST_DISCOUNT = 0.99999
-_LONG_FRONT = 100_000  # fewer changes than this cross a model in about as many rounds as a leap costs
-_TRACE = 3e-3  # what a trace of a discount takes off the longest of the shortest ways to an end
-_SWEEPS = 4
-_LOOKAHEAD = 4
+_MAX_TRUNCATED_DISCOUNT = 0.99999  # above this, evaluation is never cut off after a fixed number of sweeps
+_WIDE_FRONT = 100_000  # a front of fewer changed actions crosses a model in about the time that a restart costs
+# The share that the warm start discounts away over the longest of the shortest paths to termination.
+_WARM_START_LOSS = 3e-3
+_SWEEPS = 4  # Gauss-Seidel sweeps between two rounds
+_LOOKAHEAD = 4  # backups that choose a small model's first policy
 
 
 class ForcingTerms:
-    """The shortcuts of the method ``"auto"``. None affects the answer, which the residual alone decides."""
+    """Follows the progress of one run of policy iteration, and chooses the work of its next round.
+
+    Attributes
+    ----------
+    residual, changes
+        The latest round's Bellman residual, and the number of states whose action it changed.
+    slow_rounds
+        How many rounds in a row have reduced neither of those by much.
+    tightening
+        A factor on the forcing term, which shrinks when the policy does not settle.
+    """
 
     def __init__(self, bellman: BellmanOperator, reward: Floats, stopping: StoppingRule):
-        self.bellman, self.reward, self.stopping, self.solver_state = bellman, reward, stopping, bellman.solver_state
-        self.on, self.small = stopping.method == "auto" and bellman.has_choices, is_small(bellman.dynamics)
-        self.n = self.changes = bellman.n_states
-        self.round = self.creeping = 0
-        self.spread, self.widest = np.inf, 0.0
-        self.caution, self.next_leap, self.dwindling = 1.0, MANY_ROUNDS + 2, False
+        self.bellman, self.reward, self.stopping = bellman, reward, stopping
+        self.solver_state = bellman.solver_state
+        self.enabled = stopping.method == "auto" and bellman.has_choices
+        self.small = is_small(bellman.dynamics)
+        self.n = bellman.n_states
+        self.round = 0
+        self.residual = np.inf
+        self.largest_residual = 0.0
+        self.changes = self.n
+        self.changes_falling = False
+        self.slow_rounds = 0
+        self.tightening = 1.0
+        self.next_restart = MANY_ROUNDS + 2
 
     def first_choice(self) -> Ints:
-        """The best for one step, or for a few where those cost far less than a direct solve."""
-        bellman, worth = self.bellman, self.reward
-        for _ in range(_LOOKAHEAD * (self.on and self.small)):
-            worth = self.reward + bellman.expect(bellman.greatest(worth))
-        return bellman.best(worth)
+        """The greedy policy for one step, or for a few where backups cost far less than a direct solve."""
+        bellman, q = self.bellman, self.reward
+        for _ in range(_LOOKAHEAD if self.enabled and self.small else 0):
+            q = self.reward + bellman.expect(bellman.greatest(q))
+        return bellman.best(q)
 
-    def note(self, spread: float, changes: int) -> None:
-        """Takes a round's residual, and the number of states whose action it changed."""
-        self.creeping = self.creeping + 1 if 2 * spread > self.spread and changes > 0.4 * self.changes else 0
-        self.dwindling = changes < 0.75 * self.changes
-        self.round, self.spread, self.changes = self.round + 1, spread, changes
-        self.widest = max(self.widest, spread)
-        if self.round > MANY_ROUNDS and not self.dwindling:  # inexact evaluations may be what keeps it changing
-            self.caution /= 4
-        if self.on and not self.small and changes > self.n / 100 and self._creeps():
+    def record_round(self, residual: float, changes: int) -> None:
+        """Records a round's residual, and the number of states whose action it changed."""
+        self.slow_rounds = self.slow_rounds + 1 if 2 * residual > self.residual and changes > 0.4 * self.changes else 0
+        self.changes_falling = changes < 0.75 * self.changes
+        self.round += 1
+        self.residual, self.changes = residual, changes
+        self.largest_residual = max(self.largest_residual, residual)
+        # Inexact evaluations may be what keeps the policy changing.
+        if self.round > MANY_ROUNDS and not self.changes_falling:
+            self.tightening /= 4
+        if self.enabled and not self.small and changes > self.n / 100 and self._converges_slowly():
             self.solver_state.solver = max(self.solver_state.solver, LinearSolver.DILU)
 
-    def evaluation(self, horizon: float) -> tuple[float, float]:
-        """By what factor to reduce the present policy's residual, and after how many plain sweeps to stop anyway.
+    def forcing_term(self, horizon: float) -> tuple[float, float]:
+        """The forcing term for evaluating the present policy, and the most sweeps to spend on its Neumann series.
 
-        A long horizon magnifies what is left, and with many actions improving costs more than evaluating well.
+        It is tighter for a long horizon, which magnifies the residual that is left, and for many actions, where an
+        improvement step costs more than a good evaluation.
         """
-        # A policy that stands still under a residual as large as ever has only been evaluated too roughly.
-        unrest = 1.0 if not self.changes and 2 * self.spread > self.widest else self.changes / self.n
-        if not (self.on and unrest):
+        # If no action changed although the residual is near its largest, the evaluation was just too rough.
+        changed_share = 1.0 if not self.changes and 2 * self.residual > self.largest_residual else self.changes / self.n
+        if not (self.enabled and changed_share):
             return 0.0, np.inf
         actions = self.bellman.n_pairs / self.n
-        forcing = _FORCING * self.caution * min(1, 4 / actions, max(10 / horizon**0.5, 0.005))
-        if not self.round and self.bellman.discount == 1:  # from true values, later rounds can only shorten episodes
+        forcing = _FORCING * self.tightening * min(1, 4 / actions, max(10 / horizon**0.5, 0.005))
+        if not self.round and self.bellman.discount == 1:  # from exact values, later rounds can only shorten episodes
             forcing /= 100
-        # Without much of a discount, values that are far off can lead to a policy too slow to evaluate.
-        patient = self.small or self.bellman.discount > _MOST_DISCOUNT
-        return min(forcing, unrest), np.inf if patient else 8 + 1.5 * actions
+        # With a discount near 1, inaccurate values can lead to a policy too slow to evaluate.
+        untruncated = self.small or self.bellman.discount > _MAX_TRUNCATED_DISCOUNT
+        return min(forcing, changed_share), np.inf if untruncated else 8 + 1.5 * actions
 
     def discounted_warm_start(self) -> BellmanOperator | None:
-        """The model with a trace of a discount, if it has none and every step costs.
+        """The operator with a discount just below 1, if the model is large, undiscounted, and costs at every step.
 
-        Its policies are all solvable, while some that undiscounted iteration would meet all but never end.
+        Its solution gives the first policy. With a discount every policy can be evaluated, while undiscounted iteration
+        may meet some that almost never terminate.
         """
         bellman = self.bellman
-        if not self.on or self.small or bellman.discount < 1:
+        if not self.enabled or self.small or bellman.discount < 1:
             return None
-        if not bellman.comm.all((self.reward < 0) | (graph := bellman.graph).terminating):
+        graph = bellman.graph
+        if not bellman.comm.all((self.reward < 0) | graph.terminating):
             return None
-        remoteness = max(bellman.comm.max(graph.distances(graph.owning(graph.terminating))), 100)
-        return type(bellman)(bellman.dynamics, 1 - _TRACE / remoteness, self.solver_state)
+        longest_distance = max(bellman.comm.max(graph.distances(graph.owning(graph.terminating))), 100)
+        return type(bellman)(bellman.dynamics, 1 - _WARM_START_LOSS / longest_distance, self.solver_state)
 
-    def spread_values(self, values: Floats, horizon: float) -> None:
-        """Makes Gauss-Seidel sweeps, which carry an improvement across many states at once, where they pay."""
+    def propagate_values(self, values: Floats, horizon: float) -> None:
+        """Carries improvements across many states at once, in place, by whichever acceleration is likely to pay."""
         bellman, solver_state = self.bellman, self.solver_state
-        if not (self.on and self.changes and (solver_state.slow or self._creeps())):
+        if not (self.enabled and self.changes and (solver_state.slow or self._converges_slowly())):
             return
-        stuck = self.round >= MANY_ROUNDS and self.creeping >= _CREEPING
-        if bellman.discount < 1 and stuck and self.round >= self.next_leap and not self.dwindling:
-            self.next_leap = 2 * self.round
+        stuck = self.round >= MANY_ROUNDS and self.slow_rounds >= _SLOW_ROUNDS
+        if bellman.discount < 1 and stuck and self.round >= self.next_restart and not self.changes_falling:
+            self.next_restart = 2 * self.round
             self._shortest_path_restart(values, 1e-10)
-        elif bellman.discount < 1 and self._fronting():
+        elif bellman.discount < 1 and self._has_wide_front():
             self._shortest_path_restart(values, _FORCING / 10)
         if self.small:
             worthwhile = self.round > 0 and self.round % (2 * MANY_ROUNDS) == 0
         else:
-            cheap = bellman.n_pairs <= _FEW_ACTIONS * self.n and (self._creeps() or self.changes > self.n / 100)
-            cheap = cheap and (not self._scattered or "order" in vars(solver_state) or self._creeps(1))
+            cheap = bellman.n_pairs <= _FEW_ACTIONS * self.n and (
+                self._converges_slowly() or self.changes > self.n / 100
+            )
+            cheap = cheap and (not self._scattered or "order" in vars(solver_state) or self._converges_slowly(1))
             ordered = bellman.discount == 1 or stuck or (cheap and self._scattered)
-            worthwhile = not (ordered and self.cascade(values, horizon)) and (cheap or stuck)
+            worthwhile = not (ordered and self.topological_sweeps(values, horizon)) and (cheap or stuck)
         if worthwhile:
             self.sweep(values, _SWEEPS)
 
-    def cascade(self, values: Floats, horizon: float) -> bool:
+    def topological_sweeps(self, values: Floats, horizon: float) -> bool:
+        """Runs topological value iteration in place, if method and model allow it. Returns whether it did."""
         stopping = self.stopping
+        if stopping.method != "auto":
+            return False
         tolerance = max(stopping.tolerance / horizon / 100, NOISE)
-        return stopping.method == "auto" and self.bellman.cascade(self.reward, values, tolerance, stopping.residual)
+        return self.bellman.topological_sweeps(self.reward, values, tolerance, stopping.residual)
 
     @cached_property
     def sweep(self) -> Callable[[Floats, int], None]:
         return self.bellman.sweeper(self.reward)
 
-    def _fronting(self) -> bool:
-        """Whether this is the round that shows a wide front of changes to be crossing the model."""
-        wide = self.changes > max(self.n / 5, _LONG_FRONT) and self.solver_state.slow
-        return wide and self.round == 2 * _CREEPING and self.spread > self.widest / 2
+    def _has_wide_front(self) -> bool:
+        """Whether this is the round that shows a wide front of changing actions to be crossing the model."""
+        wide = self.changes > max(self.n / 5, _WIDE_FRONT) and self.solver_state.slow
+        return wide and self.round == 2 * _SLOW_ROUNDS and self.residual > self.largest_residual / 2
 
-    def _creeps(self, more: int = 0) -> bool:
-        """Remedies are dear where states are numbered at random, so there it takes more evidence."""
-        return self.creeping >= _CREEPING and self.creeping >= _CREEPING + more + self._scattered
+    def _converges_slowly(self, extra_rounds: int = 0) -> bool:
+        """Whether enough rounds in a row have been slow.
+
+        It takes one more where states are numbered at random, since the accelerations cost more there.
+        """
+        if self.slow_rounds < _SLOW_ROUNDS:
+            return False
+        return self.slow_rounds >= _SLOW_ROUNDS + extra_rounds + (1 if self._scattered else 0)
 
     @property
     def _scattered(self) -> bool:
         return self.bellman.comm.size == 1 and self.solver_state.scattered
 
     def _shortest_path_restart(self, values: Floats, reduction: float) -> None:
-        """Raises the values to those of heading straight for the best states, however far away they are."""
+        """Raises the values to at least those of heading straight for the best states, however far away they are."""
         bellman, comm = self.bellman, self.bellman.comm
-        greedy, top = bellman.improver(self.reward)(values, None).choice, comm.max(values)
+        greedy = bellman.improver(self.reward)(values, None).choice
+        top = comm.max(values)
         best = values >= top - (top - comm.min(values)) / 1000
         choice = bellman.graph.approach(bellman.graph.pair_mask(greedy[best]))
         choice = np.where(choice >= 0, choice, greedy)

@@ -1,8 +1,9 @@
-"""A Markov chain's visits to each state, with a proven bound on the sum of their errors.
+"""A Markov chain's occupancy measure, by iterative refinement, with a proven bound on the sum of its errors.
 
-If visits ``x`` leave the flow ``b = start + discount * x P - x`` unbalanced, they err by at most ``|b| @ t`` in all,
-where ``t`` bounds the length of an episode from each state. That is tried first, with ``b`` summed exactly. A chain
-that mixes or ends too slowly for it is solved by state elimination, whose error does not depend on ``t``.
+If visits ``x`` have the flow residual ``b = start + discount * x P - x``, their errors sum to at most ``|b| @ t``,
+where ``t`` bounds the expected length of an episode from each state. That bound is tried first, with ``b`` summed
+exactly. A chain that mixes or ends too slowly for it is solved by GTH state elimination, whose error does not depend on
+``t``.
 """
 
 from typing import NamedTuple
@@ -49,7 +50,8 @@ def proven_visits(
 
     # A state that is never entered must not spoil the bound, however long an episode would last from there.
     dynamics, _, states = chain.dynamics.restricted(chain.graph.reachable(start > 0))
-    reached, flow = bellman_like(chain, dynamics), np.zeros(len(start))
+    reached = bellman_like(chain, dynamics)
+    flow = np.zeros(len(start))
     start, ends = start[states], None if ends is None else ends[states]
     guess = None if guess is None else guess[states]
     found = _by_residual(reached, start, guess, ends) if chain.discount == 1 and not entrywise else None
@@ -68,7 +70,7 @@ def _by_residual(chain: BellmanOperator, start: Floats, guess: Floats | None, en
     """An iterative or direct solve, corrected until the bound is small, or ``None`` if it stays large."""
     comm = chain.comm
     try:
-        # Each unit of unbalanced flow stops once at most.
+        # A unit of residual flow stops at most once, so it adds at most 1 to the visits to `ends`.
         lengths = _episode_lengths(chain) if ends is None else np.ones(len(start))
         if lengths is None:
             return None
@@ -78,21 +80,23 @@ def _by_residual(chain: BellmanOperator, start: Floats, guess: Floats | None, en
     except ConvergenceError:
         return None
     total = comm.sum(flow if ends is None else start)
-    # Rounding the flow along each transition amounts to changing its rate. Both bounds on the effect hold.
+    # Rounding the flow along a transition amounts to perturbing its probability. The effect is bounded both through the
+    # number of states and through the episode lengths, so the smaller bound is taken.
     rounding = 3 * chain.rounding * min(chain.n_states * total, comm.sum(flow * lengths))
     if not rounding <= OCCUPANCY * total:
         return None
 
     imbalance, first_error = _imbalance(chain, flow, start)
-    system, correction = chain.chain(np.arange(len(start))), np.zeros(len(start))
-    left, error = imbalance, first_error
+    system = chain.chain(np.arange(len(start)))
+    correction = np.zeros(len(start))
+    residual, error = imbalance, first_error
     for refinement in range(_REFINEMENTS + 1):
-        if (bound := 2 * comm.sum((np.abs(left) + error) * lengths)) <= EVALUATION * total:
+        if (bound := 2 * comm.sum((np.abs(residual) + error) * lengths)) <= EVALUATION * total:
             return Occupancy(np.maximum(flow + correction, 0), bound + rounding + EPSILON * total)
         if refinement == _REFINEMENTS or not np.isfinite(bound):
             break
-        correction += system.solve(left, max(EVALUATION * total / bound / 10, 1e-10), transposed=True)
-        left, error = _imbalance(chain, correction, imbalance)
+        correction += system.solve(residual, max(EVALUATION * total / bound / 10, 1e-10), transposed=True)
+        residual, error = _imbalance(chain, correction, imbalance)
         error += first_error + 2 * chain.rounding * np.abs(correction)
     return None
 
@@ -102,12 +106,12 @@ def _episode_lengths(chain: BellmanOperator) -> Floats | None:
     ones = np.ones(chain.dynamics.n_states)
     if chain.discount < 1:
         return ones / (1 - chain.discount)
-    only, lengths = iterate(chain, 2 * ones, StoppingRule(residual=0.5, hopeless=_LONGEST_EPISODE))
+    only, lengths = iterate(chain, 2 * ones, StoppingRule(residual=0.5, give_up_above=_LONGEST_EPISODE))
     return lengths if (chain.residuals(ones, lengths, only)[0] <= 0).all() else None
 
 
 def _imbalance(chain: BellmanOperator, flow: Floats, supply: Floats) -> tuple[Floats, Floats]:
-    """What enters each state less what leaves it, and a bound on the rounding of that sum.
+    """The flow residual, what enters each state less what leaves it, and a bound on the rounding of that sum.
 
     Each amount is split into a multiple of one power of two, and a remainder. The multiples add up exactly.
     """

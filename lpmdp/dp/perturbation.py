@@ -1,4 +1,9 @@
-"""Replaces a policy that takes astronomically long to end by one that is as good and quicker."""
+"""Step-cost perturbation: replaces a policy with astronomically long episodes by an equally good, quicker one.
+
+Where steps are free, drifting away from every exit ties in float64 with heading for the right one, and such a policy
+cannot be evaluated. Charging a tiny cost for each move to another state breaks those ties. The policy that results is
+evaluated for the true rewards, and is certified like any other.
+"""
 
 import numpy as np
 
@@ -12,61 +17,59 @@ from lpmdp.policy.rule import DecisionRule
 
 _MOST_MOVES = 1e11  # sparse solves keep few digits of an episode that lasts longer
 _MOST_ROUNDS = 500
-_LONGEST_DETOUR = 1e3  # moves: an action that gains more than their toll shows that the values are wrong
-_TOLL = 2e-14  # of a state's value: above its rounding, and too little to matter over any sensible episode
+_LONGEST_DETOUR = 1e3  # moves: an action that gains more than their step costs shows that the values are wrong
+_STEP_COST = 2e-14  # relative to a state's value: above its rounding, and negligible over any sensible episode
 
 
 def without_long_episodes(
     bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, loops: bool
 ) -> tuple[Ints, Floats]:
-    """The policy and its values, or if it lingers those of the best policy when every move costs a trifle.
-
-    Where steps are free, drifting away from every exit ties with heading for the right one, as far as float64 can see.
-    """
+    """The policy and its values as given or, if its episodes are too long, the best policy under a tiny step cost."""
     if (
         is_tiny(bellman.dynamics)
-        or bellman.solver_state.swift
+        or bellman.solver_state.solved_topologically
         or ((reward != 0) | bellman.graph.terminating)[choice].all()
     ):
         return choice, values
     matrix, pair_state = bellman.dynamics.matrix, bellman.dynamics.pair_state
     moving = 1 - matrix[np.arange(len(pair_state)), pair_state]
-    circled, bellman.solver_state.circled = bellman.solver_state.circled, False
+    cycled = bellman.solver_state.cycled
+    bellman.solver_state.cycled = False
 
-    def lingers(choice: Ints) -> bool:
+    def lasts_too_long(choice: Ints) -> bool:
         return not np.abs(bellman.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
 
-    def toll(values: Floats) -> Floats:
-        charged: Floats = _TOLL * moving * np.abs(values)[pair_state]
+    def step_cost(values: Floats) -> Floats:
+        charged: Floats = _STEP_COST * moving * np.abs(values)[pair_state]
         return charged
 
-    if not circled and not lingers(choice):
+    if not cycled and not lasts_too_long(choice):
         return choice, values
     direct = bellman.graph.approach(bellman.graph.terminating)
-    choice, values = iterate(bellman, reward - toll(values), StoppingRule(), choice=direct.copy(), loops=loops)
+    choice, values = iterate(bellman, reward - step_cost(values), StoppingRule(), choice=direct.copy(), loops=loops)
     values = iterate(bellman.under(DecisionRule(choice)), reward[choice], StoppingRule(), values=values)[1]
-    _, lead, noise = bellman.improver(reward)(values, choice)
-    if not lingers(choice) and (lead <= noise + _TOLL * _LONGEST_DETOUR * np.abs(values)).all():
+    _, advantage, noise = bellman.improver(reward)(values, choice)
+    if not lasts_too_long(choice) and (advantage <= noise + _STEP_COST * _LONGEST_DETOUR * np.abs(values)).all():
         return choice, values
 
-    # Some policy on the way lasted too long for those solves, and spoiled the values.
+    # Some intermediate policy had episodes too long for the sparse solvers, and spoiled the values.
     if (best := _by_elimination(bellman, reward, direct, loops)) is None:
         return choice, values
-    quick = _by_elimination(bellman, reward - toll(best[1]), direct, loops) or best
+    quick = _by_elimination(bellman, reward - step_cost(best[1]), direct, loops) or best
     elimination = bellman.under(DecisionRule(quick[0])).elimination
     return best if elimination is None else (quick[0], elimination.values(reward[quick[0]])[0])
 
 
 def _by_elimination(bellman: BellmanOperator, reward: Floats, choice: Ints, loops: bool) -> tuple[Ints, Floats] | None:
-    """Policy iteration whose values keep their digits however long a policy lasts, or ``None`` if that is too dear."""
+    """Policy iteration with GTH evaluation, accurate however long episodes last. ``None`` if that costs too much."""
     improve, found = bellman.improver(reward), None
     for _ in range(_MOST_ROUNDS):
         if (elimination := bellman.under(DecisionRule(choice)).elimination) is None:
             break
         values = elimination.values(reward[choice])[0]
         found = choice, values
-        better, lead, noise = improve(values, choice)
-        better = np.where(lead > 4 * noise, better, choice)
+        better, advantage, noise = improve(values, choice)
+        better = np.where(advantage > 4 * noise, better, choice)
         if loops:
             better = keep_proper(bellman, reward, better, choice, values)
         if (better == choice).all():

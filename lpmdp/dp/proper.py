@@ -1,4 +1,8 @@
-"""Keeps undiscounted policy iteration among the policies that end."""
+"""Keeps undiscounted policy iteration among the proper policies: those that terminate with probability 1.
+
+If an improvement step closes a class of states, either that class has a positive gain, and the total reward is
+unbounded, or the states that cannot terminate go back to the previous proper policy.
+"""
 
 import numpy as np
 
@@ -9,9 +13,9 @@ from lpmdp.graph.analysis import Graph
 
 
 class UnboundedRay(Exception):
-    """A way to earn without bound: playing these pairs for ever, for these shares of the time.
+    """An unbounded ray of the dual LP: playing ``pairs`` for ever, for these ``shares`` of the time, earns a gain.
 
-    ``choice`` is a policy that has the loop as a closed class.
+    ``choice`` is a policy that has those pairs as a closed class.
     """
 
     def __init__(self, choice: Ints, pairs: Ints, shares: Floats):
@@ -25,7 +29,10 @@ def trapped(graph: Graph, pairs: Ints) -> Mask:
 
 
 def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
-    """``choice``, with the pairs of ``proper`` where it would never end. Raises `UnboundedRay` if that pays."""
+    """``choice``, with the pairs of ``proper`` wherever it could never terminate.
+
+    Raises `UnboundedRay` if one of its closed classes has a positive gain.
+    """
     rise, error = bellman.advantages(np.zeros(len(reward)), values, choice)
     if ((rise > error) | bellman.graph.terminating[choice]).all():  # values cannot rise all the way round a loop
         return choice
@@ -38,7 +45,7 @@ def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: 
 
 
 def raise_best_loop(graph: Graph, reward: Floats, choice: Ints) -> None:
-    """Raises the policy's most rewarding closed class, if any earns more than nothing."""
+    """Raises `UnboundedRay` for the policy's closed class of highest gain, if that gain is positive."""
     classes, inside = graph.end_components(graph.pair_mask(choice))
     chain, pairs, states = graph.dynamics.restricted(inside)
     classes = classes[states]

@@ -1,9 +1,11 @@
-"""The best long-run average in each of several end components at once.
+"""Relative value iteration and vanishing-discount policy iteration: the optimal gain of several end components.
 
-For any ``h``, a component's optimal gain lies between the least and the largest of its states' ``max(r + P h - h)``,
-and the greedy policy earns at least the least (Odoni). The loop narrows that range. Each round solves, for what
-``h`` still lacks, a problem with a discount just below 1. That needs no care for periods or for several closed classes.
-The discount is raised whenever the range shrinks slowly.
+For any relative values ``h``, a component's optimal gain lies between the least and the largest of its states'
+``max(r + P h - h)``, and the greedy policy earns at least the least (Odoni's bounds). The loop narrows that interval.
+
+Each round of policy iteration corrects ``h`` by solving a problem with a discount just below 1, whose rewards are the
+advantages less the estimated gain. That needs no special care for periodic or multichain policies. The discount is
+raised whenever the interval shrinks slowly. The sweeping methods correct ``h`` by damped backups instead.
 """
 
 from functools import cached_property
@@ -16,19 +18,19 @@ from lpmdp.backends.size import is_small
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.stopping import SWEEPING, StagnationTest, StoppingRule, partial_sum
-from lpmdp.dp.visits import FIRST_FADE, LAST_FADE
+from lpmdp.dp.visits import FIRST_FADE, LAST_DISCOUNT_GAP
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT
 
-_USUAL_FADE = 2.0**-28  # beyond this the systems grow harder, and few chains mix slowly enough to need it
-_NOTHING = 1e-40  # of the relative values: a gain of 0 would otherwise be chased until it underflows
-_SHRINK = 0.01  # how far one round tries to narrow the range
-_DAMPING = 0.75  # a sweep that stays put some of the time cannot be periodic
+_USUAL_DISCOUNT_GAP = 2.0**-28  # with a smaller 1 - discount the systems grow harder, and few chains need it
+_NEGLIGIBLE_GAIN = 1e-40  # relative to h: without this floor, a gain of 0 would be refined until it underflows
+_SHRINK = 0.01  # the factor by which one round tries to narrow the interval
+_DAMPING = 0.75  # the aperiodicity transformation: a sweep that sometimes stays put cannot be periodic
 
 
 class Groups:
-    """A partition of the states, given each one's group."""
+    """A partition of the states into end components, given each state's label."""
 
     def __init__(self, labels: Ints):
         self.labels = labels
@@ -64,24 +66,25 @@ def relative_values(
     closely than ``enough``.
     """
     if groups is None or not bellman.has_choices or is_small(bellman.dynamics):
-        return _narrowed(bellman, groups, reward, stopping, bias, choice, enough)
+        return _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
     # Where a group has only costs and can avoid them all, its gain is 0, which no relative tolerance would reach.
     graph, pair_state = bellman.graph, bellman.dynamics.pair_state
-    idle = (reward == 0) & (groups.greatest(bellman.greatest(reward)) == 0)[groups.labels[pair_state]]
-    if not idle.any() or not len(free := graph.staying(idle)):
-        return _narrowed(bellman, groups, reward, stopping, bias, choice, enough)
-    settled = np.bincount(groups.labels[pair_state[free]], minlength=groups.count) > 0
-    enough = enough + settled * max(stopping.tolerance, DEFAULT) * groups.greatest(bellman.greatest(-reward))
-    choice, gain, bias = _narrowed(bellman, groups, reward, stopping, bias, choice, enough)
+    costless = (reward == 0) & (groups.greatest(bellman.greatest(reward)) == 0)[groups.labels[pair_state]]
+    if not costless.any() or not len(free := graph.staying(costless)):
+        return _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
+    zero_gain = np.bincount(groups.labels[pair_state[free]], minlength=groups.count) > 0
+    enough = enough + zero_gain * max(stopping.tolerance, DEFAULT) * groups.greatest(bellman.greatest(-reward))
+    choice, gain, bias = _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
     choice = choice.copy()
     choice[pair_state[free]] = free
-    lost = settled[groups.labels] & ~graph.reaching(graph.owning(graph.pair_mask(free)), graph.pair_mask(choice))
-    if lost.any():
-        choice = np.where(lost & ((toward := graph.approach(graph.pair_mask(free))) >= 0), toward, choice)
-    return choice, np.where(settled, 0.0, gain), bias
+    stranded = zero_gain[groups.labels] & ~graph.reaching(graph.owning(graph.pair_mask(free)), graph.pair_mask(choice))
+    if stranded.any():
+        toward = graph.approach(graph.pair_mask(free))
+        choice = np.where(stranded & (toward >= 0), toward, choice)
+    return choice, np.where(zero_gain, 0.0, gain), bias
 
 
-def _narrowed(
+def _narrow_gain_bounds(
     bellman: BellmanOperator,
     groups: Groups | None,
     reward: Floats,
@@ -89,17 +92,24 @@ def _narrowed(
     bias: Floats | None,
     choice: Ints | None,
     enough: Floats | float,
-    fades: float = LAST_FADE,
+    least_gap: float = LAST_DISCOUNT_GAP,
 ) -> tuple[Ints, Floats, Floats]:
-    """The loop. It gives up rather than raise the discount nearer to 1 than ``fades``, if that is given."""
+    """Narrows Odoni's bounds. It gives up if they shrink slowly although ``1 - discount`` is down to ``least_gap``."""
     n, method = bellman.dynamics.n_states, stopping.method
     if method == "gauss_seidel":
         raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
     bias = np.zeros(n) if bias is None else bias.copy()
-    improve, stalled = bellman.improver(reward), StagnationTest(method, n)
-    fade, last = FIRST_FADE if is_small(bellman.dynamics) else 2.0**-10 if choice is None else 2.0**-16, np.inf
-    faded: BellmanOperator | None = None
-    rerouted = is_small(bellman.dynamics)  # a small model's exact solves need no help
+    improve = bellman.improver(reward)
+    stalled = StagnationTest(method, n)
+    if is_small(bellman.dynamics):
+        discount_gap = FIRST_FADE
+    elif choice is None:
+        discount_gap = 2.0**-10
+    else:
+        discount_gap = 2.0**-16
+    last_size = np.inf
+    discounted: BellmanOperator | None = None
+    restarted = is_small(bellman.dynamics)  # a small model is solved exactly, and needs no shortest-path restart
     while True:
         new, residual, noise = improve(bias, choice)
         changes = n if choice is None else int(np.count_nonzero(new != choice))
@@ -110,52 +120,59 @@ def _narrowed(
         else:
             high, low = groups.greatest(residual - noise), groups.least(residual + noise)
         gain = (high + low) / 2
-        idle = (high - low <= enough) & (np.asarray(enough) > 0)  # these groups are left as they are
-        size, floor = float(((high - low) * ~idle).max()), float(noise.max())
+        converged = (high - low <= enough) & (np.asarray(enough) > 0)  # these groups are left as they are
+        size, floor = float(((high - low) * ~converged).max()), float(noise.max())
         if stopping.final:
             monitor.report(max(size, 0.0))
         else:
             monitor.check()
-        goal = np.maximum(stopping.tolerance * np.abs(gain), max(stopping.residual, _NOTHING * np.abs(bias).max())) / 2
+        goal = (
+            np.maximum(stopping.tolerance * np.abs(gain), max(stopping.residual, _NEGLIGIBLE_GAIN * np.abs(bias).max()))
+            / 2
+        )
         if (high - low <= np.maximum(goal, enough)).all():
             return choice, gain, bias
         if high.max() <= stopping.ceiling:
             return choice, high, bias
-        slowing = size > last / 8 and fade > LAST_FADE and method not in SWEEPING
-        busy = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
-        if stalled(size, max(goal.max(), floor), busy) or (slowing and fade <= fades):
+        slowing = size > last_size / 8 and discount_gap > LAST_DISCOUNT_GAP and method not in SWEEPING
+        progressing = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
+        if stalled(size, max(goal.max(), floor), progressing) or (slowing and discount_gap <= least_gap):
             return choice, gain, bias
-        if slowing and groups is not None and bellman.has_choices and fade < FIRST_FADE and not rerouted:
-            # Some states are held in a slightly worse regime. Discounting would lead them out only step by step.
-            rerouted, good = True, residual >= (high - (high - low) / 4)[groups.labels]
+        if slowing and groups is not None and bellman.has_choices and discount_gap < FIRST_FADE and not restarted:
+            # Shortest-path restart. Some states are held in a region of slightly lower gain, and discounting would lead
+            # them out only step by step.
+            restarted = True
+            good = residual >= (high - (high - low) / 4)[groups.labels]
             choice = bellman.graph.approach(bellman.graph.pair_mask(choice[good]))
             choice = np.where(choice >= 0, choice, new)
-            following = StoppingRule(residual=size / 4)
-            chain, last = bellman.under(DecisionRule(choice)), np.inf
-            bias = _narrowed(chain, groups, reward[choice], following, bias, None, enough, _USUAL_FADE)[2]
+            evaluation_rule = StoppingRule(residual=size / 4)
+            chain = bellman.under(DecisionRule(choice))
+            last_size = np.inf
+            bias = _narrow_gain_bounds(
+                chain, groups, reward[choice], evaluation_rule, bias, None, enough, _USUAL_DISCOUNT_GAP
+            )[2]
             continue
-        last, level = size, np.zeros(n) if groups is None else gain[groups.labels]
+        last_size = size
+        state_gain = np.zeros(n) if groups is None else gain[groups.labels]
         if method in SWEEPING:
             sweeps = 0 if method == "value_iteration" else stopping.sweeps
-            bias += (
-                partial_sum(bellman.chain(choice), residual - level, sweeps, _DAMPING)
-                if sweeps
-                else _DAMPING * (residual - level)
-            )
+            if sweeps:
+                bias += partial_sum(bellman.chain(choice), residual - state_gain, sweeps, _DAMPING)
+            else:
+                bias += _DAMPING * (residual - state_gain)
         else:
-            if faded is None or slowing or fade > _USUAL_FADE:
-                fade = fade if faded is None else max(fade / 64, LAST_FADE)
-                faded = type(bellman)(bellman.dynamics, 1 - fade, bellman.solver_state)
-            excess = residual - level
+            if discounted is None or slowing or discount_gap > _USUAL_DISCOUNT_GAP:
+                discount_gap = discount_gap if discounted is None else max(discount_gap / 64, LAST_DISCOUNT_GAP)
+                discounted = type(bellman)(bellman.dynamics, 1 - discount_gap, bellman.solver_state)
+            excess = residual - state_gain
             if bellman.has_choices:
-                excess = bellman.advantages(reward, bias)[0] - level[bellman.dynamics.pair_state]
-            if groups is not None and idle.any():
-                excess[idle[groups.labels[bellman.dynamics.pair_state]]] = 0
-            inner = StoppingRule(
-                method, residual=size * (_SHRINK if changes > n / 1000 and bellman.has_choices else _SHRINK**2)
-            )
-            choice, more = iterate(faded, excess, inner, choice=choice)
-            bias += _centred(groups, more)
+                excess = bellman.advantages(reward, bias)[0] - state_gain[bellman.dynamics.pair_state]
+            if groups is not None and converged.any():
+                excess[converged[groups.labels[bellman.dynamics.pair_state]]] = 0
+            shrink = _SHRINK if changes > n / 1000 and bellman.has_choices else _SHRINK**2
+            inner = StoppingRule(method, residual=size * shrink)
+            choice, correction = iterate(discounted, excess, inner, choice=choice)
+            bias += _centred(groups, correction)
         bias = _centred(groups, bias)
 
 
@@ -168,20 +185,21 @@ def enclose_gains(
     goal: Floats | float,
     error_bound: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """Proven bounds in each group: below the policy's gain, and above the optimal one."""
+    """Proven bounds for each group: a lower one on the policy's gain, and an upper one on the optimal gain."""
     excess, shortfall = bellman.residuals(reward, bias, choice)
     low, high = groups.least(shortfall - error_bound), groups.greatest(excess + error_bound)
     if (done := high - low <= goal).all():
         return low, high
     enough = np.where(done, np.inf, 0.0)
-    # Rounding of large relative values hides the gain. A second set, solved for what the first leaves, shows it.
+    # The rounding of large relative values hides the gain. A second set, solved with the first's advantages as rewards,
+    # is small and recovers it.
     advantage, error = bellman.advantages(reward, bias)
     gain, own = advantage + error + error_bound, (advantage - error - error_bound)[choice]
-    best, _, more = relative_values(bellman, groups, gain, StoppingRule(), None, choice, enough)
-    high = np.minimum(high, groups.greatest(bellman.residuals(gain, more, best)[0]))
+    best, _, correction = relative_values(bellman, groups, gain, StoppingRule(), None, choice, enough)
+    high = np.minimum(high, groups.greatest(bellman.residuals(gain, correction, best)[0]))
     chain = bellman.under(DecisionRule(choice))
-    only, _, more = relative_values(chain, groups, own, StoppingRule(), None, None, enough)
-    return np.maximum(low, groups.least(chain.residuals(own, more, only)[1])), high
+    only, _, correction = relative_values(chain, groups, own, StoppingRule(), None, None, enough)
+    return np.maximum(low, groups.least(chain.residuals(own, correction, only)[1])), high
 
 
 def _centred(groups: Groups | None, values: Floats) -> Floats:

@@ -1,4 +1,9 @@
-"""Where a Markov chain spends its time."""
+"""A Markov chain's expected visits, by iterative refinement, and its stationary distribution, by inverse iteration.
+
+Visits solve ``x = start + discount * x P``. Inverse iteration repeats that solve from the latest distribution with a
+discount just below 1, which damps every component but the stationary one. Neither result comes with an error bound:
+`lpmdp.dp.occupancy` proves those.
+"""
 
 import numpy as np
 
@@ -11,8 +16,8 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
 
-FIRST_FADE, LAST_FADE = 2.0**-22, 2.0**-52
-"""A chain that never stops is solved with a discount this far below 1, and then nearer while that converges slowly."""
+FIRST_FADE, LAST_DISCOUNT_GAP = 2.0**-22, 2.0**-52
+"""The first and the least ``1 - discount`` for a chain that never stops. It shrinks while convergence is slow."""
 
 _ROUNDS = 60
 
@@ -31,7 +36,7 @@ class Unmeasurable(ConvergenceError):
 def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
     """The discounted visits ``x = start + discount * x P`` of a chain that is discounted or ends.
 
-    The flow that is left unbalanced is at most ``tolerance``, or what rounding explains.
+    It refines until the residual's 1-norm is within ``tolerance``, or as small as rounding allows.
     """
     chain, comm = bellman.chain(np.arange(len(start))), bellman.comm
 
@@ -65,8 +70,9 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
     shares = normalised(np.ones(n) if guess is None else guess + 1e-30)
     if classes.max() == n - 1:
         return shares
-    fade = 0.0 if is_tiny(chain) else FIRST_FADE  # dense elimination is accurate however singular the system is
-    bellman, last = bellman_for(chain, 1 - fade), np.inf
+    discount_gap = 0.0 if is_tiny(chain) else FIRST_FADE  # dense elimination is accurate however singular the system is
+    bellman = bellman_for(chain, 1 - discount_gap)
+    last_change = np.inf
     for _ in range(_ROUNDS):
         monitor.check()
         system = bellman.chain(np.arange(n))
@@ -81,11 +87,12 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
         if not (np.isfinite(new).all() and np.bincount(classes, new).all()):  # the solve has broken down
             break
         new = normalised(new)
-        change, shares = np.bincount(classes, np.abs(new - shares)).max(), new
-        if change <= tolerance or (change > last / 2 and fade <= LAST_FADE):
+        change = np.bincount(classes, np.abs(new - shares)).max()
+        shares = new
+        if change <= tolerance or (change > last_change / 2 and discount_gap <= LAST_DISCOUNT_GAP):
             break
-        if change > last / 10 and fade > LAST_FADE:
-            fade /= 1024
-            bellman = type(bellman)(chain, 1 - fade, bellman.solver_state)
-        last = change
+        if change > last_change / 10 and discount_gap > LAST_DISCOUNT_GAP:
+            discount_gap /= 1024
+            bellman = type(bellman)(chain, 1 - discount_gap, bellman.solver_state)
+        last_change = change
     return shares

@@ -1,8 +1,10 @@
-"""Questions that the pattern of a model's transitions answers exactly, with no arithmetic.
+"""Qualitative analysis of an MDP: reachability, almost-sure reachability and maximal end components.
 
-``allowed`` is a mask over the pairs that may be played; by default all may. Of a model that a team holds, only
-`reachable`, `distances`, `reaching`, `approach` and `clusters` may be asked. A search stops where it meets another
-member's states, so the team repeats it until nobody finds more.
+The answers depend only on which transitions have positive probability, so they are exact. ``allowed`` is a mask over
+the pairs that may be played; by default all may.
+
+A distributed model supports only `reachable`, `distances`, `reaching`, `approach` and `clusters`. Each rank's search
+stops at its ghost states, so the ranks exchange what they found and repeat until none finds more.
 """
 
 from functools import cached_property
@@ -21,6 +23,8 @@ from lpmdp.model.dynamics import Dynamics
 
 
 class Graph:
+    """The searches of one model's transition graph, interpreted if the model is small and otherwise compiled."""
+
     def __init__(self, dynamics: Dynamics):
         self.dynamics, self.comm = dynamics, dynamics.comm
         self._small = is_small(dynamics)
@@ -52,13 +56,16 @@ class Graph:
                 return sources
 
     def breadth_first(self) -> Ints:
-        """All states, in the order in which searches from each in turn find them."""
+        """All states in breadth-first order, restarting from the lowest state not yet found."""
         n = self.dynamics.n_states
         order: Ints = self._run(searches.forward, self._successors, self._mask(None), np.arange(n), np.zeros(n, bool))
         return order
 
     def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
-        """The fewest steps in which each state may reach a target, or -1. A team finds only a number that falls."""
+        """The fewest steps in which each state may reach a target, or -1.
+
+        On several ranks the result need not be the fewest steps, but it still falls along some path to a target.
+        """
 
         def search(found: Mask) -> Ints:
             steps = self.comm.extend(found).astype(np.int32) - 1
@@ -66,7 +73,10 @@ class Graph:
             return steps[: len(found)]
 
         distance = search(targets)
-        while self.comm.size > 1 and self.comm.any((further := search(distance >= 0)) > 0):
+        while self.comm.size > 1:
+            further = search(distance >= 0)
+            if not self.comm.any(further > 0):
+                break
             distance = np.where(further > 0, further + int(self.comm.max(distance)), distance)
         return distance
 
@@ -77,9 +87,8 @@ class Graph:
     def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
         """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
         safe = self._mask(allowed) & ~forbidden[self.dynamics.pair_state]
-        self._run(
-            searches.prune, self._predecessors, safe, np.bincount(self.dynamics.pair_state[safe], None, len(forbidden))
-        )
+        safe_counts = np.bincount(self.dynamics.pair_state[safe], minlength=len(forbidden))
+        self._run(searches.prune, self._predecessors, safe, safe_counts)
         return safe
 
     def staying(self, allowed: Mask) -> Ints:
@@ -88,7 +97,7 @@ class Graph:
         return pairs[np.diff(self.dynamics.pair_state[pairs], prepend=-1) > 0]
 
     def surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
-        """The pairs with which a policy can go on until it plays one of the pairs ``goals``, with probability 1."""
+        """Almost-sure reachability: the pairs that keep a probability of 1 of playing one of the pairs ``goals``."""
         safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)
         while True:
             lost = ~self.reaching(self.owning(goals & safe), safe)
@@ -97,56 +106,61 @@ class Graph:
             safe = self.avoiding(lost, safe)
 
     def approach(self, goals: Mask, allowed: Mask | None = None) -> Ints:
-        """For each state, one of the pairs ``goals`` or an allowed pair that leads toward them, or else -1.
+        """An attractor policy: for each state one of the pairs ``goals``, an allowed pair toward them, or else -1.
 
-        Of the pairs that may come closer, it takes the one that does so best on average.
+        Of the pairs that may reduce the distance, it takes the one with the least expected distance after the step.
         """
         allowed = self._mask(allowed)
         choice = np.full(self.dynamics.n_states, -1)
         distance = self.comm.extend(self.distances(self.owning(goals), allowed))
         far = max(len(choice), int(distance.max()) + 1)
-        self._run(searches.descend, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, far, choice)
+        self._run(
+            searches.closest_pairs, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, far, choice
+        )
         pairs = np.flatnonzero(goals)[::-1]
         choice[self.dynamics.pair_state[pairs]] = pairs
         return choice
 
     def components(self, allowed: Mask | None = None) -> Ints:
         """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
-        return (self.descent if allowed is None else self._descend(allowed))[0]
+        return (self.depth_first if allowed is None else self._tarjan(allowed))[0]
 
     @cached_property
-    def descent(self) -> tuple[Ints, Ints]:
-        """Each state's component, and the states in the order in which a depth-first search leaves them."""
-        return self._descend(None)
+    def depth_first(self) -> tuple[Ints, Ints]:
+        """Each state's strongly connected component, and the states in depth-first postorder."""
+        return self._tarjan(None)
 
     def clusters(self, size: int, order: Ints | None) -> Ints:
         """Numbers groups of about ``size`` neighbouring states."""
         n = self.dynamics.n_states
         cluster = np.full(self.dynamics.matrix.shape[1], -1)
-        cluster[n:] = n  # ghosts join none
+        cluster[n:] = n  # ghost states join no cluster
         self._run(
             searches.clusters, self._successors, np.arange(n) if order is None else order.astype(int), size, cluster
         )
         return cluster[:n]
 
     def end_components(self, allowed: Mask | None = None) -> tuple[Ints, Mask]:
-        """The maximal sets in which a policy can stay for ever and visit every state.
+        """The maximal end components: the largest sets in which a policy can stay for ever and visit every state.
 
         Returns each state's component, counted from 0 (-1 for none), and the pairs that stay inside theirs.
         """
-        return self._end_components if allowed is None or allowed.all() else self._confined(allowed)
+        return self._end_components if allowed is None or allowed.all() else self._decompose(allowed)
 
     @cached_property
     def _end_components(self) -> tuple[Ints, Mask]:
-        return self._confined(self._mask(None))
+        return self._decompose(self._mask(None))
 
-    def _confined(self, allowed: Mask) -> tuple[Ints, Mask]:
+    def _decompose(self, allowed: Mask) -> tuple[Ints, Mask]:
+        """Finds strongly connected components and drops the pairs that leave theirs, until none does."""
         inside = allowed & ~self.terminating
-        component, rounds = self.components(), 0
+        component = self.components()
+        first_round = True
         self._run(searches.confine, self._successors, component, inside)
         while inside.any():
-            if (rounds := rounds + 1) > 1:  # or each round might peel just one state off a long chain
+            if not first_round:  # without pruning, each round might remove just one state of a long chain
                 inside = self.avoiding(np.zeros(len(component), bool), inside)
+            first_round = False
             component = self.components(inside)
             if not self._run(searches.confine, self._successors, component, inside):
                 break
@@ -155,7 +169,7 @@ class Graph:
         used[component[members]] = True
         return np.where(members, (np.cumsum(used) - 1)[component], -1), inside
 
-    def _descend(self, allowed: Mask | None) -> tuple[Ints, Ints]:
+    def _tarjan(self, allowed: Mask | None) -> tuple[Ints, Ints]:
         component, finished = np.full((2, self.dynamics.n_states), -1, np.int32)
         self._run(searches.components, self._successors, self._mask(allowed), component, finished)
         return component, finished
@@ -173,7 +187,7 @@ class Graph:
     @cached_property
     def _successors(self) -> tuple[Any, ...]:
         offsets, matrix = self.dynamics.offsets, self.dynamics.matrix
-        if ghosts := matrix.shape[1] - self.dynamics.n_states:  # they are states with no pairs
+        if ghosts := matrix.shape[1] - self.dynamics.n_states:  # ghost states have no pairs
             offsets = np.pad(offsets, (0, ghosts), "edge")
         return self._indices(offsets, matrix.indptr, matrix.indices)
 

@@ -1,4 +1,4 @@
-"""Searches of a model's graph, each in time linear in its transitions.
+"""Breadth-first searches, attractors and Tarjan's components, each in time linear in the model's transitions.
 
 Forward ones take each state's pairs (``offsets``) and each pair's successors (``ends``, ``targets``). Backward ones
 take each pair's state (``pair_state``) and the pairs that enter each state (``ends``, ``sources``).
@@ -58,7 +58,7 @@ def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, size: int, c
 
 @kernel
 def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distance: Ints) -> None:
-    """Extends ``distance`` from the states where it is 0 to those that lead to them."""
+    """Backward breadth-first search: extends ``distance`` from the states where it is 0 to all that lead to them."""
     queue = np.empty(len(distance), np.int64)
     head = tail = 0
     for state in range(len(distance)):
@@ -76,12 +76,15 @@ def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distanc
 
 
 @kernel
-def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, left: Ints) -> None:
-    """Disallows the pairs that may enter a state with no allowed pair. ``left`` counts each state's."""
-    stack = np.empty(len(left), np.int64)
+def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, remaining: Ints) -> None:
+    """Repeatedly disallows the pairs that may enter a state with no allowed pair.
+
+    ``remaining`` is the number of allowed pairs of each state.
+    """
+    stack = np.empty(len(remaining), np.int64)
     top = 0
-    for state in range(len(left)):
-        if left[state] == 0:
+    for state in range(len(remaining)):
+        if remaining[state] == 0:
             stack[top] = state
             top += 1
     while top:
@@ -91,19 +94,19 @@ def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, left: Ints
             pair = sources[k]
             if allowed[pair]:
                 allowed[pair] = False
-                left[pair_state[pair]] -= 1
-                if left[pair_state[pair]] == 0:
+                remaining[pair_state[pair]] -= 1
+                if remaining[pair_state[pair]] == 0:
                     stack[top] = pair_state[pair]
                     top += 1
 
 
 @kernel
-def descend(
+def closest_pairs(
     offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, far: int, choice: Ints
 ) -> None:
-    """Chooses, among the pairs that may lower the distance, the one that raises it least on average.
+    """Chooses, among the pairs that may lower the distance, the one with the least expected distance.
 
-    A state with no distance counts as ``far``.
+    A state that cannot reach a target counts as being at distance ``far``.
     """
     for state in range(len(choice)):
         least = np.inf
@@ -120,12 +123,12 @@ def descend(
 
 @kernel
 def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, component: Ints, finished: Ints) -> None:
-    """Tarjan's algorithm, with the recursion kept in ``path``. ``finished`` receives the states as they are left."""
+    """Tarjan's strongly connected components, with the call stack in ``path``. ``finished`` gets the postorder."""
     n = len(component)
-    found = np.zeros(n, np.int32)  # when a state was first seen, from 1; beyond n once it has its component
-    path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its lowest link
-    waiting = np.empty(n, np.int32)
-    clock = count = pending = done = 0
+    found = np.zeros(n, np.int32)  # discovery time, from 1; beyond n once the state has its component
+    path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its low-link
+    stack = np.empty(n, np.int32)
+    clock = count = top = done = 0
     for root in range(n):
         if found[root]:
             continue
@@ -134,8 +137,8 @@ def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, componen
         while True:
             if entering:
                 clock += 1
-                found[state], waiting[pending] = clock, state
-                pending += 1
+                found[state], stack[top] = clock, state
+                top += 1
                 pair, low = int(offsets[state]), clock
                 k, entering = int(ends[pair]), False
             while pair < offsets[state + 1] and not entering:
@@ -156,8 +159,8 @@ def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, componen
             done += 1
             if low == found[state]:
                 while component[state] < 0:
-                    pending -= 1
-                    component[waiting[pending]], found[waiting[pending]] = count, n + 1
+                    top -= 1
+                    component[stack[top]], found[stack[top]] = count, n + 1
                 count += 1
             if depth == 0:
                 break

@@ -1,6 +1,8 @@
-"""The states of a chain that no loop leads to, such as those of a machine more worn than its policy ever lets it get.
+"""Block triangular solve of ``(I - discount * P) x = b``, which splits off the chain's acyclic prefix.
 
-One pass solves their equations exactly, so only the rest, the core, needs iterating.
+The prefix is the set of states that no cycle leads to, self-loops aside, such as those of a machine more worn than its
+policy ever lets it get. Kahn's topological sort finds them. One pass of substitution solves their equations exactly, so
+only the rest, the core, needs an iterative solver.
 """
 
 from collections.abc import Callable
@@ -13,26 +15,27 @@ from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.jit import scalar_kernel
 from lpmdp.backends.kernels import Index, fixed, rows_of, unsigned
 
-_LEAST_SHARE = 0.4  # of the states: a smaller fringe does not repay setting it apart
+_LEAST_SHARE = 0.4  # of the states: a smaller prefix does not repay splitting it off
 
 
 class AcyclicPrefix:
-    """``order`` lists its states, each before all that it leads to. ``inner`` is the chain among those of ``core``."""
+    """``order`` lists the prefix in topological order. ``core`` lists the rest; ``inner`` is their chain."""
 
     def __init__(self, matrix: Sparse, order: Ints):
         self._rows, self._order = rows_of(matrix), unsigned(order)
         inside = np.ones(matrix.shape[0], bool)
         inside[order] = False
         self.core = np.flatnonzero(inside)
-        part, numbers = matrix[self.core], np.empty(len(inside), np.int32)
+        part = matrix[self.core]
+        numbers = np.empty(len(inside), np.int32)
         numbers[self.core] = np.arange(len(self.core))
         self.inner = sp.csr_array((part.data, numbers.take(part.indices), part.indptr), (len(self.core),) * 2)
 
     @classmethod
     def of(cls, matrix: Sparse) -> Self | None:
-        """The fringe of a chain, if it is large."""
-        entering, order = np.zeros((2, matrix.shape[0]), np.int32)
-        count = _peel(*rows_of(matrix)[:2], entering, order)
+        """The acyclic prefix of a chain, or ``None`` if it is too small to be worth splitting off."""
+        in_degree, order = np.zeros((2, matrix.shape[0]), np.int32)
+        count = _topological_sort(*rows_of(matrix)[:2], in_degree, order)
         return cls(matrix, order[:count]) if count >= _LEAST_SHARE * len(order) else None
 
     def solve(
@@ -58,20 +61,20 @@ class AcyclicPrefix:
 
 
 @scalar_kernel
-def _peel(ends: Index, columns: Index, entering: Ints, order: Ints) -> int:
-    """Takes away the states that no other leads to, for as long as there are any. Returns how many."""
+def _topological_sort(ends: Index, columns: Index, in_degree: Ints, order: Ints) -> int:
+    """Kahn's algorithm: removes states with no predecessor left into ``order``, and returns how many it removed."""
     head = tail = 0
     for state in range(np.uint32(len(order))):
         for k in range(ends[state], ends[state + 1]):
-            entering[columns[k]] += columns[k] != state
+            in_degree[columns[k]] += columns[k] != state
     for state in range(len(order)):
         order[np.uint64(tail)] = state
-        tail += entering[state] == 0
+        tail += in_degree[state] == 0
     while head < tail < len(order):
         source, head = np.uint32(order[head]), head + 1
         for k in range(ends[source], ends[source + 1]):
-            entering[columns[k]] -= 1
-            if entering[columns[k]] == 0:
+            in_degree[columns[k]] -= 1
+            if in_degree[columns[k]] == 0:
                 order[np.uint64(tail)], tail = columns[k], tail + 1
     return tail
 
@@ -80,7 +83,7 @@ def _peel(ends: Index, columns: Index, entering: Ints, order: Ints) -> int:
 def _substitute(
     ends: Index, columns: Index, data: Floats, discount: float, stop: Floats, order: Index, x: Floats, transposed: bool
 ) -> None:
-    """Solves each state's own equation: for its visits in the order given, or for its value in the reverse."""
+    """Solves the prefix's equations: forwards through ``order`` for visits (transposed), or backwards for values."""
     for place in range(len(order)):
         state = order[place if transposed else len(order) - 1 - place]
         onward = away = 0.0

@@ -1,7 +1,11 @@
-"""The chain between groups of states, which removes the errors that an incomplete factorisation cannot.
+"""Aggregation: the coarse level of a two-level preconditioner for ``A = I - discount * P``.
 
-Those errors are smooth within each basin of the likeliest paths, and jump between basins. So a group is the part of a
-cluster that lies in one basin. Its states count by how often they are visited, which keeps a trap's slow exit slow.
+The coarse correction is ``S (R A S)^-1 R``, where ``S`` copies a group's value to its states and ``R`` sums over a
+group with the states weighted by their visits. Those weights keep the exit from a nearly closed set as slow as it is in
+the chain itself.
+
+It removes the errors that DILU cannot. Those are smooth within each basin (the states whose likeliest paths end in the
+same cycle) and jump between basins. So a group is the part of a cluster of neighbours that lies in one basin.
 """
 
 import numpy as np
@@ -14,13 +18,13 @@ from lpmdp.linalg.policy_system import Factors
 from lpmdp.linalg.solver_state import SolverState, factorisation_cost
 from lpmdp.model.communicator import Communicator
 
-_AFFORDABLE = 500  # multiplications to factorise the coarse chain, for each transition of the fine one
-_SHARED_WIDTH = 50  # a coarse chain with longer rows is too large to give to every member of a team
+_MAX_FACTOR_WORK = 500  # multiplications to factorise the coarse chain, for each transition of the fine one
+_MAX_SHARED_WIDTH = 50  # entries per row: a denser coarse chain is too large to copy to every rank
 _NO_WEIGHTS = fixed(np.zeros(0))
 
 
 class Aggregation:
-    """It is small, so every member of a team has all of it."""
+    """The coarse chain between groups of states. It is small, so every rank holds all of it."""
 
     def __init__(self, groups: Ints, weights: Floats, comm: Communicator):
         self._groups, self._weights, self._comm = unsigned(groups), fixed(weights), comm
@@ -29,58 +33,69 @@ class Aggregation:
         self._factors: Factors
 
     def factorise(self, matrix: Sparse, discount: float, stop: Floats | float, solver_state: SolverState) -> bool:
-        """Prepares `solve` for this chain, unless that would cost too much."""
-        comm, count = self._comm, self._comm.add(self._count)
+        """Builds and factorises the coarse chain for `solve`. Returns ``False`` if that would cost too much."""
+        comm = self._comm
+        count = comm.add(self._count)
         numbers = comm.extend(self._groups.view(np.int32) + np.int32(self._own.start))
-        flows, (sources, targets) = np.empty(matrix.nnz + 1), np.empty((2, matrix.nnz + 1), np.int32)
+        flows = np.empty(matrix.nnz + 1)
+        sources, targets = np.empty((2, matrix.nnz + 1), np.int32)
         size = _crossings(*rows_of(matrix), unsigned(numbers), self._weights, flows, sources, targets)
         coarse = sp.csr_array((flows[:size], (sources[:size], targets[:size])), (count, count))
         if comm.size > 1:
-            if comm.add(coarse.nnz) > _SHARED_WIDTH * count:
+            if comm.add(coarse.nnz) > _MAX_SHARED_WIDTH * count:
                 return False
             coarse = sp.vstack(comm.gather(coarse[self._own]), format="csr")
         if count > 1.5 * solver_state.coarse_size:
-            if factorisation_cost(coarse, None) > _AFFORDABLE * comm.add(matrix.nnz):
+            if factorisation_cost(coarse, None) > _MAX_FACTOR_WORK * comm.add(matrix.nnz):
                 return False
             solver_state.coarse_size = count
         self._factors = Factors(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
         return True
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
-        """The solution that is even within each group, or if transposed follows the visits there."""
-        gathering, spreading = (_NO_WEIGHTS, self._weights) if transposed else (self._weights, _NO_WEIGHTS)
-        coarse = self._factors.solve(self._sums(right, gathering), transposed)
-        _spread(self._groups, spreading, fixed(coarse[self._own]), result := np.empty(len(right)))
+        """The coarse correction: constant within each group, or if transposed proportional to the visits there."""
+        restriction, prolongation = (_NO_WEIGHTS, self._weights) if transposed else (self._weights, _NO_WEIGHTS)
+        coarse = self._factors.solve(self._sums(right, restriction), transposed)
+        result = np.empty(len(right))
+        _prolong(self._groups, prolongation, fixed(coarse[self._own]), result)
         return result
 
     def _sums(self, values: Floats, weights: Floats) -> Floats:
-        _gather(self._groups, weights, fixed(values), sums := np.zeros(self._count))
+        sums = np.zeros(self._count)
+        _restrict(self._groups, weights, fixed(values), sums)
         return self._comm.join(sums)
 
 
 def intersections(clusters: Ints, basins: Ints) -> Ints:
-    """Numbers the pairs of a cluster and a basin that occur, in the order of the clusters."""
-    groups, homes, kinds, before, latest = np.full((5, len(clusters)), -1, np.int32)
-    count = _intersect(unsigned(clusters), unsigned(basins), groups, homes, kinds, before, latest)
+    """Each state's group: a number for every non-empty intersection of a cluster and a basin, in cluster order."""
+    groups, group_cluster, group_basin, before, latest = np.full((5, len(clusters)), -1, np.int32)
+    count = _intersect(unsigned(clusters), unsigned(basins), groups, group_cluster, group_basin, before, latest)
     numbers = np.empty(count, np.int32)
-    numbers[np.argsort(homes[:count], kind="stable")] = np.arange(count)
+    numbers[np.argsort(group_cluster[:count], kind="stable")] = np.arange(count)
     renumbered: Ints = numbers.take(groups)
     return renumbered
 
 
 @lean_kernel
 def _intersect(
-    clusters: Index, basins: Index, groups: Ints, homes: Ints, kinds: Ints, before: Ints, latest: Ints
+    clusters: Index, basins: Index, groups: Ints, group_cluster: Ints, group_basin: Ints, before: Ints, latest: Ints
 ) -> int:
-    """Fills in each state's group, and each group's cluster and basin. A cluster's groups form a list."""
+    """Fills in each state's group, and each group's cluster and basin. Returns the number of groups.
+
+    A cluster's groups form a linked list, which starts at ``latest[cluster]`` and continues through ``before``.
+    """
     count = 0
     for state in range(len(clusters)):
         group = latest[clusters[state]]
-        while group >= 0 and kinds[group] != basins[state]:
+        while group >= 0 and group_basin[group] != basins[state]:
             group = before[group]
         if group < 0:
             group, count = count, count + 1
-            homes[group], kinds[group], before[group] = clusters[state], basins[state], latest[clusters[state]]
+            group_cluster[group], group_basin[group], before[group] = (
+                clusters[state],
+                basins[state],
+                latest[clusters[state]],
+            )
             latest[clusters[state]] = group
         groups[state] = group
     return count
@@ -108,12 +123,12 @@ def _crossings(
 
 
 @lean_kernel
-def _gather(groups: Index, weights: Floats, values: Floats, sums: Floats) -> None:
+def _restrict(groups: Index, weights: Floats, values: Floats, sums: Floats) -> None:
     for state in range(len(values)):
         sums[groups[state]] += values[state] * (weights[state] if len(weights) else 1.0)
 
 
 @lean_kernel
-def _spread(groups: Index, weights: Floats, sums: Floats, values: Floats) -> None:
+def _prolong(groups: Index, weights: Floats, sums: Floats, values: Floats) -> None:
     for state in range(len(values)):
         values[state] = sums[groups[state]] * (weights[state] if len(weights) else 1.0)

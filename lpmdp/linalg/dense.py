@@ -1,4 +1,8 @@
-"""A small policy's linear system, factorised as a full matrix."""
+"""Dense LU solve of a small policy's system ``(I - discount * P) x = b``.
+
+The diagonal is formed as the sum of a state's exit probabilities, which avoids the cancellation in ``1 - p``. Where
+LAPACK's pivots still lose digits, the factors come from Grassmann-Taksar-Heyman (GTH) elimination instead.
+"""
 
 import numpy as np
 
@@ -11,7 +15,7 @@ _TRUSTED_PIVOT = 1e-4  # a pivot that has shrunk further has lost more than four
 
 
 class DenseSystem:
-    """Solves with ``I - discount * P``, given ``discount * P`` less its diagonal, and the row sums ``stop``."""
+    """Solves with ``I - discount * P``, given its row sums ``stop``, and ``discount * P`` with a zero diagonal."""
 
     exact = True
 
@@ -27,10 +31,10 @@ class DenseSystem:
         from scipy.linalg.lapack import dgetrf, dgetri  # slow to import, and a discounted model can do without
 
         factors, pivots, _ = dgetrf(matrix.T, overwrite_a=True)
-        unmoved = np.arange(len(moves), dtype=np.int32)
-        if (pivots != unmoved).any() or (factors.diagonal() <= _TRUSTED_PIVOT * diagonal).any():
+        no_exchanges = np.arange(len(moves), dtype=np.int32)
+        if (pivots != no_exchanges).any() or (factors.diagonal() <= _TRUSTED_PIVOT * diagonal).any():
             factors = _eliminate(moves, stop)
-        self._inverse = dgetri(factors, unmoved)[0].T
+        self._inverse = dgetri(factors, no_exchanges)[0].T
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         moved = vector @ self._moves if transposed else self._moves @ vector
@@ -43,9 +47,9 @@ class DenseSystem:
 
 
 def _eliminate(moves: Floats, stop: Floats | float) -> Floats:
-    """LAPACK's factors of the transpose, found with no subtraction (Grassmann, Taksar and Heyman).
+    """LU factors of the transpose in LAPACK's layout, by GTH elimination, which never subtracts.
 
-    Each pivot is the sum of the ways out of its state, so it is accurate however rarely the chain stops.
+    Each pivot is the sum of its state's exit probabilities, so it is accurate however rarely the chain stops.
     """
     n = len(moves)
     table = np.column_stack([moves, np.broadcast_to(stop, n)])

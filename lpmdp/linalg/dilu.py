@@ -1,7 +1,10 @@
-"""An incomplete factorisation that changes only the diagonal. It is exact on a chain without cycles.
+"""The diagonal incomplete LU (DILU) preconditioner for ``A = I - discount * P``, and a downwind order for it.
 
-A triangle is a flat list of updates ``x[row] += weight * x[column]``: it has no branch to mispredict, and read
-backwards it is the transpose.
+With ``L`` and ``U`` the strict triangles of ``A``, it is ``M = (D + L) D^-1 (D + U)``, where ``D`` is chosen so that
+``M`` has the diagonal of ``A``. It is exact on an acyclic chain that is taken in topological order.
+
+A triangle is stored as a flat list of updates ``x[row] += weight * x[column]``: it has no branch to mispredict, and
+read backwards it is the transpose.
 """
 
 from typing import Any
@@ -12,21 +15,21 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.jit import lean_kernel, prefetch
 from lpmdp.backends.kernels import Index, fixed, unsigned
 
-_AHEAD = 8  # an order that follows the flow jumps about in memory
+_AHEAD = 8  # states to prefetch ahead: a downwind order jumps about in memory
 
 
 class DILU:
-    """An approximate inverse of ``I - discount * P``, taking the states in the given order. Ghosts count as exits."""
+    """An approximate inverse of ``I - discount * P``, with the states in ``order``. Ghost states count as exits."""
 
     def __init__(self, matrix: tuple[Any, ...], discount: float, stop: Floats | float, order: Ints | None):
         n, size = len(matrix[0]) - 1, len(matrix[1]) + 1
-        rank = np.arange(n, dtype=np.int32)
+        position = np.arange(n, dtype=np.int32)
         if order is not None:
-            rank[order] = rank.copy()
+            position[order] = position.copy()
         self._scaling = np.empty(n)
         # One buffer holds both triangles: the lower grows from its start and the upper from its end.
         entries = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
-        places = unsigned(rank if order is None else order), unsigned(rank), np.empty(n + 1, np.int64)
+        places = unsigned(position if order is None else order), unsigned(position), np.empty(n + 1, np.int64)
         low, high = _factorise(*matrix, discount, fixed(np.broadcast_to(stop, n)), *places, *entries, self._scaling)
         self._lower, self._upper = tuple(part[:low] for part in entries), tuple(part[high:] for part in entries)
 
@@ -37,34 +40,36 @@ class DILU:
 
 
 def downwind_order(ends: Index, columns: Index, data: Floats) -> tuple[Ints, Ints]:
-    """The states by falling length of their likeliest path, and for each a state on the loop in which that path ends.
+    """The states by falling length of their likeliest path, and each one's basin: a state on that path's final cycle.
 
-    Most of the flow follows that order. States of one length seldom depend on each other, so a processor can also work
-    on several at once.
+    The likeliest path always moves to the most probable other state, so most of the flow follows this order. States of
+    equal length seldom depend on each other, so the processor can also work on several at once.
     """
     n = len(ends) - 1
-    onward, order, basins = np.empty(n, np.uint32), np.empty(n, np.int32), np.empty(n, np.int32)
-    _trace(ends, columns, data, onward, np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32), order, basins)
+    successor, order, basins = np.empty(n, np.uint32), np.empty(n, np.int32), np.empty(n, np.int32)
+    _likeliest_paths(
+        ends, columns, data, successor, np.full(n, -1, np.int32), np.zeros(n + 2, np.uint32), order, basins
+    )
     return order, basins
 
 
 @lean_kernel
-def _trace(
-    ends: Index, columns: Index, data: Floats, onward: Ints, length: Ints, firsts: Ints, order: Ints, basins: Ints
+def _likeliest_paths(
+    ends: Index, columns: Index, data: Floats, successor: Ints, length: Ints, firsts: Ints, order: Ints, basins: Ints
 ) -> None:
-    """Finds each state's likeliest successor, follows those to measure the paths, and sorts by counting."""
+    """Finds each state's likeliest successor, measures the paths that those form, and counting-sorts by length."""
     n = len(order)
     for state in range(np.uint32(n)):
         most, likeliest = 0.0, np.uint32(state)
         for k in range(ends[state], ends[state + 1]):
             p = data[k] * ((columns[k] != state) & (columns[k] < n))
             most, likeliest = (p, columns[k]) if p > most else (most, likeliest)
-        onward[state] = likeliest
+        successor[state] = likeliest
     for root in range(np.uint32(n)):
         here, steps = np.uint32(root), 0
         while length[here] < 0:  # a path ends where it meets a known one, or itself
             length[here], order[steps] = 0, here
-            here, steps = onward[here], steps + 1
+            here, steps = successor[here], steps + 1
         beyond, basin = length[here], basins[here] if length[here] else np.int32(here)
         for step in range(steps):
             length[order[step]], basins[order[step]] = beyond + steps - step, basin
@@ -85,8 +90,8 @@ def _factorise(
     discount: float,
     stop: Floats,
     order: Index,
-    rank: Index,
-    tops: Ints,
+    position: Index,
+    upper_ends: Ints,
     rows: Index,
     targets: Index,
     weights: Floats,
@@ -94,36 +99,36 @@ def _factorise(
 ) -> tuple[int, int]:
     """Splits the matrix into triangles and divides each row by its pivot. Returns where the triangles end."""
     low, high = 0, len(rows)
-    tops[0] = high
+    upper_ends[0] = high
     for i in range(len(order)):
         if i + 2 * _AHEAD < len(order):
             prefetch(ends, order[i + 2 * _AHEAD])
             prefetch(scaling, order[i + _AHEAD])
             prefetch(stop, order[i + _AHEAD])
-            prefetch(rank, order[i + _AHEAD])
+            prefetch(position, order[i + _AHEAD])
             prefetch(columns, ends[order[i + _AHEAD]])
             prefetch(data, ends[order[i + _AHEAD]])
         state, begin = order[i], low
-        away = returned = 0.0
+        away = round_trips = 0.0
         for k in range(ends[state], ends[state + 1]):
             target, p = columns[k], discount * data[k]
-            j = rank[target] if target < len(rank) else i
+            j = position[target] if target < len(position) else i
             place = np.uint64(low if j < i else high - 1)
             rows[place], targets[place], weights[place] = state, target, p
             low += j < i
             high -= j > i
             away += p if target != state else 0.0
         for k in range(np.uint64(begin), np.uint64(low)):
-            j = rank[targets[k]]
-            if tops[j] - tops[j + 1] <= 8:  # in a long row one entry matters little, and finding it is slow
-                for back in range(np.uint64(tops[j + 1]), np.uint64(tops[j])):
-                    returned += weights[k] * weights[back] if targets[back] == state else 0.0
+            j = position[targets[k]]
+            if upper_ends[j] - upper_ends[j + 1] <= 8:  # in a long row one entry matters little, and finding it is slow
+                for back in range(np.uint64(upper_ends[j + 1]), np.uint64(upper_ends[j])):
+                    round_trips += weights[k] * weights[back] if targets[back] == state else 0.0
         diagonal = stop[state] + away
-        scale = 1 / max(diagonal - returned, 1e-10 * diagonal)
-        scaling[state], tops[i + 1] = scale, high
+        scale = 1 / max(diagonal - round_trips, 1e-10 * diagonal)
+        scaling[state], upper_ends[i + 1] = scale, high
         for k in range(np.uint64(begin), np.uint64(low)):
             weights[k] *= scale
-        for k in range(np.uint64(high), np.uint64(tops[i])):
+        for k in range(np.uint64(high), np.uint64(upper_ends[i])):
             weights[k] *= scale
     return low, high
 

@@ -1,4 +1,10 @@
-"""A large policy's linear system, solved in whichever way the model has shown to work."""
+"""Policy evaluation: a sparse system ``(I - discount * P) x = b``, by its Neumann series or by sparse LU.
+
+The series ``x = sum((discount * P)^k b)`` costs one product, or sweep, for each term, and converges quickly on a chain
+that mixes quickly. Once it proves slow, the `SolverState` sends the model's later systems straight to the next solver.
+
+``stop`` is always the row sums of ``I - discount * P``: one float, ``1 - discount``, if no pair ends the episode.
+"""
 
 from functools import cached_property
 from math import inf, log10
@@ -13,8 +19,8 @@ from lpmdp.linalg.solver_state import LinearSolver, SolverState
 from lpmdp.linalg.superlu import SuperLU
 from lpmdp.tolerances import NOISE
 
-_QUICK_STATES = 5000
-_CROWD = 100
+_QUICK_STATES = 5000  # a smaller system factorises too quickly to need a choice of ordering, or to be interrupted
+_HUB_IN_DEGREE = 100  # from this many predecessors of one state, COLAMD replaces minimum degree
 
 
 class PolicySystem(Protocol):
@@ -22,7 +28,7 @@ class PolicySystem(Protocol):
 
     @property
     def exact(self) -> bool:
-        """Whether `solve` goes to rounding error whatever it is asked."""
+        """Whether `solve` is direct, and so reaches rounding error whatever reduction is asked for."""
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         """``discount * P`` times a vector."""
@@ -30,15 +36,20 @@ class PolicySystem(Protocol):
     def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
         """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it.
 
-        Where plain sweeps are the method, it returns what it has after this many.
+        If the solver is the Neumann series, it returns the partial sum after ``sweeps`` sweeps.
         """
 
 
 class SparseSystem:
-    """Sweeps while they converge quickly, and otherwise factorises."""
+    """Sums the Neumann series while it converges quickly, and otherwise factorises.
 
-    _pace, _grace = 8, 3
-    """The sweeps that a digit may take before the next remedy is cheaper, and how many more are borne in all."""
+    ``solves`` is the number of right-hand sides to expect.
+    """
+
+    _sweeps_per_digit = 8
+    """If a digit of accuracy takes more sweeps than this, the next solver is cheaper."""
+    _max_excess_sweeps = 3
+    """How many sweeps beyond that rate are tolerated before switching."""
 
     def __init__(
         self, matrix: Sparse, discount: float, stop: Floats | float, solver_state: SolverState, solves: int = 1
@@ -60,20 +71,22 @@ class SparseSystem:
 
     def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
         if not self.solver_state.slow:
-            if (solution := self._by_sweeps(right, reduction, transposed, sweeps)) is not None:
+            if (solution := self._neumann_series(right, reduction, transposed, sweeps)) is not None:
                 return solution
             self.solver_state.solver = LinearSolver.DILU
-        return self._slowly(right, reduction, transposed)
+        return self._solve_slow_chain(right, reduction, transposed)
 
-    def _by_sweeps(self, right: Floats, reduction: float, transposed: bool, sweeps: float) -> Floats | None:
-        """Sums the series ``(discount * P)^k right``, or gives up.
+    def _neumann_series(self, right: Floats, reduction: float, transposed: bool, sweeps: float) -> Floats | None:
+        """Sums the Neumann series, or returns ``None`` if it converges too slowly.
 
-        If nothing leaks, a constant is an eigenvector, and the tail of the series soon is one (or, transposed, soon
-        is the stationary distribution, or nothing). It is then summed in closed form.
+        If no pair ends the episode, ``P`` is stochastic and the terms soon approach its leading eigenvector: a constant
+        or, transposed, a multiple of the stationary distribution, which may be zero. The rest of the series is then
+        geometric, and is summed in closed form.
         """
-        closed, comm, solver_state = isinstance(self.stop, float), self.comm, self.solver_state
+        comm, solver_state = self.comm, self.solver_state
+        stochastic = isinstance(self.stop, float)
         total, term = right.copy(), right
-        scale = comm.max(right) - comm.min(right) if closed and not transposed else comm.max(np.abs(right))
+        scale = comm.max(right) - comm.min(right) if stochastic and not transposed else comm.max(np.abs(right))
         first = least = np.inf
         tail: Floats | float
         for count in range(1000):
@@ -82,26 +95,33 @@ class SparseSystem:
             total += term
             low, high = comm.min(term), comm.max(term)
             size, tail = max(high, -low), 0.0
-            if closed and not transposed:
+            if stochastic and not transposed:
                 size, tail = high - low, (high + low) / 2
-            elif closed and (left := comm.max(np.abs(term - self.discount * previous)) / self.stop) < size:
-                size, tail = float(left), term
+            elif stochastic:
+                extrapolation_error = comm.max(np.abs(term - self.discount * previous)) / self.stop
+                if extrapolation_error < size:
+                    size, tail = float(extrapolation_error), term
             if count == 0:
                 first = least = size
-            if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._flat(term, size)):
-                return total + tail * (self.discount / self.stop) if closed else total
-            solver_state.arrears = max(solver_state.arrears + (count > 0) - self._pace * log10(max(least / size, 1)), 0)
+            if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._is_constant(term, size)):
+                return total + tail * (self.discount / self.stop) if stochastic else total
+            spent = 1 if count > 0 else 0
+            allowed = self._sweeps_per_digit * log10(max(least / size, 1))
+            solver_state.excess_sweeps = max(solver_state.excess_sweeps + spent - allowed, 0)
             least = min(least, size)
-            if solver_state.arrears > self._grace:
+            if solver_state.excess_sweeps > self._max_excess_sweeps:
                 break
-            if count >= sweeps and not transposed:  # of the tail, only what is certain is added, so zeros stay zeros
-                return total + min(max(low, 0), high) * (self.discount / self.stop) if closed else total
+            # Add only the part of the tail that is certain, so that zeros stay zeros.
+            if count >= sweeps and not transposed:
+                return total + min(max(low, 0), high) * (self.discount / self.stop) if stochastic else total
         return None
 
-    def _flat(self, term: Floats, size: float) -> bool:
+    def _is_constant(self, term: Floats, size: float) -> bool:
+        """Whether the term is constant to within rounding."""
         return bool(size <= 4 * NOISE * self.comm.highest(abs(term[0])))
 
-    def _slowly(self, right: Floats, reduction: float, transposed: bool) -> Floats:
+    def _solve_slow_chain(self, right: Floats, reduction: float, transposed: bool) -> Floats:
+        """Solves a system whose Neumann series converges too slowly."""
         return self._factors.solve(right, transposed)
 
     @cached_property
@@ -125,12 +145,12 @@ class Factors:
         system = sp.csc_array((diagonal, own[:-1], own), (n, n))
         system -= sp.csc_array((moves, matrix.indices, matrix.indptr), (n, n))
         # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
-        # COLAMD copes with that state if it is a column.
-        crowd = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
-        self._of_transpose = crowd < max(_CROWD, widths.max())
+        # COLAMD copes with such a hub if it is a dense column, so the matrix is transposed to make it one.
+        in_degree = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
+        self._of_transpose = in_degree < max(_HUB_IN_DEGREE, widths.max())
 
         def work() -> SuperLU:
-            ordering = "MMD_AT_PLUS_A" if crowd < _CROWD else "COLAMD"
+            ordering = "MMD_AT_PLUS_A" if in_degree < _HUB_IN_DEGREE else "COLAMD"
             return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
 
         self._lu = work() if n < _QUICK_STATES else monitor.interruptible(work)

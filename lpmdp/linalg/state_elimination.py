@@ -1,10 +1,10 @@
-"""State elimination with no subtraction (Grassmann, Taksar and Heyman), for sparse chains.
+"""Grassmann-Taksar-Heyman (GTH) state elimination for sparse chains: an LU factorisation with no subtraction.
 
-It factorises ``I - discount * P = (D - L)(I - U)``, taking each pivot in ``D`` as the sum of its state's ways out.
+It factorises ``I - discount * P = (D - L)(I - U)``, taking each pivot in ``D`` as the sum of its state's exit rates.
 Every entry of a solution then has a small *relative* error, however slowly the chain mixes or ends.
 
 The bound: an entry of the inverse is a ratio of two sums of products with one rate from each row (the matrix-tree
-theorem). So changing the rates of one row by a share ``e`` changes it by at most ``2 e``. Eliminating a state rounds
+theorem). So changing the rates of one row by a fraction ``e`` changes it by at most ``2 e``. Eliminating a state rounds
 each rate of its predecessors four times, and ``L`` has an entry for each such predecessor.
 """
 
@@ -58,7 +58,8 @@ class StateElimination:
         chain = rates.indptr.astype(np.int64), rates.indices.astype(np.int64), rates.data
         starts, splits, seen = np.zeros(n + 1, np.int64), np.zeros(n, np.int64), np.full(n, -1)
         columns, entries = np.empty(0, np.int64), np.empty(0)
-        pivots, exits, row = np.empty(n), np.broadcast_to(stop, n)[order], np.empty(n)
+        pivots, row = np.empty(n), np.empty(n)
+        exits = np.broadcast_to(stop, n)[order]
         done = work = 0
         while done < n:
             monitor.check()
@@ -130,7 +131,8 @@ def _eliminate(
     """Factorises rows from ``first`` on while there is room, and returns the next row and the multiplications made.
 
     Row ``i`` of ``L`` is stored in ``starts[i]:splits[i]``, and that of ``U`` from there to ``starts[i + 1]``.
-    ``exits`` holds each state's chance of stopping, and once it is eliminated that of doing so before a later state.
+    ``exits`` holds each state's probability of stopping. Once the state is eliminated, it holds the probability of
+    stopping before any later state is reached.
     """
     n, work = len(pivots), 0
     for state in range(first, n):

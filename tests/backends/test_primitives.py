@@ -1,4 +1,4 @@
-"""The compiled engine against the NumPy one, and both against plain linear algebra and brute force."""
+"""The compiled backend against the NumPy one, and both against plain linear algebra and brute force."""
 
 from itertools import combinations
 
@@ -34,14 +34,14 @@ def ragged(seed, n, width):
 
 @pytest.mark.parametrize("width", [2, 20, 1000])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_engines_agree(monkeypatch, seed, width):
+def test_the_backends_agree(monkeypatch, seed, width):
     monkeypatch.setattr(blocks, "THREADED_ENTRIES", 10)
     monkeypatch.setenv("LPMDP_THREADS", "3")
     rng, dynamics = np.random.default_rng(seed), ragged(seed, 60, width)
     plain, compiled = BellmanOperator(dynamics, 0.9), CompiledBellman(dynamics, 0.9)
     reward, values, choice = rng.normal(size=dynamics.n_pairs), np.zeros(60), None
     improve = compiled.improver(reward)
-    for scale in (1, 1e-3, 10, 0.1, 1e9):  # the compiled improver skips rows by what it remembers
+    for scale in (1, 1e-3, 10, 0.1, 1e9):  # action elimination carries its bounds from one call to the next
         values = values + scale * rng.normal(size=60)
         q = reward + 0.9 * dynamics.matrix @ values
         step = improve(values, choice)
@@ -60,7 +60,7 @@ def test_the_engines_agree(monkeypatch, seed, width):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("solver", list(LinearSolver))
-def test_every_remedy_solves_a_random_walk(solver, shuffled, transposed):
+def test_every_linear_solver_solves_a_random_walk(solver, shuffled, transposed):
     rng, line = np.random.default_rng(0), sp.diags_array([0.5, 0.5], offsets=[-1, 1], shape=(70, 70)).tolil()
     line[0, 0] = line[-1, -1] = 0.5
     order = rng.permutation(4900) if shuffled else np.arange(4900)
@@ -96,7 +96,7 @@ def test_components_follow_their_successors():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_skimmed_improvement_agrees_and_leaves_valid_caps(seed):
+def test_a_plain_backup_agrees_and_leaves_valid_bounds_for_action_elimination(seed):
     rng, dynamics = np.random.default_rng(seed), ragged(seed, 60, 2 if seed < 3 else 1000)
     reward, values, slack = rng.normal(size=dynamics.n_pairs), np.zeros(60), 0.0
     improve, plain = CompiledBellman(dynamics, 0.9).improver(reward, lambda _: slack), BellmanOperator(dynamics, 0.9)
@@ -108,7 +108,7 @@ def test_a_skimmed_improvement_agrees_and_leaves_valid_caps(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_downstream_order_follows_the_likeliest_paths(seed):
+def test_the_downwind_order_follows_the_likeliest_paths(seed):
     chain = gallery.garnet(300, 1, 3, seed=seed).dynamics.matrix
     order, basins = downwind_order(*rows_of(chain))
     onward = (chain.toarray() * ~np.eye(300, dtype=bool)).argmax(axis=1)
@@ -146,7 +146,7 @@ def test_factors_of_a_chain_in_which_every_state_may_start_over(transposed):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("looping", [0, 1, 30, 90])
-def test_the_fringe_is_what_no_loop_leads_to_and_is_solved_exactly(looping, transposed):
+def test_the_acyclic_prefix_is_what_no_cycle_leads_to_and_is_solved_exactly(looping, transposed):
     rng = np.random.default_rng(looping)
     weights = np.tril(rng.random((100, 100)) * (rng.random((100, 100)) < 0.1)) + np.eye(100)
     weights[:looping, :looping] += 1

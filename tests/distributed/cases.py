@@ -15,7 +15,7 @@ from lpmdp import MDP, Discounted, Horizon, by_period, distributed, each_period,
 from lpmdp.linalg.solver_state import LinearSolver
 
 ACTIONS = 3
-HOBBLED = 1000  # from this seed on, the ranks have to do without their first choice of method
+HOBBLED = 1000  # from this seed on, the ranks must use their fallback methods
 
 
 @dataclass
@@ -101,10 +101,12 @@ def case(seed):
 
 @contextmanager
 def hobbled():
-    """Leaves a blend to be made a vertex without Newton's method, and a linear system to be solved by clusters."""
+    """Turns off the sequential LP and plain DILU, so that purification and aggregation have to do the work."""
     with (
         patch("lpmdp.constrained.sequential_lp._ROUNDS", 0),
-        patch.dict("lpmdp.linalg.compiled_system._PATIENCE", {LinearSolver.DILU: 0, LinearSolver.DOWNWIND: 0}),
+        patch.dict(
+            "lpmdp.linalg.compiled_system._MAX_PRODUCTS_PER_DIGIT", {LinearSolver.DILU: 0, LinearSolver.DOWNWIND: 0}
+        ),
     ):
         yield
 
