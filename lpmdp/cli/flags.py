@@ -40,6 +40,7 @@ MODEL = _together(
     once("--encoding", metavar="NAME", help="That of a table in text, if it is not UTF-8."),
     once("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, where it is in doubt."),
     option("--ignore", multiple=True, metavar="COLUMN", help="A column of a table that is not a metric. May repeat."),
+    option("--exact-names", is_flag=True, help="Takes a table's names as they are: none is a comment or a slip."),
 )
 QUESTION = _together(
     once("--discount", type=float, metavar="G", help="The discounted sum. By default, the file's own discount."),

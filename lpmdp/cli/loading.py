@@ -18,7 +18,7 @@ _ITEM = re.compile(r"""\s*(?:"([^"]*)"|((?:[^,(]|\((?:[^()]|\([^()]*\))*\)|\()+)
 
 def load(flags: dict[str, Any], **options: Any) -> Any:
     """The model in the file, with the labels, metrics, terminal states and start that the flags add."""
-    options |= {name: flags[name] for name in ("sheet", "encoding", "decimal", "ignore") if flags[name]}
+    options |= {name: flags[name] for name in ("sheet", "encoding", "decimal", "ignore", "exact_names") if flags[name]}
     options["metrics"] = {name: _number(text, "--metric") for name, text in _assignments(flags["metric"], "--metric")}
     labels: dict[str, list[str]] = {}
     for name, listed in _assignments(flags["label"], "--label"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.frames import DELIMITERS, EXCEL_ROWS, FORMULA, foreign_errors, table_suffix
+from lpmdp.io.frames import DELIMITERS, EXCEL_ROWS, FORMULA, SHEET, foreign_errors, table_suffix
 from lpmdp.model.names import quoted
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -104,7 +104,7 @@ def _write_excel(frame: Any, path: Path) -> None:
 
     columns = [[spelled(name), *_cells(column, spelled)] for name, column in frame.items()]
     book = openpyxl.Workbook(write_only=True)
-    page = book.create_sheet("lpmdp")
+    page = book.create_sheet(SHEET)
     for row in zip(*columns):
         page.append([typed(*value) if isinstance(value, tuple) else value for value in row])
     book.save(path)

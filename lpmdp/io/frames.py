@@ -25,6 +25,7 @@ MAX_CELLS = 500_000_000
 MAX_BYTES = 2 << 30  # of a text file, or of a workbook once unpacked
 _TITLE_LINES = 100  # the headings are looked for this far down
 EXCEL_ROWS = 1_048_576
+SHEET = "lpmdp"  # the title of the sheet that is written
 _ESCAPE = re.compile(r"'[\s=+@-]")
 # What a spreadsheet would run, and its escapes. It skips leading tabs and returns, and some skip spaces too.
 FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*(?:[=+@]|-(?![0-9]+(\.[0-9]+)?$)))")
@@ -173,12 +174,16 @@ def _read_excel(file: Any, required: Sequence[str], sheet: str | None) -> Any:
     import openpyxl
     import pandas as pd
 
-    if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
+    archive = zipfile.ZipFile(file)
+    if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
         raise ModelError(f"Unpacked, the workbook is past the limit of {MAX_BYTES >> 30} GiB. Use Parquet.")
     book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     pages = {page.title: page for page in book.worksheets}
     if sheet is not None and sheet not in pages:
         raise unknown("sheet", sheet, pages)
+    # lpmdp streams its one sheet, which therefore states no size. A program that saves the workbook again states one,
+    # or leaves out the properties.
+    unedited = list(pages) == [SHEET] and pages[SHEET].max_row is None and "docProps/core.xml" in archive.namelist()
     tops, failures = {}, []
     for title in pages if sheet is None else [sheet]:
         pages[title].reset_dimensions()  # what a sheet claims is often wrong
@@ -198,7 +203,8 @@ def _read_excel(file: Any, required: Sequence[str], sheet: str | None) -> Any:
             end = len(row) if row[-1] is not None else max(i for i, cell in enumerate(row) if cell is not None) + 1
             cells[number], width = row[:end], max(width, end)
             _check_size(len(cells), width)
-    return _under_headings(pd.DataFrame(list(cells.values()), index=list(cells), dtype=object))
+    grid = pd.DataFrame(list(cells.values()), index=list(cells), dtype=object)
+    return _under_headings(grid, sheet=title, unedited=unedited)
 
 
 def _read_parquet(file: Any) -> Any:

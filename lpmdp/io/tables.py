@@ -10,9 +10,10 @@ import numpy as np
 from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
 from lpmdp.io.frames import read_frame
+from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
-from lpmdp.model.columns import column_names
+from lpmdp.model.columns import WRITTEN_METRICS, column_names
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
 from lpmdp.model.typos import spelled_alike
@@ -32,6 +33,9 @@ def read_table(
 ) -> MDP:
     """The model in a CSV, TSV, Excel or Parquet file."""
     frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding)
+    if (metrics := written_metrics(frame)) is not None:
+        frame.attrs[WRITTEN_METRICS] = metrics
+        exact_names = exact_names or frame.attrs.get("unedited", False)
     return MDP.from_table(frame, decimal=decimal, ignore=ignore, exact_names=exact_names, **options)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError
-from lpmdp.model.labelled import aligned, has_labels, is_pandas
+from lpmdp.model.labelled import aligned, as_mapping, has_labels, is_pandas, is_partial
 from lpmdp.model.names import Names, quoted
 
 ROW_TOLERANCE = 1e-5  # published files miss 1 by up to 5e-6; a slip of the finger misses by far more
@@ -79,6 +79,8 @@ def _is_state(chosen: Any, states: Names) -> bool:
 
 def state_values(states: Names, values: Any, what: str) -> Floats:
     """A finite number for each state, from one number, a sequence, a mapping (0 where silent) or a function."""
+    if is_partial(values, states):
+        values = as_mapping(values, states)
     if isinstance(values, Mapping):
         given = numbers(list(values.values()), what)
         if given.ndim != 1:

@@ -12,6 +12,8 @@ from lpmdp.model.cells import distinct
 from lpmdp.model.names import listing, nearest, quoted
 
 OBJECTIVES = ("reward", "cost")  # a question falls back on these names, so their case never matters
+# The key in a frame's attrs that says that lpmdp may have written its file, and which columns would then be metrics.
+WRITTEN_METRICS = "written_metrics"
 _SYNONYMS = {
     "idstatefrom": "state",
     "idstate": "state",

@@ -27,8 +27,11 @@ _TRANSPARENT = {
 }
 
 
-def draft_from_gymnasium(env: Any) -> Draft:
-    """Reads the table ``P``, whose outcomes are ``(probability, next state, reward, terminated)``."""
+def draft_from_gymnasium(env: Any, start: Any) -> Draft:
+    """Reads the table ``P``, whose outcomes are ``(probability, next state, reward, terminated)``.
+
+    ``start`` is the user's own, or ``None``.
+    """
     layers = _layers(env)
     core = _table_holder(layers)
     try:
@@ -46,7 +49,7 @@ def draft_from_gymnasium(env: Any) -> Draft:
     origin, target, ends = state.repeat(counts), states.indices(arrival), terminated != 0
     pairs = Pairs(states, actions, state, action)
     draft = draft_from_outcomes(pairs, Outcomes(starts(counts), target, probability, ends, {"reward": reward}))
-    draft.start = _start(layers)
+    draft.start = _start(layers) if start is None else start
 
     # A state is terminal only if that changes nothing: episodes end on every arrival, and it leads nowhere itself.
     possible = probability != 0
@@ -69,20 +72,21 @@ def _layers(env: Any) -> list[Any]:
 def _table_holder(layers: list[Any]) -> Any:
     """The outermost layer with a table of its own, if nothing changes what that table says."""
     *wrappers, core = layers
-    for wrapper in wrappers:
-        if _holds(wrapper, "P"):
+    for depth, wrapper in enumerate(wrappers, 1):
+        if _owns(wrapper, "P", layers[depth:]):
             return wrapper
-        for method in (method for method in ("step", "reset") if _wrapper_changes(wrapper, method)):
+        methods = ("step",) if _holds(wrapper, "P") else ("step", "reset")
+        for method in (method for method in methods if _wrapper_changes(wrapper, method)):
             raise ModelError(
                 f"The wrapper {type(wrapper).__name__} has its own {method}(), and the environment's table does not "
                 "show what that changes. Give env.unwrapped, with your own rewards in `metrics` and your own `start`; "
-                "or give the wrapper a table P of its own."
+                "or give the wrapper a table P of its own that shows the change."
             )
     for method in (method for method in ("step", "reset") if _subclass_changes(core, method)):
         raise ModelError(
             f"{type(core).__name__} replaces the {method}() of one of Gymnasium's environments, whose table does not "
-            "show what that changes. Describe it with MDP.from_function, or wrap it in a gymnasium.Wrapper that has "
-            "the right table as its own P."
+            "show what that changes. Give the environment that it extends, with your own rewards in `metrics` and "
+            "your own `start`; or wrap it in a gymnasium.Wrapper with a table P of its own that shows the change."
         )
     if getattr(core, "fickle_passenger", False):
         raise ModelError(
@@ -93,14 +97,36 @@ def _table_holder(layers: list[Any]) -> Any:
 
 
 def _start(layers: list[Any]) -> Any:
-    """The distribution of the first state, or ``None`` if the layer that draws it does not say."""
-    for layer in layers:
-        for name in _STARTS:
-            if _holds(layer, name):
-                return getattr(layer, name)
-        if _wrapper_changes(layer, "reset"):
-            break
-    return None
+    """The distribution of the first state, or ``None`` if the environment does not say."""
+    *wrappers, core = layers
+    for depth, wrapper in enumerate(wrappers, 1):
+        for name in (name for name in _STARTS if _owns(wrapper, name, layers[depth:])):
+            return getattr(wrapper, name)
+        if _wrapper_changes(wrapper, "reset"):
+            raise _unknown_start(wrapper)
+    if _subclass_changes(core, "reset"):
+        raise _unknown_start(core)
+    return next((getattr(core, name) for name in _STARTS if _holds(core, name)), None)
+
+
+def _unknown_start(layer: Any) -> ModelError:
+    return ModelError(
+        f"{type(layer).__name__} has its own reset(), so the environment does not show where an episode starts. "
+        "Give start=, or give the wrapper an initial_state_distrib of its own."
+    )
+
+
+def _owns(wrapper: Any, name: str, inner: list[Any]) -> bool:
+    """Whether a wrapper holds this attribute, and does not merely repeat that of a layer inside."""
+    repeats = (_same(getattr(wrapper, name), getattr(layer, name)) for layer in inner if _holds(layer, name))
+    return _holds(wrapper, name) and not any(repeats)
+
+
+def _same(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(np.all(first == second))
+    except ValueError:  # arrays of different shapes, or within a table
+        return False
 
 
 def _holds(layer: Any, name: str) -> bool:

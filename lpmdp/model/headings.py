@@ -1,7 +1,7 @@
 """What the optional columns of a model's table mean."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,13 @@ OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs
 _STANDARD = {heading_key(name): name for name in (TERMINATED, START, TERMINAL, DISCOUNT, EXACT_NAMES, OUTCOME)}
 _PREFIXED = re.compile(r"(label|metric)\s*:\s*(.+)", re.IGNORECASE | re.DOTALL)
 # Headings that may as well be a metric's, so that their cells must decide.
-_DONE = {"done", "isdone", "isterminated"}
-_ENDING = {
-    "terminal",
-    "isterminal",
-    "stateterminal",
-    "terminalstate",
-    "absorbing",
-    "end",
-    "ends",
-    "ended",
-    "terminates",
-}
+_DONE = {"done", "dones", "isdone", "isterminated"}
+_ENDING = re.compile(
+    "(is|has|not)?(episode|ep|game|state|nextstate)?(is|has)?"
+    "(terminal|terminate|terminated|termination|truncated|truncation|absorbing|absorbed|end|ended|ending|done|finished"
+    "|(?<=game)over|(?<=episode)over|(?<=is)over|(?<=is)last|(?<=is)final)s?"
+    "(state|flag|(of)?(episode|game))?"
+)
 _STARTING = {"start", "isstart", "statestart", "startstate", "startprobability", "initial", "isinitial", "initialstate"}
 
 
@@ -46,8 +41,13 @@ def standard_heading(heading: str) -> str:
 
 def metric_heading(name: str) -> str:
     """The heading under which a metric is not taken for an optional column."""
-    doubtful = heading_key(name) in {*_STANDARD, *_DONE, *_ENDING, *_STARTING} or _PREFIXED.fullmatch(name)
+    key = _letters(name)
+    doubtful = heading_key(name) in _STANDARD or key in _STARTING or _ENDING.fullmatch(key) or _PREFIXED.fullmatch(name)
     return METRIC + name if doubtful else name
+
+
+def _letters(heading: str) -> str:
+    return re.sub(r"\W", "", heading_key(heading))
 
 
 def renamed(columns: dict[str, NDArray[Any]], rename: Callable[[str], str]) -> dict[str, NDArray[Any]]:
@@ -59,33 +59,46 @@ def renamed(columns: dict[str, NDArray[Any]], rename: Callable[[str], str]) -> d
     return {new: columns[old] for new, old in former.items()}
 
 
-def recognised(columns: dict[str, NDArray[Any]], state: Ints) -> dict[str, NDArray[Any]]:
-    """The columns under their standard headings. One that could be a metric or something else is an error."""
+def as_written(columns: dict[str, NDArray[Any]], metrics: Collection[str]) -> dict[str, NDArray[Any]]:
+    """The columns, with these metrics under headings that can mean nothing else."""
+    bare = {heading for heading in metrics if not heading.startswith(METRIC)}
+    return renamed(columns, lambda heading: metric_heading(heading) if heading in bare else heading)
+
+
+def recognised(columns: dict[str, NDArray[Any]], state: Ints, written: Collection[str]) -> dict[str, NDArray[Any]]:
+    """The columns under their standard headings. One that could be a metric or something else is an error.
+
+    ``written`` are the columns that are metrics if lpmdp wrote the table.
+    """
+
+    def doubtful(heading: str, choices: str) -> ModelError:
+        stored = " If lpmdp wrote the file, give exact_names=True." * (heading in written)
+        return ModelError(
+            f"The column {quoted(heading)} could mean several things. Rename it {choices}, or {METRIC + heading!r} if "
+            f"it is a metric; or give ignore=[{quoted(heading)}].{stored}"
+        )
+
+    for heading in (heading for heading in written if heading in columns):
+        if (standard := standard_heading(heading)) != heading:
+            raise doubtful(heading, f"{standard!r} if it means that")
     columns = renamed(columns, standard_heading)
     for heading, cells in list(columns.items()):
-        key = heading_key(heading)
+        key = "" if heading in _STANDARD.values() or _PREFIXED.fullmatch(heading) else _letters(heading)
         if key in _DONE and not _are_counts(cells):
-            if TERMINATED in columns or None in _flags(cells) or _are_written_metrics(cells):
-                raise _doubtful(heading, f"{TERMINATED!r} if it marks the outcomes that end the episode")
+            if TERMINATED in columns or None in _flags(cells) or heading in written or _are_floats(cells):
+                raise doubtful(heading, f"{TERMINATED!r} if it marks the outcomes that end the episode")
             columns[TERMINATED] = columns.pop(heading)
-        elif key in _ENDING and set(_flags(cells)) - {False} == {True}:
-            raise _doubtful(
+        elif _ENDING.fullmatch(key) and set(_flags(cells)) - {False} == {True}:
+            raise doubtful(
                 heading,
                 f"{TERMINATED!r} if it marks the outcomes that end the episode, {TERMINAL!r} if it marks the rows of "
                 "terminal states",
             )
         elif key in _STARTING and START not in columns and _is_distribution(cells, state):
-            raise _doubtful(heading, f"{START!r} if it is the probability of starting in the row's state")
+            raise doubtful(heading, f"{START!r} if it is the probability of starting in the row's state")
         elif heading.startswith(METRIC) and None not in _flags(cells):
             columns[heading] = flag_column(heading, cells, str)
     return columns
-
-
-def _doubtful(heading: str, choices: str) -> ModelError:
-    return ModelError(
-        f"The column {quoted(heading)} could mean several things. Rename it {choices}, or {METRIC + heading!r} if it "
-        f"is a metric; or give ignore=[{quoted(heading)}]."
-    )
 
 
 def _numbers(cells: Iterable[Any]) -> list[float] | None:
@@ -105,9 +118,9 @@ def _flags(cells: NDArray[Any]) -> list[bool | None]:
     return list(map(flag_of, distinct(cells)[1]))
 
 
-def _are_written_metrics(cells: NDArray[Any]) -> bool:
-    """Whether the cells are 0 and 1 as lpmdp writes a metric in text, which is never how it writes a flag."""
-    return set(distinct(cells)[1]) <= {"0.0", "1.0"}
+def _are_floats(cells: NDArray[Any]) -> bool:
+    """Whether the cells are 0 and 1 as lpmdp writes a metric, which is never how it writes a flag."""
+    return set(map(str, distinct(cells)[1])) <= {"0.0", "-0.0", "1.0"}
 
 
 def _is_distribution(cells: NDArray[Any], state: Ints) -> bool:

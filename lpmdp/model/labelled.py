@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Ints
+from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 
@@ -70,8 +70,8 @@ def _is_named(index: Any, names: Names) -> bool:
     return is_labelled(index) or (len(index) == len(names) and all(label in names for label in index))
 
 
-def _order(index: Any, names: Names) -> Ints:
-    """The place of each name among the labels. A label may be the name as text, as in the headings of a file."""
+def _positions(index: Any, names: Names) -> Ints:
+    """The place of each label among the names. A label may be the name as text, as in the headings of a file."""
     labels = index.tolist()
     positions = list(map(names.find, labels))
     if None in positions:
@@ -81,13 +81,56 @@ def _order(index: Any, names: Names) -> Ints:
         error = unknown(names.kind, labels[positions.index(None)], names)
         naming = f"Name the model's {names.kind}s with {names.kind}s=. " * (names == range(len(names)))
         raise ModelError(f"A Series or DataFrame is matched by its labels. {error} {naming}{_BY_POSITION}")
-    counts = np.bincount(np.array(positions, np.int64), minlength=len(names))
+    return np.array(positions, np.int64)
+
+
+def _order(index: Any, names: Names) -> Ints:
+    """The place of each name among the labels."""
+    positions = _positions(index, names)
+    counts = np.bincount(positions, minlength=len(names))
     for bad in np.flatnonzero(counts != 1)[:1]:
         raise ModelError(
             f"A Series or DataFrame has {counts[bad] or 'no'} labels for {names.kind} {quoted(names[bad])} on one "
             f"axis. Give each {names.kind} once; reindex(..., fill_value=0) adds those that are missing."
         )
-    return np.argsort(np.array(positions))
+    return np.argsort(positions)
+
+
+def is_partial(values: Any, names: Names) -> bool:
+    """Whether this is a Series with labels of its own, and fewer of them than there are names."""
+    return has_labels(values) and values.ndim == 1 and len(values) < len(names)
+
+
+def as_mapping(series: Any, names: Names) -> dict[Any, Any]:
+    """A Series as ``{name: value}``."""
+    _require_no_repeats(series.index)
+    return dict(zip(map(names.__getitem__, _positions(series.index, names).tolist()), series.tolist()))
+
+
+def is_stacked(values: Any, states: Names) -> bool:
+    """Whether this is a Series labelled by ``(state, action)``, as opposed to by states that are tuples."""
+    two_levels = is_pandas(values) and values.ndim == 1 and values.index.nlevels == 2
+    return two_levels and not any(label in states for label in values.index)
+
+
+def unstacked(index: Any, values: Floats, states: Names, actions: Names) -> Floats:
+    """Values labelled by ``(state, action)`` as a matrix, with NaN for the pairs that have none."""
+    _require_no_repeats(index)
+    if [str(name).casefold() for name in index.names] == ["action", "state"]:
+        index = index.swaplevel()
+    places = []
+    for level, names in enumerate((states, actions)):
+        codes, labels = index.get_level_values(level).factorize(use_na_sentinel=False)
+        by_position = len(labels) == len(names) and not _is_named(labels, names)
+        places.append(codes if by_position else _positions(labels, names)[codes])
+    matrix = np.full((len(states), len(actions)), np.nan)
+    matrix[tuple(places)] = values
+    return matrix
+
+
+def _require_no_repeats(index: Any) -> None:
+    for label in index[index.duplicated()][:1]:
+        raise ModelError(f"A Series has the label {quoted(label)} more than once. Give each label once.")
 
 
 def listed_by_action(matrices: Any, actions: Names, rows: Names, columns: Names) -> list[Any]:

@@ -16,10 +16,12 @@ from lpmdp.model.labelled import (
     has_labels,
     is_labelled,
     is_pandas,
+    is_stacked,
     labels_of_rows,
     listed_by_action,
     names_of,
     row_order,
+    unstacked,
 )
 from lpmdp.model.names import Names, Pairs, quoted
 
@@ -134,6 +136,8 @@ def draft_from_arrays(
         matrix = _state_by_state(matrix)
     if is_matrix_list(rewards, action_axis):
         rewards = listed_by_action(rewards, action_names, state_names, state_names)
+    elif is_stacked(rewards, state_names):
+        rewards = unstacked(rewards.index, numbers(rewards, "metric 'reward'"), state_names, action_names)
     allowed &= ~_forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)
     if not allowed.all():
         matrix = matrix[np.flatnonzero(allowed)]

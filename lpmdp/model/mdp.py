@@ -243,7 +243,7 @@ class MDP:
         A transition marked ``terminated`` arrives, and then the episode ends. The environment's time limit is not
         part of the model: ask a question with a ``Horizon`` for that.
         """
-        return cls(draft_from_gymnasium(env), **options)
+        return cls(draft_from_gymnasium(env, options.get("start")), **options)
 
     def replace(
         self, *, metrics: Mapping[str, Any] | None = None, labels: Mapping[str, Any] | None = None, start: Any = None

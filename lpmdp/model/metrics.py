@@ -14,7 +14,16 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers, state_values
 from lpmdp.model.draft import Structure, row_sums
-from lpmdp.model.labelled import aligned, aligned_rows, is_labelled, is_pandas, listed_by_action
+from lpmdp.model.labelled import (
+    aligned,
+    aligned_rows,
+    is_labelled,
+    is_pandas,
+    is_partial,
+    is_stacked,
+    listed_by_action,
+    unstacked,
+)
 from lpmdp.model.layouts import by_action, is_matrix_list, state_first
 from lpmdp.model.names import Pairs
 from lpmdp.model.outcomes import Outcomes
@@ -145,6 +154,8 @@ class MetricReader:
             return self._called(values, count, what), None
         if is_matrix_list(values, self.action_axis):
             return self._from_matrices(values, what), None
+        if is_stacked(values, pairs.states) and not self._has_each_row(values):
+            values = unstacked(values.index, numbers(values, what), pairs.states, pairs.actions)
         if callable(values) or isinstance(values, Mapping) or self._is_series_by_state(values):
             return Metric(np.zeros(len(pairs))), values
         return self._from_array(self._aligned(values) if is_pandas(values) else values, what)
@@ -214,6 +225,8 @@ class MetricReader:
 
     def _is_series_by_state(self, values: Any) -> bool:
         states = self.structure.pairs.states
+        if is_partial(values, states):  # where a metric may be given by row, integers may be row numbers
+            return self.rows is None or not (self._has_each_row(values) or values.index.dtype.kind in "iu")
         if not is_pandas(values) or values.shape != (len(states),):
             return False
         if self.rows is None or len(self.rows) != len(states):
@@ -222,11 +235,14 @@ class MetricReader:
         row_numbers = index.dtype.kind in "iu" and (not is_labelled(index) or index.equals(self.row_labels))
         return not row_numbers and all(label in states for label in index)
 
+    def _has_each_row(self, values: Any) -> bool:
+        return self.rows is not None and len(values) == len(self.rows)
+
     def _aligned(self, values: Any) -> Any:
         pairs = self.structure.pairs
         if values.shape == (len(pairs.states), len(pairs.actions)):
             return aligned(values, pairs.states, pairs.actions)
-        if self.rows is not None and len(values) == len(self.rows):
+        if self._has_each_row(values):
             return aligned(aligned_rows(values, self.rows, self.row_labels), None, pairs.states)
         return values
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import distinct, flag_column, flag_of, number_columns, typed_names
-from lpmdp.model.columns import OBJECTIVES, place_of, tidy
+from lpmdp.model.columns import OBJECTIVES, WRITTEN_METRICS, place_of, tidy
 from lpmdp.model.comments import without_comments
 from lpmdp.model.draft import Draft
 from lpmdp.model.headings import (
@@ -23,6 +23,7 @@ from lpmdp.model.headings import (
     START,
     TERMINAL,
     TERMINATED,
+    as_written,
     recognised,
     renamed,
     standard_heading,
@@ -38,8 +39,9 @@ COLUMNS = ("state", "action", "next_state", "probability")
 def draft_from_table(frame: Any, decimal: str | None, ignore: Iterable[str], exact_names: bool) -> Draft:
     """Groups the rows by state and action."""
     frame = _as_frame(frame)
+    ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     exact_names = exact_names or _asks_for_exact_names(frame)
-    frame = _without(tidy(frame, COLUMNS, partial(without_comments, exact_names=exact_names)), ignore)
+    frame = _without(tidy(frame, COLUMNS, partial(without_comments, exact_names=exact_names, ignore=ignore)), ignore)
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
     place = partial(place_of, frame)
@@ -50,7 +52,8 @@ def draft_from_table(frame: Any, decimal: str | None, ignore: Iterable[str], exa
     }
     states, (state, target) = _names("state", frame, ("state", "next_state"))
     actions, (action,) = _names("action", frame, ("action",))
-    cells = recognised(cells, state)
+    written = frame.attrs.get(WRITTEN_METRICS, ())
+    cells = recognised(as_written(cells, written) if exact_names else cells, state, written)
     cells.pop(EXACT_NAMES, None)
     if OUTCOME in cells:
         _require_one_model(cells.pop(OUTCOME), place)
@@ -128,7 +131,7 @@ def _require_one_model(cells: NDArray[Any], place: Callable[[int], str]) -> None
 
 def _without(frame: Any, ignore: Iterable[str]) -> Any:
     others = {name.casefold(): name for name in frame.columns if name not in COLUMNS}
-    for name in [ignore] if isinstance(ignore, str) else ignore:
+    for name in ignore:
         if str(name).casefold() not in others:
             raise unknown("column to ignore called", name, others.values())
         frame = frame.drop(columns=others.pop(name.casefold()))

@@ -163,6 +163,13 @@ def test_failures(words, status, message):
     assert Path("plant.csv").read_bytes() == PLANT.read_bytes()
 
 
+def test_the_advice_on_names_can_be_followed():
+    Path("bins.csv").write_text("state,action,next_state,probability,cost\n# 1,ship,dock,1,50\ndock,wait,dock,1,1\n")
+    words = ["solve", "bins.csv", "--discount", 0.5, "--start", "# 1"]
+    assert "give --exact-names," in run(*words, status=2)
+    assert answer(*words, "--exact-names")["objective"] == pytest.approx(51)
+
+
 def test_ctrl_c(monkeypatch):
     def interrupted(*_, **__):
         raise KeyboardInterrupt

@@ -25,6 +25,7 @@ from lpmdp import (
     write_result,
 )
 from lpmdp.distributed import Block, files, write_block
+from lpmdp.io.frame_writer import write_frame
 
 HEAD = "state,action,next_state,probability,reward"
 MACHINE = f"{HEAD}\nok,keep,bad one,1,6\nok,fix,ok,1,2\nbad one,keep,bad one,1,-2\nbad one,fix,ok,1,-5\n"
@@ -45,7 +46,7 @@ def corridor(heading, no="false", yes="true"):
     return f"{HEAD},{heading}\nA,go,B,1,-1,{no}\nB,go,G,1,10,{yes}\nG,go,B,1,-1,{no}\n"
 
 
-@pytest.mark.parametrize("heading", ["Terminated", " TERMINATED ", "done", "Done", "is_done"])
+@pytest.mark.parametrize("heading", ["Terminated", " TERMINATED ", "done", "Done", "is_done", "dones", "done?"])
 @pytest.mark.parametrize("flags", [("False", "True"), ("no", " YES"), ("0", "1"), ("", "1"), ("N", "Y")])
 def test_a_column_that_ends_the_episode(saved, heading, flags):
     text = corridor(heading, *flags)
@@ -55,7 +56,8 @@ def test_a_column_that_ends_the_episode(saved, heading, flags):
 
 @pytest.mark.parametrize(
     ("heading", "flags"),
-    [("terminal", ("no", "yes")), ("Is Terminal", ("0", "1")), ("done", ("0.0", "1.0")), ("start", ("0", "1"))],
+    [("terminal", ("no", "yes")), ("Is Terminal", ("0", "1")), ("done", ("0.0", "1.0")), ("start", ("0", "1"))]
+    + [(heading, ("False", "True")) for heading in ("episode_end", "game_over", "GameOver", "finished", "truncated")],
 )
 def test_a_doubtful_column_is_refused_and_each_remedy_works(saved, heading, flags):
     with pytest.raises(ModelError, match=f"'{heading}' could mean.*'metric:{heading}'.*ignore"):
@@ -116,6 +118,64 @@ def test_a_written_table_reads_back_whole(tmp_path, suffix, states):
     mdp = MDP.from_pairs([[0, 1], [0, 1]], [0, 1], [0, 1], states=states, actions=["go", "Go"], metrics=metrics)
     write(mdp, tmp_path / f"model.{suffix}")
     assert described(read(tmp_path / f"model.{suffix}")) == described(mdp)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "n_pairs"),
+    [
+        (f"ticket,{HEAD}\nnone,a,dear,a,1,10\n#2,a,cheap,a,1,1", {}, 2),
+        (f"ticket,{HEAD}\n1,a,dear,a,1,10\n#2,a,cheap,a,1,1", {"ignore": "ticket"}, 2),
+        (f"note,{HEAD}\nx,a,dear,a,1,10\n# x,a,cheap,a,1,1", {}, 2),
+        (f"{HEAD}\ngood,run,good,1,1\n#good,sell,#sold,1,0\n#sold,wait,#sold,1,0", {}, 3),
+        (f"{HEAD}\n# 1,ship,dock,1,50\ndock,wait,dock,1,1", {}, 2),
+        (f"{HEAD}\n#1,run,#1,1,1\n##1,sell,#1,1,0", {}, 2),
+        (f"{HEAD}\na,run,#1,1,1\n#1,run,a,1,1\n#a,sell,a,1,0", {}, 3),
+    ],
+)
+def test_a_whole_row_is_not_dropped_in_doubt(saved, text, options, n_pairs):
+    with pytest.raises(ModelError, match=r"could begin a comment.*delete it.*exact_names=True"):
+        read(saved(text), **options)
+    assert read(saved(text), exact_names=True, **options).n_pairs == n_pairs
+
+
+@pytest.mark.parametrize("heading", ["ticket", ""])
+def test_rows_that_all_begin_with_a_number_sign_are_data(saved, heading):
+    assert read(saved(f"{heading},{HEAD}\n#1,a,dear,a,1,10\n\n#2,a,cheap,a,1,1")).n_pairs == 2
+
+
+def test_a_slip_does_not_make_a_row_a_comment(saved):
+    with pytest.raises(ModelError, match="line 3"):
+        read(saved(f"ticket,{HEAD}\nnone,a,dear,a,1,10\n#2,a,cheap,a,,1"))
+
+
+def first_release(path, first, metric):
+    """Writes a table as version 0.1.0 did, and returns its model."""
+    states, paid = [first, "a", "b"], [0.0, 1.0, 0.0]
+    columns = {"state": states, "action": [0, 0, 1], "next_state": ["a", "b", "a"], "probability": 1.0, metric: paid}
+    write_frame(pd.DataFrame(columns | {"label:up": [True, False, False]}), path)
+    options = {"states": states, "metrics": {metric: paid}, "labels": {"up": [first]}}
+    return MDP.from_pairs(np.eye(3)[[1, 2, 1]], [0, 1, 2], [0, 0, 1], **options)
+
+
+@pytest.mark.parametrize("suffix", TABLES)
+@pytest.mark.parametrize(
+    ("first", "metric"),
+    [(first, "cost") for first in ("# new", "#a", "B")]
+    + [("new", metric) for metric in ("done", "end", "start", "Label:x", "State: Start")],
+)
+def test_a_table_of_the_first_release_opens_whole_or_says_how(tmp_path, suffix, first, metric):
+    mdp = first_release(path := tmp_path / f"model.{suffix}", first, metric)
+    if suffix == "xlsx":
+        assert described(read(path)) == described(mdp)
+        openpyxl.load_workbook(path).save(path)  # now anyone may have typed in it
+    with pytest.raises(ModelError, match="exact_names=True"):
+        read(path)
+    assert described(read(path, exact_names=True)) == described(mdp)
+
+
+def test_floats_under_done_are_doubtful_in_a_data_frame():
+    with pytest.raises(ModelError, match="'done' could mean"):
+        MDP.from_table(pd.read_csv(io.StringIO(corridor("done", "0.0", "1.0"))))
 
 
 def test_comments_in_tables_of_results(saved):

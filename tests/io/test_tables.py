@@ -63,7 +63,7 @@ SAME = {
     "row numbers": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
     "repeated headings": CLEAN.replace("worn,service", HEAD + "\nworn,service"),
     "a row commented out": CLEAN + "#worn,scrap,good,1,5,0\n# good,idle,good,1,0,0",
-    "a state commented out": CLEAN + "#old,run,old,1,5,0\n# new,run,good,1,0,0",
+    "a state commented out": CLEAN + "#old,run,old,1,5,0\n# old,fix,good,1,0,0",
     "a comment with commas": CLEAN.replace("worn,run", "#costs, in euros\n# a, b, c, d, e, f, g, h\nworn,run"),
     "a numbered row commented out": pd.read_csv(io.StringIO(CLEAN)).to_csv() + "#4,worn,scrap,good,1,5,0",
     "CRAAM": '"idstatefrom","idaction","idstateto","probability",cost,downtime\n' + ROWS,

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from models import best_values, described
@@ -120,9 +122,37 @@ def test_the_remedies_for_a_wrapper():
             state: {a: [(p, t, r - (not done or t != state), done) for p, t, r, done in own] for a, own in row.items()}
             for state, row in env.unwrapped.P.items()
         }
-        mdp = MDP.from_gymnasium(env)
+        mdp = MDP.from_gymnasium(env, start=1 if isinstance(env, Anywhere) else None)
         assert mdp.metrics["reward"] == pytest.approx(tolled.metrics["reward"])
-        assert mdp.has_start != isinstance(env, Anywhere)
+        assert mdp.start[int(isinstance(env, Anywhere))] == 1
+
+
+@pytest.mark.parametrize("forward", [lambda table: table, copy.deepcopy])
+def test_a_table_that_is_only_passed_on_excuses_no_step(forward):
+    for env in (Tolls(lake()), gymnasium.Wrapper(Tolls(lake())), gymnasium.Wrapper(TolledLake())):
+        env.P = forward(env.unwrapped.P)
+        with pytest.raises(ModelError, match=r"Toll.* step"):
+            MDP.from_gymnasium(env)
+
+
+@pytest.mark.parametrize("changes", [{}, {0: {action: [(1.0, 1, 0, False)] for action in range(4)}}])
+def test_a_reset_of_ones_own_needs_a_start(changes):
+    env = Anywhere(lake())
+    env.P = env.unwrapped.P | changes
+    for held in (None, env.unwrapped.initial_state_distrib):
+        env.initial_state_distrib = held
+        with pytest.raises(ModelError, match=r"Anywhere has its own reset.*start="):
+            MDP.from_gymnasium(env)
+    assert MDP.from_gymnasium(env, start=1).start[1] == 1
+    env.initial_state_distrib = np.eye(16)[1]
+    assert MDP.from_gymnasium(env).start[1] == 1
+
+
+def test_the_remedy_for_a_subclass():
+    base = TolledLake.__base__()
+    base.P = TolledLake(is_slippery=False).P
+    mdp = MDP.from_gymnasium(base, metrics={"reward": lambda s, a, t, r: r - 1}, start=0)
+    assert [mdp.metrics["reward"][mdp.pair_index(14, action)] for action in (0, 2)] == [-1, 0]
 
 
 def test_a_start_kept_in_isd():

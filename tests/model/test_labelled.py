@@ -72,6 +72,22 @@ def test_columns_of_one_frame_go_together():
         assert meaning(mdp) == PLAIN
 
 
+def test_a_series_for_some_states_is_a_mapping():
+    some = pd.Series({"bad": 0.75, "ok": 0.25})
+    built = MDP.from_arrays(list(P), start=some, metrics={"x": some}, **NAMED)
+    for mdp in (built, MDP.from_arrays(list(P), **NAMED).replace(start=some, metrics={"x": some})):
+        assert mdp.start.tolist() == mdp.metrics["x"][::2].tolist() == [0.25, 0, 0.75]
+
+
+def test_stacked_rewards_are_matched_by_name():
+    swapped = REWARDS.T.stack().rename_axis(["action", "state"])
+    for rewards in (REWARDS.stack(), swapped, pd.DataFrame(R).stack()):
+        assert meaning(MDP.from_arrays(list(P), rewards, metrics={"cost": list(PAID)}, **NAMED)) == PLAIN
+    banned = MDP.from_arrays(list(P), REWARDS.replace(1, -np.inf).stack(), **NAMED)
+    absent = MDP.from_arrays(list(P), REWARDS.stack().drop(("ok", "fix")), available=R != 1, **NAMED)
+    assert banned.metrics["reward"].tolist() == absent.metrics["reward"].tolist() == [0, 2, 3, 4, 5]
+
+
 def test_a_chain_takes_a_series_by_state():
     mdp = MDP.from_pairs(np.eye(3), [0, 1, 2], [0] * 3, pd.Series({30: 3, 10: 1, 20: 2}), states=[10, 20, 30])
     assert mdp.metrics["reward"].tolist() == [1, 2, 3]
@@ -104,6 +120,10 @@ def test_a_column_of_values_is_matched_by_name():
     [
         (lambda: MDP.from_arrays(FRAMES, REWARDS), "no action 'fix'.*actions=.*to_numpy"),
         (lambda: MDP.from_arrays(list(P), start=pd.Series([1, 0, 0], [1, 2, 3])), "no state 3"),
+        (lambda: MDP.from_arrays(list(P), start=pd.Series({"okk": 1}), **NAMED), "Did you mean 'ok'"),
+        (lambda: MDP.from_arrays(list(P), start=pd.Series([1, 1], ["ok", "ok"]), **NAMED), "'ok' more than once"),
+        (lambda: MDP.from_arrays(list(P), REWARDS.stack().drop(("ok", "fix")), **NAMED), "state 'ok', action 'fix'"),
+        (lambda: MDP.from_pairs(by_pair(P), *INDICES, pd.Series([1, 1], [0, 2])), "has shape"),
         (lambda: MDP.from_arrays([FRAMES[0].drop(columns="ok")], states=STATES), "no labels for state 'ok'.*reindex"),
         (lambda: MDP.from_arrays([FRAMES[0].reset_index(drop=True)], states=STATES), "only one axis"),
         (lambda: MDP.from_arrays({"keep": P[0], "fxi": P[1]}, actions=ACTIONS), "Did you mean 'fix'"),
