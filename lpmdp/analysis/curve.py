@@ -1,4 +1,4 @@
-"""The trade-off between the objective and one other quantity."""
+"""The Pareto frontier of the objective and one other quantity, traced by `lpmdp.constrained.parametric`."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -25,14 +25,14 @@ from lpmdp.solution.summary import name_start
 from lpmdp.tolerances import DEFAULT
 
 _TOLERANCE = 1e-4  # a tenth of a pixel in a plot
-_EXACT_CORNERS = 1000
-_EXACT_PAIRS = 2000
-_MOST_SHOWN = 20
+_EXACT_CORNERS = 1000  # by default, up to this many corners are all found
+_EXACT_PAIRS = 2000  # on a model with up to this many pairs, counted over all periods
+_MOST_SHOWN = 20  # rows of the printed table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frontier(Printed):
-    """The best objective at each level of ``against``: a broken line.
+    """The best objective at each level of ``against``: a piecewise linear curve.
 
     Attributes
     ----------
@@ -94,7 +94,9 @@ class Frontier(Printed):
         return super().__getstate__() | {"criterion": self.criterion.tabulated(self.question.mdp)}
 
     def _page(self) -> Page:
-        question, count, slopes = self.question, len(self.corners), [*map(figure, self.slopes), ""]
+        question, count = self.question, len(self.corners)
+        slopes = [*map(figure, self.slopes), ""]
+        omitted = f"; {_MOST_SHOWN} are shown" if count > _MOST_SHOWN else ""
         shown = np.unique(np.linspace(0, count - 1, min(count, _MOST_SHOWN)).round().astype(int))
         rows = [[*map(figure, self.corners[k]), slopes[k]] for k in shown]
         accuracy = f"within {figure(self.error, 2)} of the true line" if self.error else "exact"
@@ -107,7 +109,7 @@ class Frontier(Printed):
                     f"each row is the optimum with {self.against} {self.relation} its level",
                     *(f"Subject to {limit}" for limit in question.limits.values()),
                     *unreached_labels(question, self.criterion, [self.against]),
-                    f"{counted(count, 'corner')}, {accuracy}" + f"; {len(shown)} are shown" * (len(shown) < count),
+                    f"{counted(count, 'corner')}, {accuracy}{omitted}",
                     Table([named(self.against), named(question.objective), "slope from here"], rows, 0),
                 ]
             ]
@@ -153,26 +155,30 @@ def frontier(
     while name in question.limits:
         name += " level"
     small = mdp.n_pairs * (criterion.periods or 1) <= _EXACT_PAIRS
-    stopping = (_TOLERANCE, _EXACT_CORNERS * small) if tolerance is None else (tolerance, 0)
+    stopping = (_TOLERANCE, _EXACT_CORNERS if small else 0) if tolerance is None else (tolerance, 0)
     direction = -1 if more_is_better else 1  # more of a quantity is less of its negative
     with Monitor(time_limit, progress):
         posed = replace(question, limits={**question.limits, name: direction * against <= 0})
         try:
             lp = criterion.pose(posed, question.limits)
         except InfeasibleError:
-            solve_question(question, criterion)  # which says why
+            solve_question(question, criterion)  # raises an error that says why
             raise
-        curve = Curve(pool := ColumnPool(lp), len(lp.rows) - 2)
+        pool = ColumnPool(lp)
+        curve = Curve(pool, len(lp.rows) - 2)
         if not curve.feasible():
-            solve_question(question, criterion)  # which says why
+            solve_question(question, criterion)  # raises an error that says why
             raise ConvergenceError(f"The limits leave no room in which to vary {against}. Loosen them a little.")
         try:
-            corners, error = curve.rising(*stopping)
+            corners, error = curve.corners(*stopping)
         except Unbounded:
             raise UnboundedError(
                 f"The frontier has no end: by looping, a policy can improve {question.objective} or {against} for "
                 "ever. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
-    worth, level = map(float, lp.constants[[0, -1]])
-    points = [(direction * (c.level + level) + 0.0, question.sign * (c.worth + worth) + 0.0) for c in corners]
+    objective_constant, level_constant = map(float, lp.constants[[0, -1]])
+    points = [
+        (direction * (c.level + level_constant) + 0.0, question.sign * (c.objective + objective_constant) + 0.0)
+        for c in corners
+    ]
     return Frontier(points, error, against, name, criterion, pool.solves, question, bool(more_is_better))

@@ -1,1 +1,1 @@
-"""Optimising within limits: Dantzig-Wolfe decomposition and what finishes it."""
+"""Constrained MDPs: Dantzig-Wolfe decomposition, and the steps that turn its solution into an optimal policy."""

@@ -1,8 +1,9 @@
-"""Prices for the limits that the graph has decided.
+"""Dinkelbach's method, for the prices of the limits that were decided on the graph.
 
-Any price above the slope of the optimum will do for such a limit. The slope is the most that a policy gains for each
-unit by which it breaks the limit, which Dinkelbach's method finds: raise the price until the best policy so far only
-ties, and solve again.
+Such a limit is met only by avoiding certain pairs, so any price above the slope of the optimum is valid for it. That
+slope is a ratio: the most that a policy gains for each unit by which it breaks the limit. Each round raises the price
+until the latest best policy only ties with the known optimum, and solves again. Prices are returned only if their
+Lagrangian bound is proven to match that optimum.
 """
 
 from collections.abc import Mapping
@@ -22,25 +23,28 @@ _ROUNDS = 30
 def ban_prices(
     lp: OccupancyLP, sides: Mapping[int, int], prices: Floats, bound: float, size: float
 ) -> Candidate | None:
-    """Prices and a plan that prove a known bound with no help from the graph, or ``None`` if none are found.
+    """Prices and values that prove a known bound without the graph's help, or ``None`` if none are found.
 
-    ``lp`` has all of its pairs. ``sides`` has the decided rows, and ``prices`` is right for the others.
+    ``lp`` includes the banned pairs. ``sides`` has the rows decided on the graph, and ``prices`` is already right for
+    the others. ``size`` is that of the objective's terms.
     """
-    bounds, pricer, direction = Bounds(lp), Pricer(lp), np.zeros(len(prices))
-    pricer.by_values = True  # a policy may break the limit by less than a flow is measured to
+    bounds, pricer = Bounds(lp), Pricer(lp)
+    pricer.by_values = True  # a policy may break the limit by less than the error of its flow
+    direction = np.zeros(len(prices))
     direction[list(sides)] = list(sides.values())
     direction /= np.where(bounds.stated != 0, np.abs(bounds.stated), 1)
     for _ in range(_ROUNDS):
         weights = np.append(1.0, -prices)
         column = pricer.best(weights, 0.0)
-        if column.shares is None:
-            over = column.totals[1:] - bounds.levels
-            gain = column.totals[0] + lp.constants[0] - prices @ over - bound
+        if column.ray is None:
+            excess = column.totals[1:] - bounds.levels
+            gain = column.totals[0] + lp.constants[0] - prices @ excess - bound
         else:
-            over, gain = column.totals[1:], weights @ column.totals
-        if gain <= TERMS * size or direction @ over <= TERMS * (np.abs(direction) @ column.sizes[1:]):
+            excess = column.totals[1:]
+            gain = weights @ column.totals
+        if gain <= TERMS * size or direction @ excess <= TERMS * (np.abs(direction) @ column.sizes[1:]):
             break
-        prices = prices + direction * (gain / (direction @ over) * (1 + 100 * TERMS))
+        prices = prices + direction * (gain / (direction @ excess) * (1 + 100 * TERMS))
     if pricer.dp_result is None:
         return None
     proven = dual_bound(lp, 1.0, prices, pricer.dp_result, DEFAULT * size / 2)

@@ -1,6 +1,8 @@
-"""How the best objective varies with the level of one row: a concave broken line.
+"""Parametric LP: the optimum as a function of one limit's bound, which is concave and piecewise linear.
 
-Between two known points, the best policy at the slope of their chord is a new corner, or shows that there is none.
+The corners are found by dichotomic search, also called the sandwich algorithm. Between two known points, the best
+policy at the slope of their chord either gives a new corner or shows that there is none. By concavity the curve lies
+above the chords and below the tangents, which bounds the error if the search stops early.
 """
 
 import heapq
@@ -17,22 +19,22 @@ from lpmdp.criteria.base import OccupancyLP
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp.rational import Unbounded
 
-_COARSEST = 1e-7
-_SAME_PRICE = 1e-8  # a certified price is a slope only to about the default tolerance
+_COARSEST = 1e-7  # the loosest relative accuracy to which a point is solved
+_SAME_PRICE = 1e-8  # slopes this close count as equal: a certified price is a slope only to about the default tolerance
 
 
 class Corner(NamedTuple):
-    """A point of the line, the size of the terms in each coordinate, and the slope of a tangent there."""
+    """A point of the curve, the size of the terms in each coordinate, and the slope of a tangent there."""
 
     level: float
-    worth: float
+    objective: float
     level_size: float
-    worth_size: float
+    objective_size: float
     slope: float
 
 
 class Curve:
-    """The line for one limit row, counted from 0, with all other limits held. Constants are left out."""
+    """The curve for one limit row, counted from 0, with all other limits held. The rows' constants are left out."""
 
     def __init__(self, pool: ColumnPool, row: int):
         self._pool, self._row = pool, row
@@ -45,63 +47,71 @@ class Curve:
     def feasible(self) -> bool:
         return self._pool.meets(self._held)
 
-    def touching(self, slope: float) -> Corner:
-        """Where a line of this slope touches. Raises `Unbounded` if none does."""
+    def tangent_point(self, slope: float) -> Corner:
+        """The point at which a tangent has this slope. Raises `Unbounded` if there is none."""
         weights = np.zeros(len(self._held) + 1)
         weights[[0, self._row + 1]] = (0, -1) if slope == inf else (1, -slope)
         totals, sizes = self._pool.best(weights, self._held)
         return Corner(*map(float, (totals[self._row + 1], totals[0], sizes[self._row + 1], sizes[0], slope)))
 
-    def rising(self, tolerance: float, exact_up_to: int) -> tuple[list[Corner], float]:
-        """The corners from the least level to the peak, and how far the line may lie above their chords.
+    def corners(self, tolerance: float, exact_up_to: int) -> tuple[list[Corner], float]:
+        """The corners from the least level to the peak, and how far the curve may lie above their chords.
 
         Beyond ``exact_up_to`` corners it stops once that error is within ``tolerance`` of the whole rise.
         """
-        last, first = self.touching(0.0), self.touching(inf)
-        blur = 0.0
-        if not exact_up_to and last.worth > first.worth and last.level > first.level:
-            # The points need not be much finer than the line.
-            worth, level = max(first.worth_size, last.worth_size), max(first.level_size, last.level_size)
-            needed = tolerance / 40 * min((last.worth - first.worth) / worth, (last.level - first.level) / level)
+        last, first = self.tangent_point(0.0), self.tangent_point(inf)
+        point_error = 0.0
+        if not exact_up_to and last.objective > first.objective and last.level > first.level:
+            # The points need not be much more accurate than the curve.
+            objective_size = max(first.objective_size, last.objective_size)
+            level_size = max(first.level_size, last.level_size)
+            relative_span = min(
+                (last.objective - first.objective) / objective_size, (last.level - first.level) / level_size
+            )
+            needed = tolerance / 40 * relative_span
             self._pool.accuracy = max(self._pool.accuracy, min(needed, _COARSEST))
-            blur = self._noise * worth * bool(tolerance)
-        corners, chords = [first, last], [(-inf, first, last)]
+            point_error = self._noise * objective_size if tolerance else 0.0
+        corners = [first, last]
+        chords = [(-inf, first, last)]  # a heap, with the largest possible error first
         while chords:
             error = -chords[0][0]
             if error < inf:
                 monitor.report(error)
-                if len(corners) > exact_up_to and error + blur <= tolerance * (last.worth - first.worth):
+                if len(corners) > exact_up_to and error + point_error <= tolerance * (last.objective - first.objective):
                     break
             _, left, right = heapq.heappop(chords)
-            if self._same_level(left, right) or self._same_worth(left, right):
-                # One end is no better than the other. Its neighbour becomes the end, and must be made exact.
-                if left is first and self._same_level(left, right) and right.worth >= left.worth:
+            if self._same_level(left, right) or self._same_objective(left, right):
+                # An end of the curve that its neighbour dominates is replaced by it. Chords at an end come first,
+                # whatever the tolerance, so that the ends are exact.
+                if left is first and self._same_level(left, right) and right.objective >= left.objective:
                     first = right
-                elif right is last and self._same_worth(left, right):
+                elif right is last and self._same_objective(left, right):
                     last = left
                 else:
                     continue
                 chords = [(-inf if a is first or b is last else error, a, b) for error, a, b in chords]
                 heapq.heapify(chords)
-            elif self._bulges(new := self.touching(_slope(left, right)), left, right):
+            elif self._above_chord(new := self.tangent_point(_slope(left, right)), left, right):
                 corners.append(new)
-                heapq.heappush(chords, (-inf if left is first else -_room(left, new), left, new))
-                heapq.heappush(chords, (-inf if right is last else -_room(new, right), new, right))
-        inner = sorted(c for c in corners if first.level < c.level < last.level and first.worth < c.worth < last.worth)
-        return self._hull([first, *inner, last] if first is not last else [first]), blur - chords[0][
-            0
-        ] if chords else blur
+                heapq.heappush(chords, (-inf if left is first else -_chord_error(left, new), left, new))
+                heapq.heappush(chords, (-inf if right is last else -_chord_error(new, right), new, right))
+        inner = sorted(
+            c for c in corners if first.level < c.level < last.level and first.objective < c.objective < last.objective
+        )
+        hull = self._hull([first, *inner, last] if first is not last else [first])
+        return hull, (point_error - chords[0][0] if chords else point_error)
 
-    def straight(self, here: Corner) -> tuple[float, float]:
-        """The levels between which the line follows the tangent at a point."""
+    def linear_piece(self, here: Corner) -> tuple[float, float]:
+        """The levels between which the curve coincides with the tangent at a point."""
         return self._end(here, -1), self._end(here, 1)
 
     def _end(self, here: Corner, direction: int) -> float:
-        """Tilts the tangent to find a point beyond the end, and then follows chords back to it."""
-        unit, far = abs(here.slope) or (here.worth_size or 1) / (here.level_size or 1), None
+        """One end of that linear piece. Tilts the tangent to find a point beyond it, then follows chords back."""
+        unit = abs(here.slope) or (here.objective_size or 1) / (here.level_size or 1)
+        far = None
         for tilt in (1e-2, 1e-4, 10 * _SAME_PRICE):
             try:
-                far = self.touching(here.slope - direction * tilt * unit)
+                far = self.tangent_point(here.slope - direction * tilt * unit)
                 break
             except Unbounded:
                 continue
@@ -110,39 +120,39 @@ class Curve:
         while direction * (far.level - here.level) > 0 and not self._same_level(here, far):
             if not self._above(here, far, here.slope - direction * _SAME_PRICE * abs(here.slope)):
                 return far.level
-            nearer = self.touching(_slope(here, far))
+            nearer = self.tangent_point(_slope(here, far))
             if not self._above(nearer, here, nearer.slope) or direction * (far.level - nearer.level) <= 0:
                 break
             far = nearer
         return here.level
 
     def _hull(self, corners: list[Corner]) -> list[Corner]:
-        """Ties can put a point in the middle of a straight piece."""
+        """The corners of the concave hull. Ties can put a point in the middle of a linear piece."""
         kept = corners[:1]
         for corner in corners[1:]:
-            while len(kept) > 1 and not self._bulges(kept[-1], kept[-2], corner):
+            while len(kept) > 1 and not self._above_chord(kept[-1], kept[-2], corner):
                 kept.pop()
             kept.append(corner)
         return [kept[0], *(b for a, b in pairwise(kept) if b.level > a.level)]
 
-    def _bulges(self, point: Corner, left: Corner, right: Corner) -> bool:
-        """Whether a point is above a chord, as seen from either end: a huge one would blur it."""
+    def _above_chord(self, point: Corner, left: Corner, right: Corner) -> bool:
+        """Whether a point is above a chord. It is measured from both ends, as a huge end would hide it in rounding."""
         return any(self._above(point, end, _slope(left, right)) for end in (left, right))
 
     def _above(self, point: Corner, other: Corner, slope: float) -> bool:
         """Whether a point is above the line of this slope through the other, by more than rounding."""
-        size = max(point.worth_size, other.worth_size) + abs(slope) * max(point.level_size, other.level_size)
-        return point.worth - other.worth - slope * (point.level - other.level) > self._noise * size
+        size = max(point.objective_size, other.objective_size) + abs(slope) * max(point.level_size, other.level_size)
+        return point.objective - other.objective - slope * (point.level - other.level) > self._noise * size
 
     def _same_level(self, a: Corner, b: Corner) -> bool:
         return abs(a.level - b.level) <= self._noise * max(a.level_size, b.level_size)
 
-    def _same_worth(self, left: Corner, right: Corner) -> bool:
-        return right.worth - left.worth <= self._noise * max(left.worth_size, right.worth_size)
+    def _same_objective(self, left: Corner, right: Corner) -> bool:
+        return right.objective - left.objective <= self._noise * max(left.objective_size, right.objective_size)
 
 
 def price_range(lp: OccupancyLP, rows: list[int], prices: Floats) -> Floats:
-    """For each of these limit rows, the least and the greatest bound at which its price is a slope of the optimum."""
+    """Right-hand-side ranging: for each limit row, the least and greatest bound at which its price stays valid."""
     pool, ranges = ColumnPool(lp), []
     everything = np.ones(len(prices), bool)
     if not pool.meets(everything):
@@ -151,19 +161,21 @@ def price_range(lp: OccupancyLP, rows: list[int], prices: Floats) -> Floats:
     for row in rows:
         here = Corner(totals[row + 1], totals[0], sizes[row + 1], sizes[0], prices[row])
         limit, constant = lp.rows[row + 1], lp.constants[row + 1]
-        low, high = np.add(Curve(pool, row).straight(here), constant)
-        idle = limit.side * (prices[row] == 0)
-        ranges.append((-inf if idle < 0 else min(low, limit.bound), inf if idle > 0 else max(high, limit.bound)))
+        low, high = np.add(Curve(pool, row).linear_piece(here), constant)
+        slack_side = limit.side if prices[row] == 0 else 0  # a limit with no price can be loosened without end
+        low = -inf if slack_side < 0 else min(low, limit.bound)
+        high = inf if slack_side > 0 else max(high, limit.bound)
+        ranges.append((low, high))
     return np.array(ranges)
 
 
 def _slope(a: Corner, b: Corner) -> float:
-    return (b.worth - a.worth) / (b.level - a.level)
+    return (b.objective - a.objective) / (b.level - a.level)
 
 
-def _room(left: Corner, right: Corner) -> float:
+def _chord_error(left: Corner, right: Corner) -> float:
     """The height of the triangle between a chord and the tangents at its ends."""
-    width, rise = right.level - left.level, right.worth - left.worth
+    width, rise = right.level - left.level, right.objective - left.objective
     if width <= 0 or left.slope <= right.slope:
         return 0.0
     share = 1.0 if left.slope == inf else (left.slope - rise / width) / (left.slope - right.slope)

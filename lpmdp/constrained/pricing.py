@@ -1,4 +1,8 @@
-"""Finds the best policy at given prices by dynamic programming, and measures it as a column."""
+"""The pricing problem of Dantzig-Wolfe decomposition.
+
+At prices ``p`` the column with the best reduced cost is an optimal policy of the unconstrained MDP with reward
+``r - p C``, which dynamic programming finds. If that MDP is unbounded, the column is an extreme ray.
+"""
 
 from dataclasses import replace
 
@@ -12,33 +16,34 @@ from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import TERMS
 
-_TRACE = 1e-30  # stands for a flow that the graph shows to exist, but that a solve lost
+_TRACE = 1e-30  # stands for a flow that the graph shows to be positive, but that the linear solve lost
 
 
 class Pricer:
-    """Each search starts from the one before. If ``proven``, the flows of its columns are checked.
+    """Solves pricing problems, each warm-started from the one before. If ``proven``, the columns' flows are checked.
 
     Attributes
     ----------
     precision
         The flow that a column may leave unbalanced.
     by_values
-        Whether columns are measured by their values. In a chain that mixes very slowly those keep digits that flows
-        lose, at the cost of a solve for each row.
+        Whether a column's totals come from its values and not its flow. In a chain that mixes very slowly the values
+        keep digits that the flow loses, at the cost of a linear solve for each row.
     """
 
     def __init__(self, lp: OccupancyLP, precision: float = TERMS, proven: bool = False):
-        self.lp, self.precision, self.by_values = lp, precision, False
+        self.lp, self.precision = lp, precision
+        self.by_values = False
         self._find_visits = lp.proven_visits if proven else lp.visits
         self.dp_result: DPResult | None = None
         self._visits: Floats | None = None
         self._stationary = isinstance(lp, TransientLP) and lp.periods is None
 
     def resume(self, columns: list[Column], weights: Floats) -> None:
-        """Has the next search of a large model start instead from the policy that is best for these weights."""
+        """On a large model, warm-starts the next solve from the known policy that is best for these weights."""
         if not self._stationary or self.dp_result is None or self.lp.modest:
             return
-        if policies := [column for column in columns if column.shares is None]:
+        if policies := [column for column in columns if column.ray is None]:
             column = max(policies, key=lambda known: weights @ known.totals[: len(weights)])
             self.dp_result = self.dp_result._replace(rule=column.rule)
             self._visits = self._visits if column.visits is None else column.visits
@@ -46,7 +51,7 @@ class Pricer:
     def optimise(self, weights: Floats, accuracy: float, loss: float = 0.0, ceiling: float = -np.inf) -> DPResult:
         """The optimum for a weighted sum of the rows, to a relative accuracy. Raises `UnboundedRay` if unbounded.
 
-        The search also stops once the policy seems to fall short by no more than ``loss``, or once no policy can earn
+        It also stops once the policy seems to fall short by no more than ``loss``, or once no policy can earn
         more than ``ceiling``.
         """
         lp = self.lp
@@ -59,19 +64,21 @@ class Pricer:
         return self.dp_result
 
     def best(self, weights: Floats, accuracy: float, loss: float = 0.0) -> Column:
-        """The best policy as a column, or a loop that pays."""
+        """The best policy as a column, or an extreme ray with a positive priced reward."""
         try:
             return self.column(self.optimise(weights, accuracy, loss).rule)
-        except UnboundedRay as loop:
-            return Column.of_loop(self.lp, loop)
+        except UnboundedRay as ray:
+            return Column.of_ray(self.lp, ray)
 
     def column(self, rule: DecisionRule, guess: Floats | None = None) -> Column:
+        """Evaluates a deterministic rule. ``guess`` is an estimate of its visits."""
         lp = self.lp
         visits = self._find_visits(rule, self.precision, self._visits if guess is None else guess)
         if self._stationary and not all(row.bound for row in lp.rows[1:]):
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             visits = np.where(lp.reached(rule), np.where(visits > 0, visits, _TRACE), 0)
-        column, self._visits = Column.of(lp, rule.pairs, visits), visits
+        column = Column.of(lp, rule.pairs, visits)
+        self._visits = visits
         if self.by_values:
             column.totals = lp.measure(rule)
         column.visits = visits if lp.periods is None else None

@@ -1,4 +1,10 @@
-"""Reduces a policy to one with the same totals that randomises in no more states than there are limits."""
+"""Purification: from a randomised policy to a vertex of the occupancy LP that is as good.
+
+Call a state's likeliest pair its main pair, and the others that it plays spare. A vertex has at most one spare pair for
+each limit, so it randomises in no more states than there are limits. Given one more, some combination of shifts in
+their flows leaves every limit unchanged, and following it until a flow reaches 0 removes a pair (Caratheodory's
+construction). That takes several linear solves for each pair, so two cheaper steps remove most of them first.
+"""
 
 import numpy as np
 
@@ -13,24 +19,31 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _ROUNDS = 200
-_LEAST_BOLDNESS = 1e-3
-_STRAIN = 0.7  # how much of its room a probability may use in one step
-_ACCURACY = 1e-8  # of the effects
-_FLAT = 1e-6  # a direction in which the pairs have so much less effect is one in which they have none
+_LEAST_STEP_SIZE = 1e-3  # below it a round drops no more pairs, and only restores the limits
+_MOST_MOVE = 0.7  # the share of its distance to a bound by which a probability may move in one step
+_ACCURACY = 1e-8  # of the values from which the limits' slopes are found
+_RANK_TOLERANCE = 1e-6  # singular values of the slopes below this share of the largest count as 0
 
 
 def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
-    """A rule with the same totals that has no more spare pairs than there are limits (Caratheodory's construction).
+    """A rule with the same totals that has no more spare pairs than there are limits.
 
-    With one spare pair too many, some combination of shifting their flows leaves every limit as it is. Following it
-    until a flow runs dry removes a pair. Newton's method removes many at once, so it is tried along the way.
+    Sequential LP removes many pairs at once when it converges, so it is tried after 8, 16, 32, ... removals.
     """
-    rule, count, removed, comm = _purified(lp, _pruned(lp, rule), prices), len(lp.rows), 0, lp.comm
-    while comm.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, main := rule.likeliest())))) >= count:
+    rule = _drop_in_bulk(lp, _drop_negligible(lp, rule), prices)
+    comm, n_rows = lp.comm, len(lp.rows)
+    removed = 0
+    while True:
+        main = rule.likeliest()
+        spare = np.flatnonzero(~np.isin(rule.pairs, main))
+        if comm.add(len(spare)) < n_rows:
+            return rule
         flow = rule.spread(lp.visits(rule, TERMS))
-        shifts, least = [], spare[comm.top(-flow[spare], count)]
-        turns = np.arange(count)[comm.span(len(least))]
-        for turn in range(count):
+        # Halving the probability of each of the least-used spare pairs gives one balanced shift of the flow.
+        least = spare[comm.top(-flow[spare], n_rows)]
+        shifts = []
+        turns = np.arange(n_rows)[comm.span(len(least))]
+        for turn in range(n_rows):
             weights = rule.probabilities.copy()
             weights[least[turns == turn]] /= 2
             other = DecisionRule(rule.pairs, weights / np.bincount(rule.states, weights)[rule.states], rule.states)
@@ -38,9 +51,10 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
             shifts.append(shift / (comm.max(np.abs(shift)) or 1))
         effects = np.array([lp.totals(rule.pairs, shift)[0] for shift in shifts]).T
         scales = lp.totals(rule.pairs, flow)[1]
+        # A combination in the null space of the limits, signed so that the objective does not fall.
         mix = np.linalg.svd(effects[1:] / np.where(scales > 0, scales, 1)[1:, None])[2][-1]
         shift = np.copysign(1, effects[0] @ mix) * mix @ np.array(shifts)
-        shift[np.bincount(rule.states)[rule.states] == 1] = 0  # these follow from the others
+        shift[np.bincount(rule.states)[rule.states] == 1] = 0  # unrandomised states follow from the others
         shift = shift if comm.min(shift) < 0 else -shift
         steps = np.divide(flow, -shift, out=np.full(len(flow), np.inf), where=shift < 0)
         if (step := comm.min(steps)) < np.inf:
@@ -48,15 +62,16 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
             flow[comm.top(-steps, 1)] = 0
         else:
             flow[spare[comm.top(-flow[spare], 1)]] = 0
-        rule, removed = from_flow(lp, rule.pairs, flow, DecisionRule(main)), removed + 1
+        rule = from_flow(lp, rule.pairs, flow, DecisionRule(main))
+        removed += 1
         if removed >= 8 and removed.bit_count() == 1 and (found := sequential_lp(lp, rule, prices, tolerance)):
             return found[0]
-    return rule
 
 
-def _pruned(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
+def _drop_negligible(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
     """The rule without the spare pairs that carry too little flow to change any total."""
-    if lp.comm.add(len(spare := np.flatnonzero(~np.isin(rule.pairs, rule.likeliest())))) < len(lp.rows):
+    spare = np.flatnonzero(~np.isin(rule.pairs, rule.likeliest()))
+    if lp.comm.add(len(spare)) < len(lp.rows):
         return rule
     flow = rule.spread(lp.visits(rule, TERMS))
     totals, sizes = lp.totals(rule.pairs, flow)
@@ -70,75 +85,103 @@ def _pruned(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
     return rule
 
 
-def _purified(lp: TransientLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
+def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
     """The rule with far fewer spare pairs, and with the same totals in the limits that bind.
 
-    Each round drops those that matter least, and moves the others by what makes up for it to first order. Where many
-    actions tie, that takes a few rounds in place of several solves for every pair. A round that leaves more amiss
-    than the others can make up for is taken back, and tried less boldly.
+    Each round drops the pairs that matter least, and moves the others to compensate to first order. Where many actions
+    tie, that takes a few rounds in place of several solves for every pair. A round that leaves a larger error than the
+    remaining pairs can correct is undone, and tried again with a smaller step.
     """
     comm, few = lp.comm, 2 * len(lp.rows)
     if comm.add(len(rule.pairs) - rule.n_states) <= few:
         return rule
-    effects, bounds, held = Effects(lp), Bounds(lp), prices != 0
-    thinnest, here, visits, boldness = rule, None, None, 1.0
+    effects, bounds = Effects(lp), Bounds(lp)
+    held = prices != 0
+    sparsest = rule  # the latest rule with the right totals
+    accepted = None  # the linearisation at the latest rule whose totals can be corrected
+    visits = None
+    step_size = 1.0
     for _ in range(_ROUNDS):
         monitor.check()
         visits = lp.visits(rule, TERMS, visits)
         totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
         held[bounds.rows[bounds.excess(totals, sizes) > 0]] = True  # the others may use their slack
         sizes = np.where(held & (sizes[1:] > 0), sizes[1:], np.inf)
-        trial = _Shares(effects, rule, visits, sizes, (totals[1:] - bounds.levels) / sizes)
+        trial = _Linearisation(effects, rule, visits, sizes, (totals[1:] - bounds.levels) / sizes)
         if trial.restored or trial.step(0) is not None:
-            here, boldness = trial, min(1.5 * boldness, 1)
-            thinnest = rule if trial.restored else thinnest
-        elif here is None or boldness < _LEAST_BOLDNESS:
+            accepted = trial
+            step_size = min(1.5 * step_size, 1)
+            sparsest = rule if trial.restored else sparsest
+        elif accepted is None or step_size < _LEAST_STEP_SIZE:
             break
         else:
-            boldness /= 4
-        if (following := here.without_least(boldness * (boldness >= _LEAST_BOLDNESS), few)) is None:
+            step_size /= 4
+        following = accepted.without_least(step_size if step_size >= _LEAST_STEP_SIZE else 0.0, few)
+        if following is None:
             break
         rule = following
-    return thinnest
+    return sparsest
 
 
-class _Shares:
-    """The probabilities of a rule's spare pairs, everyone's together, and the slope of each limit in each."""
+class _Linearisation:
+    """The limits as linear functions of the probabilities of a rule's spare pairs, gathered from all MPI ranks.
+
+    Attributes
+    ----------
+    restored
+        Whether the held limits are at their bounds, well within their tolerance.
+    max_move
+        How far each probability can move either way before it, or that of its main pair, reaches 0.
+    order
+        The spare pairs, by how much dropping each would change the limits.
+    """
 
     def __init__(self, effects: Effects, rule: DecisionRule, visits: Floats, sizes: Floats, excess: Floats):
         comm, main = effects.lp.comm, rule.likeliest()
-        self.rule, self.excess, self.restored = rule, excess, np.abs(excess).max() <= LIMIT / 20
+        self.rule, self.excess = rule, excess
+        self.restored = np.abs(excess).max() <= LIMIT / 20
         self.spare = np.flatnonzero(rule.pairs != main[rule.states])
-        states, shares = rule.states[self.spare], rule.probabilities[self.spare]
-        self.mains, self.own = rule.pairs.searchsorted(main[states]), comm.span(len(states))
+        states, spare_probabilities = rule.states[self.spare], rule.probabilities[self.spare]
+        self.mains = rule.pairs.searchsorted(main[states])
+        self.own = comm.span(len(states))
         slopes = effects.on_limits(rule, rule.pairs[self.spare], main[states], _ACCURACY)[1] * visits[states]
-        room = np.minimum(shares, rule.probabilities[self.mains] / np.bincount(states)[states])
-        self.slopes, self.shares, self.room = map(comm.join, (slopes / sizes[:, None], shares, room))
-        for _ in range(2):  # limits may be nearly parallel here, and the pairs that tell them apart are precious
+        max_move = np.minimum(spare_probabilities, rule.probabilities[self.mains] / np.bincount(states)[states])
+        self.slopes, self.spare_probabilities, self.max_move = map(
+            comm.join, (slopes / sizes[:, None], spare_probabilities, max_move)
+        )
+        # Whiten the slopes. Limits may be nearly parallel, and the few pairs that tell them apart must be kept.
+        for _ in range(2):
             lengths = np.linalg.norm(self.slopes, axis=0)
-            weighted = self.slopes * np.sqrt(self.room / np.where(lengths > 0, lengths, 1))
-            axes, widths = np.linalg.svd(weighted, full_matrices=False)[:2]
-            whiten = (axes / np.where(widths > _FLAT * widths[0], widths, np.inf)).T
+            weighted = self.slopes * np.sqrt(self.max_move / np.where(lengths > 0, lengths, 1))
+            axes, singular_values = np.linalg.svd(weighted, full_matrices=False)[:2]
+            significant = singular_values > _RANK_TOLERANCE * singular_values[0]
+            whiten = (axes / np.where(significant, singular_values, np.inf)).T
             self.slopes, self.excess = whiten @ self.slopes, whiten @ self.excess
-        self.reach = np.linalg.norm(self.slopes, axis=0)
-        self.order = np.argsort(self.reach * self.shares)
+        self.slope_norms = np.linalg.norm(self.slopes, axis=0)
+        self.order = np.argsort(self.slope_norms * self.spare_probabilities)
 
     def step(self, count: int) -> Floats | None:
-        """The change that drops the ``count`` least and removes the excess, if the others have room for it."""
-        dropped, free = self.order[:count], self.room.copy()
+        """The change that drops the first ``count`` of `order` and removes the excess, if the others can compensate."""
+        dropped = self.order[:count]
+        free = self.max_move.copy()
         free[dropped] = 0
-        needed = self.slopes[:, dropped] @ self.shares[dropped] - self.excess
-        headings = self.slopes / np.where(self.reach > 0, self.reach, 1)  # so each gives a like part of its room
-        pulls = np.linalg.lstsq((self.slopes * free) @ headings.T, needed)[0] @ headings
-        step: Floats = free * pulls
+        needed = self.slopes[:, dropped] @ self.spare_probabilities[dropped] - self.excess
+        # Unit slopes, so that each probability moves by a similar share of its range.
+        unit_slopes = self.slopes / np.where(self.slope_norms > 0, self.slope_norms, 1)
+        relative_moves = np.linalg.lstsq((self.slopes * free) @ unit_slopes.T, needed)[0] @ unit_slopes
+        step: Floats = free * relative_moves
         missed = np.abs(self.slopes @ step - needed).max() > np.abs(needed).max() / 100
-        step[dropped] = -self.shares[dropped]
-        return None if missed or np.abs(pulls[free > 0]).max(initial=0) > _STRAIN else step
+        step[dropped] = -self.spare_probabilities[dropped]
+        return None if missed or np.abs(relative_moves[free > 0]).max(initial=0) > _MOST_MOVE else step
 
-    def without_least(self, boldness: float, few: int) -> DecisionRule | None:
-        """The rule without pairs that have up to this part of the whole effect, or ``None`` if nothing is to do."""
-        parts = np.cumsum((self.reach * self.shares)[self.order])
-        count = max(min(int(parts.searchsorted(boldness * parts[-1] / 2, "right")), len(parts) - few), 0)
+    def without_least(self, step_size: float, few: int) -> DecisionRule | None:
+        """The rule without its least important spare pairs, or ``None`` if there is no step to take.
+
+        Those dropped have at most ``step_size / 2`` of the effect of all. At least ``few`` are kept.
+        """
+        cumulative_effect = np.cumsum((self.slope_norms * self.spare_probabilities)[self.order])
+        count = int(cumulative_effect.searchsorted(step_size * cumulative_effect[-1] / 2, "right"))
+        count = max(min(count, len(cumulative_effect) - few), 0)
         while (step := self.step(count)) is None and count:
             count = 3 * count // 4
         if step is None or (self.restored and not count):

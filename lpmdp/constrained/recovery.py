@@ -1,4 +1,8 @@
-"""Turns a blend of flows into a policy."""
+"""Policy recovery: from a convex combination of flows to a policy.
+
+The stationary policy that plays each pair in proportion to its flow, ``x(s, a) / sum_a x(s, a)``, has that same flow
+under a discount or a horizon. Under `Total` and `Average` it may not, and the answer can then be a `Mixture`.
+"""
 
 import numpy as np
 
@@ -14,16 +18,18 @@ Parts = list[tuple[float, Column]]
 
 
 class Unattained(UnsupportedError):
-    """The best total is finite, but policies only come ever nearer to it."""
+    """The supremum of the total is finite, but no policy was found that attains it."""
 
 
 def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
-    """The stationary rule with the blend's flow, if there is one."""
-    policies = [(weight, column.rule, column.visits) for weight, column in parts if column.shares is None]
+    """The stationary rule with this combination's flow. Raises `Unattained` if no policy enters one of its rays."""
+    policies = [(weight, column.rule, column.visits) for weight, column in parts if column.ray is None]
     base = policies[0][1].pairs
     if len(parts) == 1:
         return DecisionRule(base)
-    visited, on_base, others = np.zeros(len(base), bool), np.zeros(len(base)), []
+    visited = np.zeros(len(base), bool)
+    on_base = np.zeros(len(base))  # the flow through the first policy's pairs
+    others: list[tuple[Ints, Floats]] = []
 
     def add(pairs: Ints, flow: Floats) -> None:
         same = pairs == base
@@ -38,26 +44,28 @@ def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
         if elsewhere.any() and (passing := lp.passage(rule)) is not None:
             add(rule.pairs, weight * passing * elsewhere)
     for weight, column in parts:
-        if column.shares is not None:
+        if column.ray is not None:
             states = lp.pair_state[column.rule.pairs]
             if not visited[states].any():
                 raise Unattained(
                     "No policy was found that attains the best total: it is only approached, by going to "
                     f"{lp.name(states)} ever more rarely and looping there ever longer. Use Horizon(periods)."
                 )
-            others.append((column.rule.pairs, weight * column.shares))
+            others.append((column.rule.pairs, weight * column.ray))
     pairs, flow = map(np.concatenate, zip((base, on_base), *others))
     return from_flow(lp, pairs, flow, DecisionRule(base))
 
 
 def from_flow(lp: OccupancyLP, pairs: Ints, flow: Floats, otherwise: DecisionRule) -> DecisionRule:
-    """The rule that plays pairs in proportion to their flow, and a deterministic one where there is none."""
+    """The rule that plays pairs in proportion to their flow, and plays ``otherwise`` in states that have none."""
     pairs, flow = pairs[flow > 0], flow[flow > 0]
-    idle = np.ones(len(otherwise.pairs), bool)
-    idle[lp.pair_state[pairs]] = False
-    pairs, flow = np.concatenate([pairs, otherwise.pairs[idle]]), np.concatenate([flow, np.ones(idle.sum())])
+    unvisited = np.ones(len(otherwise.pairs), bool)
+    unvisited[lp.pair_state[pairs]] = False
+    pairs = np.concatenate([pairs, otherwise.pairs[unvisited]])
+    flow = np.concatenate([flow, np.ones(unvisited.sum())])
     order = np.argsort(pairs, kind="stable")
-    pairs, firsts = pairs[order], np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    pairs = pairs[order]
+    firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
     return DecisionRule.proportional(pairs[firsts], np.add.reduceat(flow[order], firsts), lp.pair_state[pairs[firsts]])
 
 
@@ -70,14 +78,14 @@ def filled(lp: OccupancyLP, rule: DecisionRule, best: DecisionRule) -> DecisionR
 
 
 def as_mixture(lp: OccupancyLP, parts: Parts) -> Mixture:
-    """The blend as one coin toss between its policies. Each loop goes with the first policy that reaches it."""
-    loops = [part for part in parts if part[1].shares is not None]
+    """The combination as one random choice of policy at the start. Each ray joins the first policy that reaches it."""
+    rays = [part for part in parts if part[1].ray is not None]
     weights, policies = [], []
     for weight, column in parts:
-        if column.shares is None:
+        if column.ray is None:
             seen = lp.reached(column.rule)
-            own = [part for part in loops if seen[lp.pair_state[part[1].rule.pairs]].any()]
-            loops = [part for part in loops if part not in own]
+            own = [part for part in rays if seen[lp.pair_state[part[1].rule.pairs]].any()]
+            rays = [part for part in rays if part not in own]
             weights.append(weight)
             policies.append(lp.policy(as_rule(lp, [(weight, column), *own])))
     return Mixture(frozen(np.array(weights)), tuple(policies))

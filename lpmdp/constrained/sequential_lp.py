@@ -1,8 +1,11 @@
-"""Newton's method for the best policy within limits.
+"""Sequential LP: Newton's method for the best policy within limits.
 
-Changing a policy changes each total by its advantages, weighted by the new policy's visits. With the old visits in
-their place, the best change is a small LP over the actions that are nearly tied. Its vertex randomises in no more
-states than there are limits, and repeating the step removes the error of that substitution.
+Changing a policy changes each total by the old policy's advantages, weighted by the new policy's visits. With the old
+visits in their place, the best change is a small LP over the actions that are nearly tied. Its vertex randomises in no
+more states than there are limits, and repeating the step removes the error of that substitution. Convergence is only
+local: the method gives up when its steps stop shrinking, and its result still has to be certified.
+
+A state's likeliest pair is called its main pair, and the others that it plays are spare.
 """
 
 import numpy as np
@@ -20,18 +23,18 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
 
 _ROUNDS = 40
-_INERTIA = 1e-100  # what changing an action costs when nothing at all is earned
-_FIRST_ACCURACY, _LAST_ACCURACY = 1e-3, LIMIT / 10
+_LEAST_THRESHOLD = 1e-100  # keeps the threshold for changing an action positive when nothing at all is earned
+_FIRST_ACCURACY, _LAST_ACCURACY = 1e-3, LIMIT / 10  # of a large model's evaluations, tightened as the steps shrink
 _ROUGH_EFFECTS = 1e-2  # while actions are being swapped, the change in the visits makes a larger error than this
-_CROWD = 2000
-_MOST_SPARE = 30_000  # a blend that differs in more states, and over a quarter of all, is quicker to narrow by columns
-_CANDIDATES = 400  # the actions that one step may bring in, beside ten for each limit
+_MANY_CANDIDATES = 2000  # beyond it, each state offers only its best pair, to keep the step's LP small
+_MOST_SPARE = 30_000  # with more spare pairs, and over a quarter as many as states, further columns are quicker
+_CANDIDATES = 400  # the pairs that one step may bring in, beside ten for each limit
 
 
 def sequential_lp(
     lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
 ) -> tuple[DecisionRule, Floats, Floats] | None:
-    """The optimal rule, its prices and about its priced values, or ``None`` if those given were not near enough."""
+    """The optimal rule, its prices and its approximate Lagrangian values, or ``None`` if it does not converge."""
     if lp.comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, lp.comm.add(rule.n_states) / 4):
         return None
     return _SequentialLP(lp, tolerance).run(rule, prices)
@@ -45,15 +48,17 @@ class _SequentialLP:
         self.effects = Effects(lp)
 
     def run(self, rule: DecisionRule, prices: Floats) -> tuple[DecisionRule, Floats, Floats] | None:
-        lp, bounds, pair_state, comm = self.lp, self.bounds, self.lp.pair_state, self.lp.comm
+        lp, bounds = self.lp, self.bounds
+        pair_state, comm = lp.pair_state, lp.comm
         visits: Floats | None = None
-        moves: list[float] = []
-        swapped = 0
+        moves: list[float] = []  # the size of each step, as its largest relative effect on a limit
+        swapped = 0  # the pairs whose probability the last step changed by more than a half
         for _ in range(_ROUNDS):
             if not lp.admits(rule):
                 return None
-            last = self.accuracy <= _LAST_ACCURACY
-            visits, main = lp.visits(rule, self.accuracy / (1 if last else 10), visits), rule.likeliest()
+            accurate = self.accuracy <= _LAST_ACCURACY
+            visits = lp.visits(rule, self.accuracy / (1 if accurate else 10), visits)
+            main = rule.likeliest()
             totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
             units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
 
@@ -62,22 +67,24 @@ class _SequentialLP:
             gain = lp.advantages(reward, values)
             gain -= gain[main][pair_state]
             # An action must be clearly better to come in, or ties would be swapped for ever.
-            threshold = self.tolerance / 16 * sizes[0] / comm.sum(visits) + 8 * NOISE * np.abs(values) + _INERTIA
+            negligible = self.tolerance / 16 * sizes[0] / comm.sum(visits)
+            threshold = negligible + 8 * NOISE * np.abs(values) + _LEAST_THRESHOLD
             spare = rule.pairs != main[rule.states]
-            pairs = _contenders(
-                comm, gain, main, rule.pairs[spare], pair_state, visits, _CANDIDATES + 10 * len(prices) + 8 * swapped
-            )
-            states, current = pair_state[pairs], np.zeros(len(pairs))
+            count = _CANDIDATES + 10 * len(prices) + 8 * swapped
+            pairs = _candidate_pairs(comm, gain, main, rule.pairs[spare], pair_state, visits, count)
+            states = pair_state[pairs]
+            current = np.zeros(len(pairs))
             current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
             measured, effects = self.effects.on_limits(
-                rule, pairs, main[states], self.accuracy if last else _ROUGH_EFFECTS
+                rule, pairs, main[states], self.accuracy if accurate else _ROUGH_EFFECTS
             )
-            totals[1:] = measured if last else totals[1:]
+            totals[1:] = measured if accurate else totals[1:]
             effects *= visits[states]
 
             merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
-            # The step is small, so every member of a team solves all of it.
-            own, groups = comm.span(len(pairs)), states.astype(np.int64) * comm.size + comm.rank
+            # The step's LP is small, so every MPI rank solves all of it.
+            own = comm.span(len(pairs))
+            groups = states.astype(np.int64) * comm.size + comm.rank
             merit, effects, current, groups = map(comm.join, (merit, effects, current, groups))
             vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, groups, prices, units)
             if vertex is None:
@@ -85,57 +92,72 @@ class _SequentialLP:
                     return None
                 swapped = 2 * _CANDIDATES  # these actions cannot meet the limits, but more may
                 continue
-            shares, swing, prices = vertex.x, np.abs(vertex.duals - prices) @ units, vertex.duals
-            moves.append(float((np.abs(effects) @ np.abs(shares - current) / units).max()))
-            swapped = int(np.count_nonzero(np.abs(shares - current) > 0.5))
-            improvement = float(merit @ (shares - current))
+            price_change = np.abs(vertex.duals - prices) @ units
+            proposed, prices = vertex.x, vertex.duals
+            moves.append(float((np.abs(effects) @ np.abs(proposed - current) / units).max()))
+            swapped = int(np.count_nonzero(np.abs(proposed - current) > 0.5))
+            improvement = float(merit @ (proposed - current))
             monitor.report(abs(improvement))
             precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if lp.modest else LIMIT / 2
-            settled = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
-            shares, current = shares[own], current[own]
-            if not settled:
-                shares, visits = self._allowing_for_visits(rule, visits, pairs, main[states], current, shares, last)
-            new = _changed(main, gain, pair_state, visits, threshold, pairs, shares)
-            # If the same pairs stay in play, allowing for the visits has made the step exact.
-            steady = comm.all((shares == 0) == (current == 0)) and not comm.any(shares == 1)
-            exact = steady and not lp.modest and lp.periods is None and moves[-1] <= 1e-3
-            if (settled or exact) and last:
+            converged = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
+            proposed, current = proposed[own], current[own]
+            if not converged:
+                proposed, visits = self._corrected_for_visits(
+                    rule, visits, pairs, main[states], current, proposed, accurate
+                )
+            new = _updated_rule(main, gain, pair_state, visits, threshold, pairs, proposed)
+            # If the support is unchanged, correcting for the visits has made the step exact.
+            same_support = comm.all((proposed == 0) == (current == 0)) and not comm.any(proposed == 1)
+            exact = same_support and not lp.modest and lp.periods is None and moves[-1] <= 1e-3
+            if (converged or exact) and accurate:
                 return new, prices, values
-            lost = len(moves) > 1 and swing > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
-            if lost or moves[-1] > min(moves[:-5], default=np.inf) / 2:
+            diverging = len(moves) > 1 and price_change > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
+            if diverging or moves[-1] > min(moves[:-5], default=np.inf) / 2:
                 return (new, prices, values) if moves[-1] <= LIMIT else None
-            rule, self.accuracy = new, min(self.accuracy, max(0 if steady else moves[-1] / 100, _LAST_ACCURACY))
+            rule = new
+            self.accuracy = min(self.accuracy, max(0 if same_support else moves[-1] / 100, _LAST_ACCURACY))
         return None
 
-    def _allowing_for_visits(
-        self, rule: DecisionRule, visits: Floats, pairs: Ints, mains: Ints, current: Floats, shares: Floats, last: bool
+    def _corrected_for_visits(
+        self,
+        rule: DecisionRule,
+        visits: Floats,
+        pairs: Ints,
+        mains: Ints,
+        current: Floats,
+        proposed: Floats,
+        accurate: bool,
     ) -> tuple[Floats, Floats]:
         """The probabilities that move the intended flow although the visits change with them, and those visits."""
-        states, moved = self.lp.pair_state[pairs], np.flatnonzero(shares != current)
-        shifts = ((shares - current) * visits[states])[moved]
+        states = self.lp.pair_state[pairs]
+        moved = np.flatnonzero(proposed != current)
+        shifts = ((proposed - current) * visits[states])[moved]
         shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
-        shifts, reduction = add_up(places, np.concatenate([shifts, -shifts])), 1e-7 if last else _ROUGH_EFFECTS
+        shifts = add_up(places, np.concatenate([shifts, -shifts]))
+        reduction = 1e-7 if accurate else _ROUGH_EFFECTS
         change = self.lp.response(rule, shifted, shifts, reduction) if self.lp.comm.add(len(moved)) else None
         if change is None:
-            return shares, visits
-        later = np.where(visits > 0, np.maximum(visits + change, visits / 8), 0)
-        mixed = (shares > 0) & (np.bincount(states, shares)[states] < 1 - TERMS)
-        scaled = np.maximum(current + (shares - current) * visits[states] / np.where(mixed, later[states], 1), 0)
-        return np.where(mixed, scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1), shares), later
+            return proposed, visits
+        new_visits = np.where(visits > 0, np.maximum(visits + change, visits / 8), 0)
+        mixed = (proposed > 0) & (np.bincount(states, proposed)[states] < 1 - TERMS)
+        scaled = np.maximum(current + (proposed - current) * visits[states] / np.where(mixed, new_visits[states], 1), 0)
+        normalised = scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1)
+        return np.where(mixed, normalised, proposed), new_visits
 
 
-def _contenders(
+def _candidate_pairs(
     comm: Communicator, gain: Floats, main: Ints, spare: Ints, pair_state: Ints, visits: Floats, count: int
 ) -> Ints:
-    """The pairs in play, and those of visited states that are nearest to winning."""
-    open_to = (visits > 0)[pair_state] & (gain > -np.inf)
-    open_to[main] = False
+    """The variables of the step's LP: the spare pairs, and the pairs of visited states with the best advantages."""
+    eligible = (visits > 0)[pair_state] & (gain > -np.inf)
+    eligible[main] = False
     count += 2 * comm.add(len(spare))
-    top = np.flatnonzero(open_to & (gain != 0))
+    top = np.flatnonzero(eligible & (gain != 0))
     top = top[comm.top(gain[top], count)]
-    if (room := count - comm.add(len(top))) > 0:  # these come last, as they are mostly copies of the main action
-        top = np.append(top, np.flatnonzero(open_to & (gain == 0))[: room // comm.size])
-    if comm.add(len(top)) > _CROWD:  # rivals within a state each cost the LP a row, so only the best is kept
+    missing = count - comm.add(len(top))
+    if missing > 0:  # exact ties come last, as they are mostly copies of the main action
+        top = np.append(top, np.flatnonzero(eligible & (gain == 0))[: missing // comm.size])
+    if comm.add(len(top)) > _MANY_CANDIDATES:  # a state with several costs the LP a row, so keep its best
         top = top[np.lexsort((-gain[top], gain[top] == 0))]
         top = top[np.unique(pair_state[top], return_index=True)[1]]
         top = top[~np.isin(pair_state[top], pair_state[spare])]
@@ -153,24 +175,27 @@ def _step(
     prices: Floats,
     units: Floats,
 ) -> Vertex | None:
-    """The best probability for each contender if visits stayed as they are, and the prices at that vertex."""
+    """Solves the step's LP: the best probability for each candidate pair at fixed visits, and the limits' prices."""
     units = units[bounds.rows]
     rows = effects[bounds.rows] * (bounds.signs / units)[:, None]
     right = rows @ current - bounds.excess(totals, sizes) / units
     _, groups, counts = np.unique(states, return_inverse=True, return_counts=True)
-    shared = np.flatnonzero(counts[groups] > 1)  # contenders in one state share its probability
+    shared = np.flatnonzero(counts[groups] > 1)  # candidates in one state share its probability
     numbers = (np.cumsum(counts > 1) - 1)[groups[shared]]
-    k, m, n = len(units), len(units) + np.count_nonzero(counts > 1), len(states)
+    k = len(units)  # the limits' rows, which come first
+    m = k + np.count_nonzero(counts > 1)
+    n = len(states)
     dense = Columns.of(rows)
     columns = np.concatenate([np.arange(n).repeat(np.diff(dense.indptr)), shared, n + np.arange(m)])
     order = np.argsort(columns, kind="stable")
     places = np.concatenate([dense.indices, k + numbers, np.arange(m)])
     entries = np.append(dense.data, np.ones(len(shared) + m))
     matrix = Columns(columns[order].searchsorted(np.arange(n + m + 1)), places[order], entries[order])
-    upper, duals = np.append(np.ones(n), np.full(m, np.inf)), np.append(bounds.duals(prices) * units, np.zeros(m - k))
+    upper = np.append(np.ones(n), np.full(m, np.inf))
+    duals = np.append(bounds.duals(prices) * units, np.zeros(m - k))
     try:
         vertex = refine(np.append(gain, np.zeros(m)), matrix, np.append(right, np.ones(m - k)), upper, duals, 2)[0]
-    except Unbounded:  # HiGHS's mistake: every probability is bounded
+    except Unbounded:  # a numerical failure, since every probability is bounded
         return None
     if vertex is None:
         return None
@@ -178,20 +203,21 @@ def _step(
     return Vertex(vertex.x[:n], bounds.prices(vertex.duals[: len(units)] * binding / units))
 
 
-def _changed(
-    main: Ints, gain: Floats, pair_state: Ints, visits: Floats, threshold: Floats, pairs: Ints, shares: Floats
+def _updated_rule(
+    main: Ints, gain: Floats, pair_state: Ints, visits: Floats, threshold: Floats, pairs: Ints, proposed: Floats
 ) -> DecisionRule:
-    """The main pairs with these shares given to others. Where nothing flows, any better pair takes over."""
+    """The rule that gives ``pairs`` these probabilities and the main pairs the rest. Unvisited states turn greedy."""
     main = main.copy()
-    if (idle := visits == 0).any():
-        better = np.flatnonzero(idle[pair_state] & (gain > threshold[pair_state]))
+    unvisited = visits == 0
+    if unvisited.any():
+        better = np.flatnonzero(unvisited[pair_state] & (gain > threshold[pair_state]))
         better = better[np.argsort(gain[better])]
         main[pair_state[better]] = better
-    left = 1 - np.bincount(pair_state[pairs], shares, len(main))
-    left[left <= 4 * NOISE] = 0
-    shares = shares * (idle[pair_state[pairs]] == 0)
-    left[idle] = 1
-    pairs, shares = pairs[shares > 0], shares[shares > 0]
+    remainder = 1 - np.bincount(pair_state[pairs], proposed, len(main))
+    remainder[remainder <= 4 * NOISE] = 0
+    proposed = np.where(unvisited[pair_state[pairs]], 0.0, proposed)
+    remainder[unvisited] = 1
+    pairs, proposed = pairs[proposed > 0], proposed[proposed > 0]
     places = main.searchsorted(pairs)
     played = np.insert(main, places, pairs)
-    return DecisionRule.proportional(played, np.insert(left, places, shares), pair_state[played])
+    return DecisionRule.proportional(played, np.insert(remainder, places, proposed), pair_state[played])
