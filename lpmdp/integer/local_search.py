@@ -1,7 +1,7 @@
-"""Good deterministic policies near the randomised optimum, found quickly and with no claim to be the best.
+"""Local search for good deterministic policies near the randomised optimum. It is a heuristic, with no guarantee.
 
-Swapping a few actions changes each total by about their advantages times the visits. Which of the cheapest swaps to
-make, so that the limits are just met, is then a small knapsack problem.
+Swapping a few actions changes each total by about their advantages times the visits. Choosing among the swaps that lose
+the least priced reward, so that the limits are just met, is then a small multidimensional knapsack problem.
 """
 
 from collections.abc import Iterator
@@ -15,26 +15,28 @@ from lpmdp.criteria.base import TransientLP
 from lpmdp.lp import highs
 from lpmdp.policy.rule import DecisionRule
 
-_SPARE_SWAPS = (30, 8, 4, 2, 2, 1, 1, 0)  # beside one for each row; ever fewer, as their errors grow with their count
-_SWAPS = 30
-_NODES = 300
+# The swaps allowed in each round, beside one for each row. They fall, as the estimate's error grows with their number.
+_EXTRA_SWAPS = (30, 8, 4, 2, 2, 1, 1, 0)
+_CANDIDATE_SWAPS = 30  # the items of the knapsack problem
+_MOST_NODES = 300  # of HiGHS's search on it, which need not be exact
 FEWEST_STATES = 50
-"""With fewer, the whole mixed-integer program is about as quick."""
+"""With fewer states, solving the whole mixed-integer program is about as quick as local search."""
 
 
-def swapped(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterator[DecisionRule]:
-    """Each round starts from the policy of the last, and so corrects its estimate."""
-    bounds, pair_state, count = Bounds(lp), lp.pair_state, len(lp.rows)
-    expected: Floats | None = None
-    for spare in _SPARE_SWAPS:
+def local_search(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterator[DecisionRule]:
+    """Yields a rule for each round. Each starts from the rule before, and so corrects that round's linear estimate."""
+    bounds, pair_state, n_rows = Bounds(lp), lp.pair_state, len(lp.rows)
+    predicted: Floats | None = None
+    for extra in _EXTRA_SWAPS:
         if not lp.admits(rule):
             return
-        visits, rewards = lp.visits(rule), [lp.reward(weights) for weights in np.eye(count)]
+        visits = lp.visits(rule)
+        rewards = [lp.reward(weights) for weights in np.eye(n_rows)]
         priced = lp.reward([1.0, *-prices])
         merit = lp.advantages(priced, lp.evaluate(rule, priced))
         merit[merit > -np.inf] *= visits[pair_state[merit > -np.inf]]
         merit[rule.pairs] = merit[visits[pair_state] == 0] = -np.inf
-        pairs = np.sort(np.argsort(-merit)[: min(_SWAPS, np.count_nonzero(merit > -np.inf))])
+        pairs = np.sort(np.argsort(-merit)[: min(_CANDIDATE_SWAPS, np.count_nonzero(merit > -np.inf))])
         if not len(pairs):
             return
         effects = np.array([lp.advantages(r, lp.evaluate(rule, r), pairs) for r in rewards])
@@ -43,16 +45,19 @@ def swapped(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterator[Dec
         units[units == 0] = 1
         effects /= units[:, None]
         totals, sizes = lp.totals(rule.pairs, visits)
-        room = -bounds.excess(totals, sizes) / units[1:][bounds.rows]
-        if expected is not None:  # aim inside each inequality by a part of the last estimate's error
-            room -= (np.abs(totals - expected) / units)[1:][bounds.rows] * np.abs(bounds.sides)[bounds.rows] / 2
-        exclusive, ones = pair_state[pairs] == np.unique(pair_state[pairs])[:, None], np.ones(len(pairs))
+        slack = -bounds.excess(totals, sizes) / units[1:][bounds.rows]
+        if predicted is not None:  # aim inside each inequality by a part of the last estimate's error
+            slack -= (np.abs(totals - predicted) / units)[1:][bounds.rows] * np.abs(bounds.sides)[bounds.rows] / 2
+        exclusive = pair_state[pairs] == np.unique(pair_state[pairs])[:, None]  # at most one swap in each state
+        ones = np.ones(len(pairs))
         matrix = sp.csr_array(np.vstack([effects[1:][bounds.rows] * bounds.signs[:, None], exclusive, ones]))
-        caps = np.concatenate([room, np.ones(len(exclusive)), [count + spare]])
+        caps = np.concatenate([slack, np.ones(len(exclusive)), [n_rows + extra]])
         knapsack = highs.Matrices(-effects[0], 0 * ones, ones, matrix, np.full(len(caps), -np.inf), caps, ones > 0)
-        chosen = pairs[highs.solve(knapsack, mip_max_nodes=_NODES).x > 0.5]
+        chosen = pairs[highs.solve(knapsack, mip_max_nodes=_MOST_NODES).x > 0.5]
         if not len(chosen):
             return
-        expected, choice = totals + units * effects[:, pairs.searchsorted(chosen)].sum(axis=1), rule.pairs.copy()
+        predicted = totals + units * effects[:, pairs.searchsorted(chosen)].sum(axis=1)
+        choice = rule.pairs.copy()
         choice[pair_state[chosen]] = chosen
-        yield (rule := DecisionRule(choice))
+        rule = DecisionRule(choice)
+        yield rule

@@ -14,9 +14,9 @@ from lpmdp.tolerances import AGREEMENT
 
 
 class Optimum(NamedTuple):
-    """What a solver says, unchecked: its best point, and its bound on the objective of any point.
+    """A solver's result, unchecked: its best point, and its bound on the objective of any point.
 
-    ``slopes`` are those of the objective in the statement's right-hand sides.
+    ``slopes`` are the derivatives of the optimum in the statement's right-hand sides.
     """
 
     x: Floats
@@ -27,14 +27,14 @@ class Optimum(NamedTuple):
 
 
 class Convex:
-    """The statement over variables with these names and shapes, which together are its ``x``."""
+    """A `Statement` in CVXPY. Its ``x`` is the concatenation of variables with the given names and shapes."""
 
     def __init__(self, statement: Statement, shapes: dict[str, tuple[int, ...]]):
         import cvxpy as cp
 
         self.statement, self.variables = statement, {}
-        self._cuts = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1]
-        for (name, shape), signs in zip(shapes.items(), np.split(statement.signs, self._cuts)):
+        self._splits = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])[:-1]
+        for (name, shape), signs in zip(shapes.items(), np.split(statement.signs, self._splits)):
             bounds = [np.where(signs > 0, 0, -np.inf).reshape(shape), np.where(signs < 0, 0, np.inf).reshape(shape)]
             kind = {"nonneg": True} if (signs > 0).all() else {"bounds": bounds} if signs.any() else {}
             self.variables[name] = cp.Variable(shape, name=name, **kind)
@@ -54,7 +54,7 @@ class Convex:
         return cp.reshape(padded @ self._x, constant.shape, order="C") + constant
 
     def assign(self, x: Floats) -> None:
-        for variable, part in zip(self.variables.values(), np.split(x, self._cuts)):
+        for variable, part in zip(self.variables.values(), np.split(x, self._splits)):
             variable.project_and_assign(part.reshape(variable.shape))
 
     def solve(self, objective: Any, added: Sequence[Any], units: Floats, unit: float) -> Optimum:
@@ -72,7 +72,9 @@ class Convex:
                     f"{constraint!r} is not a CVXPY constraint. Build one from program.occupancy or "
                     "program.expression(quantity), or give a limit to formulate."
                 )
-        own, unit = self._constraints(units), unit if objective is None else 1.0
+        own = self._constraints(units)
+        if objective is not None:
+            unit = 1.0
         goal = self._objective(unit) if objective is None else objective
         problem = cp.Problem(goal, [*(row for _, row in own), *added])
         if not problem.is_dcp():
@@ -80,7 +82,8 @@ class Convex:
                 "The added terms are not convex by CVXPY's rules. Maximize what is concave, and cap what is convex."
             )
         solver, bound = solvers.solve(problem)
-        sign, slopes = 1 if isinstance(goal, cp.Maximize) else -1, np.full(len(units), np.nan)
+        sign = 1 if isinstance(goal, cp.Maximize) else -1
+        slopes = np.full(len(units), np.nan)
         for rows, constraint in own:
             if constraint.dual_value is not None:
                 slopes[rows] = sign * constraint.dual_value * (self.statement.sides[rows[0]] or 1) * unit / units[rows]
@@ -93,12 +96,14 @@ class Convex:
         return sense(self.statement.cost / unit @ self._x + self.statement.constant / unit)
 
     def _constraints(self, units: Floats) -> list[tuple[Ints, Any]]:
-        """One for each run of rows with the same relation."""
+        """One constraint for each run of rows with the same relation, together with the numbers of those rows."""
         statement = self.statement
         constraints: list[tuple[Ints, Any]] = []
         matrix = sp.csr_array(sp.diags_array(1 / units) @ statement.matrix)
         for rows in np.split(np.arange(len(units)), np.flatnonzero(np.diff(statement.sides)) + 1):
-            left, right, side = matrix[rows] @ self._x, (statement.right / units)[rows], statement.sides[rows[0]]
+            left = matrix[rows] @ self._x
+            right = (statement.right / units)[rows]
+            side = statement.sides[rows[0]]
             constraints.append((rows, left <= right if side > 0 else left >= right if side < 0 else left == right))
         return constraints
 

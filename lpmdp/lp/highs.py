@@ -15,7 +15,7 @@ OPTIONS = {
     "dual_feasibility_tolerance": 1e-10,
     "presolve_rule_off": 1024,  # the search for dependent rows cannot be interrupted
 }
-_INSTANT_ENTRIES = 2000  # a problem this small is solved before a thread has started
+_INSTANT_ENTRIES = 2000  # a problem this small is solved in less time than it takes to start a thread
 
 
 class Columns(NamedTuple):
@@ -48,7 +48,8 @@ class Matrices(NamedTuple):
         n, right = len(data["c"]), data["b"]
         lower = np.full(n, -np.inf) if data["lower_bounds"] is None else data["lower_bounds"].copy()
         upper = np.full(n, np.inf) if data["upper_bounds"] is None else data["upper_bounds"].copy()
-        binary, integer = data["bool_vars_idx"], np.zeros(n, bool)
+        binary = data["bool_vars_idx"]
+        integer = np.zeros(n, bool)
         lower[binary], upper[binary] = np.maximum(lower[binary], 0), np.minimum(upper[binary], 1)
         integer[binary + data["int_vars_idx"]] = True
         row_lower = np.where(np.arange(len(right)) < data["dims"].zero, right, -np.inf)
@@ -63,7 +64,7 @@ class Basis(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What HiGHS says, unchecked. ``duals`` is the change in the cost for a change in each row's bound."""
+    """HiGHS's result, unchecked. ``duals`` are the derivatives of the cost in each row's bound."""
 
     status: str
     x: Floats
@@ -106,7 +107,10 @@ def solve(problem: Matrices, basis: Basis | None = None, **options: Any) -> Outc
 
 
 def run(highs: Any, basis: Any = None, quick: bool | None = None) -> Outcome:
-    """Runs an instance, which goes on from its last basis if it has one."""
+    """Runs an instance, which goes on from its last basis if it has one.
+
+    A ``quick`` run stays on the calling thread and cannot be interrupted. By default only a tiny LP is quick.
+    """
 
     def work() -> None:
         if basis is not None:

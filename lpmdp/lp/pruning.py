@@ -1,4 +1,9 @@
-"""Finds which alpha vectors are the highest at some belief, by Lark's filter on one warm linear program."""
+"""Lark's filter: finds the alpha vectors that are the highest at some belief.
+
+For each vector, an LP seeks the belief at which it most exceeds the envelope of those kept so far. If there is one, the
+best vector at that belief is kept. The LPs differ only in their costs and added rows, so one warm instance solves all.
+The loss from the dropped vectors is measured here, so its bound does not rest on HiGHS.
+"""
 
 from collections.abc import Callable
 
@@ -28,21 +33,24 @@ def prune(vectors: Floats, margin: float = 0.0, before_each: Callable[[], None] 
     spread = float(-shifted.min(axis=1).max())
     if spread == 0:
         return shifted.min(axis=1).argmax(keepdims=True), 0.0
-    shifted, margin = shifted / spread, max(margin / spread, MARGIN)
+    shifted = shifted / spread
+    margin = max(margin / spread, MARGIN)
     envelope = _Envelope(vectors.shape[1])
     kept: list[int] = []
-    waiting, loss = np.arange(len(vectors)), 0.0
+    waiting = np.arange(len(vectors))
+    loss = 0.0
     belief: Floats | None = np.full(vectors.shape[1], 1 / vectors.shape[1])
     while len(waiting):
         if belief is None:
             before_each()
-            belief, mixture = envelope.challenge(shifted[waiting[0]])
+            belief, mixture = envelope.witness(shifted[waiting[0]])
             cover = mixture @ shifted[kept]
             if (shifted[waiting[0]] - cover).max() <= margin:
                 belief = None
         if belief is not None:
             kept.append(int(waiting[(shifted[waiting] @ belief).argmax()]))
-            cover, belief = shifted[kept[-1]], None
+            cover = shifted[kept[-1]]
+            belief = None
             envelope.add(cover)
         excess = (shifted[waiting] - cover).max(axis=1)
         loss = max(loss, excess.max(initial=0, where=excess <= margin))
@@ -54,14 +62,12 @@ class _Envelope:
     """Variables ``b`` on the simplex and ``v``, with ``v >= alpha . b`` for every vector added."""
 
     def __init__(self, size: int):
-        self._size, self._count, self._columns = size, 0, np.arange(size + 1, dtype=np.int32)
+        self._size, self._count = size, 0
+        self._columns = np.arange(size + 1, dtype=np.int32)
         self._highs = highspy.Highs()
         options = {"output_flag": False, "presolve": "off", "simplex_strategy": 4, "small_matrix_value": 1e-12}
-        for name, value in {
-            **options,
-            "primal_feasibility_tolerance": MARGIN,
-            "dual_feasibility_tolerance": MARGIN,
-        }.items():
+        options |= {"primal_feasibility_tolerance": MARGIN, "dual_feasibility_tolerance": MARGIN}
+        for name, value in options.items():
             self._highs.setOptionValue(name, value)
         self._highs.addVars(size + 1, np.append(np.zeros(size), -np.inf), np.full(size + 1, np.inf))
         self._highs.addRow(1, 1, size, self._columns[:-1], np.ones(size))
@@ -70,8 +76,8 @@ class _Envelope:
         self._highs.addRow(0, np.inf, self._size + 1, self._columns, _negated(vector))
         self._count += 1
 
-    def challenge(self, vector: Floats) -> tuple[Floats, Floats]:
-        """The belief where ``vector`` leads most, and the mixture of added vectors that best covers it."""
+    def witness(self, vector: Floats) -> tuple[Floats, Floats]:
+        """The belief where ``vector`` leads most, and the mixture of added vectors that is nearest to dominating it."""
         self._highs.changeColsCost(self._size + 1, self._columns, _negated(vector))
         run_here(self._highs)
         solution = self._highs.getSolution()

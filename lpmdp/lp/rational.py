@@ -1,4 +1,7 @@
-"""The simplex method in exact fractions, for tiny problems whose numbers span more than HiGHS can resolve."""
+"""The two-phase tableau simplex method in exact fractions, with Bland's rule.
+
+It always terminates, and rounds only its result. It is for tiny problems whose numbers span more than HiGHS resolves.
+"""
 
 from fractions import Fraction
 
@@ -8,7 +11,7 @@ from lpmdp.arrays import Floats
 
 
 class Unbounded(Exception):
-    pass
+    """A linear program's objective has no bound."""
 
 
 def maximise_exactly(gain: Floats, matrix: Floats, right: Floats) -> tuple[Floats, Floats] | None:
@@ -17,7 +20,7 @@ def maximise_exactly(gain: Floats, matrix: Floats, right: Floats) -> tuple[Float
     Returns the solution and the duals, or ``None`` if there is none. Bland's rule keeps it from cycling.
     """
     m, n = matrix.shape
-    # Below the rows, which start with artificial variables in the basis, are the objective and the sum to drive to 0.
+    # The basis starts as the artificial variables. Row m is the objective of phase II, and row m + 1 that of phase I.
     table = np.vectorize(Fraction, [object])(np.block([[matrix, np.eye(m), right[:, None]], [-gain, np.zeros(m + 1)]]))
     table = np.vstack([table, -table[:m].sum(axis=0)])
     basis = list(range(n, n + m))

@@ -1,4 +1,8 @@
-"""Linear programs with few rows, whose prices must be right to rounding however the costs are scaled."""
+"""Iterative refinement for LPs with few rows, whose duals must be right to rounding however the costs are scaled.
+
+Subtracting ``duals @ matrix`` from the costs of an LP in equality form leaves its solutions unchanged. So HiGHS can be
+given the reduced costs, magnified, and its duals then correct the previous ones.
+"""
 
 from typing import NamedTuple
 
@@ -10,10 +14,10 @@ from lpmdp.lp.rational import Unbounded, maximise_exactly
 from lpmdp.tolerances import NOISE, TERMS
 
 _ROUNDS = 4
-_WIDEST = 1e9  # the range of costs that HiGHS resolves in one run
-_QUICK_CELLS = 200_000  # a larger problem must be open to interruption
-_EXACT_CELLS = 600  # fractions take a few milliseconds on a table of this size
-_EXACT_ROWS = 7  # and their digits grow with its rows
+_COST_RANGE = 1e9  # the range of costs that HiGHS resolves in one run
+_QUICK_CELLS = 200_000  # rows times columns: a larger problem must be open to interruption
+_EXACT_CELLS = 600  # fractions take a few milliseconds on a tableau of this size
+_EXACT_ROWS = 7  # the fractions' digits grow with the number of rows
 
 
 class Vertex(NamedTuple):
@@ -33,9 +37,9 @@ def maximise(gain: Floats, matrix: Floats, right: Floats, duals: Floats) -> Vert
         if not tiny:
             raise
         vertex, optimal = None, False
-    if not tiny or (
-        vertex and optimal and (abs(matrix @ vertex.x - right) <= TERMS * (abs(matrix) @ vertex.x + 0.1)).all()
-    ):
+    if not tiny:
+        return vertex
+    if vertex and optimal and (abs(matrix @ vertex.x - right) <= TERMS * (abs(matrix) @ vertex.x + 0.1)).all():
         return vertex
     exact = maximise_exactly(gain, matrix, right)
     return vertex if exact is None else Vertex(*exact)
@@ -50,25 +54,28 @@ def refine(
     with the wrong sign, and run again until none is left: iterative refinement.
     """
     n = len(gain)
-    columns, unit = np.arange(n).repeat(np.diff(matrix.indptr)), np.ones(n)
+    columns = np.arange(n).repeat(np.diff(matrix.indptr))
+    unit = np.ones(n)
     np.maximum.at(unit, columns, np.abs(matrix.data))  # a column with a huge entry is measured in small units
-    matrix, gain, upper = matrix._replace(data=matrix.data / unit[columns]), gain / unit, upper * unit
+    matrix = matrix._replace(data=matrix.data / unit[columns])
+    gain, upper = gain / unit, upper * unit
     x = solver = None
     for count in range(rounds + 1):
         terms = matrix.data * duals[matrix.indices]
         reduced = gain - np.bincount(columns, terms, n)
         reduced[np.abs(reduced) <= 4 * NOISE * (np.abs(gain) + np.bincount(columns, np.abs(terms), n))] = 0
         if x is None:
-            wrong = reduced.max() if reduced.max() > 0 else -reduced.min() or 1.0
+            dual_violation = reduced.max() if reduced.max() > 0 else -reduced.min() or 1.0
         else:
-            wrong = max(reduced[x < upper].max(initial=0), -reduced[x > 0].min(initial=0))
-        if not wrong or count == rounds:
+            dual_violation = max(reduced[x < upper].max(initial=0), -reduced[x > 0].min(initial=0))
+        if not dual_violation or count == rounds:
             break
         with np.errstate(over="ignore"):
-            cost = -np.clip(reduced / wrong, -_WIDEST, _WIDEST)
+            cost = -np.clip(reduced / dual_violation, -_COST_RANGE, _COST_RANGE)
         if solver is None:
             problem = highs.Matrices(cost, np.zeros(n), upper, matrix, right, right)
-            if (solver := highs.load(problem, presolve="off", simplex_iteration_limit=50 * len(right) + 2000)) is None:
+            solver = highs.load(problem, presolve="off", simplex_iteration_limit=50 * len(right) + 2000)
+            if solver is None:
                 break
         else:
             solver.changeColsCost(n, np.arange(n, dtype=np.int32), cost)
@@ -77,5 +84,6 @@ def refine(
             raise Unbounded
         if not outcome.optimal:
             break
-        x, duals = np.clip(outcome.x, 0, upper), duals - wrong * outcome.duals
-    return None if x is None else Vertex(x / unit, duals), not wrong
+        x = np.clip(outcome.x, 0, upper)
+        duals = duals - dual_violation * outcome.duals
+    return None if x is None else Vertex(x / unit, duals), not dual_violation

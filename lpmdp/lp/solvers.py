@@ -1,6 +1,6 @@
 """Solves a CVXPY problem with HiGHS or Clarabel, and finds the bound that the solver has proven.
 
-``problem.solve()`` would do neither: it cannot be cancelled, and it reports only the objective of the solver's point.
+``problem.solve()`` is not used because it cannot be cancelled, and reports only the objective of the solver's point.
 """
 
 import threading
@@ -74,10 +74,13 @@ def _clarabel(data: dict[str, Any]) -> _Run:
     import clarabel
     from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import dims_to_solver_cones
 
-    settings, cancelled, n = clarabel.DefaultSettings(), threading.Event(), len(data["c"])
+    settings = clarabel.DefaultSettings()
     for name, value in _CLARABEL.items():
         setattr(settings, name, value)
-    quadratic, cones = sp.triu(data.get("P", sp.csc_array((n, n))), format="csc"), dims_to_solver_cones(data["dims"])
+    n = len(data["c"])
+    quadratic = sp.triu(data.get("P", sp.csc_array((n, n))), format="csc")
+    cones = dims_to_solver_cones(data["dims"])
+    cancelled = threading.Event()
 
     def work() -> Any:
         solver = clarabel.DefaultSolver(quadratic, data["c"], data["A"], data["b"], cones, settings)

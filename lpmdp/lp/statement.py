@@ -19,7 +19,7 @@ _LONGEST_NAME = 80
 class Statement:
     """Maximise ``sign * (cost @ x + constant)`` subject to ``matrix @ x`` against ``right``.
 
-    ``sides`` is 1 for a capped row, -1 for one with a floor and 0 for an equation. ``signs`` is 1 for a variable
+    ``sides`` is 1 for a ``<=`` row, -1 for a ``>=`` row and 0 for an equation. ``signs`` is 1 for a variable
     that is not negative, -1 for one that is not positive and 0 for a free one.
     """
 
@@ -43,7 +43,7 @@ class Statement:
             return f"{value + 0.0:.6g}"
 
         objective = " ".join(_terms(self.cost, np.arange(len(self.cost)), variables, number)) or "0"
-        constant = f" {'-' if self.constant < 0 else '+'} {number(abs(self.constant))}" * bool(self.constant)
+        constant = f" {'-' if self.constant < 0 else '+'} {number(abs(self.constant))}" if self.constant else ""
         yield f"{'maximize' if self.sign > 0 else 'minimize'} {objective.removeprefix('+ ')}{constant}"
         yield "subject to"
         for name, terms, relation, right in self._rows(variables, rows, number):
@@ -63,8 +63,10 @@ class Statement:
 
         # Every variable is named here, so that readers number them in this order.
         terms = [f"{cost:+} {name}" for cost, name in zip(self.cost.tolist(), variables)]
+        if self.constant:
+            terms.append(f"{self.constant:+}")
         yield "Maximize" if self.sign > 0 else "Minimize"
-        yield f" objective: {wrapped(terms + [f'{self.constant:+}'] * bool(self.constant))}"
+        yield f" objective: {wrapped(terms)}"
         yield "Subject To"
         for name, terms, relation, right in self._rows(variables, rows, repr):
             yield f" {name}: {wrapped(terms)} {relation} {right!r}"
@@ -76,7 +78,8 @@ class Statement:
 
     def mps_file(self, variables: Sequence[str], rows: Sequence[str]) -> Iterator[str]:
         """The lines of a file in free MPS format."""
-        variables, rows, matrix = _safe(variables), _safe(rows), self.matrix.tocsc()
+        variables, rows = _safe(variables), _safe(rows)
+        matrix = self.matrix.tocsc()
         yield from ("NAME lpmdp", "OBJSENSE", "    MAX" if self.sign > 0 else "    MIN", "ROWS", " N objective")
         yield from (f" {'ELG'[side]} {name}" for name, side in zip(rows, self.sides))
         yield "COLUMNS"
@@ -103,11 +106,12 @@ class Statement:
 
 
 def _terms(factors: Floats, columns: Ints, variables: Sequence[str], number: Callable[[float], str]) -> list[str]:
-    return [
-        f"{'-' if factor < 0 else '+'} {f'{number(abs(factor))} ' * (abs(factor) != 1)}{variables[column]}"
-        for factor, column in zip(factors.tolist(), columns.tolist())
-        if factor
-    ]
+    terms = []
+    for factor, column in zip(factors.tolist(), columns.tolist()):
+        if factor:
+            coefficient = "" if abs(factor) == 1 else f"{number(abs(factor))} "
+            terms.append(f"{'-' if factor < 0 else '+'} {coefficient}{variables[column]}")
+    return terms
 
 
 def _safe(names: Sequence[str]) -> list[str]:

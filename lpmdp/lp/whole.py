@@ -17,7 +17,7 @@ from lpmdp.lp import highs
 
 
 class Answer(NamedTuple):
-    """HiGHS's numbers in the process's own units, unchecked. They mean nothing unless the status is optimal."""
+    """HiGHS's numbers in the occupancy LP's units, unchecked. They mean nothing unless the status is optimal."""
 
     status: str
     flow: Floats
@@ -27,7 +27,7 @@ class Answer(NamedTuple):
 
 
 class Start(NamedTuple):
-    """A vertex: the flows that are basic, and the limits that bind."""
+    """A starting basis: the flows that are basic, and the limits that bind."""
 
     flows: Ints
     binding: Mask
@@ -54,13 +54,14 @@ class Scaled:
         rows = lp.coefficients()
         rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
         if lp.excluded is not None:  # an empty column stays at 0
-            playable = sp.diags_array(1.0 * ~np.pad(lp.excluded, (0, balance.shape[1] - len(lp.excluded))))
+            excluded = np.pad(lp.excluded, (0, balance.shape[1] - len(lp.excluded)))
+            playable = sp.diags_array((~excluded).astype(float))
             balance, rows = sp.csr_array(balance @ playable), sp.csr_array(rows @ playable)
             balance.eliminate_zeros()
             rows.eliminate_zeros()
         flow_unit = _power_of_two(supply.max())
         bounds = np.array([row.bound for row in lp.rows]) - lp.constants
-        # A typical entry and not the largest, which may be a penalty that hides all the others.
+        # Scale each row by its median entry. The largest may be a penalty that would hide all the others.
         typical = [
             np.quantile(part, 0.5, method="lower") if len(part) else 1.0
             for part in np.split(np.abs(rows.data), rows.indptr[1:-1])
@@ -87,28 +88,32 @@ class Scaled:
 
         flow = cp.Variable(self.balance.shape[1], nonneg=True, name="occupancy")
         constraints = [self.balance @ flow == self.supply]
-        if (fixed := np.flatnonzero(self.sides == 0)).size:
-            constraints.append(self.rows[fixed + 1] @ flow == self.bounds[fixed])
-        if (capped := np.flatnonzero(self.sides)).size:
-            signs = sp.diags_array(1.0 * self.sides[capped])
-            constraints.append(signs @ self.rows[capped + 1] @ flow <= signs @ self.bounds[capped])
+        if (equalities := np.flatnonzero(self.sides == 0)).size:
+            constraints.append(self.rows[equalities + 1] @ flow == self.bounds[equalities])
+        if (inequalities := np.flatnonzero(self.sides)).size:
+            signs = sp.diags_array(1.0 * self.sides[inequalities])
+            constraints.append(signs @ self.rows[inequalities + 1] @ flow <= signs @ self.bounds[inequalities])
         return cp.Problem(cp.Maximize(self.reward @ flow), constraints), flow
 
     def primal(self) -> tuple[Any, Any, Any]:
         """The CVXPY problem over values, with its variables for the values and for the prices."""
         import cvxpy as cp
 
-        values, prices = cp.Variable(len(self.supply), name="values"), None
-        objective, worth = self.supply @ values, self.balance.T @ values
+        values = cp.Variable(len(self.supply), name="values")
+        prices = None
+        objective = self.supply @ values
+        left_side = self.balance.T @ values
         if len(self.sides):
             signs = [np.where(self.sides > 0, 0, -np.inf), np.where(self.sides < 0, 0, np.inf)]
             prices = cp.Variable(len(self.sides), bounds=signs, name="prices")
-            objective, worth = objective + self.bounds @ prices, worth + self.rows[1:].T @ prices
-        return cp.Problem(cp.Minimize(objective), [worth >= self.reward]), values, prices
+            objective = objective + self.bounds @ prices
+            left_side = left_side + self.rows[1:].T @ prices
+        return cp.Problem(cp.Minimize(objective), [left_side >= self.reward]), values, prices
 
     def solve(self, form: str, start: Start | None) -> Answer:
         """Solves one of the two, and reads the other's solution from its duals."""
-        n, basic = len(self.supply), np.zeros(self.balance.shape[1], bool)
+        n = len(self.supply)
+        basic = np.zeros(self.balance.shape[1], bool)
         if start is not None:
             basic[start.flows] = True
         if form == "dual":
@@ -119,16 +124,20 @@ class Scaled:
             prices[order] = -outcome.duals[n:] * np.where(self.sides < 0, -1, 1)[order]
         else:
             basis = start and highs.Basis(np.concatenate([np.ones(n, bool), start.binding]), ~basic)
-            places = np.arange(n) if start is None else self._upstream_first(start.flows)
+            places = np.arange(n) if start is None else self._topological_order(start.flows)
             reordered = replace(self, balance=self.balance.tocsr()[places], supply=self.supply[places])
             outcome = highs.solve(matrices(reordered.primal()[0]), basis)
             flow, values, prices = -outcome.duals, outcome.x[:n][np.argsort(places)], outcome.x[n:]
-        worth = self.units[0]
+        objective_unit = self.units[0]
         return Answer(
-            outcome.status, flow * self.flow_unit, values * worth, prices * worth / self.units[1:], outcome.iterations
+            outcome.status,
+            flow * self.flow_unit,
+            values * objective_unit,
+            prices * objective_unit / self.units[1:],
+            outcome.iterations,
         )
 
-    def _upstream_first(self, flows: Ints) -> Ints:
+    def _topological_order(self, flows: Ints) -> Ints:
         """The values in an order that lets HiGHS's factorisation peel off the basis's triangular part in one pass."""
         from scipy.sparse.csgraph import connected_components
 
