@@ -1,4 +1,7 @@
-"""Solves a program with the user's own terms, and holds the solver's answer against the model."""
+"""Solves a program with the user's own convex terms, and checks the solver's answer on the model.
+
+The policy is evaluated afresh and must meet the limits. The bound on the optimum is the solver's word.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +33,8 @@ from lpmdp.tolerances import AGREEMENT
 
 @dataclass
 class Extension:
+    """One solve of a `Program` with an added objective or added constraints."""
+
     question: Question
     criterion: Criterion
     notation: Notation
@@ -37,15 +42,18 @@ class Extension:
     monitor: Monitor
 
     def of_dual(self, objective: Any, added: Sequence[Any]) -> Solution:
-        """The policy must bring about a flow that meets the added constraints and earns what the solver said."""
+        """Solves over flows. The policy's true flow must meet the added constraints and attain the solver's bound."""
         lp, statement = self.notation.lp, self.convex.statement
-        scaled, n_limits = Scaled.of(lp, lp.start), len(lp.rows) - 1
+        scaled = Scaled.of(lp, lp.start)
+        n_limits = len(lp.rows) - 1
         units = np.append(np.ones(len(scaled.supply)), scaled.units[1:])
-        optimum, failure = self.convex.solve(objective, added, units, scaled.units[0]), None
+        optimum = self.convex.solve(objective, added, units, scaled.units[0])
+        failure = None
         for flow in projected(statement, optimum.x):
-            rule = filled(lp, rule_of(lp, flow, self._elsewhere), self._elsewhere)
+            rule = filled(lp, rule_of(lp, flow, self._fallback), self._fallback)
             verdict = checked(self.question, self.criterion, lp.policy(rule))
-            if (failure := verdict.failure or self._departure(rule, flow, verdict)) is not None:
+            failure = verdict.failure or self._flow_mismatch(rule, flow, verdict)
+            if failure is not None:
                 continue
             earned = verdict.objective if objective is None else float(objective.value)
             size = abs(optimum.bound) + (np.abs(statement.cost) @ flow if objective is None else 1)
@@ -64,38 +72,40 @@ class Extension:
         raise self._failure(optimum, failure)
 
     def of_primal(self, objective: Any, added: Sequence[Any]) -> Solution:
-        """Any values that meet the rows bound the optimum, and suggest a policy. The gap between them may be wide."""
+        """Solves over values. Any feasible values bound the optimum and suggest a policy, but the gap may be wide."""
         lp, statement, sign = self.notation.lp, self.convex.statement, self.question.sign
         optimum = self.convex.solve(objective, added, np.ones(len(statement.sides)), 1.0)
         slack = sign * (statement.matrix @ optimum.x - statement.right)
         order = np.lexsort((*slack.reshape(-1, len(lp.pair_state)), lp.pair_state))
         greedy = DecisionRule(order[np.flatnonzero(np.diff(lp.pair_state, prepend=-1))])
-        flow, failure = np.nan_to_num(-sign * optimum.sign * optimum.slopes), None
+        flow = np.nan_to_num(-sign * optimum.sign * optimum.slopes)
+        failure = None
         for rule in (rule_of(lp, flow, greedy), greedy):
             verdict = checked(self.question, self.criterion, lp.policy(rule))
-            if (failure := verdict.failure) is None:
+            failure = verdict.failure
+            if failure is None:
                 bound = float(statement.cost @ optimum.x + statement.constant)
                 prices = optimum.x[len(optimum.x) - len(lp.rows) + 1 :]
                 return self._solution(bounded(verdict, sign, bound), optimum, prices)
         raise self._failure(optimum, failure)
 
-    def _departure(self, rule: DecisionRule, flow: Floats, verdict: Verdict) -> str | None:
-        """Gives the variables the rule's true flow, and says if the policy on the model does something else."""
+    def _flow_mismatch(self, rule: DecisionRule, flow: Floats, verdict: Verdict) -> str | None:
+        """Assigns the rule's true flow to the variables. Says why, if it is not the policy's occupancy on the model."""
         lp, evaluation = self.notation.lp, verdict.evaluation
         assert evaluation is not None
         if isinstance(lp, TransientLP) and not lp.admits(rule):
             return "its flow circles in a loop that no policy leaves"
-        true = np.zeros(len(lp.pair_state))
-        true[rule.pairs] = rule.spread(lp.visits(rule))
-        self.convex.assign(np.append(true, flow[len(true) :]))
-        difference = np.abs(self.notation.occupancy()[0] @ true - evaluation.pair_occupancy.ravel())
+        true_flow = np.zeros(len(lp.pair_state))
+        true_flow[rule.pairs] = rule.spread(lp.visits(rule))
+        self.convex.assign(np.append(true_flow, flow[len(true_flow) :]))
+        difference = np.abs(self.notation.occupancy()[0] @ true_flow - evaluation.pair_occupancy.ravel())
         if lp.resting is not None:  # how long a policy that has stopped for good is counted is a convention
             difference = difference[lp.product.merged(lp.resting.astype(float)) == 0]
-        return "no stationary policy has its flow" if difference.max(initial=0) > AGREEMENT * true.sum() else None
+        return "no stationary policy has its flow" if difference.max(initial=0) > AGREEMENT * true_flow.sum() else None
 
     @cached_property
-    def _elsewhere(self) -> DecisionRule:
-        """What to play where no flow goes."""
+    def _fallback(self) -> DecisionRule:
+        """The rule to play in states that have no flow."""
         lp = self.notation.lp
         try:
             return lp.optimise(lp.reward([1.0]), StoppingRule()).rule

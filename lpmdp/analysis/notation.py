@@ -1,4 +1,4 @@
-"""How a process's LP reads in the user's terms: its statement, its names, and its link to the model's arrays."""
+"""An occupancy LP in the user's terms: its statement, its names, and the affine maps to the model's arrays."""
 
 from functools import cached_property
 
@@ -16,15 +16,17 @@ from lpmdp.solution.page import named
 
 
 class Notation:
+    """The occupancy LP of a question, as `formulate` shows it."""
+
     def __init__(self, question: Question, criterion: Criterion):
         self._question, self._criterion, self._mdp = question, criterion, question.mdp
-        # The process that `solve` uses may end as soon as nothing matters to the objective, but added terms may care.
+        # The LP that `solve` uses may end the episode once the objective is decided, but added terms may need the rest.
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         self.lp = lp = criterion.pose(question)
         if lp.product.ends is not None and criterion.ends(self._mdp) is None:
             self.lp = criterion.lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
         self._origins = self.lp.origins()
-        self._lead = () if criterion.periods is None else (criterion.periods,)
+        self._period_shape = () if criterion.periods is None else (criterion.periods,)
 
     @cached_property
     def flows(self) -> Statement:
@@ -45,14 +47,19 @@ class Notation:
 
     def occupancy(self) -> tuple[Sparse, Floats]:
         """The occupancy of the model's pairs, as a matrix times the flows plus a constant."""
-        n_pairs, flows = self._mdp.n_pairs, np.flatnonzero(self._origins >= 0)
+        n_pairs = self._mdp.n_pairs
+        flows = np.flatnonzero(self._origins >= 0)
         periods, pairs = np.divmod(self._origins[flows], self.lp.product.dynamics.n_pairs)
-        fading, constant = np.broadcast_to(self.lp.fading, self._lead or 1), np.zeros((*self._lead, n_pairs))
+        fading = np.broadcast_to(self.lp.fading, self._period_shape or 1)
+        constant = np.zeros((*self._period_shape, n_pairs))
         places = periods * n_pairs + pairs % n_pairs, flows
         return sp.csr_array((fading[periods], places), (constant.size, len(self._origins))), constant
 
     def values(self) -> tuple[Sparse, Floats]:
-        """The values of the model's states likewise. One that the LP leaves out, as its total is not finite, has 0."""
+        """The values of the model's states, as a matrix times the primal's variables plus a constant.
+
+        A state that the LP leaves out, because its total is not finite, has 0.
+        """
         lp, n = self.lp, self._mdp.n_states
         places = lp.places()[..., :n].ravel()
         base = self._question.sign * lp.unfold(np.zeros(len(lp.start)))[..., :n]
@@ -61,7 +68,7 @@ class Notation:
         return sp.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(lp.start))), constant
 
     def total(self, quantity: Quantity | EachPeriod) -> tuple[Sparse, Floats]:
-        """A quantity from the start likewise."""
+        """A quantity's total from the start, as a matrix times the flows plus a constant."""
         lp, criterion, product = self.lp, self._criterion, self.lp.product
         inner = quantity.quantity if isinstance(quantity, EachPeriod) else quantity
         criterion.accept(self._mdp, inner)
@@ -91,14 +98,13 @@ class Notation:
         return sp.csr_array(other.coefficients()[-len(rows) :] @ scale), constant
 
     def flow_names(self, first: str, second: str) -> list[str]:
-        """A name for each flow. Under an average, ``second`` is for those that only pass through."""
+        """A name for each flow variable. Under `Average`, ``second`` is the prefix of the transient flows."""
         mdp, dynamics, states = self._mdp, self.lp.product.dynamics, self._states
-        names = [
-            f"{states[pair_state]}, " + ("(stay for ever)" if pair < 0 else named(mdp.pairs[pair % mdp.n_pairs][1]))
-            for pair_state, pair in zip(
-                self.lp.pair_state.tolist(), np.where(self._origins < 0, -1, self._origins % dynamics.n_pairs).tolist()
-            )
-        ]
+        pairs = np.where(self._origins < 0, -1, self._origins % dynamics.n_pairs)
+        names = []
+        for state, pair in zip(self.lp.pair_state.tolist(), pairs.tolist()):
+            action = "(stay for ever)" if pair < 0 else named(mdp.pairs[pair % mdp.n_pairs][1])
+            names.append(f"{states[state]}, {action}")
         return [f"{word}[{name}]" for word in (first, second)[: self._layers] for name in names]
 
     def row_names(self, first: str, second: str, limit: str) -> list[str]:
@@ -111,16 +117,17 @@ class Notation:
 
     @property
     def _layers(self) -> int:
+        """The number of flow variables for each pair: 2 under `Average`, and otherwise 1."""
         return len(self.flows.cost) // len(self._origins)
 
     @cached_property
     def _states(self) -> list[str]:
-        """A name for each state of the process."""
-        places, product, n = np.atleast_2d(self.lp.places()), self.lp.product, self._mdp.n_states
+        """A name for each state of the LP."""
+        product, n = self.lp.product, self._mdp.n_states
+        places = np.atleast_2d(self.lp.places())
         names = []
         for period, state in zip(*np.nonzero(places >= 0)):
             memory = [f"after {event}" for bit, event in enumerate(product.events) if state // n >> bit & 1]
-            names.append(
-                ", ".join([*[f"period {period}"] * len(self._lead), named(self._mdp.states[state % n]), *memory])
-            )
+            when = [f"period {period}"] if self._period_shape else []
+            names.append(", ".join([*when, named(self._mdp.states[state % n]), *memory]))
         return names

@@ -44,19 +44,21 @@ class Program:
         self.question, self.criterion, self.form, self.mdp = question, criterion, form, question.mdp
         self._notation = notation = Notation(question, criterion)
         if form == "dual":
-            statement, names, (matrix, constant) = (
-                notation.flows,
-                ("occupancy", "flow", "passing"),
-                notation.occupancy(),
-            )
+            statement = notation.flows
+            matrix, constant = notation.occupancy()
+            public_name, inner_name, average_name = "occupancy", "flow", "passing"
+            n_prices = 0
         else:
-            statement, names, (matrix, constant) = notation.flows.dual(), ("values", "v", "bias"), notation.values()
-        size, n_prices = matrix.shape[1], (len(notation.lp.rows) - 1) * (form == "primal")
-        plain = _is_identity(matrix, constant)
-        shapes = {names[0]: constant.shape} if plain else {names[1]: (size,)}
-        shapes |= {names[2]: (len(statement.cost) - size - n_prices,), "prices": (n_prices,)}
+            statement = notation.flows.dual()
+            matrix, constant = notation.values()
+            public_name, inner_name, average_name = "values", "v", "bias"
+            n_prices = len(notation.lp.rows) - 1
+        size = matrix.shape[1]
+        plain = _is_identity(matrix, constant)  # whether the LP's variables are the model's own
+        shapes = {public_name: constant.shape} if plain else {inner_name: (size,)}
+        shapes |= {average_name: (len(statement.cost) - size - n_prices,), "prices": (n_prices,)}
         self._convex = Convex(statement, {name: shape for name, shape in shapes.items() if all(shape)})
-        self._unknown = self._convex.variables[names[0]] if plain else self._convex.image(matrix, constant)
+        self._unknown = self._convex.variables[public_name] if plain else self._convex.image(matrix, constant)
         self.problem = self._convex.problem
 
     @property
@@ -104,14 +106,14 @@ class Program:
         with Monitor(time_limit) as monitor:
             extension = Extension(self.question, self.criterion, self._notation, self._convex, monitor)
             try:
-                return (
-                    extension.of_dual(objective, added)
-                    if self.form == "dual"
-                    else extension.of_primal(objective, added)
-                )
+                if self.form == "dual":
+                    return extension.of_dual(objective, added)
+                return extension.of_primal(objective, added)
             except InfeasibleError:
-                with suppress(ConvergenceError):  # its bounds would be those of another objective
-                    solve_question(replace(self.question, objective=Quantity({})), self.criterion)  # blames the limits
+                # If the limits alone are infeasible, this raises the error that names them. A ConvergenceError from
+                # it would carry the bounds of another objective.
+                with suppress(ConvergenceError):
+                    solve_question(replace(self.question, objective=Quantity({})), self.criterion)
                 raise
 
     def write(self, path: str | PathLike[str]) -> None:

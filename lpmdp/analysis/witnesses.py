@@ -28,7 +28,7 @@ _DP_METHODS = ("policy_iteration", "value_iteration", "gauss_seidel", "modified_
 
 @dataclass(frozen=True)
 class Witness:
-    """What one method says, before any repair.
+    """One method's answer, before any repair.
 
     Attributes
     ----------
@@ -80,16 +80,13 @@ class CrossCheck(Printed):
         return {"ok": self.ok, "objective": self.reference.objective, "witnesses": list(map(asdict, self.witnesses))}
 
     def _page(self) -> Page:
-        limited, rows = bool(self.reference.limits), []
+        limited = bool(self.reference.limits)
+        rows = []
         for witness in self.witnesses:
-            row = [witness.method, witness.verdict + ", repaired" * witness.repaired]
+            row = [witness.method, witness.verdict + (", repaired" if witness.repaired else "")]
             row += ["" if x is None else figure(x, n) for x, n in ((witness.objective, 10), (witness.difference, 2))]
-            rows.append(
-                [
-                    *row,
-                    *(["", ""] if witness.seconds is None else [f"{witness.iterations:,}", f"{witness.seconds:.3f}"]),
-                ]
-            )
+            row += ["", ""] if witness.seconds is None else [f"{witness.iterations:,}", f"{witness.seconds:.3f}"]
+            rows.append(row)
         headings = ["method", "verdict", "objective", "difference" if limited else "largest value difference"]
         verdict = "The methods agree"
         if not self.ok:
@@ -97,7 +94,8 @@ class CrossCheck(Printed):
             verdict = "The methods disagree" if wrong else "Too few methods finished to compare"
         head = f"{verdict}. The certified objective is {figure(self.reference.objective, 10)}."
         notes = ["The LPs' figures are HiGHS's own, before any repair."]
-        notes += ["Dynamic programming gives the bound from the price-adjusted reward."] * limited
+        if limited:
+            notes.append("Dynamic programming gives the bound from the price-adjusted reward.")
         notes += [f"{witness.method}: {witness.note}" for witness in self.witnesses if witness.note]
         return Page([[head, Table([*headings, "iterations", "seconds"], rows, 2)], notes])
 
@@ -115,7 +113,7 @@ def cross_check(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> CrossCheck:
-    """Holds both LPs, as HiGHS solves them from a cold start, against dynamic programming.
+    """Compares both LPs, as HiGHS solves them from a cold start, with dynamic programming.
 
     With limits, dynamic programming solves the price-adjusted reward, and that bound must meet the LPs' objective.
     ``time_limit`` is for each method. A question that has no answer raises, as it does in `solve`.
@@ -146,27 +144,33 @@ def cross_check(
     judge = _Judge(reference, max(AGREEMENT, tolerance))
     witnesses = [judge.solution(solution) for solution in dict.fromkeys(solutions.values())]
     if question.limits:
-        witnesses += _priced(judge, list(solutions.values()), **options)
+        witnesses += _lagrangian_witnesses(judge, list(solutions.values()), **options)
     witnesses += [_failed(method, error) for method, error in failures.items()]
     return CrossCheck(tuple(witnesses), solutions, reference)
 
 
 class _Judge:
+    """Compares each method's numbers with the reference solution, allowing for that solution's proven error."""
+
     def __init__(self, reference: Solution, agreement: float):
-        self.reference, question = reference, reference.question
+        self.reference = reference
+        question = reference.question
         self._values = None if question.limits else reference.values
         size = reference.evaluation.size_of(question.objective)
         rewards = np.abs(question.objective.per_pair(question.mdp))
         noise = TERMS * float(np.median(rewards[rewards > 0].tolist() or 1))
-        self._room = agreement * max(size, abs(reference.objective)) + reference.certificate.gap + noise
+        self._objective_tolerance = agreement * max(size, abs(reference.objective)) + reference.certificate.gap + noise
         largest = np.abs(reference.values[np.isfinite(reference.values)]).max(initial=0)
-        self._value_room = agreement * largest + reference.certificate.value_error + noise
+        self._value_tolerance = agreement * largest + reference.certificate.value_error + noise
 
     def solution(self, solution: Solution) -> Witness:
-        said, stats = solution.lp or solution, solution.stats
+        unrepaired = solution.lp or solution
+        stats = solution.stats
         iterations = stats.iterations if solution.lp is None else solution.lp.iterations
         figures = iterations, stats.seconds, bool(stats.repairs), "; ".join(stats.repairs)
-        return self.numbers(solution.method, said.objective, said.values, solution.certificate.gap, *figures)
+        return self.numbers(
+            solution.method, unrepaired.objective, unrepaired.values, solution.certificate.gap, *figures
+        )
 
     def numbers(
         self, method: str, objective: float, values: Floats | None, error_bound: float, *figures: Any
@@ -174,25 +178,26 @@ class _Judge:
         if not np.isfinite(objective):
             return Witness(method, "disagrees", None, None, *figures)
         difference = abs(objective - self.reference.objective)
-        agrees = difference <= self._room + error_bound
+        agrees = difference <= self._objective_tolerance + error_bound
         if self._values is not None and values is not None:
             finite = np.isfinite(self._values)
             difference = float(np.abs(values[finite] - self._values[finite]).max())
-            agrees = agrees and difference <= self._value_room
+            agrees = agrees and difference <= self._value_tolerance
         return Witness(method, "agrees" if agrees else "disagrees", objective, difference, *figures)
 
 
-def _priced(
+def _lagrangian_witnesses(
     judge: _Judge, solutions: list[Solution], tolerance: float, time_limit: float | None, progress: bool | None
 ) -> Iterator[Witness]:
-    """Each method's optimum for the reward less the priced limits, plus the bounds' worth."""
+    """Each DP method's Lagrangian bound: its optimum for the priced reward, plus the prices times the bounds."""
     question = judge.reference.question
     lp = judge.reference.criterion.pose(question, question.limits)
     levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
     size = judge.reference.evaluation.size_of(question.objective)
     for method in {lp.method_name(method): method for method in _DP_METHODS}.values():
-        began, name = perf_counter(), lp.method_name(method)
-        # A loop that breaks even at the LP's prices may gain by rounding, and then the next solution's are tried.
+        began = perf_counter()
+        name = lp.method_name(method)
+        # A ray that breaks even at one solution's prices may gain by rounding. Then the next solution's are tried.
         witness = Witness(name, "skipped", note="At these prices a loop gains for ever, by rounding.")
         for prices in (solution.verdict.candidate.prices for solution in solutions):
             priced = float(np.abs(prices * levels).sum())

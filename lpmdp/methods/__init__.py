@@ -1,1 +1,1 @@
-"""The routes to an optimum. Each yields candidates, better ones later, and never a solution."""
+"""The solution methods. Each yields ever better candidates, and only the certifier makes one a solution."""

@@ -1,4 +1,8 @@
-"""The two LP methods: HiGHS solves the whole LP, and whatever it gets wrong is repaired."""
+"""The methods ``"primal_lp"`` and ``"dual_lp"``: HiGHS solves the whole LP.
+
+Its answer is only a candidate. If that fails its check on the model, policy iteration or column generation gives the
+answer, and the solution records the repair.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -79,14 +83,17 @@ class LinearProgram(Picklable):
         return f"<{self.form} LP: {self.status}, objective {self.objective:.10g}, {self.iterations:,} iterations>"
 
     def candidates(self, stopping: StoppingRule, guess: DPResult | None) -> Iterator[Candidate]:
-        """HiGHS's answer, and then what stands in for it if that fails."""
-        lp, limited = self._lp, len(self._lp.rows) > 1
+        """Yields HiGHS's answer, and then the candidates of the method that takes over if that fails."""
+        lp = self._lp
+        limited = len(lp.rows) > 1
         exact = replace(stopping, method="auto", tolerance=0.0, final=False)
-        others = by_column_generation(lp, stopping.tolerance) if limited else by_dynamic_programming(lp, exact, guess)
-        warm = next(others, None) if self._warm_start else None
+        fallback = by_column_generation(lp, stopping.tolerance) if limited else by_dynamic_programming(lp, exact, guess)
+        warm = next(fallback, None) if self._warm_start else None
         start = None
-        if warm is not None and (rule := warm.rule if limited else warm.dp_result.rule) is not None:
-            start = Start(lp.basis(rule), warm.prices != 0)
+        if warm is not None:
+            rule = warm.rule if limited else warm.dp_result.rule
+            if rule is not None:
+                start = Start(lp.basis(rule), warm.prices != 0)
         self._answer = answer = Scaled.of(lp, self._weights).solve(self.form, start)
         self.status, self.iterations = answer.status, answer.iterations
         if answer.status == "Optimal":
@@ -98,12 +105,12 @@ class LinearProgram(Picklable):
             self._answer = answer._replace(flow=flow, values=values, prices=prices)
             repair = f"HiGHS ended with the status {answer.status!r}"
         repair += f", so {'column generation' if limited else 'policy iteration'} gave the answer"
-        for candidate in chain([] if warm is None else [warm], others):
+        for candidate in chain([] if warm is None else [warm], fallback):
             yield candidate._replace(repair=repair)
 
     @cached_property
     def _weights(self) -> Floats:
-        """Values are arbitrary where no flow goes, so without limits every state gets some."""
+        """The LP's start weights. It fixes values only where flow goes, so without limits every state gets weight."""
         start = self._lp.start
         return start if len(self._lp.rows) > 1 or start.min() > 1e-3 * start.max() else np.ones(len(start))
 
@@ -113,10 +120,8 @@ class LinearProgram(Picklable):
         guess = DPResult(DecisionRule(rule_of(lp, self._answer.flow).likeliest()), values, bias if len(bias) else None)
         dp_result = lp.optimise(lp.reward([1.0]), replace(stopping, final=True), guess)
         sizes = np.abs(dp_result.values)
-        wrong = np.flatnonzero(
-            np.abs(values - dp_result.values)
-            > AGREEMENT * sizes + TERMS * np.quantile(sizes[sizes > 0].tolist() or 1, 0.5, method="lower")
-        )
+        median_size = np.quantile(sizes[sizes > 0].tolist() or 1, 0.5, method="lower")
+        wrong = np.flatnonzero(np.abs(values - dp_result.values) > AGREEMENT * sizes + TERMS * median_size)
         repair = f"HiGHS's values were wrong in {lp.name(wrong)}, and policy iteration corrected them"
         return Candidate(dp_result, repair=repair if len(wrong) else None)
 
@@ -129,7 +134,7 @@ class LinearProgram(Picklable):
 
 
 def rule_of(lp: OccupancyLP, flows: Floats, otherwise: DecisionRule | None = None) -> DecisionRule:
-    """The policy that a solver's flows describe. Under an average, passing flow counts where there is no other."""
+    """The rule that a solver's flows describe. Under `Average`, the transient flow decides where there is no other."""
     pair_state = lp.pair_state
     flow, *passing = np.maximum(flows, 0).reshape(-1, len(pair_state))
     for layer in passing:
@@ -139,8 +144,8 @@ def rule_of(lp: OccupancyLP, flows: Floats, otherwise: DecisionRule | None = Non
 
 
 def priced_values(question: Question, lp: OccupancyLP, values: Floats, prices: Floats) -> Floats:
-    """The process's values of the price-adjusted reward, over the model's states and in the user's sense."""
+    """The LP's values of the price-adjusted reward, mapped to the model's states and to the user's sign."""
     weights = [1.0, *-prices]
-    heads = sum(weight * lp.product.head_start(row.quantity) for weight, row in zip(weights, lp.rows))
-    own: Floats = lp.unfold(values, weights)[..., : question.mdp.n_states] + heads
+    head_starts = sum(weight * lp.product.head_start(row.quantity) for weight, row in zip(weights, lp.rows))
+    own: Floats = lp.unfold(values, weights)[..., : question.mdp.n_states] + head_starts
     return own if question.sign > 0 else 0.0 - own

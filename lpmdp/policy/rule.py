@@ -1,4 +1,4 @@
-"""A stationary policy with no names attached."""
+"""A decision rule: a stationary policy as arrays of pair numbers, with no names attached."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,13 +22,13 @@ class DecisionRule:
     owners: Ints | None = None
 
     @classmethod
-    def proportional(cls, pairs: Ints, amounts: Floats, owners: Ints) -> Self:
-        """Plays each pair in proportion to its amount. Every state needs a positive one."""
+    def proportional(cls, pairs: Ints, amounts: Floats, states: Ints) -> Self:
+        """Plays each pair in proportion to its amount. Every state needs a pair with a positive amount."""
         played = amounts > 0
-        pairs, amounts, owners = pairs[played].astype(np.intp), amounts[played], owners[played]
-        if len(pairs) == owners[-1] + 1:
+        pairs, amounts, states = pairs[played].astype(np.intp), amounts[played], states[played]
+        if len(pairs) == states[-1] + 1:
             return cls(pairs)
-        return cls(pairs, amounts / np.bincount(owners, amounts)[owners], owners)
+        return cls(pairs, amounts / np.bincount(states, amounts)[states], states)
 
     @property
     def n_states(self) -> int:
@@ -76,8 +76,8 @@ class DecisionRule:
         pairs = np.concatenate([block.pairs + number * n_pairs for number, block in enumerate(blocks)])
         if all(block.weights is None for block in blocks):
             return DecisionRule(pairs)
-        owners = np.concatenate([block.states + number * block.n_states for number, block in enumerate(blocks)])
-        return DecisionRule(pairs, np.concatenate([block.probabilities for block in blocks]), owners)
+        states = np.concatenate([block.states + number * block.n_states for number, block in enumerate(blocks)])
+        return DecisionRule(pairs, np.concatenate([block.probabilities for block in blocks]), states)
 
     def chain(self, dynamics: Dynamics) -> Dynamics:
         """The Markov chain that the rule induces, as a model with one action in each state."""

@@ -1,4 +1,9 @@
-"""The states that a question is solved over: the model's own, times what must be remembered of each event."""
+"""The product MDP: the model times one bit of memory for each event that could otherwise be counted twice.
+
+The bit records that the event has been decided. A pair earns the chance of making the event happen only while the bit
+is clear, so the event's probability is an expected total, which is linear in the occupancy. A policy of the product is
+a policy of the model with that memory.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -39,7 +44,7 @@ class ProductMDP(Picklable):
 
     @classmethod
     def tracking(cls, mdp: MDP, quantities: Iterable[Quantity], ends: Mask | None = None) -> "ProductMDP":
-        """The smallest space in which each probability is an expected sum: no event can be counted twice."""
+        """The smallest product in which no event can be counted twice, so each probability is an expected sum."""
         events = dict.fromkeys(event for quantity in quantities for event in quantity.events)
         plain = cls(mdp, (), ends)
         remembered = [event for event in events if plain._may_recur(event)]
@@ -51,16 +56,17 @@ class ProductMDP(Picklable):
     @cached_property
     def dynamics(self) -> Dynamics:
         mdp = self.mdp
-        one = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends[mdp.pair_state])
+        single = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends[mdp.pair_state])
         if self.copies == 1:
-            return one
-        matrix, copies = one.matrix, np.arange(self.copies)
+            return single
+        matrix = single.matrix
+        copies = np.arange(self.copies)
         flags = flags_of(mdp, self.events)[mdp.pair_state].repeat(np.diff(matrix.indptr))
         columns = ((copies[:, None] | flags) * mdp.n_states + matrix.indices).ravel().astype(np.int32)
-        ends = np.append((copies[:, None] * matrix.nnz + matrix.indptr[:-1]).ravel(), len(columns)).astype(np.int32)
-        offsets = np.append((copies[:, None] * mdp.n_pairs + one.offsets[:-1]).ravel(), len(ends) - 1)
-        product = sp.csr_array((self.tiled(matrix.data), columns, ends), (len(ends) - 1, len(offsets) - 1))
-        return Dynamics(product, offsets, None if one.termination is None else self.tiled(one.termination))
+        indptr = np.append((copies[:, None] * matrix.nnz + matrix.indptr[:-1]).ravel(), len(columns)).astype(np.int32)
+        offsets = np.append((copies[:, None] * mdp.n_pairs + single.offsets[:-1]).ravel(), len(indptr) - 1)
+        product = sp.csr_array((self.tiled(matrix.data), columns, indptr), (len(indptr) - 1, len(offsets) - 1))
+        return Dynamics(product, offsets, None if single.termination is None else self.tiled(single.termination))
 
     @property
     def ending_elsewhere(self) -> Mask:
@@ -75,7 +81,7 @@ class ProductMDP(Picklable):
         return array if self.copies == 1 else np.tile(array, self.copies)
 
     def entering(self, start: Floats) -> Floats:
-        """A distribution over the model's states, as one over these."""
+        """A distribution over the model's states, as one over the product's: all of it is in the first copy."""
         return start if self.copies == 1 else np.concatenate([start, np.zeros((self.copies - 1) * len(start))])
 
     def earnings(self, quantity: Quantity, discount: float = 1.0) -> Floats:
@@ -98,7 +104,7 @@ class ProductMDP(Picklable):
         return self.earnings(quantity) + self.chances(quantity) if quantity.events else self.earnings(quantity)
 
     def head_start(self, quantity: Quantity) -> Floats | float:
-        """What a run has of the quantity just by starting in each of the model's states."""
+        """The part of the quantity that each start state gives before any step: its constant, and events true there."""
         total: Floats | float = quantity.constant
         for event, weight in quantity.events.items():
             total = total + weight * event.happens(self.mdp)
@@ -118,14 +124,15 @@ class ProductMDP(Picklable):
         if periods is None:
             graph = Graph(dynamics)
             return graph.reachable(sources, graph.pair_mask(rule.pairs))
-        bellman, seen = bellman_for(dynamics, 1.0), [sources]
+        bellman = bellman_for(dynamics, 1.0)
+        seen = [sources]
         for period in range(periods - 1):
             now = rule.block(period, dynamics.n_states, dynamics.n_pairs)
             seen.append(bellman.inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
         return np.concatenate(seen)
 
     def policy(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Policy | MemoryPolicy:
-        """The user's form of a rule. It has a memory only if it uses it on the way from the sources."""
+        """A rule as a policy of the model. It has a memory only if that matters in a state reached from ``sources``."""
         mdp = self.mdp
         if self.copies == 1:
             return Policy(mdp, rule, periods)
@@ -151,13 +158,16 @@ class ProductMDP(Picklable):
         return product, DecisionRule.joined(blocks, policy.mdp.n_pairs)
 
     def _arrivals(self, event: Event) -> Floats:
-        mdp, inside = self.mdp, event.happens(self.mdp).astype(float)
+        """Each pair's probability of making the event happen. It is 0 in states that decide it or end the episode."""
+        mdp = self.mdp
+        inside = event.happens(mdp).astype(float)
         chance: Floats = mdp.transitions @ inside + (0 if mdp.endings is None else mdp.endings @ inside)
         over = event.decided(mdp) if self.ends is None else event.decided(mdp) | self.ends
         chance[over[mdp.pair_state]] = 0
         return chance
 
     def _may_recur(self, event: Event) -> bool:
+        """Whether the event's label can be entered after the event has been decided."""
         if self.ends is not None and self.ends[event.decided(self.mdp)].all():
             return False
         later = Graph(self.dynamics).reachable(event.decided(self.mdp))

@@ -1,4 +1,8 @@
-"""Collapses end components to single states, and spreads a policy back over them."""
+"""The end-component quotient: each end component is collapsed to one state.
+
+Inside an end component a policy can surely reach any state from any other. So if the pairs inside earn nothing, only
+whether and by which pair it leaves matters, and that is the quotient's choice. `Quotient.lift` maps a policy back.
+"""
 
 import numpy as np
 
@@ -7,15 +11,21 @@ from lpmdp.graph.analysis import Graph
 
 
 class Quotient:
-    """A model in which each given end component is one state that owns its members' other pairs.
+    """A model in which each given end component is one state, which has all of its members' other pairs.
+
+    ``classes`` has the component of each state, or -1, and ``inside`` marks the components' own pairs.
 
     Attributes
     ----------
     image
         The new state of each old one.
+    states
+        The old state that represents each new one.
+    leaders
+        The old state that represents each component: its first.
     pairs
-        The old pair of each new one. If ``rests``, each component also gains a pair that ends the episode, marked by
-        the old model's ``n_pairs``.
+        The old pair of each new one. If ``rests``, each component also gains a pair that ends the episode, which stands
+        for staying in it for ever. It is marked by the old model's ``n_pairs``.
     """
 
     def __init__(self, graph: Graph, classes: Ints, inside: Mask, rests: bool = False):
@@ -29,28 +39,28 @@ class Quotient:
         self.states = np.flatnonzero(leader == np.arange(old.n_states))
         self.image = (np.cumsum(leader == np.arange(old.n_states)) - 1)[leader]
         pairs = np.flatnonzero(~inside)
-        owners = self.image[old.pair_state[pairs]]
+        pair_state = self.image[old.pair_state[pairs]]
         if rests:
             pairs = np.concatenate([np.full(len(self.leaders), old.n_pairs), pairs])
-            owners = np.concatenate([self.image[self.leaders], owners])
-        order = np.argsort(owners, kind="stable")
+            pair_state = np.concatenate([self.image[self.leaders], pair_state])
+        order = np.argsort(pair_state, kind="stable")
         self.pairs = pairs[order]
-        self.dynamics = old.select(self.pairs, owners[order], self.image)
+        self.dynamics = old.select(self.pairs, pair_state[order], self.image)
 
     def gather(self, per_state: Floats) -> Floats:
         """Amounts in the old states, added up in the new."""
         return add_up(self.image, per_state)
 
     def lift(self, choice: Ints) -> Ints:
-        """The old model's policy that walks inside each component to its chosen pair. -1 marks where it rests."""
+        """The old model's policy that moves inside each component to its chosen pair. -1 marks where it stays."""
         chosen = self.pairs[choice]
         exits = self._graph.pair_mask(chosen[chosen < self._graph.dynamics.n_pairs])
         return self._graph.approach(exits, self._inside)
 
     def represents(self, choice: Ints, values: Floats) -> bool:
-        """Whether a policy has one way out of each component, and the values are level within each."""
-        level = (values == values[self.states][self.image]).all()
-        return bool(level) and np.count_nonzero(~self._inside[choice]) == len(self.states)
+        """Whether a policy has one way out of each component, and the values are constant within each."""
+        constant = (values == values[self.states][self.image]).all()
+        return bool(constant) and np.count_nonzero(~self._inside[choice]) == len(self.states)
 
     def project(self, choice: Ints) -> Ints:
         """The inverse of `lift`. Of several ways out of a component it keeps one, and with none the first pair."""
