@@ -249,13 +249,18 @@ class Exact:
         """The best signed objective of any blend of policies, with the bounds eased by a share of their size.
 
         The limits for which ``strict`` holds are not eased.
-        ``None`` if no blend meets the limits. Under a total, loops are counted even if the limits bar the way to them.
+        ``None`` if no blend meets the limits. Under a total, loops are counted even if the limits bar the way to them,
+        unless one that leaves no room does.
         """
         case = self.case
         names = [case.objective, *(name for name, _, _ in case.limits)]
         columns = [(point, 1) for point in self.points(names)]
         if case.kind in ("total", "until"):
             usable = self.usable([state for state, p in enumerate(self.start) if p], names)
+            if strict_limits := [limit for limit in case.limits if case.leaves_no_room(*limit)]:
+                keeping = (p for p in self.policies() if all(self.measure(p, q) == b for q, _, b in strict_limits))
+                reaches = (closed_classes(self.chain(policy[0]))[0] for policy in keeping)
+                usable &= {t for reach in reaches for state, p in enumerate(self.start) if p for t in reach[state]}
             columns += [(rates, 0) for rates in {r for p in self.policies() for r in self.loops(p, usable, names)}]
         rows = [([one for _, one in columns], 1), ([-one for _, one in columns], -1)]
         for k, (name, how, bound) in enumerate(case.limits, 1):

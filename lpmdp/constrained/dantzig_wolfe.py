@@ -188,7 +188,7 @@ class DantzigWolfe:
     def relax_limits(self, share: float) -> None:
         """From now on, lets each limit be exceeded by this share of its bound."""
         self.master.bounds = Bounds(self.lp)
-        self._bound = np.inf
+        self._bound, self._target_bound = np.inf, -np.inf
         self._relaxation = self.master.relaxation = max(self.master.relaxation, share)
 
     def measure_to(self, precision: float, by_values: bool = False) -> None:
@@ -267,6 +267,11 @@ class DantzigWolfe:
         lp, master = self.lp, self.master
         ray_pairs = np.concatenate([column.rule.pairs for column in master.columns if column.ray is not None])
         names = lp.name(lp.pair_state[ray_pairs])
+        if not master.rays_improve():
+            return UnsupportedError(
+                f"Looping through {names} gains or loses too little for float64 to tell which, so the total cannot be "
+                "proven. Limit the expected number of steps, or use Average(), Discounted(...) or Horizon(periods)."
+            )
         bounds = master.bounds
         self._price(0.0, bounds.prices(1 / np.where(bounds.stated, np.abs(bounds.stated), 1)[bounds.rows]), 0.0)
         for column in (column for column in master.columns if column.ray is None):

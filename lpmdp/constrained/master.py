@@ -196,6 +196,16 @@ class Master:
         zero_bound_binds = bool((zero_bound & (duals[:m] > 0)).any())
         return MasterSolution(parts, bounds.prices(duals[:m] / units), value, size, zero_bound_binds)
 
+    def rays_improve(self) -> bool:
+        """Whether some sum of rays that uses none of the limits improves the objective by more than rounding."""
+        matrix, units = self._matrix()
+        matrix[-1] = np.append(1 - matrix[-1, : len(self.columns)], np.zeros(len(units)))  # now the rays sum to 1
+        kept = np.append([column.ray is not None for column in self.columns], np.ones(len(units), bool))
+        rewards = [column.totals[0] - RAY_BONUS * column.sizes[0] for column in self.columns]
+        gain = np.append(rewards, np.zeros(len(units)))[kept]
+        vertex = maximise(gain, matrix[:, kept], np.append(np.zeros(len(units)), 1), np.zeros(len(units) + 1))
+        return vertex is not None and bool(gain @ vertex.x > 0)
+
     def _matrix(self, ray_bonus: float = 0.0) -> tuple[Floats, Floats]:
         """The scaled inequalities with their slacks, above the convexity row, and the scale of each inequality."""
         convexity = np.array([column.ray is None for column in self.columns], float)

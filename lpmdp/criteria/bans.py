@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+import numpy as np
+
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import InfeasibleError
 from lpmdp.graph.analysis import Graph
@@ -105,7 +107,7 @@ def certainty(product: ProductMDP, row: Row, side: int, start: Floats) -> tuple[
         # Each way out of the pending states must pay the whole prize. One that pays more could make up for a loss.
         termination = 0.0 if product.dynamics.termination is None else product.dynamics.termination
         due = float(prize) * pending[pair_state] * (product.dynamics.matrix @ (~pending).astype(float) + termination)
-        if (gains > due * (1 + CANCELLED)).any():
+        if (gains > due * (1 + CANCELLED)).any() or prize not in _payments(product, row, side, gains):
             return None
         losing, hopeless = gains < due * (1 - CANCELLED), ~pending
     return losing | (hopeless & (product.entering(start) > 0))[pair_state], pending
@@ -119,6 +121,15 @@ def _losing_event(product: ProductMDP, event: Event, pending: Mask) -> tuple[Mas
     if mdp.endings is not None:
         losing |= product.tiled(mdp.endings @ (~happens).astype(float) > 0)
     return losing & pending[product.dynamics.pair_state], hopeless
+
+
+def _payments(product: ProductMDP, row: Row, side: int, gains: Floats) -> list[float]:
+    """The most that a pair pays, and the most that each term pays on one outcome. A mere ratio may be rounded down."""
+    by_outcome, payments = product.mdp.outcomes.metrics, [float(gains.max())]
+    for term, weight in row.quantity.terms.items():
+        paid = by_outcome[term] if isinstance(term, str) and term in by_outcome else np.ones(1)
+        payments.append(float((-side * weight * paid).max()))
+    return payments
 
 
 def _starts_with_nothing(product: ProductMDP, row: Row, start: Floats) -> bool:

@@ -95,7 +95,9 @@ class BranchAndCut:
             try:
                 proposal = self._propose(barred)
             except Unbounded:
+                # With no positive cycle, HiGHS's "infeasible or unbounded" means that nothing here improves enough.
                 branches += [(part, bound) for part in self._branch_on_cycle(barred, scaled.reward)]
+                proven = max(proven, self.worth + self._least_improvement)
                 continue
             if proposal is None:
                 proven = max(proven, self.worth + self._least_improvement)

@@ -139,3 +139,17 @@ def test_a_clash_names_the_limits_that_the_graph_decided():
         solve(mdp, Discounted(0.5), limits=[expected("risk") <= 0, expected("cost") <= 1])
     assert refusal.value.clash == ("risk", "cost")
     assert refusal.value.relaxations == pytest.approx({"risk": 1.5, "cost": 4})
+
+
+def test_a_floor_that_only_a_ratio_meets_stays_an_ordinary_limit():
+    mdp = MDP.from_pairs(
+        [[0.5, 0.5], [0.25, 0.75]], [0, 0], [0, 1], [-1, -2], metrics={"a": [0.05, 0.1]}, terminal=[1], start=0
+    )
+    assert solve(mdp, Total(), limits=[expected("a") >= 0.1 / 0.75]).occupancy_lp.ban is None
+
+
+def test_a_lake_that_pays_one_at_its_goal():
+    mdp = gallery.gridworld(["S..", "...", "P.G"]).replace(metrics={"steps": 1})
+    surely = solve(mdp, Total(), minimize="steps", limits=[probability("goal") >= 1]).objective
+    plan = solve(mdp, Total(), minimize="steps", limits=[expected("reward") >= 1])
+    assert plan.objective == pytest.approx(surely, rel=1e-12) and plan.measure(probability("pit")) == 0

@@ -1,5 +1,7 @@
 """Totals on models with loops that cancel, pay a little, or meet a limit."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -74,3 +76,12 @@ def test_progress_toward_a_goal_adds_up_to_the_distance(side):
     mdp = grid.replace(metrics={"reward": progress}, labels={"mud": [(2, 2), (5, 3)]})
     for limits in ([], [expected("mud") <= 0.01]):
         assert solve(mdp, Total(until="goal"), limits=limits).objective == pytest.approx(2 * side - 2)
+
+
+def test_a_loop_that_cancels_is_not_said_to_pay_for_ever():
+    mdp = model(
+        np.eye(4)[[1, 0, 2, 2, 3]], [0, 1, 1, 2, 2], [0.3, -0.3, 0, 1, 0], metrics={"use": [0, 0, 0, 1, 0]}, start=0
+    )
+    for criterion in (Total(), Total(until="end")):
+        with suppress(UnsupportedError):
+            assert solve(mdp, criterion, limits=[expected("use") <= 2]).objective == pytest.approx(2.3)
