@@ -1,7 +1,9 @@
-"""The check that every answer passes. It trusts nothing about a candidate but its shape.
+"""The certifier: the check that every answer must pass, by primal feasibility and weak duality.
 
-The policy is evaluated on the user's model. The optimum is bounded from the other side by weak duality: for prices of
-the right signs, no policy that meets the limits earns more than the best price-adjusted reward plus the bounds' worth.
+Without limits, `OccupancyLP.enclose` bounds the optimum from above and the policy's values from below. With limits, the
+policy is evaluated on the user's model, and must meet them. For prices of the right signs, no policy that meets the
+limits earns more than the Lagrangian bound ``max(objective - prices . uses) + prices . bounds``. A candidate passes if
+the two sides are within the tolerance. Nothing about it is trusted but its shape.
 """
 
 from collections.abc import Iterable
@@ -30,12 +32,12 @@ class Candidate(NamedTuple):
 
     Attributes
     ----------
-    plan
-        Claimed to be optimal for the reward less the priced limits.
+    dp_result
+        Claimed to be optimal for the Lagrangian reward: the objective less the limits times their prices.
     prices
         The slope of the maximised objective in each limit row's bound.
     policy, rule
-        With limits, the policy, and the same as a rule of the process if it is one. Otherwise the plan's is meant.
+        With limits, the policy, and the same as a rule of the LP if it is one. Otherwise ``dp_result.rule`` is meant.
     repair
         What went wrong before, if this is not the method's own answer.
     last_resort
@@ -86,16 +88,18 @@ class Verdict:
     errors: Floats | None = None
     evaluation: Evaluation | None = None
     usage: dict[str, Any] = field(default_factory=dict)
-    needed: float = inf
+    passing_tolerance: float = inf
     """For a candidate that has failed, the tolerance at which it would pass."""
 
 
 class Certifier:
+    """Checks candidates for one question."""
+
     def __init__(self, question: Question, criterion: Criterion, lp: OccupancyLP, tolerance: float):
         self.question, self.criterion, self.lp, self.tolerance = question, criterion, lp, tolerance
 
     def first(self, candidates: Iterable[Candidate]) -> Verdict:
-        """The first candidate that passes, unless a later one is needed to make the gap small at the start."""
+        """The first candidate that passes with a small gap at the start, or else about the best one that passes."""
         best = nearest = None
         for candidate in candidates:
             if candidate.last_resort and best is not None:
@@ -106,7 +110,7 @@ class Certifier:
                     return verdict
                 if best is None or verdict.certificate.gap < best.certificate.gap / 2:
                     best = verdict
-            elif nearest is None or verdict.needed <= nearest.needed:
+            elif nearest is None or verdict.passing_tolerance <= nearest.passing_tolerance:
                 nearest = verdict
         if best is not None:
             return best
@@ -118,8 +122,8 @@ class Certifier:
             return ConvergenceError(
                 "float64 is too coarse to find a policy that meets these limits. Loosen them a little."
             )
-        if nearest.needed < 0.1:
-            remedy = f"Raise the tolerance to {10.0 ** ceil(log10(2 * nearest.needed)):.0e}."
+        if nearest.passing_tolerance < 0.1:
+            remedy = f"Raise the tolerance to {10.0 ** ceil(log10(2 * nearest.passing_tolerance)):.0e}."
         elif self.question.limits:
             remedy = "Loosen the limits a little, or shorten the time that matters with a lower discount or a horizon."
         else:
@@ -137,25 +141,34 @@ class Certifier:
         return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
 
     def _without_limits(self, candidate: Candidate) -> Verdict:
-        lp, comm, dp_result, sign = self.lp, self.lp.comm, candidate.dp_result, self.question.sign
-        reward, scale = lp.reward([1.0]), lp.size_at_start(dp_result.values)
+        lp, comm = self.lp, self.lp.comm
+        dp_result = candidate.dp_result
+        sign = self.question.sign
+        reward = lp.reward([1.0])
+        scale = lp.size_at_start(dp_result.values)
         above, below = lp.enclose(reward, dp_result, self.tolerance * scale)
         errors = above if above is below else np.maximum(above, below)
-        if (values := lp.settled(reward, dp_result, errors)) is not dp_result.values:
+        values = lp.with_exact_zeros(reward, dp_result, errors)
+        if values is not dp_result.values:
             errors = errors + np.abs(values - dp_result.values)
             candidate = candidate._replace(dp_result=dp_result._replace(values=values))
         constant = float(lp.constants[0])
-        objective, error = lp.at_start(values) + constant, comm.max(errors if errors.strides[0] else errors[:1])
-        proven = lp.at_start(errors)
-        gap = proven + 4 * EPSILON * (scale + abs(constant))
-        failure, allowed = None, self.tolerance * scale
+        objective = lp.at_start(values) + constant
+        error = comm.max(errors if errors.strides[0] else errors[:1])  # a stride of 0 is one number, broadcast
+        start_error = lp.at_start(errors)
+        gap = start_error + 4 * EPSILON * (scale + abs(constant))
+        failure = None
+        allowed = self.tolerance * scale
         if not error <= allowed:
             allowed = self.tolerance * comm.max(lp.magnitudes(values))
         if not error <= allowed and not error <= allowed + TERMS * comm.max(np.abs(lp.played(reward, dp_result.rule))):
             failure = f"the values may be off by {error:.3g}, and the tolerance allows {allowed:.3g}"
         certificate = Certificate(sign * (objective + gap), gap, error)
-        tight, needed = proven <= self.tolerance * scale, self._needed(error, allowed)
-        return Verdict(candidate, sign * objective + 0.0, certificate, failure, tight, errors, needed=needed)
+        tight = start_error <= self.tolerance * scale
+        passing_tolerance = self._passing_tolerance(error, allowed)
+        return Verdict(
+            candidate, sign * objective + 0.0, certificate, failure, tight, errors, passing_tolerance=passing_tolerance
+        )
 
     def _with_limits(self, candidate: Candidate) -> Verdict:
         question, sign, comm = self.question, self.question.sign, self.lp.comm
@@ -166,72 +179,76 @@ class Certifier:
             return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), failure)
         earned, error_bound = map(float, evaluation.estimate(question.objective))
         values, errors = evaluation.by_state(question.objective)
-        top = dual_bound(self.lp, 1.0, candidate.prices, candidate.dp_result, self.tolerance * abs(earned) / 2)
-        gap = max(top - sign * earned, error_bound) if np.isfinite(earned) else inf
-        if not gap <= (allowed := self.tolerance * abs(earned)):
+        upper = dual_bound(self.lp, 1.0, candidate.prices, candidate.dp_result, self.tolerance * abs(earned) / 2)
+        gap = max(upper - sign * earned, error_bound) if np.isfinite(earned) else inf
+        allowed = self.tolerance * abs(earned)
+        if not gap <= allowed:
             allowed = self.tolerance * evaluation.size_of(question.objective)
-        if not (tight := gap <= allowed) and not gap <= allowed + negligible(self.lp, allowed > 0):
+        tight = gap <= allowed
+        if not tight and not gap <= allowed + negligible_gap(self.lp, allowed > 0):
             failure = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
-        needed = self._needed(gap, allowed)
+        passing_tolerance = self._passing_tolerance(gap, allowed)
         if not self.criterion.admits(evaluation.policy, question.start):
-            failure, needed = f"the policy does not do what {self.criterion} requires", inf
-        certificate = Certificate(
-            earned + sign * gap, gap, comm.highest(float(errors[np.isfinite(values)].max(initial=0)))
-        )
-        return Verdict(candidate, earned, certificate, failure, tight, None, evaluation, usage, needed)
+            failure, passing_tolerance = f"the policy does not do what {self.criterion} requires", inf
+        value_error = comm.highest(float(errors[np.isfinite(values)].max(initial=0)))
+        certificate = Certificate(earned + sign * gap, gap, value_error)
+        return Verdict(candidate, earned, certificate, failure, tight, None, evaluation, usage, passing_tolerance)
 
-    def _needed(self, error: float, allowed: float) -> float:
+    def _passing_tolerance(self, error: float, allowed: float) -> float:
         return float(self.tolerance * error / allowed) if allowed > 0 and isfinite(error) else inf
 
 
-def negligible(lp: OccupancyLP, earning: bool = False) -> float:
-    """A gap that passes even if nothing, or next to nothing, is earned: a trifle of the objective's smallest term."""
+def negligible_gap(lp: OccupancyLP, earning: bool = False) -> float:
+    """An absolute gap that passes even if the objective is 0, or nearly: a tiny fraction of its smallest term."""
     terms = np.abs(lp.coefficients()[[0]].data)
     least = -lp.comm.highest(-float(terms.min(where=terms > 0, initial=inf)))
     return (TERMS if earning else EVALUATION) * least if least < inf else 0.0
 
 
-class Use(NamedTuple):
+class LimitUse(NamedTuple):
     """What a policy uses of a limit. With a wide error bound, the limit is neither proven met nor proven broken."""
 
     value: Any
     excess: float
-    """The most by which it may be beyond the tolerance."""
+    """An upper bound on the violation, beyond what the tolerance allows."""
     met: bool
     broken: bool
 
 
-def limit_use(limit: Limit, evaluation: Evaluation, tolerance: float = LIMIT) -> Use:
+def limit_use(limit: Limit, evaluation: Evaluation, tolerance: float = LIMIT) -> LimitUse:
     measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
-    (values, error), bound = evaluation.estimate(measured), np.asarray(limit.bound)
-    over = (
-        np.abs(values - bound) if limit.relation == "==" else (values - bound) * (1 if limit.relation == "<=" else -1)
-    )
-    over = over - tolerance * np.abs(bound)
-    if not np.all(over + error <= 0):
-        over = over - TERMS * evaluation.size_of(measured)
-    met, broken = bool(np.all(over + error <= 0)), not np.all(over - error <= 0)
-    return Use(values if limit.each_period else float(values), float(np.max(over + error)), met, broken)
+    values, error = evaluation.estimate(measured)
+    bound = np.asarray(limit.bound)
+    if limit.relation == "==":
+        violation = np.abs(values - bound)
+    else:
+        violation = (values - bound) * (1 if limit.relation == "<=" else -1)
+    violation = violation - tolerance * np.abs(bound)
+    if not np.all(violation + error <= 0):
+        violation = violation - TERMS * evaluation.size_of(measured)
+    met = bool(np.all(violation + error <= 0))
+    broken = not np.all(violation - error <= 0)
+    return LimitUse(values if limit.each_period else float(values), float(np.max(violation + error)), met, broken)
 
 
 def check_limits(question: Question, evaluation: Evaluation) -> tuple[dict[str, Any], str | None]:
     """What the policy uses of each limit, and a description of the first that it is not proven to meet."""
     uses = {name: limit_use(limit, evaluation) for name, limit in question.limits.items()}
-    flaws = (
+    failures = (
         f"the policy may break the limit {name!r} by {use.excess:.3g}" for name, use in uses.items() if not use.met
     )
-    return {name: use.value for name, use in uses.items()}, next(flaws, None)
+    return {name: use.value for name, use in uses.items()}, next(failures, None)
 
 
-def dual_bound(lp: OccupancyLP, worth: float, prices: Floats, dp_result: DPResult, goal: float) -> float:
-    """A proven bound on ``worth`` times the objective of any policy that meets the limits.
+def dual_bound(lp: OccupancyLP, objective_weight: float, prices: Floats, dp_result: DPResult, goal: float) -> float:
+    """The Lagrangian bound on ``objective_weight`` times the objective of any policy that meets the limits.
 
-    With ``worth`` 0, a negative bound shows that there is no such policy.
+    With a weight of 0, a negative bound is a Farkas certificate: there is no such policy.
     """
     limits = lp.rows[1:]
     if any(price * row.side < 0 for price, row in zip(prices, limits)):
         return inf
-    weights = np.concatenate([[worth], -prices])
+    weights = np.concatenate([[objective_weight], -prices])
     try:
         above = lp.ceiling(lp.reward(weights), dp_result, goal)
     except UnboundedRay:

@@ -1,4 +1,8 @@
-"""What a given policy earns on the user's model, found with no help from whatever produced the policy."""
+"""Policy evaluation on the user's model, with proven error bounds, independent of whatever produced the policy.
+
+A mixture is evaluated one component at a time, and a quantity one part at a time: each probability, and the expected
+metrics together. The criterion's `PolicyEvaluator` does each solve, and the results add up by linearity.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, reduce
@@ -31,7 +35,7 @@ class Evaluation:
         self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, frozen(start)
         self._comm = mdp.dynamics.comm
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
-        self._parts = [(float(weight), _Run(part, criterion, start)) for weight, part in parts if weight > 0]
+        self._components = [(float(weight), _Component(part, criterion, start)) for weight, part in parts if weight > 0]
 
     def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
         """The quantity from the start: a number, or for `each_period` an array."""
@@ -49,7 +53,8 @@ class Evaluation:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
         values, error = self.by_state(quantity)
-        size, worst = self._comm.highest(np.abs(values[np.isfinite(values)]).max(initial=0)), self._comm.max(error)
+        size = self._comm.highest(np.abs(values[np.isfinite(values)]).max(initial=0))
+        worst = self._comm.max(error)
         if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
             raise ConvergenceError(
                 f"float64 can bound the error of {quantity} under this policy only by {worst:.3g}, because its "
@@ -64,11 +69,11 @@ class Evaluation:
     def pair_q_of(self, quantity: Quantity | str) -> Floats:
         """`q_of` for each of ``mdp.pairs``."""
         self.values_of(quantity)  # which raises unless the values are proven
-        return frozen(self._mean([run.q(as_quantity(quantity)) for _, run in self._parts]))
+        return frozen(self._mean([component.q(as_quantity(quantity)) for _, component in self._components]))
 
     def bias_of(self, quantity: Quantity | str) -> Floats:
         """Under `Average`, the expected total of the quantity's excess over its gain."""
-        biases = [run.evaluator().bias(as_quantity(quantity)) for _, run in self._parts]
+        biases = [component.evaluator().bias(as_quantity(quantity)) for _, component in self._components]
         if biases[0] is None:
             raise UnsupportedError(f"A bias belongs to Average(), not {self.criterion}. Use the values.")
         return frozen(self._mean(biases)[: self.mdp.n_states])
@@ -80,7 +85,7 @@ class Evaluation:
 
     @cached_property
     def pair_occupancy_or_nan(self) -> Floats:
-        """`pair_occupancy` for a table that is of use without it: NaN where that would raise."""
+        """`pair_occupancy`, or NaN if it cannot be proven, for tables whose other columns are still useful."""
         try:
             return self.pair_occupancy
         except Unmeasurable:
@@ -135,7 +140,7 @@ class Evaluation:
     def by_state(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         """`values_of` with its error bound, however large that is. If ``absolute``, nothing in the sum cancels."""
         self.criterion.accept(self.mdp, quantity)
-        values, errors = zip(*(run.values(quantity, absolute) for _, run in self._parts))
+        values, errors = zip(*(component.values(quantity, absolute) for _, component in self._components))
         return Estimate(self._mean(values), self._mean(errors))
 
     def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
@@ -146,16 +151,16 @@ class Evaluation:
             return Estimate(self._from_start(values), self._from_start(error + rounding))
         inner = quantity.quantity
         self.criterion.accept(self.mdp, inner)
-        totals, errors = zip(*(run.evaluator().each_period(inner, absolute) for _, run in self._parts))
+        totals, errors = zip(*(component.evaluator().each_period(inner, absolute) for _, component in self._components))
         return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
     def size_of(self, quantity: Quantity | EachPeriod) -> Any:
-        """The least that `measure` is proven to be if nothing in it cancelled: the scale of its rounding errors."""
+        """A lower bound on `measure` with rewards taken by absolute value: the scale of its rounding errors."""
         return self.estimate(quantity, absolute=True).least_size()[()]
 
     @cached_property
     def _occupancy(self) -> Occupancy:
-        evaluators = [run.evaluator() for _, run in self._parts]
+        evaluators = [component.evaluator() for _, component in self._components]
         flows, errors = zip(*(evaluator.occupancy() for evaluator in evaluators))
         flow = self._mean([evaluator.product.merged(flow) for evaluator, flow in zip(evaluators, flows)])
         return Occupancy(frozen(flow), float(self._mean(errors)))
@@ -168,7 +173,8 @@ class Evaluation:
 
     def _occupancy_by_layer(self) -> Floats:
         """The occupancy split by component and memory, or NaN where it cannot be proven."""
-        criterion, layers, flows = self.criterion, self.policy.layers, []
+        criterion, layers = self.criterion, self.policy.layers
+        flows = []
         for weight, component in zip(layers.weights, layers.policies):
             policy = MemoryPolicy(layers.events, tuple(component))
             product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(self.mdp))
@@ -180,22 +186,22 @@ class Evaluation:
         return np.concatenate(flows)
 
     def _largest(self, quantity: Quantity) -> float:
-        return self._comm.highest(max(run.largest(quantity) for _, run in self._parts))
+        return self._comm.highest(max(component.largest(quantity) for _, component in self._components))
 
     def _from_start(self, values: Floats) -> Any:
-        first, weights = values if values.ndim == 1 else values[0], self.start
+        first_period = values if values.ndim == 1 else values[0]
         with np.errstate(invalid="ignore"):
-            return self._comm.add((weights * first).sum(where=weights > 0))
+            return self._comm.add((self.start * first_period).sum(where=self.start > 0))
 
     def _mean(self, arrays: Any) -> Floats:
         if len(arrays) == 1:
             return np.asarray(arrays[0])
         with np.errstate(invalid="ignore"):
-            return np.asarray(sum(weight * array for (weight, _), array in zip(self._parts, arrays)))
+            return np.asarray(sum(weight * array for (weight, _), array in zip(self._components, arrays)))
 
 
-class _Run:
-    """A policy that tosses no coin at the start. Each probability is found on a chain that ends with its event."""
+class _Component:
+    """Evaluates a policy that is not a mixture. Each probability is found on a chain that ends with its event."""
 
     def __init__(self, policy: Policy | MemoryPolicy, criterion: Criterion, start: Floats):
         self._mdp, self._criterion, self._start = policy.mdp, criterion, start
@@ -215,14 +221,17 @@ class _Run:
             estimate = self._part(event, part, absolute)
             values.append(self._in_units_of(quantity, part, estimate.values))
             errors.append(self._in_units_of(quantity, part, estimate.error))
-        n, head = self._mdp.n_states, self._product.head_start(_unsigned(quantity) if absolute else quantity)
-        return Estimate(reduce(add, values)[..., :n] + head, reduce(add, errors)[..., :n])
+        n = self._mdp.n_states
+        constant = self._product.head_start(_unsigned(quantity) if absolute else quantity)
+        return Estimate(reduce(add, values)[..., :n] + constant, reduce(add, errors)[..., :n])
 
     def q(self, quantity: Quantity) -> Floats:
         total: Any = np.broadcast_to(self._product.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
         for event, part in _parts(quantity):
             evaluator = self.evaluator(event)
-            q = self._criterion.q(evaluator.product, part, self._part(event, part).values, bias := evaluator.bias(part))
+            values = self._part(event, part).values
+            bias = evaluator.bias(part)
+            q = self._criterion.q(evaluator.product, part, values, bias)
             total = (total if bias is None else 0) + self._in_units_of(quantity, part, q)[..., : self._mdp.n_pairs]
         return np.asarray(total, float)
 
@@ -242,13 +251,14 @@ class _Run:
 
     def _in_units_of(self, quantity: Quantity, part: Quantity, by_period: Floats) -> Floats:
         """A probability is never discounted, so the expected part of a sum with one is discounted to period 0."""
-        factors = self._criterion.beside_probability() if quantity.events and part.metrics else None
+        factors = self._criterion.discounts_beside_probability() if quantity.events and part.metrics else None
         return by_period if factors is None else by_period * factors[: len(by_period)]
 
     def _one_signed(self, part: Quantity) -> bool:
-        earned, comm = part.per_pair(self._mdp), self._mdp.dynamics.comm
-        plain = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
-        return plain and (comm.min(earned) >= 0 or comm.max(earned) <= 0)
+        earned = part.per_pair(self._mdp)
+        comm = self._mdp.dynamics.comm
+        no_final_payment = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
+        return no_final_payment and (comm.min(earned) >= 0 or comm.max(earned) <= 0)
 
 
 def _unsigned(quantity: Quantity) -> Quantity:
@@ -256,9 +266,9 @@ def _unsigned(quantity: Quantity) -> Quantity:
 
 
 def _parts(quantity: Quantity) -> list[tuple[Event | None, Quantity]]:
+    """Splits a quantity into one part for each event, and one for all its expected metrics."""
     parts: list[tuple[Event | None, Quantity]] = [(e, Quantity({e: weight})) for e, weight in quantity.events.items()]
-    return (
-        [*parts, (None, Quantity({name: weight for name, weight in quantity.terms.items() if isinstance(name, str)}))]
-        if quantity.metrics or not parts
-        else parts
-    )
+    if quantity.metrics or not parts:
+        metrics = Quantity({name: weight for name, weight in quantity.terms.items() if isinstance(name, str)})
+        parts.append((None, metrics))
+    return parts

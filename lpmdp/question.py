@@ -19,7 +19,7 @@ class Row(NamedTuple):
     quantity: Quantity
     period: int | None = None
     side: int = -1
-    """1 if the row is capped, -1 if more of it is welcome, 0 if it is fixed."""
+    """1 for a ceiling, -1 for a floor or for the maximised objective, 0 for an equality."""
     bound: float = 0.0
     name: str = ""
 

@@ -9,8 +9,9 @@ UNDERFLOW = 1e-290
 discount that matters: an episode may last longer than 1e308 steps."""
 
 NOISE = 4 * EPSILON
-"""The part of a value that storing and solving for it leave to chance. An action must win by more to replace another,
-or policy iteration would cycle among ties."""
+"""The relative rounding error of a value that has been solved for and stored. An action must be better by more than
+this to replace another, or policy iteration would cycle among ties.
+"""
 
 DEFAULT = 1e-8
 """The error allowed in values, relative to their size: about half of float64's digits, which leaves the other half
@@ -31,16 +32,18 @@ LIMIT = 1e-9
 """How far a limit may be exceeded, relative to its bound. It is ten times the tightest tolerance that HiGHS accepts."""
 
 TERMS = 1e-12
-"""The rounding of a sum over a whole policy, relative to the size of its terms. It decides where terms cancel, as in
-a limit with a bound of 0."""
+"""The error allowed in a sum over a whole policy, relative to the sum of its terms' absolute values. It matters where
+the terms cancel, as in a limit with a bound of 0.
+"""
 
 CANCELLED = 64 * EPSILON
-"""A loop can be taken to cancel, as 0.1 + 0.2 - 0.3 does, only if it gains less than this share of the largest values
-near it."""
+"""The rewards of an end component count as cancelling, as 0.1 + 0.2 - 0.3 does, only if its gain is less than this
+share of the largest values near it.
+"""
 
 CANCELLED_ON_OWN_SCALE = 1e-11
-"""It must also gain less than this share of its own rewards. Rewards that are differences of a potential, as in reward
-shaping, carry the rounding of a potential that may be 10,000 times as large."""
+"""That gain must also be less than this share of the component's own rewards. Rewards that are differences of a
+potential, as in reward shaping, carry the rounding of a potential that may be 10,000 times as large."""
 
 AGREEMENT = 1e-6
 """How closely HiGHS's own numbers must match a certified answer to count as right: ten times its default tolerance."""

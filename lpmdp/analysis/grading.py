@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.analysis.mistakes import Optimum, measured
+from lpmdp.analysis.mistakes import Optimum, regret_or_nan
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
-from lpmdp.certify import limit_use, negligible
+from lpmdp.certify import limit_use, negligible_gap
 from lpmdp.criteria import Criterion
 from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
@@ -74,30 +74,35 @@ def check(
         # The default is accurate on the scale of the largest value, and here each state is judged on its own.
         solution = solve(mdp, criterion, **{**question, "method": "policy_iteration", "initial": solution})
 
-    optimum, report = Optimum(solution, tolerance), Report(solution)
+    optimum = Optimum(solution, tolerance)
+    report = Report(solution)
     if values is not None:
         report = optimum.grade_values(report, values)
     if q is not None:
-        report = optimum.grade_q(report, q := _read_q(mdp, q, periods))
+        q = _read_q(mdp, q, periods)
+        report = optimum.grade_q(report, q)
     if policy is not None:
         return optimum.grade_policy(report, policy)
     return report if q is None else optimum.grade_policy(report, Policy.from_pair_probabilities(mdp, optimum.greedy(q)))
 
 
 def _from_start(solution: Solution, values: Floats | None, policy: Any, tolerance: float) -> Report:
-    """With limits, only what happens from the start has an optimum."""
-    question, report, certificate = solution.question, Report(solution), solution.certificate
+    """Grades values and a policy under limits, where only the objective from the start has an optimum."""
+    question, certificate = solution.question, solution.certificate
+    report = Report(solution)
     size = solution.evaluation.size_of(question.objective)
-    room = max((tolerance + TERMS) * size, 2 * negligible(solution.occupancy_lp, size > 0))
+    allowed_error = max((tolerance + TERMS) * size, 2 * negligible_gap(solution.occupancy_lp, size > 0))
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
-        wrong = not error - certificate.gap <= room
-        unproven = not (wrong or error + certificate.gap <= room)
+        wrong = not error - certificate.gap <= allowed_error
+        unproven = not (wrong or error + certificate.gap <= allowed_error)
         report = replace(report, value_error=error, wrong_values=int(wrong), unproven=int(unproven))
     if policy is None:
         return report
 
-    evaluation, broken, unproven = Evaluation(question.mdp, policy, solution.criterion, question.start), {}, False
+    evaluation = Evaluation(question.mdp, policy, solution.criterion, question.start)
+    broken = {}
+    unproven = False
     for name, limit in question.limits.items():
         # Another solver's policy meets a binding limit only to that solver's accuracy.
         use = limit_use(limit, evaluation, max(tolerance, DEFAULT))
@@ -108,14 +113,16 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not solution.criterion.admits(policy, question.start):
         regret, error_bound = np.inf, 0.0
-    short = regret - error_bound - certificate.gap > room
-    unproven = (unproven and not broken) or not (short or regret + error_bound + certificate.gap <= room)
-    regret = measured(regret if broken else max(regret, 0.0), error_bound, room)
-    return replace(report, regret=regret, broken=broken, falls_short=short, unproven=int(report.unproven or unproven))
+    falls_short = regret - error_bound - certificate.gap > allowed_error
+    unproven = (unproven and not broken) or not (falls_short or regret + error_bound + certificate.gap <= allowed_error)
+    regret = regret_or_nan(regret if broken else max(regret, 0.0), error_bound, allowed_error)
+    return replace(
+        report, regret=regret, broken=broken, falls_short=falls_short, unproven=int(report.unproven or unproven)
+    )
 
 
 def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:
-    """A row for each period that is given."""
+    """The user's values as an array, with a row for each period that is given."""
     if isinstance(values, Mapping) or callable(values):
         values = [values(state) for state in mdp.states] if callable(values) else _by_state(mdp, values, "values")
     one_column = getattr(values, "shape", None) == (mdp.n_states, 1)
@@ -132,24 +139,25 @@ def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:
 
 
 def _read_q(mdp: MDP, q: Any, periods: int | None) -> Floats:
-    """An entry for each pair, in each period."""
+    """The user's Q-table as an array, with an entry for each pair in each period."""
     if hasattr(q, "iloc"):
         q = aligned(q, mdp.states, mdp.actions) if q.ndim == 2 else q.to_dict()
     if isinstance(q, Mapping):
         q = _from_mapping(mdp, q)
-    table, lead = numbers(q, "the Q-table"), (periods,) if periods else ()
-    if table.shape == (*lead, mdp.n_states, mdp.n_actions):
+    table = numbers(q, "the Q-table")
+    leading = (periods,) if periods else ()
+    if table.shape == (*leading, mdp.n_states, mdp.n_actions):
         return np.asarray(table[..., mdp.pair_state, mdp.pair_action])
-    if table.shape != (*lead, mdp.n_pairs):
+    if table.shape != (*leading, mdp.n_pairs):
         raise ModelError(
-            f"The Q-table has shape {table.shape}. Give {(*lead, mdp.n_states, mdp.n_actions)} by mdp.states and "
-            f"mdp.actions, or {(*lead, mdp.n_pairs)} by mdp.pairs."
+            f"The Q-table has shape {table.shape}. Give {(*leading, mdp.n_states, mdp.n_actions)} by mdp.states and "
+            f"mdp.actions, or {(*leading, mdp.n_pairs)} by mdp.pairs."
         )
     return table
 
 
 def _by_state(mdp: MDP, given: Mapping[Any, Any], what: str) -> list[Any]:
-    """A terminal state that is left out has 0."""
+    """The mapping's entries in the order of the states. A terminal state that is left out has 0."""
     missing = ~mdp.terminal
     missing[mdp.states.indices(given)] = False
     if missing.any() and not hasattr(given, "__missing__"):
@@ -164,7 +172,8 @@ def _default(given: Mapping[Any, Any]) -> Any:
 
 def _from_mapping(mdp: MDP, q: Mapping[Any, Any]) -> list[Any]:
     flat = all(isinstance(entry, Real) for entry in q.values())
-    rows, entries = [] if flat else _by_state(mdp, q, "Q-values"), []
+    rows = [] if flat else _by_state(mdp, q, "Q-values")
+    entries = []
     for (state, action), s, a in zip(mdp.pairs, mdp.pair_state, mdp.pair_action):
         row, key = (q, (state, action)) if flat else (rows[s], action)
         if not isinstance(row, Mapping):

@@ -1,4 +1,9 @@
-"""Finds where an answer departs from the optimum, on each state's own scale."""
+"""Compares values, a Q-table or a policy with the certified optimum, on each state's own scale.
+
+An entry is wrong if its error exceeds the allowed error even after the error bounds are subtracted, and unproven if the
+bounds leave that open. A policy's regret is traced to its actions by the performance difference lemma: it is the sum
+over the states of the policy's visits times its loss ``max Q - Q`` there.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,13 +22,13 @@ from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution import Solution
 from lpmdp.tolerances import EVALUATION, TERMS, UNDERFLOW
 
-_ZOOMS = 3  # evaluations of a policy on the scale of a state in which the last one was too coarse
-_SHARE_FOR_DOUBT = 0.01  # of the tolerance: a wider error bound is worth more work
+_MAX_REEVALUATIONS = 3  # of a policy, each started in a state whose error bound is still too wide
+_ERROR_BOUND_SHARE = 0.01  # an error bound above this share of the allowed error is refined
 
 
-def measured(regret: float, error_bound: float, room: float) -> float:
+def regret_or_nan(regret: float, error_bound: float, allowed_error: float) -> float:
     """The regret, or NaN unless it is known to a few digits or to within the tolerance."""
-    return regret if error_bound <= max(1e-3 * abs(regret), room) else np.nan
+    return regret if error_bound <= max(1e-3 * abs(regret), allowed_error) else np.nan
 
 
 class Optimum:
@@ -31,93 +36,151 @@ class Optimum:
 
     def __init__(self, solution: Solution, tolerance: float):
         self._solution, self._mdp, self._sign = solution, solution.mdp, solution.question.sign
-        self._periods, self._tolerance = solution.criterion.periods or 1, tolerance + TERMS
+        self._periods = solution.criterion.periods or 1
+        self._tolerance = tolerance + TERMS
         self._values = self._sign * np.atleast_2d(solution.values)
-        self._rates = solution.verdict.candidate.dp_result.bias is not None
+        self._is_average = solution.verdict.candidate.dp_result.bias is not None
         self._scale = self._sizes()
         # Where nothing is ever earned there is no scale, and an iterative method only comes near to 0.
         least = min(1.0, float(np.median(self._scale[self._scale > 0].tolist() or 1)))
-        self._room = self._tolerance * np.where(self._scale > 0, self._scale, least) + UNDERFLOW
+        self._allowed_error = self._tolerance * np.where(self._scale > 0, self._scale, least) + UNDERFLOW
 
     def grade_values(self, report: Report, values: Floats) -> Report:
         errors = _distance(self._sign * values, self._values[: len(values)])
-        room, error_bound = self._room[: len(values)], self._error_bound[: len(values)]
-        return self._with_errors(report, errors, errors - error_bound > room, errors + error_bound > room)
+        allowed_error, error_bound = self._allowed_error[: len(values)], self._error_bound[: len(values)]
+        return self._with_errors(
+            report, errors, errors - error_bound > allowed_error, errors + error_bound > allowed_error
+        )
 
     def grade_q(self, report: Report, q: Floats) -> Report:
-        given, true, state = self._sign * np.atleast_2d(q), self._q, self._mdp.pair_state
-        if self._rates:
+        given, true = self._sign * np.atleast_2d(q), self._q
+        state = self._mdp.pair_state
+        if self._is_average:
             counted = np.isfinite(true)
             given, true = (np.where(counted, x, -np.inf) for x in (given, true))
             with np.errstate(invalid="ignore"):
                 given, true = (x - self._greatest(x)[:, state] for x in (given, true))
         errors = _distance(given, true)
-        room = np.maximum(self._room[: self._periods, state], self._tolerance * _finite(true))
+        allowed_error = np.maximum(self._allowed_error[: self._periods, state], self._tolerance * _finite_size(true))
         error_bound = (self._mdp.transitions @ self._error_bound[-self._periods :].T).T
-        wrong, unsure = self._greatest(errors - error_bound > room), self._greatest(errors + error_bound > room)
+        wrong, unsure = (
+            self._greatest(errors - error_bound > allowed_error),
+            self._greatest(errors + error_bound > allowed_error),
+        )
         return self._with_errors(report, self._greatest(errors), wrong, unsure)
 
     def greedy(self, q: Floats) -> Floats:
         """Equal weight on the actions that tie in a Q-table: under a total, one of them alone may never end."""
         given = np.nan_to_num(self._sign * np.atleast_2d(q), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
         best = self._greatest(given)[:, self._mdp.pair_state]
-        return np.where((given >= best - min(self._tolerance, 100 * EVALUATION) * _finite(best)), 1.0, 0.0).reshape(
-            q.shape
-        )
+        tied = given >= best - min(self._tolerance, 100 * EVALUATION) * _finite_size(best)
+        return np.where(tied, 1.0, 0.0).reshape(q.shape)
 
     def grade_policy(self, report: Report, policy: AnyPolicy) -> Report:
-        solution, mdp, periods = self._solution, self._mdp, self._periods
+        """Adds the policy's regret, and the states in which its action is to blame."""
+        solution, mdp = self._solution, self._mdp
+        scale, allowed_error = self._scale[: self._periods], self._allowed_error[: self._periods]
         evaluation = Evaluation(mdp, policy, solution.criterion, solution.start)
-        (earned, error_bound), best = self._earned(evaluation), self._values[:periods]
-        shape, layers = (periods, mdp.n_pairs), policy.layers
-        first = [np.broadcast_to(plan[0].pair_probabilities, shape) for plan in layers.policies]
-        plays = np.tensordot(np.asarray(layers.weights, float), np.array(first), 1)
-        rule, ends = Policy.from_pair_probabilities(mdp, plays[0]).rule, solution.criterion.ends(mdp)
-        graph = Graph(rule.chain(ProductMDP(mdp, (), ends).dynamics))
-        stuck = np.zeros(mdp.n_states, bool) if solution.criterion.periods else graph.end_components()[0] >= 0
-        if ends is not None:
-            stuck |= rule.mean(ProductMDP(mdp, (), ends).ending_elsewhere[rule.pairs].astype(float)) > 0
-            earned = np.where(solution.criterion.excludes(policy), -np.inf, earned)
-            best = np.where(best < np.inf, best, np.nan)  # no policy that must end attains it
-        shortfall = np.where(earned > best, 0.0, _distance(earned, best))
-        error_bound = np.where(np.isfinite(earned) & np.isfinite(best), error_bound + self._error_bound[:periods], 0.0)
-        scale, room = self._scale[:periods], self._room[:periods]
-        short = shortfall - error_bound > self._tolerance * scale + UNDERFLOW
+        best = self._attainable_values()
+        shortfall, error_bound = self._shortfall(evaluation, best)
+        plays = self._pair_probabilities(policy)
+        graph, stuck = self._chain_structure(plays)
+        pair_loss = self._pair_losses(plays, best, stuck)
+        loss = np.add.reduceat(pair_loss, mdp.dynamics.offsets[:-1], axis=1)
 
+        falls_short = shortfall - error_bound > self._tolerance * scale + UNDERFLOW
+        if not self._is_average:  # however hard a policy is to evaluate, it loses at least what its first action does
+            falls_short |= (loss > allowed_error + 2 * self._error_bound.max()) & ~np.isnan(best)
+        unproven = ~falls_short & ~(shortfall + error_bound <= allowed_error)
+
+        wrong = self._blame(falls_short, unproven, loss, stuck, graph)
+        mistakes = self._list_mistakes(
+            evaluation, wrong, np.where(loss > TERMS * scale, loss, shortfall), pair_loss, plays
+        )
+        regret = regret_or_nan(self._at_start(shortfall), self._at_start(error_bound), self._at_start(allowed_error))
+        n_unproven = max(report.unproven, int(unproven.any(axis=0).sum()))
+        return replace(
+            report, regret=regret, mistakes=mistakes, falls_short=bool(falls_short.any()), unproven=n_unproven
+        )
+
+    def _attainable_values(self) -> Floats:
+        """The optimal values. If the episode must end, no policy attains an infinite one, so that becomes NaN."""
+        best = self._values[: self._periods]
+        if self._solution.criterion.ends(self._mdp) is None:
+            return best
+        return np.where(best < np.inf, best, np.nan)
+
+    def _shortfall(self, evaluation: Evaluation, best: Floats) -> Estimate:
+        """How far the policy's value lies below ``best`` in each state."""
+        criterion = self._solution.criterion
+        earned, error_bound = self._policy_values(evaluation)
+        if criterion.ends(self._mdp) is not None:
+            earned = np.where(criterion.excludes(evaluation.policy), -np.inf, earned)
+        shortfall = np.where(earned > best, 0.0, _distance(earned, best))
+        finite = np.isfinite(earned) & np.isfinite(best)
+        return Estimate(shortfall, np.where(finite, error_bound + self._error_bound[: self._periods], 0.0))
+
+    def _pair_probabilities(self, policy: AnyPolicy) -> Floats:
+        """The probability of each pair while the policy's memory is empty, averaged over a mixture's components."""
+        shape = self._periods, self._mdp.n_pairs
+        layers = policy.layers
+        by_component = [np.broadcast_to(component[0].pair_probabilities, shape) for component in layers.policies]
+        return np.tensordot(np.asarray(layers.weights, float), np.array(by_component), 1)
+
+    def _chain_structure(self, plays: Floats) -> tuple[Graph, Mask]:
+        """The graph of the policy's chain, and the states that are recurrent or may end short of ``until``."""
+        mdp, criterion = self._mdp, self._solution.criterion
+        rule = Policy.from_pair_probabilities(mdp, plays[0]).rule
+        product = ProductMDP(mdp, (), criterion.ends(mdp))
+        graph = Graph(rule.chain(product.dynamics))
+        stuck = np.zeros(mdp.n_states, bool) if criterion.periods else graph.end_components()[0] >= 0
+        if product.ends is not None:
+            stuck |= rule.mean(product.ending_elsewhere[rule.pairs].astype(float)) > 0
+        return graph, stuck
+
+    def _pair_losses(self, plays: Floats, best: Floats, stuck: Mask) -> Floats:
+        """Each pair's ``max Q - Q``, times the probability that it is played."""
+        mdp = self._mdp
         with np.errstate(invalid="ignore"):
             losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
-        if self._rates:  # on its way to a closed class a policy may dawdle, as long as it keeps its gain
-            fall = np.maximum(best[0][mdp.pair_state] - mdp.transitions @ best[0], 0)
-            losses = np.where(np.isinf(losses), fall, np.where(stuck[mdp.pair_state], losses, 0))
-        losses = np.where(plays > 0, losses, 0) * plays
-        loss = np.add.reduceat(losses, mdp.dynamics.offsets[:-1], axis=1)
+        if self._is_average:  # in a transient state, only an action that lowers the gain loses anything
+            gain_lost = np.maximum(best[0][mdp.pair_state] - mdp.transitions @ best[0], 0)
+            losses = np.where(np.isinf(losses), gain_lost, np.where(stuck[mdp.pair_state], losses, 0))
+        weighted: Floats = np.where(plays > 0, losses, 0) * plays
+        return weighted
 
-        if not self._rates:  # however hard a policy is to evaluate, it loses at least what its first action does
-            short |= (loss > room + 2 * self._error_bound.max()) & ~np.isnan(best)
-        unproven = ~short & ~(shortfall + error_bound <= room)
+    def _blame(self, falls_short: Mask, unproven: Mask, loss: Floats, stuck: Mask, graph: Graph) -> Mask:
+        """The states whose action is a mistake.
 
-        # Small losses, and then ties that loop, count only where there is a shortfall that nothing else explains.
-        clear = loss > self._tolerance * scale
-        wrong = unproven & clear
-        for suspects in (clear, loss > TERMS * scale + 2 * self._error_bound[:periods], stuck, True):
-            explained = wrong.any() if solution.criterion.periods else graph.reaching(wrong[0])
-            wrong |= short & suspects & (suspects is clear or ~explained)
-        starts, weights = solution.start > 0, solution.start[solution.start > 0]
-        regret = measured(*(float(weights @ each[0][starts]) for each in (shortfall, error_bound, room)))
-        mistakes = self._listed(evaluation, wrong, np.where(loss > TERMS * scale, loss, shortfall), losses, plays)
-        undecided = max(report.unproven, int(unproven.any(axis=0).sum()))
-        return replace(report, regret=regret, mistakes=mistakes, falls_short=bool(short.any()), unproven=undecided)
+        A loss beyond the tolerance counts wherever the policy is not proven optimal. Then come smaller losses, tied
+        actions that never collect, and any action, each only where no mistake found so far explains the shortfall.
+        """
+        scale = self._scale[: self._periods]
+        wrong: Mask = (falls_short | unproven) & (loss > self._tolerance * scale)
+        small_loss = loss > TERMS * scale + 2 * self._error_bound[: self._periods]
+        for suspects in (small_loss, stuck, True):
+            explained = wrong.any() if self._solution.criterion.periods else graph.reaching(wrong[0])
+            wrong |= falls_short & suspects & ~explained
+        return wrong
 
-    def _earned(self, evaluation: Evaluation) -> Estimate:
+    def _at_start(self, by_state: Floats) -> float:
+        start = self._solution.start
+        return float(start[start > 0] @ by_state[0][start > 0])
+
+    def _policy_values(self, evaluation: Evaluation) -> Estimate:
         """The policy's values. An evaluation is accurate on its start's scale, so small values may need their own."""
-        solution, periods, room = self._solution, self._periods, self._room[: self._periods]
+        solution, periods = self._solution, self._periods
+        allowed_error = self._allowed_error[: self._periods]
         earned, error_bound = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
-        for _ in range(_ZOOMS * (solution.criterion.periods is None)):
-            unsure = ~(error_bound <= _SHARE_FOR_DOUBT * np.maximum(room, _distance(self._sign * earned, self._values)))
+        for _ in range(_MAX_REEVALUATIONS if solution.criterion.periods is None else 0):
+            unsure = ~(
+                error_bound
+                <= _ERROR_BOUND_SHARE * np.maximum(allowed_error, _distance(self._sign * earned, self._values))
+            )
             if not unsure.any():
                 break
             start = np.zeros(self._mdp.n_states)
-            start[np.where(unsure, room, np.inf).argmin()] = 1
+            start[np.where(unsure, allowed_error, np.inf).argmin()] = 1
             closer = Evaluation(self._mdp, evaluation.policy, solution.criterion, start)
             values, errors = closer.by_state(solution.question.objective)
             if not (errors < error_bound / 2).any():
@@ -125,17 +188,20 @@ class Optimum:
             earned, error_bound = np.where(errors < error_bound, values, earned), np.fmin(errors, error_bound)
         return Estimate(self._sign * earned, error_bound)
 
-    def _listed(
-        self, evaluation: Evaluation, wrong: Mask, loss: Floats, losses: Floats, plays: Floats
+    def _list_mistakes(
+        self, evaluation: Evaluation, wrong: Mask, loss: Floats, pair_loss: Floats, plays: Floats
     ) -> list[Mistake]:
+        """The mistakes, the costliest first."""
         if not wrong.any():
             return []
-        mdp, solution, firsts = self._mdp, self._solution, self._mdp.dynamics.offsets[:-1]
+        mdp, solution = self._mdp, self._solution
+        firsts = self._mdp.dynamics.offsets[:-1]
         visits = np.add.reduceat(np.atleast_2d(evaluation.pair_occupancy_or_nan), firsts, axis=1)[wrong]
         optimal = np.broadcast_to(solution.policy.layers.flat[0].pair_probabilities, plays.shape)
-        worst = np.where(self._greatest(losses)[:, mdp.pair_state] > 0, losses, plays)
-        played, best = (mdp.pair_action[self._leading(weights)[wrong]].tolist() for weights in (worst, optimal))
-        loss, (periods, states) = loss[wrong], np.nonzero(wrong)
+        worst = np.where(self._greatest(pair_loss)[:, mdp.pair_state] > 0, pair_loss, plays)
+        played, best = (mdp.pair_action[self._heaviest_pair(weights)[wrong]].tolist() for weights in (worst, optimal))
+        loss = loss[wrong]
+        periods, states = np.nonzero(wrong)
         cost = np.multiply(visits, loss, out=np.zeros(len(loss)), where=visits != 0)
         timed = solution.criterion.periods is not None
         return [
@@ -174,17 +240,18 @@ class Optimum:
         places = np.atleast_2d(lp.places())[:, : self._mdp.n_states]
         places[self._periods :] = -1  # the terminal values are given
         error_bound = np.append(verdict.errors, 0.0)[places]
-        if (coarse := error_bound > _SHARE_FOR_DOUBT * self._room).any():
-            goal = _SHARE_FOR_DOUBT * float(self._room[coarse].min())
+        if (coarse := error_bound > _ERROR_BOUND_SHARE * self._allowed_error).any():
+            goal = _ERROR_BOUND_SHARE * float(self._allowed_error[coarse].min())
             with suppress(UnsupportedError):
                 finer = np.maximum(*lp.enclose(lp.reward([1.0]), verdict.candidate.dp_result, goal))
                 error_bound = np.minimum(error_bound, np.append(finer, 0.0)[places])
         return error_bound
 
     def _sizes(self) -> Floats:
-        """The least that the optimal policy collects from each state if gains and losses do not cancel."""
+        """Each state's scale: a lower bound on the optimal policy's value with rewards taken by absolute value."""
         solution, objective = self._solution, self._solution.question.objective
-        sizes, earned = _finite(self._values), objective.per_pair(self._mdp)
+        sizes = _finite_size(self._values)
+        earned = objective.per_pair(self._mdp)
         if min(earned.min(), np.nanmin(solution.values)) < 0 < max(earned.max(), np.nanmax(solution.values)):
             sizes = np.maximum(sizes, solution.evaluation.by_state(objective, absolute=True).least_size())
         if objective.events and len(objective.terms) > 1:
@@ -194,18 +261,18 @@ class Optimum:
     def _greatest(self, per_pair: np.ndarray) -> np.ndarray:
         return np.fmax.reduceat(per_pair, self._mdp.dynamics.offsets[:-1], axis=1)
 
-    def _leading(self, weights: Floats) -> np.ndarray:
+    def _heaviest_pair(self, weights: Floats) -> np.ndarray:
         """The pair with the most weight in each state."""
         top = weights == self._greatest(weights)[:, self._mdp.pair_state]
         return self._greatest(np.where(top, np.arange(self._mdp.n_pairs), -1))
 
 
-def _finite(array: Floats) -> Floats:
+def _finite_size(array: Floats) -> Floats:
     return np.where(np.isfinite(array), np.abs(array), 0.0)
 
 
 def _distance(given: Floats, true: Floats) -> Floats:
-    """Equal infinities agree. Anything will do for a value that is undefined, and NaN is as wrong as can be."""
+    """``|given - true|``. It is 0 for equal infinities or an undefined true value, and infinite for a given NaN."""
     with np.errstate(invalid="ignore"):
         distance = np.abs(given - true)
     return np.where((given == true) | np.isnan(true), 0.0, np.where(np.isnan(distance), np.inf, distance))

@@ -1,4 +1,4 @@
-"""How rewards add up over time. Each criterion states its own mathematics, and nothing else names it."""
+"""The optimality criteria. Each supplies its occupancy LP, its policy evaluator and its error bounds."""
 
 from lpmdp.criteria.average import Average
 from lpmdp.criteria.base import Criterion

@@ -1,6 +1,22 @@
-"""The long-run average per step, for any chain structure.
+"""The long-run average reward, or gain, of a multichain MDP, by decomposition into maximal end components.
 
-Each maximal end component has one optimal gain. Which component to stay in is then a shortest-path problem.
+With probability 1 a run either ends, with a gain of 0, or from some time on plays only the pairs of one maximal end
+component. The states of a component reach each other, so staying in it has one optimal gain. `_LP.optimise` finds those
+gains, and then chooses where to stay by a stochastic shortest path problem, `ComponentChoice`.
+
+The proof takes the proposed rule, gains and bias ``h``. It is valid for any ``h``: a poor one only makes it loose.
+
+1. Upper bound in a component (Odoni's bound). Let ``u`` be the largest ``r + P h - h`` over its pairs, rounded up. Over
+   ``n`` steps inside it the terms ``P h - h`` telescope in expectation, so any policy earns at most
+   ``n * u + max h - min h``. Its gain there is at most ``u``.
+2. Upper bound in every state. A policy's gain is therefore at most the expected ``u`` of the component in which it
+   stays. The greatest such expectation is the optimum of the shortest path problem in which staying pays ``u``, and
+   `lpmdp.dp.bounds.enclose` bounds that from above.
+3. Lower bound. The rule's own Markov chain is evaluated by `Recurrence`. By the same telescoping sum, its gain in a
+   recurrent class is at least the smallest ``r + P h - h`` there. A transient state averages the classes' gains by the
+   probabilities of absorption.
+
+Steps 1 and 2 are `_LP.ceiling`, and `_LP.enclose` adds step 3. The optimal gain lies between the two bounds.
 """
 
 from collections.abc import Sequence
@@ -13,10 +29,10 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least, level_of
+from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.base import Criterion, DPResult, Estimate, OccupancyLP, PolicyEvaluator
 from lpmdp.criteria.recurrence import Recurrence
-from lpmdp.criteria.routes import Routes
+from lpmdp.criteria.routes import ComponentChoice
 from lpmdp.criteria.stationary import TabularLP, mean_reward, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
@@ -34,9 +50,14 @@ from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 
-_GLANCE = 0.05
-_HOWARD_ROUNDS = 50
-_LEAST_OVERLAP = 1e-5
+_ROUGH_TOLERANCE = 0.05
+"""The relative accuracy of a first pass, which need only show which components are clearly better left."""
+
+_MAX_HOWARD_ITERATIONS = 50
+"""A cap on policy iteration for the bias. The gains are optimal wherever it stops."""
+
+_MIN_OVERLAP = 1e-5
+"""Two stationary distributions that share no more mass than this count as nearly disjoint."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +78,13 @@ class Average(Criterion):
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.termination is not None
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        if (
-            found := above_least(side * product.earnings(row.quantity), level_of(row, side), Fraction(1), graph)
-        ) is None:
+        cost = side * product.earnings(row.quantity)
+        forbidden = above_least_cost(cost, ceiling_of(row, side), Fraction(1), graph)
+        if forbidden is None:
             return False
-        ban.not_for_ever |= found[0]
-        ban.never |= found[1]
+        costlier, ending_early = forbidden
+        ban.not_for_ever |= costlier
+        ban.never |= ending_early
         return True
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
@@ -73,7 +95,8 @@ class Average(Criterion):
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
         """``r - gain + P bias``, or infinite for an action that changes the gain itself."""
-        matrix, gains = product.dynamics.matrix, values[product.dynamics.pair_state]
+        matrix = product.dynamics.matrix
+        gains = values[product.dynamics.pair_state]
         change = matrix @ values - gains
         kept = np.abs(change) <= 10 * EVALUATION * np.abs(values).max()
         q: Floats = np.where(kept, product.earnings(quantity) - gains + matrix @ bias, np.copysign(np.inf, change))
@@ -81,7 +104,11 @@ class Average(Criterion):
 
 
 class _LP(TabularLP):
-    """The two-layer LP of Hordijk and Kallenberg: shares of time ``x``, and the passing flow ``y`` that leads there."""
+    """Hordijk and Kallenberg's multichain LP, over shares of time ``x`` and the transient flow ``y`` to them.
+
+    ``_inner`` is the Bellman operator of the end components alone. ``_states`` and ``_pairs`` give its states and pairs
+    in the LP's numbering, and ``_groups`` the component of each of its states.
+    """
 
     may_need_mixture = True
 
@@ -92,15 +119,17 @@ class _LP(TabularLP):
         graph = Graph(self.dynamics)
         self.circling = graph.end_components()[1]
         if ban is not None:
-            lasting = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
-            safe = graph.surely(lasting | graph.terminating, ~ban.never)
+            may_stay = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
+            safe = graph.surely(may_stay | graph.terminating, ~ban.never)
             self.unsafe = ~graph.owning(safe)
             ban.require(self.unsafe, start > 0)
-            self.keep(playable := ban.playable(graph, safe))
-            self.excluded, graph = (ban.not_for_ever & safe)[playable], Graph(self.dynamics)
+            playable = ban.playable(graph, safe)
+            self.keep(playable)
+            self.excluded = (ban.not_for_ever & safe)[playable]
+            graph = Graph(self.dynamics)
         self.bellman = bellman_for(self.dynamics, 1.0, SolverState(graph))
         self._classes, self._inside = graph.end_components(None if self.excluded is None else ~self.excluded)
-        self._single = self._classes.max() == 0 and self.dynamics.termination is None
+        self._one_component = self._classes.max() == 0 and self.dynamics.termination is None
         if self._inside.any():
             inner, self._pairs, self._states = self.dynamics.restricted(self._inside)
             self._inner = self.bellman if inner is self.dynamics else bellman_for(inner, 1.0)
@@ -108,51 +137,66 @@ class _LP(TabularLP):
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         n = self.dynamics.n_states
-        bias, choice, values = np.zeros(n), self.dynamics.offsets[:-1], np.zeros(n)
+        bias, values = np.zeros(n), np.zeros(n)
+        choice = self.dynamics.offsets[:-1]
         if self._inside.any():
-            own, first = reward[self._pairs], None if guess is None or guess.bias is None else guess.bias[self._states]
-            current = None if first is None else self._inner.improver(own)(first, None).choice
-            staying, gain, bias[self._states] = self._within(own, stopping, first, current)
-            choice, values = (
-                (self._entering.copy(), np.full(n, gain[0])) if self._single else self._route(gain, stopping)
-            )
-            resting = (choice[self._states] < 0) | self._single
-            choice[self._states[resting]] = self._pairs[staying[resting]]
-        elif self.ban is not None:  # there may be loops, in which no policy may stay
+            inner_reward = reward[self._pairs]
+            first_bias = None if guess is None or guess.bias is None else guess.bias[self._states]
+            first_choice = None if first_bias is None else self._inner.improver(inner_reward)(first_bias, None).choice
+            inner_choice, gain, inner_bias = self._solve_components(inner_reward, stopping, first_bias, first_choice)
+            bias[self._states] = inner_bias
+            if self._one_component:
+                choice, values = self._entering.copy(), np.full(n, gain[0])
+            else:
+                choice, values = self._choose_components(gain, stopping)
+            stays = (choice[self._states] < 0) | self._one_component
+            choice[self._states[stays]] = self._pairs[inner_choice[stays]]
+        elif self.ban is not None:  # the ban forbids staying in any end component, so the episode must end
             choice = self.bellman.graph.approach(self.bellman.graph.terminating)
         if stopping.final and self.ban is None and (self.modest or not self._inside.all()):
-            choice = self._bias_optimal(reward, stopping, choice, values, bias)
+            choice = self._improve_bias(reward, stopping, choice, values, bias)
         return DPResult(DecisionRule(choice), values, bias)
 
     def enclose(self, reward: Floats, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
+        """Both sides of the proof in the module's docstring."""
         rule, values, bias = dp_result
+        # Step 3: what the rule itself earns.
         earned = Recurrence(self.bellman.under(rule)).gains(reward[rule.pairs], 0.0, None, goal / 2, bias)[0]
         return self.ceiling(reward, dp_result, goal), np.maximum(values - earned.values + earned.error, 0)
 
     def ceiling(self, reward: Floats, dp_result: DPResult, goal: float) -> Floats:
+        """How far the optimal gain may lie above the claimed one: steps 1 and 2 of the proof."""
         _, values, bias = dp_result
         assert bias is not None
-        if not self._inside.any():
+        if not self._inside.any():  # every policy ends, and has a gain of 0
             return np.maximum(-values, 0)
-        own, first = reward[self._pairs], bias[self._states]
-        greedy = self._inner.improver(own)(first, None).choice
-        claimed = self._groups.least(values[self._states])
-        high = self._groups.greatest(self._inner.residuals(own, first, greedy)[0])
-        high = np.minimum(high, self._groups.greatest(self._inner.greatest(own)))
-        if (unproven := high - claimed > goal).any():
-            goals = np.where(unproven, goal, np.inf)
-            high = np.minimum(high, enclose_gains(self._inner, self._groups, own, greedy, first, goals)[1])
+
+        # Step 1: bound each component's gain. Every candidate below is a valid bound, so the least is kept.
+        groups = self._groups
+        inner_reward, inner_bias = reward[self._pairs], bias[self._states]
+        greedy = self._inner.improver(inner_reward)(inner_bias, None).choice
+        claimed = groups.least(values[self._states])
+        upper = groups.greatest(self._inner.residuals(inner_reward, inner_bias, greedy)[0])
+        upper = np.minimum(upper, groups.greatest(self._inner.greatest(inner_reward)))  # the bound for h = 0
+        too_loose = upper - claimed > goal
+        if too_loose.any():
+            goals = np.where(too_loose, goal, np.inf)
+            upper = np.minimum(upper, enclose_gains(self._inner, groups, inner_reward, greedy, inner_bias, goals)[1])
             if not self._inner.has_choices:
-                gains, error = self._chain.gains(own, 0.0, bias=first)[0]
-                high = np.minimum(high, self._groups.greatest(gains + error + EPSILON * np.abs(gains)))
-        if self._single:
-            return (float(high[0]) - values).clip(0)
-        routes = self._routes
-        rewards, merged = routes.rewards(high), values[routes.states]
-        route = routes.bellman.improver(rewards)(merged, None).choice
-        above = enclose(routes.bellman, rewards, route, merged, goal)[0]
-        lifted: Floats = above[routes.image] + (merged[routes.image] - values)
-        best = high.max() if self.dynamics.termination is None else max(high.max(), 0.0)  # no route ends with more
+                gains, error = self._chain.gains(inner_reward, 0.0, bias=inner_bias)[0]
+                upper = np.minimum(upper, groups.greatest(gains + error + EPSILON * np.abs(gains)))
+        if self._one_component:
+            return (float(upper[0]) - values).clip(0)
+
+        # Step 2: bound the best choice of component, when staying in each pays its bound.
+        quotient = self._component_choice
+        stay_rewards = quotient.rewards(upper)
+        quotient_values = values[quotient.states]
+        choice = quotient.bellman.improver(stay_rewards)(quotient_values, None).choice
+        above = enclose(quotient.bellman, stay_rewards, choice, quotient_values, goal)[0]
+        lifted: Floats = above[quotient.image] + (quotient_values[quotient.image] - values)
+        # Nor can any state do better than the best component, or than the 0 of an episode that ends.
+        best = upper.max() if self.dynamics.termination is None else max(upper.max(), 0.0)
         return np.minimum(lifted, (best - values) * (1 + EPSILON)).clip(0)
 
     def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
@@ -172,94 +216,115 @@ class _LP(TabularLP):
 
     def drifts(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
         known = [flow for flow in flows if flow is not None]
-        if all(np.minimum(known[0], flow).sum() > _LEAST_OVERLAP for flow in known[1:]):
+        if all(np.minimum(known[0], flow).sum() > _MIN_OVERLAP for flow in known[1:]):
             return False
         classes = self.bellman.under(rule).graph.end_components()[0]
         return len({classes[flow.argmax()] for flow in known}) == 1
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         n_pairs, out = self.dynamics.n_pairs, outflow(self.dynamics, 1.0)
-        own = sp.csr_array((np.ones(n_pairs), np.arange(n_pairs), self.dynamics.offsets))
-        return sp.block_array([[own, out], [out, None]], format="csr"), np.concatenate([start, np.zeros(len(start))])
+        leaving = sp.csr_array((np.ones(n_pairs), np.arange(n_pairs), self.dynamics.offsets))
+        return sp.block_array([[leaving, out], [out, None]], format="csr"), np.concatenate(
+            [start, np.zeros(len(start))]
+        )
 
     def basis(self, rule: DecisionRule) -> Ints:
         recurrence = Recurrence(self.bellman.under(rule))
-        passing = np.ones(self.dynamics.n_states, bool)
+        basic = np.ones(self.dynamics.n_states, bool)
         if recurrence.closed.any():
-            # Within a class, passing flow is fixed only up to a multiple of the shares. The least is 0 in some state.
+            # Within a recurrent class, y is determined only up to adding a multiple of x. The least y >= 0 is 0 in one
+            # state, whose variable is then not basic. Discounted visits per share of time find that state.
             closed, labels = np.flatnonzero(recurrence.closed), recurrence.groups.labels
-            faded = visits(bellman_for(recurrence.chain.dynamics, 1 - FIRST_FADE), self.start, 1e-6)[closed]
-            order = np.lexsort((faded / (stationary(recurrence.inner.dynamics, labels) + 1e-300), labels))
-            passing[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
-        onward = rule.likeliest()[passing] + self.dynamics.n_pairs
-        return np.concatenate([rule.pairs, onward])
+            discounted = visits(bellman_for(recurrence.chain.dynamics, 1 - FIRST_FADE), self.start, 1e-6)[closed]
+            order = np.lexsort((discounted / (stationary(recurrence.inner.dynamics, labels) + 1e-300), labels))
+            basic[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
+        transient_variables = rule.likeliest()[basic] + self.dynamics.n_pairs
+        return np.concatenate([rule.pairs, transient_variables])
 
     @cached_property
     def _chain(self) -> Recurrence:
-        """The end components, if they leave no choice of action."""
+        """The end components as a Markov chain, for when they leave no choice of action."""
         return Recurrence(self._inner)
 
     @cached_property
     def _entering(self) -> Ints:
+        """A choice in each state that leads into the end components."""
         return self.bellman.graph.approach(self._inside)
 
     @cached_property
-    def _routes(self) -> Routes:
-        return Routes(self.bellman.graph, self._classes, self._inside, maximal=self.ban is None)
+    def _component_choice(self) -> ComponentChoice:
+        return ComponentChoice(self.bellman.graph, self._classes, self._inside, maximal=self.ban is None)
 
-    def _within(
+    def _solve_components(
         self, reward: Floats, stopping: StoppingRule, bias: Floats | None, choice: Ints | None
     ) -> tuple[Ints, Floats, Floats]:
-        """The best way to stay in each component. One that is clearly worth leaving needs no exact gain."""
-        bellman, groups, glance = self._inner, self._groups, StoppingRule(stopping.method, _GLANCE, stopping.sweeps)
-        least, most = groups.least(best := bellman.greatest(reward)), groups.greatest(best)
-        enough = np.zeros(groups.count)
+        """The best choice for staying in each component, the components' gains, and the bias.
 
-        def onward(gain: Floats) -> Floats:
-            return groups.least(self._route(gain, glance)[1][self._states])
+        A component that is clearly better left needs only a rough gain.
+        """
+        bellman, groups = self._inner, self._groups
+        rough = StoppingRule(stopping.method, _ROUGH_TOLERANCE, stopping.sweeps)
+        best_reward = bellman.greatest(reward)
+        least, most = groups.least(best_reward), groups.greatest(best_reward)  # each gain lies between these
+        allowed_error = np.zeros(groups.count)
 
-        if not (self._single or self.modest):
-            enough[(most <= onward(least)) & (least < most)] = np.inf
-            if stopping.tolerance < _GLANCE:
-                choice, gain, bias = relative_values(bellman, groups, reward, glance, bias, choice, enough)
-                margin = onward(gain := np.where(enough > 0, least, gain)) - gain
-                enough += margin / 2 * (margin > 4 * _GLANCE * (np.abs(gain) + margin))
-        choice, gain, bias = relative_values(bellman, groups, reward, stopping, bias, choice, enough)
-        if not bellman.has_choices and not stopping.tolerance:  # a chain's gains can be had however slowly it mixes
+        def attainable(gain: Floats) -> Floats:
+            """The gain from each component if a policy may also move on to another."""
+            return groups.least(self._choose_components(gain, rough)[1][self._states])
+
+        if not (self._one_component or self.modest):
+            allowed_error[(most <= attainable(least)) & (least < most)] = np.inf
+            if stopping.tolerance < _ROUGH_TOLERANCE:
+                choice, gain, bias = relative_values(bellman, groups, reward, rough, bias, choice, allowed_error)
+                gain = np.where(allowed_error > 0, least, gain)
+                margin = attainable(gain) - gain
+                better_left = margin > 4 * _ROUGH_TOLERANCE * (np.abs(gain) + margin)
+                allowed_error += np.where(better_left, margin / 2, 0.0)
+        choice, gain, bias = relative_values(bellman, groups, reward, stopping, bias, choice, allowed_error)
+        if not bellman.has_choices and not stopping.tolerance:
+            # A Markov chain can fall back on state elimination, which is accurate however slowly it mixes.
             gain = groups.greatest(self._chain.gains(reward, 0.0, bias=bias)[0].values)
-        return choice, np.clip(np.where(enough < np.inf, gain, -np.inf), groups.least(reward[choice]), most), bias
+        gain = np.where(allowed_error < np.inf, gain, -np.inf)
+        return choice, np.clip(gain, groups.least(reward[choice]), most), bias
 
-    def _route(self, gain: Floats, stopping: StoppingRule) -> tuple[Ints, Floats]:
-        """The way to the best components, with -1 where it is best to stay, and the gain that each state ends with."""
-        routes, routing = self._routes, replace(stopping, final=False, tolerance=stopping.tolerance / 100)
-        route, values = iterate(routes.bellman, routes.rewards(gain), routing, routes.gather(self.start))
-        return routes.lift(route), values[routes.image]
+    def _choose_components(self, gain: Floats, stopping: StoppingRule) -> tuple[Ints, Floats]:
+        """The choice that leads to the best components, with -1 where it is best to stay, and each state's gain."""
+        quotient = self._component_choice
+        tighter = replace(stopping, final=False, tolerance=stopping.tolerance / 100)
+        choice, values = iterate(quotient.bellman, quotient.rewards(gain), tighter, quotient.gather(self.start))
+        return quotient.lift(choice), values[quotient.image]
 
-    def _bias_optimal(self, reward: Floats, stopping: StoppingRule, choice: Ints, gains: Floats, bias: Floats) -> Ints:
-        """Of the policies with these gains, one that also does best on the way: it meets the bias equation."""
+    def _improve_bias(self, reward: Floats, stopping: StoppingRule, choice: Ints, gains: Floats, bias: Floats) -> Ints:
+        """A policy with these gains that also satisfies the second optimality equation, ``g + h = max(r + P h)``.
+
+        The maximum is over the pairs that keep the gain. This picks good actions in the transient states too.
+        """
         bellman = self.bellman
-        fall, error = bellman.advantages(np.zeros(len(reward)), gains)
-        kept = fall >= -TERMS * error / bellman.rounding
+        gain_change, error = bellman.advantages(np.zeros(len(reward)), gains)
+        kept = gain_change >= -TERMS * error / bellman.rounding
         kept[choice] = True
         if kept.sum() == len(choice):
             return choice
         part, pairs, _ = self.dynamics.restricted(kept)
         excess = reward[pairs] - gains[part.pair_state]
         goal = max(stopping.tolerance, TERMS) * np.abs(gains).max()
-        groups = Groups(np.zeros(len(choice), int)) if self._single else None
+        groups = Groups(np.zeros(len(choice), int)) if self._one_component else None
         bellman = bellman_for(part, 1.0)
         choice = relative_values(
             bellman, groups, excess, StoppingRule(residual=goal), bias, pairs.searchsorted(choice)
         )[0]
-        # With several closed classes the equation has many solutions. Howard's rounds make the policy's own bias one.
-        for _ in range(_HOWARD_ROUNDS * self.modest):
-            if (recurrence := Recurrence(bellman.under(DecisionRule(choice)))).single:
+        # With several recurrent classes the equation has many solutions. Howard's policy iteration goes on until the
+        # policy's own bias is one of them.
+        for _ in range(_MAX_HOWARD_ITERATIONS if self.modest else 0):
+            recurrence = Recurrence(bellman.under(DecisionRule(choice)))
+            if recurrence.single:
                 break
-            own = recurrence.bias(reward[pairs[choice]], proven=False)
-            better, lead, _ = bellman.improver(excess)(own, choice)
-            if not (clear := lead > EVALUATION * (np.abs(own).max() + np.abs(gains).max())).any():
+            policy_bias = recurrence.bias(reward[pairs[choice]], proven=False)
+            greedy, improvement, _ = bellman.improver(excess)(policy_bias, choice)
+            improves = improvement > EVALUATION * (np.abs(policy_bias).max() + np.abs(gains).max())
+            if not improves.any():
                 break
-            choice = np.where(clear, better, choice)
+            choice = np.where(improves, greedy, choice)
         return pairs[choice]
 
 

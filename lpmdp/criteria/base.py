@@ -24,7 +24,7 @@ from lpmdp.tolerances import EPSILON
 
 
 class DPResult(NamedTuple):
-    """A deterministic rule with the values that are claimed for it, and for an average the bias that supports them."""
+    """A deterministic rule and the values claimed for it. Under `Average` they are gains, and come with a bias."""
 
     rule: DecisionRule
     values: Floats
@@ -38,7 +38,7 @@ class Estimate(NamedTuple):
     error: Floats
 
     def least_size(self) -> Floats:
-        """The least that each absolute value may be. One that is not finite gives no scale, and counts as 0."""
+        """A lower bound on each absolute value. It is 0 for a value that is not finite, which gives no scale."""
         with np.errstate(invalid="ignore"):
             least = np.abs(self.values) - self.error
         return np.where(np.isfinite(least) & (least > 0), least, 0.0)
@@ -51,16 +51,16 @@ class Criterion(ABC):
     """The number of decisions, if it is finite."""
 
     def pose(self, question: Question, presolve: Collection[str] = ()) -> "OccupancyLP":
-        """The question as a problem over unnamed states and pairs.
+        """The question's occupancy LP.
 
-        Of the limits named in ``presolve``, those that leave no room at all are decided on the graph.
+        The limits named in ``presolve`` are enforced by removing pairs, where that is possible: see `Ban`.
         """
         rows, product = question.rows(self.periods), self._product(question)
         ban = self._ban(product, rows, question.start, presolve)
-        return self.lp(product, rows if ban is None else ban.slackened(rows), question.start, ban)
+        return self.lp(product, rows if ban is None else ban.with_slack_bounds(rows), question.start, ban)
 
-    def decides(self, question: Question) -> bool:
-        """Whether the graph decides any of the question's limits."""
+    def presolves_limits(self, question: Question) -> bool:
+        """Whether the presolve applies to any of the question's limits."""
         rows = question.rows(self.periods)
         return self._ban(self._product(question), rows, question.start, question.limits) is not None
 
@@ -69,9 +69,11 @@ class Criterion(ABC):
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         for quantity in quantities:
             self.accept(mdp, quantity)
-        ends, events = self.ends(mdp), question.objective.events
+        ends = self.ends(mdp)
+        events = question.objective.events
         if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
-            ends = next(iter(events)).decided(mdp)  # nothing matters afterwards, so nothing need be remembered
+            # The only quantity is one probability. Ending the episode once its event is decided saves a memory bit.
+            ends = next(iter(events)).decided(mdp)
         return ProductMDP.tracking(mdp, quantities, ends)
 
     def _ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
@@ -109,11 +111,11 @@ class Criterion(ABC):
         return not self.excludes(policy)[start > 0].any()
 
     def excludes(self, policy: AnyPolicy) -> Mask:
-        """The starts from which it is not."""
+        """The states from which the policy is not among those that the criterion compares."""
         return np.zeros(policy.mdp.n_states, bool)
 
-    def beside_probability(self) -> Floats | None:
-        """Each period's factor for an expected sum to which a probability is added, unless all are 1."""
+    def discounts_beside_probability(self) -> Floats | None:
+        """Each period's discount factor for an expected sum that is added to a probability, or None if all are 1."""
         return None
 
     def tabulated(self, mdp: MDP) -> Self:
@@ -121,24 +123,27 @@ class Criterion(ABC):
         return self
 
     def needs_start(self, mdp: MDP) -> bool:
-        """Whether what limits allow depends on where the process starts."""
+        """Whether the set of feasible occupancies depends on the start distribution."""
         return True
 
     @abstractmethod
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        """Whether the row, as a ceiling on ``side`` times its terms, leaves no room. If so it is added to the ban."""
+        """Presolves the row, read as a ceiling on ``side`` times its terms.
+
+        If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns True.
+        """
 
     @abstractmethod
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "OccupancyLP":
-        """The flows that keep the ban. Raises an `InfeasibleError` if there are none."""
+        """The occupancy LP of the policies that obey the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod
     def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> "PolicyEvaluator":
-        """What becomes of any one policy."""
+        """The policy evaluator for this rule."""
 
     @abstractmethod
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        """The worth of each pair, if these values follow it."""
+        """The Q-value of each pair, given the values of the next state."""
 
 
 class PolicyEvaluator(ABC):
@@ -157,9 +162,9 @@ class PolicyEvaluator(ABC):
 
     @abstractmethod
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        """What the policy collects from each state, not counting the quantity's head start.
+        """The policy's value in each state, without the quantity's constant part, `ProductMDP.head_start`.
 
-        If ``absolute``, each step counts by its absolute value.
+        If ``absolute``, each reward counts by its absolute value.
         """
 
     @abstractmethod
@@ -176,10 +181,11 @@ class PolicyEvaluator(ABC):
 
 
 class OccupancyLP(ABC):
-    """A criterion's problem: choose a flow ``z >= 0`` with ``B z = b``, judged by linear ``rows`` of it.
+    """The LP over a flow, or occupancy measure, ``z >= 0`` with ``B z = b``.
 
-    Row 0 is maximised. The process numbers its own states and pairs, and `lift` and `unfold` lead back to the space.
-    A reward is whatever `reward` returns.
+    ``rows`` are linear functions of ``z``: row 0 is maximised, and the others are limits. The LP numbers its own states
+    and pairs, and `lift`, `unfold` and `unfold_flow` map back to the product MDP. Each subclass chooses how to store a
+    reward: a ``reward`` argument is whatever its `reward` method returns.
     """
 
     start: Floats
@@ -197,22 +203,22 @@ class OccupancyLP(ABC):
     """Whether a flow may be that of no stationary policy."""
 
     circling: Mask | None = None
-    """If nothing is discounted and there are no periods, the pairs of the space that flow can circle through."""
+    """The product MDP's pairs that lie in end components. None with a discount or a horizon."""
 
     resting: Mask | None = None
-    """The pairs of the space among which a policy may stay for ever and earn nothing, if that ends a flow."""
+    """The product MDP's pairs in zero-reward end components. The LP has a stay action for each such component."""
 
     excluded: Mask | None = None
-    """The pairs whose flow a ban fixes at 0, although the process numbers them."""
+    """The pairs that the LP numbers, but whose flow a ban fixes at 0."""
 
     unsafe: Mask | None = None
-    """The states of the space from which the ban cannot be kept, shaped like `unfold`."""
+    """The product MDP's states from which no policy obeys the ban, shaped like the result of `unfold`."""
 
     entrywise = False
-    """Set once a search finds that it needs the flow through rarely visited states to a small relative error."""
+    """Whether `visits` must have a small relative error in rarely visited states too. A solver sets it on demand."""
 
     fading: Floats | float = 1.0
-    """What turns each period's flow into discounted visits."""
+    """The factor that turns each period's flow into discounted visits."""
 
     _arguments: tuple[Any, ...]
 
@@ -222,7 +228,7 @@ class OccupancyLP(ABC):
         return lp
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is built from the constructor's arguments, so that engines and factors stay behind."""
+        """Pickles the constructor's arguments only, so that Bellman operators and factorisations are left out."""
         mdp = self.product.mdp
         return type(self), tuple(x.tabulated(mdp) if isinstance(x, Criterion) else x for x in self._arguments)
 
@@ -233,9 +239,9 @@ class OccupancyLP(ABC):
 
     @cached_property
     def constants(self) -> Floats:
-        """What each row has before any flow."""
-        heads = (self.product.head_start(row.quantity) for row in self.rows)
-        return np.array([head if isinstance(head, float) else (self._model_start * head).sum() for head in heads])
+        """The constant term of each row."""
+        by_row = (self.product.head_start(row.quantity) for row in self.rows)
+        return np.array([term if isinstance(term, float) else (self._model_start * term).sum() for term in by_row])
 
     @abstractmethod
     def reward(self, weights: Sequence[float] | Floats) -> Any:
@@ -243,11 +249,14 @@ class OccupancyLP(ABC):
 
     @abstractmethod
     def optimise(self, reward: Any, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
-        """A rule that is best in every state. It raises `UnboundedRay` if there is no end to the reward."""
+        """A rule that is optimal in every state, ignoring limits. Raises `UnboundedRay` if the reward is unbounded."""
 
     @abstractmethod
     def enclose(self, reward: Any, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        """Proves how far the optimum may lie above the plan's values, and how far its rule's values may lie below."""
+        """Proven bounds on how far the optimum lies above ``dp_result.values``, and its rule's values below them.
+
+        ``goal`` is the error bound at which to stop refining.
+        """
 
     @abstractmethod
     def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
@@ -278,11 +287,14 @@ class OccupancyLP(ABC):
         """The states that the rule may visit, however rarely."""
 
     def proven_visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        """`visits` for a figure that no certificate will check. With a discount or a horizon, their balance does."""
+        """`visits` for a result that no certificate will check.
+
+        With a discount or a horizon, a small residual in the flow balance already implies a small error.
+        """
         return self.visits(rule, tolerance, guess)
 
     def ceiling(self, reward: Any, dp_result: DPResult, goal: float) -> Floats:
-        """The first half of `enclose`, which is all that a bound from prices needs."""
+        """The upper bound of `enclose`, which is all that a Lagrangian bound needs."""
         return self.enclose(reward, dp_result, goal)[0]
 
     def at_start(self, values: Floats) -> float:
@@ -297,60 +309,56 @@ class OccupancyLP(ABC):
         return np.abs(values)
 
     def polish(self, reward: Any, dp_result: DPResult) -> DPResult:
-        """The plan made as accurate as float64 allows."""
+        """The result, refined as far as float64 allows."""
         return self.optimise(reward, StoppingRule(), dp_result)
 
     def method_name(self, method: str) -> str:
-        """What a method of dynamic programming comes to here."""
-        return (
-            "inexact_policy_iteration"
-            if method == "auto" and not self.modest
-            else "policy_iteration"
-            if method == "auto"
-            else method
-        )
+        """The name of the dynamic programming algorithm that ``method`` selects for this LP."""
+        if method != "auto":
+            return method
+        return "policy_iteration" if self.modest else "inexact_policy_iteration"
 
     def basis(self, rule: DecisionRule) -> Ints:
         """The variables that are basic at the rule's vertex."""
         return rule.pairs
 
     def passage(self, rule: DecisionRule) -> Floats | None:
-        """Visits to each state that earn nothing and are not in `visits`, but are needed to bring that flow about."""
+        """Under `Average`, the expected visits to each transient state. They earn nothing, and are not in `visits`."""
         return None
 
     def drifts(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
-        """Whether the rule that blends these flows passes between them too rarely for float64 to measure it."""
+        """Whether the rule that mixes these flows moves between them too rarely for float64 to measure."""
         return False
 
-    def settled(self, reward: Any, dp_result: DPResult, error: Floats) -> Floats:
-        """The plan's values, with those within ``error`` of 0 made exactly 0 where its graph shows that they are."""
+    def with_exact_zeros(self, reward: Any, dp_result: DPResult, error: Floats) -> Floats:
+        """The result's values, with those within ``error`` of 0 set to 0 where the graph proves that they are."""
         return dp_result.values
 
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
-        """A first plan from a rule or values over the space, if the process has a use for one."""
+        """A warm start from a rule or values over the product MDP, or None if this LP cannot use one."""
         return None
 
     def lift(self, rule: DecisionRule) -> DecisionRule:
-        """The rule over the space."""
+        """The rule over the product MDP."""
         return rule
 
     def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
-        """The values of a weighted sum of the rows, over the space."""
+        """The values of a weighted sum of the rows, over the states of the product MDP."""
         return values
 
     def unfold_flow(self, flow: Floats) -> Floats:
-        """The flow through the pairs of the space."""
+        """The flow through the pairs of the product MDP."""
         return flow
 
     def origins(self) -> Ints:
-        """The pair of the space that each pair stands for, numbered on through the periods, or -1 if it only rests."""
+        """The product MDP's pair for each pair of the LP, numbered on through the periods. -1 for a stay action."""
         numbers = self.unfold_flow(np.arange(1.0, len(self.pair_state) + 1)).ravel().astype(np.intp)
         origins = np.full(len(self.pair_state) + 1, -1)
         origins[numbers] = np.arange(len(numbers))
         return origins[1:]
 
     def places(self) -> Ints:
-        """The state that stands for each entry of `unfold`, or -1."""
+        """The LP's state for each entry of `unfold`, or -1 if it has none."""
         base = self.unfold(np.zeros(len(self.start)))
         known = np.isfinite(base)
         places = np.full(base.shape, -1)
@@ -368,7 +376,10 @@ class OccupancyLP(ABC):
 
 
 class TransientLP(OccupancyLP):
-    """A process in which a rule's totals change by its advantages, weighted by the new rule's flow."""
+    """An occupancy LP for which the performance difference lemma holds.
+
+    A change of rule changes each total by the old rule's advantages, weighted by the new rule's flow.
+    """
 
     @abstractmethod
     def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
@@ -384,7 +395,10 @@ class TransientLP(OccupancyLP):
         )
 
     def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
-        """How the rule's visits change when this much flow is moved between pairs, if a state can affect its own."""
+        """The change in the rule's visits when ``shifts`` is added to the flow of ``pairs``.
+
+        None if no state can affect its own visits, as under a horizon.
+        """
         return None
 
     def admits(self, rule: DecisionRule) -> bool:

@@ -1,4 +1,8 @@
-"""The expected discounted sum."""
+"""The expected discounted sum.
+
+The optimal values solve ``v = max(r + discount * P v)``. That map is a contraction, so a Bellman residual of ``e``
+proves an error of at most ``e / (1 - discount)``. `lpmdp.dp.bounds` has that bound and finer ones.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least, level_of
+from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.base import Criterion, DPResult, Estimate, OccupancyLP, PolicyEvaluator
 from lpmdp.criteria.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
@@ -52,10 +56,15 @@ class Discounted(Criterion):
             )
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        cost, steps = side * product.earnings(row.quantity, self.discount), 1 / (1 - Fraction(self.discount))
-        if not self.discount or (found := above_least(cost, level_of(row, side), steps, graph)) is None:
+        cost = side * product.earnings(row.quantity, self.discount)
+        if not self.discount:
             return False
-        ban.never |= found[0] | found[1]
+        steps = 1 / (1 - Fraction(self.discount))
+        forbidden = above_least_cost(cost, ceiling_of(row, side), steps, graph)
+        if forbidden is None:
+            return False
+        costlier, ending_early = forbidden
+        ban.never |= costlier | ending_early
         return True
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:

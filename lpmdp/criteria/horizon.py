@@ -1,4 +1,8 @@
-"""The expected sum over a fixed number of decisions."""
+"""The expected sum over a finite horizon, by backward induction: ``v_t = max(r_t + discount * P v_{t+1})``.
+
+The recursion is exact but for rounding, which has an a priori bound. Values from any other source, or for which that
+bound is too coarse, are proven by running the recursion rounded up, and for the policy rounded down.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +17,7 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least, allows_nothing, certainty, level_of
+from lpmdp.criteria.bans import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.criteria.base import (
     Criterion,
     DPResult,
@@ -44,7 +48,7 @@ from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
 
-_MOST_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
+_MAX_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Horizon(Criterion):
         super().accept(mdp, quantity)
         for name in (self.terminal_values or {}).keys() - mdp.metrics.keys() - mdp.labels.keys():
             raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
-        if self.periods * max(mdp.n_states, 100) > _MOST_DECISIONS:
+        if self.periods * max(mdp.n_states, 100) > _MAX_DECISIONS:
             raise UnsupportedError(
                 f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
                 "Over so long a time, use Average(), Discounted(...) or Total()."
@@ -96,36 +100,42 @@ class Horizon(Criterion):
         return replace(self, terminal_values=tables)
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        quantity, level, matrix = row.quantity, level_of(row, side), product.dynamics.matrix
+        quantity = row.quantity
+        ceiling = ceiling_of(row, side)
+        matrix = product.dynamics.matrix
         varies = quantity.per_pair(product.mdp).ndim > 1 or self.final(product, quantity).any()
         like_a_total = row.period is None and not varies and (self.discount == 1 or not quantity.metrics)
-        if like_a_total and (sure := certainty(product, row, side, start)) is not None:
-            ban.never |= sure[0]
-            ban.never[-1] |= matrix @ sure[1].astype(float) > 0
+        if like_a_total and (almost_sure := almost_sure_target(product, row, side, start)) is not None:
+            losing, pending = almost_sure
+            ban.never |= losing
+            ban.never[-1] |= matrix @ pending.astype(float) > 0
             return True
         if row.period is not None:
             cost = side * product.earnings(quantity)
-            if (found := above_least(cost if cost.ndim == 1 else cost[row.period], level, Fraction(1), graph)) is None:
+            forbidden = above_least_cost(cost if cost.ndim == 1 else cost[row.period], ceiling, Fraction(1), graph)
+            if forbidden is None:
                 return False
-            ban.never[row.period] |= found[0]
-            ban.never[: row.period] |= found[1]
+            costlier, ending_early = forbidden
+            ban.never[row.period] |= costlier
+            ban.never[: row.period] |= ending_early
             return True
         cost = np.atleast_2d(side * product.earnings(quantity, self.discount))[: self.periods]
         final = side * self.final(product, quantity)
-        if self.discount and allows_nothing(product, row, side, start):
+        if self.discount and is_zero_ceiling(product, row, side, start):
             chance = side * product.chances(quantity)
             if min(cost.min(), chance.min(), final.min()) >= 0:
                 ban.never |= (cost > 0) | (chance > 0)
                 ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
                 return True
-        plain = self.discount == 1 and not quantity.events and not final.any()
-        if not plain or (found := above_least(cost, level, Fraction(self.periods), graph)) is None:
+        plain_sum = self.discount == 1 and not quantity.events and not final.any()
+        if not plain_sum or (forbidden := above_least_cost(cost, ceiling, Fraction(self.periods), graph)) is None:
             return False
-        ban.never |= found[0]
-        ban.never[:-1] |= found[1]
+        costlier, ending_early = forbidden
+        ban.never |= costlier
+        ban.never[:-1] |= ending_early
         return True
 
-    def beside_probability(self) -> Floats | None:
+    def discounts_beside_probability(self) -> Floats | None:
         return None if self.discount == 1 else self.discount ** np.arange(self.periods + 1.0)[:, None]
 
     def final(self, product: ProductMDP, quantity: Quantity) -> Floats:
@@ -149,25 +159,25 @@ class Horizon(Criterion):
 
 
 class _LP(TransientLP):
-    """Period ``t`` numbers its states from ``t * n_states`` and its pairs from ``t * n_pairs``.
+    """The time-expanded LP. Period ``t`` numbers its states from ``t * n_states``, its pairs from ``t * n_pairs``.
 
-    A row is a few arrays over the model's pairs with a factor for each period, so nothing is ever unrolled.
+    A row is stored as a few arrays over the model's pairs with a factor for each period, never as one long array.
     """
 
     periods: int
-    _induced: tuple[tuple[float, ...], DPResult | None] = (), None
+    _last_induction: tuple[tuple[float, ...], DPResult | None] = (), None
 
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, horizon: Horizon):
         super().__init__(product, rows, start, ban)
         self.periods = periods = horizon.periods
-        self._n, self._pairs = product.dynamics.n_states, product.dynamics.n_pairs
-        self.start = np.zeros(periods * self._n)
+        self._n_states, self._n_pairs = product.dynamics.n_states, product.dynamics.n_pairs
+        self.start = np.zeros(periods * self._n_states)
         self.start[: len(start)] = start
         # With anything undiscounted among the rows, the discount moves from the recursion into the factors.
         undiscounted = any(row.quantity.events or row.period is not None for row in rows)
         self.bellman = bellman_for(product.dynamics, 1.0 if undiscounted else horizon.discount)
-        fading = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
-        self.fading = fading[:-1]
+        discounts = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
+        self.fading = discounts[:-1]
 
         self._arrays: list[Floats] = []
         self._uses: list[tuple[int, int, slice, Floats | float]] = []  # a row, an array, its periods, its factors
@@ -180,29 +190,33 @@ class _LP(TransientLP):
                 continue
             if row.quantity.metrics or not row.quantity.events:
                 self._arrays.append(product.earnings(row.quantity, horizon.discount))
-                self._uses.append((k, len(self._arrays) - 1, slice(None), fading[:-1]))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), discounts[:-1]))
             if row.quantity.events:
                 self._arrays.append(product.chances(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
             if horizon.terminal_values and (final := horizon.final(product, row.quantity)).any():
-                self._finals[k] = fading[-1] * final
+                self._finals[k] = discounts[-1] * final
         if ban is not None:
             self._exclude(ban)
 
     def _exclude(self, ban: Ban) -> None:
         """Finds, from the last period back, the pairs that risk breaking the ban then or later."""
-        graph, bellman = self.bellman.graph, bellman_for(self.product.dynamics, 1.0)
-        excluded, unsafe = np.empty_like(ban.never), np.zeros((self.periods + 1, self._n), bool)
+        graph = self.bellman.graph
+        bellman = bellman_for(self.product.dynamics, 1.0)
+        excluded = np.empty_like(ban.never)
+        unsafe = np.zeros((self.periods + 1, self._n_states), bool)
         for t in reversed(range(self.periods)):
             monitor.check()
             safe = ~ban.never[t] & (bellman.expect(unsafe[t + 1].astype(float)) == 0)
             excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.owning(safe)
-        ban.require(unsafe[0], self.start[: self._n] > 0)
+        ban.require(unsafe[0], self.start[: self._n_states] > 0)
         self.excluded, self.unsafe = excluded.ravel(), unsafe
 
     @cached_property
     def pair_state(self) -> Ints:  # type: ignore[override]
-        return (np.arange(self.periods, dtype=np.int32)[:, None] * self._n + self.product.dynamics.pair_state).ravel()
+        return (
+            np.arange(self.periods, dtype=np.int32)[:, None] * self._n_states + self.product.dynamics.pair_state
+        ).ravel()
 
     def reward(self, weights: Sequence[float] | Floats) -> Schedule:
         schedule = self._schedule(weights)
@@ -217,7 +231,7 @@ class _LP(TransientLP):
             if k < len(weights):
                 factors[periods, array] += weights[k] * factor
         finals = [(final, weights[k]) for k, final in self._finals.items() if k < len(weights)]
-        final = combine(*zip(*finals)) if finals else np.zeros(self._n)
+        final = combine(*zip(*finals)) if finals else np.zeros(self._n_states)
 
         def at(t: int) -> Floats:
             return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
@@ -232,21 +246,21 @@ class _LP(TransientLP):
         if stopping.final:
             monitor.report(0.0)
         dp_result = DPResult(DecisionRule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
-        self._induced = reward.weights, dp_result
+        self._last_induction = reward.weights, dp_result
         return dp_result
 
     def enclose(self, reward: Schedule, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        shape = self.periods, self._n
-        weights, induced = self._induced
-        # Backward induction is its own proof. Any other plan is checked in full.
-        own = dp_result is induced and weights == reward.weights
-        if own and (error := induction_error(self.bellman, reward, dp_result.values, goal)) <= goal:
+        shape = self.periods, self._n_states
+        weights, induced = self._last_induction
+        # The result of our own backward induction needs only its rounding bound. Any other is checked in full.
+        is_induced = dp_result is induced and weights == reward.weights
+        if is_induced and (error := induction_error(self.bellman, reward, dp_result.values, goal)) <= goal:
             uniform = np.broadcast_to(error, dp_result.values.shape)
             return uniform, uniform
         return enclose_schedule(self.bellman, reward, dp_result.rule, dp_result.values.reshape(shape))
 
     def at_start(self, values: Floats) -> float:
-        return self.comm.add(expectation(self.start[: self._n], values[: self._n]))
+        return self.comm.add(expectation(self.start[: self._n_states], values[: self._n_states]))
 
     def evaluate(
         self, rule: DecisionRule, reward: Schedule, tolerance: float = 0.0, guess: Floats | None = None
@@ -254,7 +268,7 @@ class _LP(TransientLP):
         return follow_backward(self.bellman, reward, rule)[:-1].ravel()
 
     def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return follow_forward(self.bellman, self.periods, rule, self.start[: self._n]).ravel()
+        return follow_forward(self.bellman, self.periods, rule, self.start[: self._n_states]).ravel()
 
     def advantages(self, reward: Schedule, values: Floats, pairs: Ints | None = None) -> Floats:
         by_period = [*values.reshape(self.periods, -1), reward.final]
@@ -265,8 +279,10 @@ class _LP(TransientLP):
         return np.concatenate(parts)
 
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
-        sums, totals = np.zeros((2, len(self._arrays), self.periods)), np.zeros((2, len(self.rows)))
-        for t, (chosen, flow) in enumerate(zip(self._split(pairs), np.split(amounts, self._cuts(pairs)))):
+        # The first axis of each holds the signed sum, and then the sum of absolute values.
+        sums = np.zeros((2, len(self._arrays), self.periods))
+        totals = np.zeros((2, len(self.rows)))
+        for t, (chosen, flow) in enumerate(zip(self._split(pairs), np.split(amounts, self._period_starts(pairs)))):
             for j, array in enumerate(self._arrays):
                 terms = (array if array.ndim == 1 else array[t])[chosen] * flow
                 sums[:, j, t] = terms.sum(), np.abs(terms).sum()
@@ -283,9 +299,9 @@ class _LP(TransientLP):
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         dynamics = self.product.dynamics
-        own = sp.csr_array((np.ones(self._pairs), np.arange(self._pairs), dynamics.offsets))
+        leaving = sp.csr_array((np.ones(self._n_pairs), np.arange(self._n_pairs), dynamics.offsets))
         arrivals = sp.kron(sp.eye_array(self.periods, k=-1), self.bellman.discount * dynamics.matrix.T, format="csr")
-        return sp.kron(sp.eye_array(self.periods), own, format="csr") - arrivals, start
+        return sp.kron(sp.eye_array(self.periods), leaving, format="csr") - arrivals, start
 
     def coefficients(self) -> Sparse:
         def unrolled(weights: Floats) -> Sparse:
@@ -303,20 +319,20 @@ class _LP(TransientLP):
         return flow.reshape(self.periods, -1)
 
     def reached(self, rule: DecisionRule) -> Mask:
-        return self.product.reached(rule, self.periods, self.start[: self._n] > 0)
+        return self.product.reached(rule, self.periods, self.start[: self._n_states] > 0)
 
     def method_name(self, method: str) -> str:
         return "backward_induction"
 
     def name(self, states: Ints) -> str:
-        return self.product.name(states % self._n)
+        return self.product.name(states % self._n_states)
 
-    def _cuts(self, pairs: Ints) -> Ints:
-        return pairs.searchsorted(np.arange(1, self.periods) * self._pairs)
+    def _period_starts(self, pairs: Ints) -> Ints:
+        return pairs.searchsorted(np.arange(1, self.periods) * self._n_pairs)
 
     def _split(self, pairs: Ints) -> list[Any]:
-        """Ascending pairs, as those of the model in each period."""
-        return [part - t * self._pairs for t, part in enumerate(np.split(pairs, self._cuts(pairs)))]
+        """Splits ascending pairs by period, and gives each part the product MDP's numbers."""
+        return [part - t * self._n_pairs for t, part in enumerate(np.split(pairs, self._period_starts(pairs)))]
 
 
 class _Evaluator(PolicyEvaluator):
@@ -334,8 +350,12 @@ class _Evaluator(PolicyEvaluator):
         return Estimate(values, sizes * self._rounding(self._bellman.rounding))
 
     def occupancy(self) -> Occupancy:
-        periods, matrix, comm = self._horizon.periods, self.product.dynamics.matrix, self._bellman.comm
-        visits = (self._horizon.discount ** np.arange(periods)[:, None] * self._presence.reshape(periods, -1)).ravel()
+        periods = self._horizon.periods
+        matrix = self.product.dynamics.matrix
+        comm = self._bellman.comm
+        visits = (
+            self._horizon.discount ** np.arange(periods)[:, None] * self._state_probabilities.reshape(periods, -1)
+        ).ravel()
         # Nothing cancels, so each period adds the rounding of the longest sum into a state.
         widest = comm.max(comm.fold(add_up(matrix.indices, np.ones(matrix.nnz), matrix.shape[1])))
         relative_error = self._rounding(self._bellman.rounding + widest * EPSILON)
@@ -346,15 +366,16 @@ class _Evaluator(PolicyEvaluator):
         periods = self._horizon.periods
         rows = [Row(quantity, t) for t in range(periods)]
         lp = _LP(self.product, rows, self.product.mdp.start, None, self._horizon)
-        totals, sizes = lp.totals(self.rule.pairs, self.rule.spread(self._presence))
+        totals, sizes = lp.totals(self.rule.pairs, self.rule.spread(self._state_probabilities))
         # Rounding errors of the sums into each state do not line up, so the widest row stands in for the widest column.
         return Estimate(sizes if absolute else totals, sizes * self._rounding(self._bellman.rounding + 8e-15))
 
     @cached_property
-    def _presence(self) -> Floats:
+    def _state_probabilities(self) -> Floats:
+        """The probability of each state in each period."""
         return follow_forward(self._bellman, self._horizon.periods, self.rule, self.start).ravel()
 
-    def _rounding(self, each: float) -> float:
-        return (
-            (self._horizon.periods + 1) * each * (2 if self._bellman.comm.anyone(self.rule.weights is not None) else 1)
-        )
+    def _rounding(self, per_period: float) -> float:
+        """The relative error over the whole horizon. A randomised rule takes a second sum in each period."""
+        randomised = self._bellman.comm.anyone(self.rule.weights is not None)
+        return (self._horizon.periods + 1) * per_period * (2 if randomised else 1)

@@ -1,4 +1,10 @@
-"""What staying for ever in a model's end components does to an undiscounted sum."""
+"""Classifies end components by the sign of their optimal gain, which decides whether an undiscounted total is finite.
+
+A positive gain makes the total infinite, and with a negative gain no optimal policy stays. If non-zero rewards cancel
+to a gain of 0, there is a potential ``h`` with ``r + P h - h = 0`` on the component, and shaping by it gives a
+zero-reward end component. The graph decides wherever the rewards have one sign. Elsewhere the sign is proven by bounds
+on the gain, and rewards count as cancelling to within `CANCELLED` and `CANCELLED_ON_OWN_SCALE`.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,62 +28,64 @@ from lpmdp.reductions.quotient import Quotient
 from lpmdp.tolerances import CANCELLED, CANCELLED_ON_OWN_SCALE
 
 
-class Loops(NamedTuple):
-    """Masks over the pairs. Every other way of staying for ever earns nothing at all, or loses without bound."""
+class GainClasses(NamedTuple):
+    """The result of `classify`. Every other way of staying for ever has only zero rewards, or a negative gain."""
 
-    rich: Mask
-    """A policy that earns without bound, with one pair for each of its states."""
-    balanced: Mask
-    """Loops whose rewards cancel, to within rounding."""
+    positive: Mask
+    """The pairs of a policy with a positive gain, one for each of its states."""
+    cancelling: Mask
+    """The pairs of the end components whose rewards cancel, to within rounding."""
     potential: Floats
-    """Values for which every balanced pair has no advantage."""
+    """A potential ``h`` with ``r + P h - h = 0`` on the cancelling pairs."""
     potential_error: Floats
-    """How far they may be from values for which that is exactly so."""
+    """How far it may be from a potential for which that holds exactly."""
 
 
-class TooFaint(Exception):
-    """A loop through these states gains or loses too little for float64 to tell which."""
+class UndecidedGain(Exception):
+    """An end component on these states has a gain too near 0 for float64 to tell its sign."""
 
     def __init__(self, states: Ints):
         self.states = states
 
 
-def classify(graph: Graph, inside: Mask, reward: Floats) -> Loops:
-    """Sorts the loops among the pairs ``inside`` end components. Only those of mixed sign need any arithmetic."""
+def classify(graph: Graph, inside: Mask, reward: Floats) -> GainClasses:
+    """Classifies the end components among the pairs ``inside``. Only those of mixed sign need any arithmetic."""
     dynamics = graph.dynamics
-    loops = Loops(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
+    found = GainClasses(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
     if not (inside & (reward > 0)).any():
-        return loops
-    free = graph.end_components(inside & (reward >= 0))[1]
-    choice = graph.approach(free & (reward > 0), free)
-    loops.rich[choice[choice >= 0]] = True
+        return found
+    nonnegative = graph.end_components(inside & (reward >= 0))[1]
+    choice = graph.approach(nonnegative & (reward > 0), nonnegative)
+    found.positive[choice[choice >= 0]] = True
 
-    # Each round keeps the loops that seem to cancel, and the next looks at them on their own scale.
-    suspects = inside
+    # Each round keeps the pairs that seem to cancel, and the next examines them on the scale of their own rewards.
+    candidates = inside
     while True:
-        classes, mixed = graph.end_components(
-            suspects & ~graph.reaching(graph.owning(loops.rich), inside)[dynamics.pair_state]
-        )
+        unbounded = graph.reaching(graph.owning(found.positive), inside)
+        classes, mixed = graph.end_components(candidates & ~unbounded[dynamics.pair_state])
         mixed = mixed & np.isin(classes, classes[dynamics.pair_state[mixed & (reward > 0)]])[dynamics.pair_state]
         if not mixed.any():
-            return loops
+            return found
         part, pairs, states = dynamics.restricted(mixed)
-        bellman, groups = bellman_for(part, 1.0), Groups(np.unique(classes[states], return_inverse=True)[1])
-        paying, tight, bias = _best_loops(bellman, groups, reward[pairs])
-        if tight.all() and not len(paying):
+        bellman = bellman_for(part, 1.0)
+        groups = Groups(np.unique(classes[states], return_inverse=True)[1])
+        gaining, tight, bias = _solve_gains(bellman, groups, reward[pairs])
+        if tight.all() and not len(gaining):
             try:
-                paying, bias, error = _cancelling(bellman, groups, reward[pairs], bias)
-            except TooFaint as faint:
-                raise TooFaint(states[faint.states]) from None
-            if not len(paying):
-                loops.balanced[pairs], loops.potential[states], loops.potential_error[states] = True, bias, error
-                return loops
-        loops.rich[pairs[paying]] = True
-        suspects = graph.pair_mask(pairs[tight])
+                gaining, bias, error = _prove_cancelling(bellman, groups, reward[pairs], bias)
+            except UndecidedGain as undecided:
+                raise UndecidedGain(states[undecided.states]) from None
+            if not len(gaining):
+                found.cancelling[pairs] = True
+                found.potential[states] = bias
+                found.potential_error[states] = error
+                return found
+        found.positive[pairs[gaining]] = True
+        candidates = graph.pair_mask(pairs[tight])
 
 
-def _best_loops(bellman: BellmanOperator, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
-    """The best policy's pairs where it clearly gains, the pairs that do not clearly lose, and relative values."""
+def _solve_gains(bellman: BellmanOperator, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
+    """The optimal pairs where the gain is proven positive, the pairs with no clear disadvantage, and the bias."""
     choice, _, bias = relative_values(bellman, groups, reward, StoppingRule())
     low = enclose_gains(bellman, groups, reward, choice, bias, np.inf)[0]
     advantage, error = bellman.advantages(reward, bias)
@@ -86,61 +94,76 @@ def _best_loops(bellman: BellmanOperator, groups: Groups, reward: Floats) -> tup
     return choice[gaining], advantage >= -error, bias
 
 
-def _cancelling(bellman: BellmanOperator, groups: Groups, reward: Floats, bias: Floats) -> tuple[Ints, Floats, Floats]:
-    """Proves that every loop cancels on the scale of its own rewards, or returns the pairs of one that pays.
+def _prove_cancelling(
+    bellman: BellmanOperator, groups: Groups, reward: Floats, bias: Floats
+) -> tuple[Ints, Floats, Floats]:
+    """Proves that every end component cancels on the scale of its own rewards, or finds one with a positive gain.
 
-    Then come the potential and its error bound. Relative values alone prove less: their rounding, which the largest
-    reward of a component sets, can hide all that a small loop earns.
+    Returns the pairs of that one, if any, then the potential and its error bound. The bias alone proves less: its
+    rounding error is set by the largest reward of a maximal component, and can hide the gain of a small one inside.
     """
     graph, pair_state = bellman.graph, bellman.dynamics.pair_state
-    idle_classes, idle = graph.end_components(reward == 0)
-    members, potential = idle_classes >= 0, bias.copy()
-    if members.any():  # so that a loop with no rewards has no advantages either
-        potential[members] = Groups(idle_classes[members]).greatest(bias[members])[idle_classes[members]]
+    zero_classes, zero_pairs = graph.end_components(reward == 0)
+    members = zero_classes >= 0
+    potential = bias.copy()
+    if members.any():  # a potential that is constant on a zero-reward end component leaves its rewards at 0
+        potential[members] = Groups(zero_classes[members]).greatest(bias[members])[zero_classes[members]]
     advantage, error = bellman.advantages(reward, potential)
-    allowance = CANCELLED_ON_OWN_SCALE * error / bellman.rounding
-    if not (np.abs(advantage) <= allowance).all():
-        if len(paying := _paying_loop(graph, idle_classes, idle, advantage - allowance)):
-            return paying, potential, error
-        if len(losing := _paying_loop(graph, idle_classes, idle, -advantage - allowance)):
-            raise TooFaint(pair_state[losing])
+    allowed_error = CANCELLED_ON_OWN_SCALE * error / bellman.rounding
+    if not (np.abs(advantage) <= allowed_error).all():
+        if len(gaining := _positive_component(graph, zero_classes, zero_pairs, advantage - allowed_error)):
+            return gaining, potential, error
+        if len(negative := _positive_component(graph, zero_classes, zero_pairs, -advantage - allowed_error)):
+            raise UndecidedGain(pair_state[negative])
 
-    # An exact potential differs from this one by the advantages collected on any way to one state of the component.
+    # An exact potential differs from this one by the advantages collected on the way to a fixed anchor state.
     anchors = bellman.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
-    way = graph.approach(graph.pair_mask(anchors))
-    arrived = graph.pair_mask(anchors)[way]
-    chain = bellman_like(bellman, DecisionRule(way).chain(bellman.dynamics).ending_at(arrived))
-    collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[way]))
+    toward_anchor = graph.approach(graph.pair_mask(anchors))
+    arrived = graph.pair_mask(anchors)[toward_anchor]
+    chain = bellman_like(bellman, DecisionRule(toward_anchor).chain(bellman.dynamics).ending_at(arrived))
+    collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[toward_anchor]))
     return np.zeros(0, np.intp), potential, collected.values + collected.error
 
 
-def _paying_loop(graph: Graph, idle_classes: Ints, idle: Mask, reward: Floats) -> Ints:
-    """The pairs of a loop with a positive gain, or none if the best total with a choice to stop is proven finite."""
-    classes, alone = idle_classes.copy(), idle_classes < 0
-    classes[alone] = idle_classes.max() + 1 + np.arange(alone.sum())
-    quotient = Quotient(graph, classes, idle, rests=True)
-    bellman, own = bellman_for(quotient.dynamics, 1.0), np.append(reward, 0.0)[quotient.pairs]
+def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, reward: Floats) -> Ints:
+    """The pairs of an end component with a positive gain, or none if there is proven to be no such component.
+
+    The proof is a finite bound on the optimal stopping problem, in which every state may also end the episode.
+    """
+    classes = zero_classes.copy()
+    alone = zero_classes < 0
+    classes[alone] = zero_classes.max() + 1 + np.arange(alone.sum())
+    quotient = Quotient(graph, classes, zero_pairs, rests=True)
+    bellman = bellman_for(quotient.dynamics, 1.0)
+    quotient_reward = np.append(reward, 0.0)[quotient.pairs]
     try:
-        choice, values = iterate(bellman, own, StoppingRule(), choice=quotient.dynamics.offsets[:-1].copy(), loops=True)
-    except UnboundedRay as loop:
-        played = quotient.lift(loop.choice)
-        return played[np.isin(quotient.image, quotient.dynamics.pair_state[loop.pairs])]
+        choice, values = iterate(
+            bellman, quotient_reward, StoppingRule(), choice=quotient.dynamics.offsets[:-1].copy(), loops=True
+        )
+    except UnboundedRay as ray:
+        played = quotient.lift(ray.choice)
+        return played[np.isin(quotient.image, quotient.dynamics.pair_state[ray.pairs])]
     with suppress(UnboundedRay):
-        if np.isfinite(enclose(bellman, own, choice, values, float(np.abs(own).max()), loops=True)[0]).all():
+        if np.isfinite(
+            enclose(bellman, quotient_reward, choice, values, float(np.abs(quotient_reward).max()), loops=True)[0]
+        ).all():
             return np.zeros(0, np.intp)
-    raise TooFaint(np.arange(len(classes)))
+    raise UndecidedGain(np.arange(len(classes)))
 
 
-def tempting(graph: Graph, inside: Mask, table: Sequence[Floats], rows: Sequence[Row]) -> Mask:
-    """The end components left once every pair is removed whose endless use would surely ruin some row."""
+def viable_end_components(graph: Graph, inside: Mask, table: Sequence[Floats], rows: Sequence[Row]) -> Mask:
+    """The end components in which a policy might stay for ever without making some row infinitely bad.
+
+    A pair is removed if it worsens a row and no pair of its component improves that row, until there is no such pair.
+    """
     pair_state = graph.dynamics.pair_state
     while True:
         classes, inside = graph.end_components(inside)
-        ruinous = np.zeros_like(inside)
+        diverging = np.zeros_like(inside)
         for values, row in zip(table, rows):
             for side in (row.side,) if row.side else (1, -1):
-                redeemed = np.isin(classes, classes[pair_state[inside & (side * values < 0)]])
-                ruinous |= inside & (side * values > 0) & ~redeemed[pair_state]
-        if not ruinous.any():
+                offset = np.isin(classes, classes[pair_state[inside & (side * values < 0)]])
+                diverging |= inside & (side * values > 0) & ~offset[pair_state]
+        if not diverging.any():
             return inside
-        inside = inside & ~ruinous
+        inside = inside & ~diverging

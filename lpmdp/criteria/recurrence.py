@@ -1,4 +1,10 @@
-"""The long run of one Markov chain: its closed classes, their gains, and the way into them."""
+"""The gain, bias and limiting distribution of a Markov chain, from its recurrent classes.
+
+For any ``h``, the gain of a class lies between the least and the largest ``r + P h - h`` in it (Odoni's bounds). If the
+chain mixes too slowly for those to be tight, the renewal-reward theorem gives the gain: the reward between two visits
+to a reference state, divided by the time between them. A transient state averages the classes' gains by the
+probabilities of absorption. Gains and `Recurrence.proven_shares` come with proven error bounds.
+"""
 
 from functools import cached_property
 
@@ -20,7 +26,17 @@ from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 
 
 class Recurrence:
-    """A Markov chain, split into its closed classes and the way into them."""
+    """A Markov chain, split into its closed (recurrent) classes and its transient states.
+
+    Attributes
+    ----------
+    closed
+        The recurrent states.
+    single
+        Whether every run ends up in one and the same class.
+    inner, groups
+        The chain on the recurrent states, and the class of each. They exist only if there are such states.
+    """
 
     def __init__(self, chain: BellmanOperator):
         self.chain = chain
@@ -44,7 +60,8 @@ class Recurrence:
         bias: Floats | None = None,
     ) -> tuple[Estimate, Floats]:
         """Each state's gain, accurate on the scale of the start's, and relative values in the closed classes."""
-        n, closed = len(reward), self.closed
+        n = len(reward)
+        closed = self.closed
         if not closed.any():
             return Estimate(np.zeros(n), np.zeros(n)), np.zeros(0)
         gain, error, bias = self._class_gains(
@@ -52,14 +69,17 @@ class Recurrence:
         )
         if self.single:
             return Estimate(np.full(n, gain[0]), np.full(n, error[0])), bias
-        ends = np.zeros((2, n))
-        ends[:, closed] = gain[self.groups.labels], error[self.groups.labels]
-        return Estimate(*ends) if closed.all() else chain_values(self.entry, ends[0], ends[1], start), bias
+        payoff, payoff_error = np.zeros((2, n))
+        payoff[closed] = gain[self.groups.labels]
+        payoff_error[closed] = error[self.groups.labels]
+        if closed.all():
+            return Estimate(payoff, payoff_error), bias
+        return chain_values(self.entry, payoff, payoff_error, start), bias
 
     def bias(self, reward: Floats, error_bound: Floats | float = 0.0, proven: bool = True) -> Floats:
         """The expected total of ``r - gain``, which averages to 0 in each closed class.
 
-        A search can do without ``proven`` shares of time to take that average by.
+        Unless ``proven``, that average uses an estimated stationary distribution, which is enough inside a solver.
         """
         (gains, _), relative = self.gains(reward, error_bound)
         excess = reward - gains
@@ -71,7 +91,8 @@ class Recurrence:
 
     def shares(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """An estimate of the long-run share of time in each state."""
-        shares, closed = np.zeros(len(start)), self.closed
+        closed = self.closed
+        shares = np.zeros(len(start))
         if closed.any():
             labels = self.groups.labels
             mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
@@ -81,7 +102,8 @@ class Recurrence:
 
     def proven_shares(self, start: Floats, entrywise: bool = False) -> Occupancy:
         """`shares` with a proven error bound."""
-        shares, closed = np.zeros(len(start)), self.closed
+        closed = self.closed
+        shares = np.zeros(len(start))
         if not closed.any():
             return Occupancy(shares, 0.0)
         mass, mass_error = np.ones(1), 0.0
@@ -97,20 +119,22 @@ class Recurrence:
         """Each class's gain and its error bound, and relative values."""
         groups, inner = self.groups, self.inner
         stopping = StoppingRule(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
-        only, gain, bias = relative_values(inner, groups, reward, stopping, bias)
+        choice, gain, bias = relative_values(inner, groups, reward, stopping, bias)
         goal = EVALUATION * np.abs(gain).min() if goal is None else goal
-        low, high = enclose_gains(inner, groups, reward, only, bias, goal, error_bound)
+        low, high = enclose_gains(inner, groups, reward, choice, bias, goal, error_bound)
         least, most = groups.least(reward - error_bound), groups.greatest(reward + error_bound)
         low, high = np.maximum(low, least), np.minimum(high, most)
         gain = np.clip(gain, low, high)
         error = np.maximum(high - gain, gain - low)
 
-        cancelling = TERMS * np.maximum(most, -least) * (least < 0) * (most > 0)
-        rough = error > np.maximum(np.maximum(EVALUATION * np.abs(gain), goal), cancelling)
-        if not rough.any() or (elimination := self._cycles.elimination) is None:
+        mixed_signs = (least < 0) & (most > 0)
+        cancellation_error = np.where(mixed_signs, TERMS * np.maximum(most, -least), 0.0)
+        too_loose = error > np.maximum(np.maximum(EVALUATION * np.abs(gain), goal), cancellation_error)
+        if not too_loose.any() or (elimination := self._cycles.elimination) is None:
             return gain, error, bias
-        # The gain is what one cycle earns, divided by its length.
-        (earned, earned_error), length = elimination.values(reward, error_bound), elimination.steps[self._references]
+        # Renewal-reward: the gain is the expected reward of one cycle, divided by its expected length.
+        earned, earned_error = elimination.values(reward, error_bound)
+        length = elimination.steps[self._references]
         exact = earned[self._references] / length
         exact_error = (earned_error[self._references] / length + elimination.accuracy * np.abs(exact)) * 1.01
         better = exact_error < error
@@ -118,8 +142,9 @@ class Recurrence:
         return gain, error, np.where(better[groups.labels], elimination.values(reward - gain[groups.labels])[0], bias)
 
     def _class_shares(self, mass: Floats, entrywise: bool = False) -> Occupancy:
-        """The shares of time in the closed states, given each class's in all: the visits of a cycle, rescaled."""
-        labels, start = self.groups.labels, np.zeros(len(self.groups.labels))
+        """The share of time in each recurrent state: its visits in one cycle, scaled to its class's ``mass``."""
+        labels = self.groups.labels
+        start = np.zeros(len(labels))
         guess = mass[labels] * self._stationary
         start[self._references] = guess[self._references]
         if not start.any():
@@ -137,8 +162,9 @@ class Recurrence:
 
     @cached_property
     def _references(self) -> Ints:
-        """The state of each class that seems to be visited most."""
-        labels, references = self.groups.labels, np.zeros(self.groups.count, np.intp)
+        """Each class's reference state: the one with the largest estimated share, so that cycles are short."""
+        labels = self.groups.labels
+        references = np.zeros(self.groups.count, np.intp)
         top = np.flatnonzero(~(self._stationary < self.groups.greatest(self._stationary)[labels]))
         references[labels[top]] = top
         return references

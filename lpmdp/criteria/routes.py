@@ -1,4 +1,8 @@
-"""Under an average, the choice of an end component to stay in, as a shortest-path problem with no loops."""
+"""The weighted quotient by maximal end components, which reduces the average reward to a stochastic shortest path.
+
+Each component becomes one state, with a stay action that ends the episode and pays the component's gain. Nothing else
+pays, so a state's optimal total is its optimal gain. The quotient has no end components: every policy is proper.
+"""
 
 import numpy as np
 
@@ -8,42 +12,48 @@ from lpmdp.graph.analysis import Graph
 from lpmdp.reductions.quotient import Quotient
 
 
-class Routes:
-    """The model with each given end component as one state, which gains a pair that stays and is paid the gain.
+class ComponentChoice:
+    """The problem of choosing the end component to stay in.
 
-    If the components are not maximal, the loops that are left earn nothing, and are collapsed as well.
+    Under a ban the given components may not be maximal. The end components that then remain in the quotient are
+    collapsed as well, without a stay action.
 
     Attributes
     ----------
     image
-        The state here of each state of the model.
+        The quotient's state for each state of the model.
     states
-        A state of the model for each state here.
+        A state of the model for each state of the quotient.
     """
 
     def __init__(self, graph: Graph, classes: Ints, inside: Mask, maximal: bool):
-        self._quotients = [first := Quotient(graph, classes, inside, rests=True)]
+        first = Quotient(graph, classes, inside, rests=True)
+        self._quotients = [first]
         self.image, self.states = first.image, first.states
-        self._staying = first.dynamics.offsets[first.image[first.leaders]]
-        if not maximal and (loops := (rest := Graph(first.dynamics)).end_components())[1].any():
-            self._quotients.append(second := Quotient(rest, *loops))
-            self.image, self.states = second.image[self.image], self.states[second.states]
-            numbers = np.zeros(first.dynamics.n_pairs, np.intp)
-            numbers[second.pairs] = np.arange(len(second.pairs))
-            self._staying = numbers[self._staying]
+        self._stay_actions = first.dynamics.offsets[first.image[first.leaders]]
+        if not maximal:
+            quotient_graph = Graph(first.dynamics)
+            remaining_classes, remaining = quotient_graph.end_components()
+            if remaining.any():
+                second = Quotient(quotient_graph, remaining_classes, remaining)
+                self._quotients.append(second)
+                self.image, self.states = second.image[self.image], self.states[second.states]
+                numbers = np.zeros(first.dynamics.n_pairs, np.intp)
+                numbers[second.pairs] = np.arange(len(second.pairs))
+                self._stay_actions = numbers[self._stay_actions]
         self.bellman = bellman_for(self._quotients[-1].dynamics, 1.0)
 
     def rewards(self, gains: Floats) -> Floats:
         """What each pair earns, given each component's gain."""
         rewards = np.zeros(self.bellman.dynamics.n_pairs)
-        rewards[self._staying] = gains
+        rewards[self._stay_actions] = gains
         return rewards
 
     def gather(self, per_state: Floats) -> Floats:
         return add_up(self.image, per_state)
 
-    def lift(self, route: Ints) -> Ints:
-        """The route as a choice in each of the model's states, with -1 in the components where it stays."""
+    def lift(self, choice: Ints) -> Ints:
+        """The quotient's choice as one in each of the model's states, with -1 in the components where it stays."""
         for quotient in reversed(self._quotients):
-            route = quotient.lift(route)
-        return route
+            choice = quotient.lift(choice)
+        return choice

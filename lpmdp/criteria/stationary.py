@@ -1,4 +1,7 @@
-"""What the discounted and total criteria share: one reward for each pair, and a chain that is discounted or ends."""
+"""The occupancy LP with one reward for each pair, and policy evaluation for a chain that is discounted or ends.
+
+`Discounted` and `Total` share `StationaryLP`. `Average` shares only its storage, `TabularLP`.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ from lpmdp.tolerances import EVALUATION, TERMS
 
 
 class TabularLP(OccupancyLP):
-    """A process whose rows are arrays over the pairs of ``dynamics``."""
+    """An occupancy LP whose rows are arrays over the pairs of ``dynamics``."""
 
     dynamics: Dynamics
     bellman: BellmanOperator
@@ -78,11 +81,9 @@ class TabularLP(OccupancyLP):
 
     def reached(self, rule: DecisionRule) -> Mask:
         graph = self.bellman.graph
-        return (
-            np.ones(len(self.start), bool)
-            if self.comm.all(self.start)
-            else graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
-        )
+        if self.comm.all(self.start):
+            return np.ones(len(self.start), bool)
+        return graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
 
     def coefficients(self) -> Sparse:
         return sp.csr_array(np.array(self.table))
@@ -91,7 +92,7 @@ class TabularLP(OccupancyLP):
 class StationaryLP(TabularLP, TransientLP):
     """The LP ``sum_a z(s, a) - discount * sum P(s | s', a) z(s', a) = start(s)``, and its Bellman equation."""
 
-    _followed: tuple[DecisionRule, BellmanOperator] | None = None
+    _last_chain: tuple[DecisionRule, BellmanOperator] | None = None
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         first = (None, None) if guess is None else (guess.values, guess.rule.pairs)
@@ -102,13 +103,15 @@ class StationaryLP(TabularLP, TransientLP):
         return enclose(self.bellman, reward, dp_result.rule.pairs, dp_result.values, goal)
 
     def polish(self, reward: Floats, dp_result: DPResult) -> DPResult:
-        """Solves once more with the advantages as rewards, which shows gains that the values' rounding hid."""
+        """Iterative refinement: a second solve, with the advantages as rewards, finds what rounding hid."""
         dp_result = self.optimise(reward, StoppingRule(), dp_result)
         advantage = self.advantages(reward, dp_result.values)
-        more = self.optimise(advantage, StoppingRule(), dp_result._replace(values=np.zeros(len(dp_result.values))))
-        return DPResult(more.rule, dp_result.values + more.values)
+        correction = self.optimise(
+            advantage, StoppingRule(), dp_result._replace(values=np.zeros(len(dp_result.values)))
+        )
+        return DPResult(correction.rule, dp_result.values + correction.values)
 
-    def settled(self, reward: Floats, dp_result: DPResult, error: Floats) -> Floats:
+    def with_exact_zeros(self, reward: Floats, dp_result: DPResult, error: Floats) -> Floats:
         return _with_zeros(self.bellman, reward, dp_result.rule.pairs, dp_result.values, error)
 
     def evaluate(
@@ -134,14 +137,18 @@ class StationaryLP(TabularLP, TransientLP):
         return outflow(self.dynamics, self.bellman.discount), start
 
     def _under(self, rule: DecisionRule) -> BellmanOperator:
-        if self._followed is None or self._followed[0] is not rule:
-            self._followed = rule, self.bellman.under(rule, 1 if rule.weights is None else len(self.rows) + 1)
-        return self._followed[1]
+        if self._last_chain is None or self._last_chain[0] is not rule:
+            self._last_chain = rule, self.bellman.under(rule, 1 if rule.weights is None else len(self.rows) + 1)
+        return self._last_chain[1]
 
 
 def outflow(dynamics: Dynamics, discount: float) -> Sparse:
-    """States by pairs: what a unit of flow takes out of each state. The diagonal is the sum of the other entries."""
-    matrix, pair_state, pairs = dynamics.matrix, dynamics.pair_state, np.arange(dynamics.n_pairs)
+    """The flow balance matrix, states by pairs: what a unit of flow takes out of each state.
+
+    A pair's entry for its own state is summed from the ways of leaving, since ``1 - discount * P(s | s, a)`` cancels.
+    """
+    matrix, pair_state = dynamics.matrix, dynamics.pair_state
+    pairs = np.arange(dynamics.n_pairs)
     rows = pairs.repeat(np.diff(matrix.indptr))
     moves = discount * matrix.data * (matrix.indices != pair_state[rows])
     out = (
@@ -149,8 +156,8 @@ def outflow(dynamics: Dynamics, discount: float) -> Sparse:
         + (1 - discount)
         + discount * (0 if dynamics.termination is None else dynamics.termination)
     )
-    own = sp.csr_array((out, pair_state, np.arange(len(pairs) + 1, dtype=np.int32)), matrix.shape)
-    return (own - sp.csr_array((moves, matrix.indices, matrix.indptr), matrix.shape)).T
+    leaving = sp.csr_array((out, pair_state, np.arange(len(pairs) + 1, dtype=np.int32)), matrix.shape)
+    return (leaving - sp.csr_array((moves, matrix.indices, matrix.indptr), matrix.shape)).T
 
 
 def mean_reward(bellman: BellmanOperator, rule: DecisionRule, reward: Floats) -> tuple[Floats, Floats | float]:
@@ -162,28 +169,32 @@ def mean_reward(bellman: BellmanOperator, rule: DecisionRule, reward: Floats) ->
 def chain_values(
     bellman: BellmanOperator, reward: Floats, error_bound: Floats | float = 0.0, start: Floats | None = None
 ) -> Estimate:
-    """What a chain that is discounted or ends collects from each state, accurate on the scale of the start's value.
+    """Solves ``v = r + discount * P v`` with proven error bounds, accurate on the scale of the start's value.
 
-    A chain that lasts too long for its residuals to prove that is solved by state elimination.
+    The chain must be discounted or end. If its episodes are too long for residuals to prove that accuracy, it is solved
+    by state elimination. ``error_bound`` is the uncertainty of the rewards.
     """
-    values, comm = None, bellman.comm
+    comm = bellman.comm
+    values = None
 
     def size(array: Floats) -> float:
         return comm.max(array) if start is None else comm.add(expectation(start, array))
 
     for tolerance in (0.0,) if is_modest(bellman.dynamics) else (EVALUATION / 10, 0.0):
-        only, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
+        choice, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
         goal = EVALUATION * size(np.abs(values))
-        error = np.maximum(*enclose(bellman, reward, only, values, goal, error_bound=error_bound))
+        error = np.maximum(*enclose(bellman, reward, choice, values, goal, error_bound=error_bound))
         if size(error) <= goal:
             break
     assert values is not None
-    values = _with_zeros(bellman, reward, only, values, error)
+    values = _with_zeros(bellman, reward, choice, values, error)
     if not (comm.all(values) or comm.all(reward)):
         error = np.where(bellman.graph.reaching((reward != 0) | (error_bound != 0)), error, 0)
     if not size(error) <= goal:
-        cancelling = TERMS * comm.max(np.abs(values)) * (comm.min(reward) < 0 < comm.max(reward))
-        if not size(error) <= cancelling and bellman.elimination is not None:
+        largest = comm.max(np.abs(values))
+        mixed_signs = comm.min(reward) < 0 < comm.max(reward)
+        cancellation_error = TERMS * largest * float(mixed_signs)
+        if not size(error) <= cancellation_error and bellman.elimination is not None:
             exact, exact_error = bellman.elimination.values(reward, error_bound)
             exact_error = np.where(bellman.graph.reaching((reward != 0) | (error_bound != 0)), exact_error, 0)
             values, error = np.where(error <= exact_error, values, exact), np.fmin(error, exact_error)

@@ -1,4 +1,7 @@
-"""The expected undiscounted sum, for ever or until a label is reached."""
+"""The expected undiscounted sum, for ever or until a label is reached.
+
+`ShortestPathLP` optimises it. A given policy is evaluated by solving ``v = r + P v`` on its transient states.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
-from lpmdp.criteria.bans import Ban, allows_nothing, certainty
+from lpmdp.criteria.bans import Ban, almost_sure_target, is_zero_ceiling
 from lpmdp.criteria.base import Criterion, Estimate, OccupancyLP, PolicyEvaluator
 from lpmdp.criteria.shortest_path import ShortestPathLP
 from lpmdp.criteria.stationary import chain_values, mean_reward
@@ -58,15 +61,20 @@ class Total(Criterion):
         product, rule = ProductMDP.of(policy, None, self.ends(policy.mdp))
         graph = Graph(product.dynamics)
         played = graph.pair_mask(rule.pairs)
-        lost = trapped(graph, rule.pairs) | graph.owning(played & product.ending_elsewhere)
-        return graph.reaching(lost, played)[: policy.mdp.n_states]
+        failing = trapped(graph, rule.pairs) | graph.owning(played & product.ending_elsewhere)
+        return graph.reaching(failing, played)[: policy.mdp.n_states]
 
     def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        if (found := certainty(product, row, side, start)) is not None:
-            ban.never |= found[0]
-            ban.not_for_ever |= found[1][product.dynamics.pair_state]
+        almost_sure = almost_sure_target(product, row, side, start)
+        if almost_sure is not None:
+            losing, pending = almost_sure
+            ban.never |= losing
+            ban.not_for_ever |= pending[product.dynamics.pair_state]
             return True
-        if not allows_nothing(product, row, side, start) or (cost := side * product.gains(row.quantity)).min() < 0:
+        if not is_zero_ceiling(product, row, side, start):
+            return False
+        cost = side * product.gains(row.quantity)
+        if cost.min() < 0:
             return False
         ban.never |= cost > 0
         return True
@@ -92,16 +100,17 @@ class _Evaluator(PolicyEvaluator):
         self._bellman = bellman_like(whole, whole.dynamics.ending_at(self._closed))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        gains, rule = self.product.gains(quantity), self.rule
-        gains = np.abs(gains) if absolute else gains
-        reward, error_bound = mean_reward(self._whole, rule, gains)
-        endless = np.zeros(len(reward))
-        if (self._closed[rule.states] & (gains[rule.pairs] != 0)).any():
-            rising, falling = (self._whole.graph.reaching(signs) for signs in self._drifts(gains))
-            endless = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
-        finite = endless == 0
+        rule = self.rule
+        pair_reward = self.product.gains(quantity)
+        pair_reward = np.abs(pair_reward) if absolute else pair_reward
+        reward, error_bound = mean_reward(self._whole, rule, pair_reward)
+        divergent = np.zeros(len(reward))
+        if (self._closed[rule.states] & (pair_reward[rule.pairs] != 0)).any():
+            rising, falling = (self._whole.graph.reaching(signs) for signs in self._diverging(pair_reward))
+            divergent = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
+        finite = divergent == 0
         values, error = chain_values(self._bellman, reward * finite, error_bound * finite, self._scale(finite))
-        return Estimate(values + endless, np.where(finite, error, 0))
+        return Estimate(values + divergent, np.where(finite, error, 0))
 
     def occupancy(self) -> Occupancy:
         return self.flow(proven_visits(self._bellman, self.start))
@@ -109,17 +118,19 @@ class _Evaluator(PolicyEvaluator):
     def _scale(self, finite: Mask) -> Floats | None:
         return self.start if self.start[finite].any() else None
 
-    def _drifts(self, gains: Floats) -> tuple[Mask, Mask]:
-        """The closed states where the sum rises without end, and where it falls. One that oscillates is in both."""
+    def _diverging(self, pair_reward: Floats) -> tuple[Mask, Mask]:
+        """The recurrent states whose total diverges upward, and downward. One that may oscillate is in both."""
         rule, closed = self.rule, self._closed
-        played, groups = gains[rule.pairs], Groups(self._classes[closed])
+        played = pair_reward[rule.pairs]
+        groups = Groups(self._classes[closed])
         rising, falling = (
             groups.greatest(rule.mean(signs.astype(float))[closed]) > 0 for signs in (played > 0, played < 0)
         )
         if (rising & falling).any():
             bellman = bellman_for(self._whole.dynamics.restricted(closed)[0], 1.0)
-            reward, error_bound = rule.mean(played)[closed], self._whole.rounding * rule.mean(np.abs(played))[closed]
-            only, _, bias = relative_values(bellman, groups, reward, StoppingRule())
-            low, high = enclose_gains(bellman, groups, reward, only, bias, np.inf, error_bound)
+            reward = rule.mean(played)[closed]
+            error_bound = self._whole.rounding * rule.mean(np.abs(played))[closed]
+            choice, _, bias = relative_values(bellman, groups, reward, StoppingRule())
+            low, high = enclose_gains(bellman, groups, reward, choice, bias, np.inf, error_bound)
             rising, falling = rising & (high >= 0), falling & (low <= 0)
         return closed & rising[self._classes], closed & falling[self._classes]

@@ -1,4 +1,8 @@
-"""Answers a question with one action in each state."""
+"""The best deterministic policy without memory, by branch and cut from the randomised optimum.
+
+The randomised problem is the LP relaxation: it gives the first bound, and is rounded for the first incumbent. Every
+incumbent is evaluated on the model and proven to meet the limits. The final bound is the solver's, and is not proven.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +17,7 @@ from lpmdp.constrained.recovery import Unattained
 from lpmdp.criteria import Criterion
 from lpmdp.criteria.base import DPResult
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
-from lpmdp.driver.running import in_users_sense, side_question
+from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.integer.branch_and_cut import BranchAndCut
@@ -29,7 +33,7 @@ _NO_DP_RESULT = DPResult(DecisionRule(np.zeros(0, int)), np.zeros(0))
 
 
 def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
-    """What the model says of a solver's policy. Its certificate has no bound yet."""
+    """Evaluates a solver's policy on the model, and checks its limits. The certificate has no bound yet."""
     evaluation = Evaluation(question.mdp, policy, criterion, question.start)
     candidate = Candidate(_NO_DP_RESULT, policy=policy)
     with np.errstate(invalid="ignore"):
@@ -55,15 +59,16 @@ class Determinism:
     """Solves questions under one criterion by a mixed-integer program, from the randomised optimum."""
 
     def __init__(self, criterion: Criterion, relax: Callable[[Question], Solution], tolerance: float, monitor: Monitor):
-        self.criterion, self._relax, self._tolerance, self._watch = criterion, relax, tolerance, monitor
+        self.criterion, self._relax, self._tolerance, self._monitor = criterion, relax, tolerance, monitor
 
     def solve(self, question: Question) -> Solution:
-        # A limit that says nothing gives the process that lists every policy from the start, and no more.
+        # With any limit, even a vacuous one, the LP describes exactly the policies from the start.
         posed = question if question.limits else replace(question, limits={"": Quantity({}) <= 0})
         try:
             relaxed = self._relax(question)
         except (UnboundedError, UnsupportedError, ConvergenceError) as error:
-            if isinstance(error, ConvergenceError):  # what a randomised policy earns, a deterministic one may not
+            # The relaxation's upper bound holds for deterministic policies, but its lower bound does not.
+            if isinstance(error, ConvergenceError):
                 error.bounds = in_users_sense(question, -inf, max(question.sign * bound for bound in error.bounds))
             if not question.limits or isinstance(error, OutOfTime):
                 raise
@@ -78,14 +83,13 @@ class Determinism:
         if relaxed is not None and not question.limits and isinstance(relaxed.policy, Policy):
             relaxed.randomised = relaxed
             return relaxed
-        lp = (
-            relaxed.occupancy_lp
-            if relaxed is not None and question.limits
-            else self.criterion.pose(posed, question.limits)
-        )
+        if relaxed is not None and question.limits:
+            lp = relaxed.occupancy_lp
+        else:
+            lp = self.criterion.pose(posed, question.limits)
         verdicts: dict[Policy, Verdict] = {}
 
-        def judge(policy: Policy) -> tuple[float, float] | None:
+        def check_incumbent(policy: Policy) -> tuple[float, float] | None:
             verdict = checked(question, self.criterion, policy)
             if verdict.failure is not None or verdict.evaluation is None:
                 return None
@@ -96,7 +100,7 @@ class Determinism:
             return question.sign * verdict.objective, size
 
         bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
-        search = BranchAndCut(lp, question.start, judge, self._tolerance, bound)
+        search = BranchAndCut(lp, question.start, check_incumbent, self._tolerance, bound)
         try:
             if relaxed is not None:
                 shape = (lp.periods or 1, question.mdp.n_pairs)
@@ -113,7 +117,7 @@ class Determinism:
             raise
         if search.best is None:
             if lp.omits_policies and question.objective.terms:
-                with side_question():
+                with auxiliary_solve():
                     self.solve(replace(question, objective=Quantity({})))
                 raise UnboundedError(
                     "Every deterministic policy that meets the limits may go on for ever, with an infinite total of "
@@ -122,14 +126,14 @@ class Determinism:
             kind = InfeasibleError if relaxed is None else NeedsRandomising
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
         verdict = bounded(verdicts[search.best], question.sign, float(question.sign * search.bound))
-        stats = Stats(self._watch.seconds, tuple(self._watch.errors))
+        stats = Stats(self._monitor.seconds, tuple(self._monitor.errors))
         solution = Solution(question, self.criterion, lp, verdict, "mixed_integer", stats)
         solution.randomised = relaxed
         return solution
 
 
 class DeterministicInfeasibleSet(InfeasibleSet):
-    """Only the mixed-integer program can tell what deterministic policies achieve."""
+    """An infeasible set for deterministic policies. The column pool mixes policies, so every test here is a MILP."""
 
     subject = "deterministic policy"
 
@@ -137,8 +141,10 @@ class DeterministicInfeasibleSet(InfeasibleSet):
         return False
 
     def nearest(self, name: str) -> Floats | None:
-        limit, others = self.question.limits[name], self.asking([other for other in self.names if other != name])
-        bound, measured = np.asarray(limit.bound), EachPeriod(limit.quantity) if limit.each_period else limit.quantity
+        limit = self.question.limits[name]
+        others = self.feasibility_question([other for other in self.names if other != name])
+        bound = np.asarray(limit.bound)
+        measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
 
         def within(easing: float) -> Floats | None:
             def eased(relation: Any, side: int) -> Limit:
@@ -154,13 +160,20 @@ class DeterministicInfeasibleSet(InfeasibleSet):
             except InfeasibleError:
                 return None
 
-        # Bisection, in which every other try asks whether the best so far can be beaten at all.
-        used, low, halve = np.atleast_1d(self.solve(others).measure(measured)), 0.0, True
+        # Bisection on how far the bound is eased. Every other step tests whether the best so far can be beaten at all.
+        used = np.atleast_1d(self.solve(others).measure(measured))
+        low = 0.0
+        halve = True
         while True:
-            over = used - bound
-            high = float({"<=": over, ">=": -over, "==": np.abs(over)}[limit.relation].max())
+            violation = used - bound
+            high = float({"<=": violation, ">=": -violation, "==": np.abs(violation)}[limit.relation].max())
             margin = 1000 * LIMIT * (high + float(np.abs(bound).max()))
             if not np.isfinite(high) or high - low <= 2 * margin:
                 return used if np.isfinite(high) else None
-            easing, halve = (low + high) / 2 if halve else high - margin, not halve
-            used, low = (used, easing) if (found := within(easing)) is None else (found, low)
+            easing = (low + high) / 2 if halve else high - margin
+            halve = not halve
+            found = within(easing)
+            if found is None:
+                low = easing
+            else:
+                used = found

@@ -1,4 +1,9 @@
-"""Explains why no policy meets the limits: which of them clash, and what would mend that."""
+"""Explains infeasibility by an irreducible infeasible set (IIS) of limits, which messages call a clash.
+
+The deletion filter drops each limit in turn, and leaves it out if the rest are still proven infeasible. The result is
+always infeasible, and is irreducible if every test could be decided. For each limit whose removal makes the whole
+question feasible, `Relaxation` finds the nearest bound that is enough. Smaller sets are then tried for a limited time.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +18,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.criteria import Criterion
-from lpmdp.driver.relaxation import Bound, NearestUse, Relaxation, change
+from lpmdp.driver.relaxation import Bound, NearestUse, Relaxation, describe_change
 from lpmdp.errors import InfeasibleError, LpmdpError
 from lpmdp.monitor import OutOfTime
 from lpmdp.quantities import Quantity
@@ -21,8 +26,8 @@ from lpmdp.question import Question
 from lpmdp.solution import Solution
 from lpmdp.tolerances import TERMS
 
-_LEAST_SEARCH_SECONDS = 2.0
-_MOST_MENTIONED = 6
+_MIN_SEARCH_SECONDS = 2.0  # for a smaller clash, which otherwise gets as long as the explanation has taken so far
+_MAX_MENTIONED = 6  # limits, or remedies, in one message
 
 
 class NeedsRandomising(InfeasibleError):
@@ -30,10 +35,10 @@ class NeedsRandomising(InfeasibleError):
 
 
 class InfeasibleSet:
-    """Limits that are known not to hold together.
+    """Finds an IIS among limits that are known to be infeasible together.
 
-    ``solve`` answers a question or proves it infeasible. Every clash rests on its proof, and every remedy on its
-    answer. A pool of policies only shows quickly which sets of limits do hold, and suggests bounds.
+    ``solve`` answers a question or proves it infeasible. Every clash rests on such a proof, and every remedy on such an
+    answer. A pool of policies serves only to show quickly that a set of limits is feasible, and to suggest bounds.
     """
 
     subject = "policy"
@@ -44,32 +49,35 @@ class InfeasibleSet:
 
     def explain(self, error: InfeasibleError) -> InfeasibleError:
         """The error with a smallest clash and its remedies, or with as much of that as the time limit allows."""
-        began, clash = perf_counter(), list(error.clash) or self.names
-        if not error.clash and self._proof([]) is not None:
+        began = perf_counter()
+        clash = list(error.clash) or self.names
+        if not error.clash and self._prove_infeasible([]) is not None:
             return error  # the limits are not to blame
         relaxations: dict[str, Any] = {}
         printed: dict[str, Bound] = {}
         obstacles: dict[str, tuple[Bound, LpmdpError] | None] = {}
-        needed: list[str] = []
-        remark = " A policy that may randomise can meet the limits." * isinstance(error, NeedsRandomising)
+        essential: list[str] = []
+        remark = " A policy that may randomise can meet the limits." if isinstance(error, NeedsRandomising) else ""
         try:
             for name in clash.copy():
                 if name in clash:
-                    clash = self._clashing(_without(clash, name)) or clash
+                    clash = self._infeasible_subset(_without(clash, name)) or clash
             for name in clash:
-                if len(clash) == len(self.names) or self._clashing(_without(self.names, name)) is None:
-                    needed.append(name)
+                if len(clash) == len(self.names) or self._infeasible_subset(_without(self.names, name)) is None:
+                    essential.append(name)
                     relaxation = Relaxation(self.question, name, self.solve)
                     if (bound := relaxation.nearest(self._nearest_uses(name))) is not None:
                         relaxations[name] = printed[name] = bound
                         printed[name] = relaxation.shortened(bound)
                     obstacles[name] = relaxation.obstacle
-            # A smaller clash may lie elsewhere. Looking for it can take 2**n tries, so it has a share of the time.
-            deadline = perf_counter() + max(_LEAST_SEARCH_SECONDS, perf_counter() - began)
+            # An irreducible set need not be the smallest. Finding that can take 2**n tests, so the time is limited.
+            deadline = perf_counter() + max(_MIN_SEARCH_SECONDS, perf_counter() - began)
             comm = self.question.mdp.dynamics.comm
-            tries = takewhile(lambda _: comm.anyone(perf_counter() < deadline), self._smaller(needed, len(clash)))
-            clash = next(filter(None, map(self._clashing, tries)), clash)
-            if len(self.names) > 1 and not needed:
+            tries = takewhile(
+                lambda _: comm.anyone(perf_counter() < deadline), self._smaller_sets(essential, len(clash))
+            )
+            clash = next(filter(None, map(self._infeasible_subset, tries)), clash)
+            if len(self.names) > 1 and not essential:
                 remark += " No one bound can mend this: change or drop at least two of the limits."
             elif not relaxations:
                 remark += self._without_remedy(obstacles)
@@ -79,86 +87,90 @@ class InfeasibleSet:
 
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""
-        # Where the graph decides a limit, a policy that misses it by less than the tolerance does not count.
-        return not self.criterion.decides(self.asking(names)) and self._pool.meets(self._rows(names))
+        # A presolved limit must hold exactly, and the pool would accept a policy that misses it within the tolerance.
+        return not self.criterion.presolves_limits(self.feasibility_question(names)) and self._pool.meets(
+            self._rows(names)
+        )
 
     def _nearest_uses(self, name: str) -> Iterator[NearestUse]:
-        """What is used of one limit by the policy that comes nearest to it within the others."""
-        limit, others = self.question.limits[name], self.asking(_without(self.names, name))
+        """Estimates of the closest that a policy can come to one limit while it meets the others."""
+        limit = self.question.limits[name]
+        others = self.feasibility_question(_without(self.names, name))
         if not limit.each_period and limit.relation != "==":
-            with undecided():
+            with ignoring_failure():
                 best = self.solve(replace(others, objective=limit.quantity, sign=-1 if limit.relation == "<=" else 1))
                 yield NearestUse(np.array([best.objective]), best.certificate.gap)
-        with undecided():
+        with ignoring_failure():
             if (used := self.nearest(name)) is not None:
                 yield NearestUse(used)
 
     def nearest(self, name: str) -> Floats | None:
-        """That use for a limit of any kind, with no proof, among the policies whose objective is finite."""
-        own = self._rows([name])
+        """An unproven estimate for `_nearest_uses`, for a limit of any kind, over policies with a finite objective."""
+        limit_rows = self._rows([name])
         pool = ColumnPool(self.criterion.pose(self.question, _without(self.names, name)))
-        if not pool.meets(~own):
+        if not pool.meets(~limit_rows):
             return None
-        totals, sizes = pool.nearest(own, ~own)
+        totals, sizes = pool.nearest(limit_rows, ~limit_rows)
         used = totals + pool.lp.constants
-        return np.where(np.abs(used) <= TERMS / 64 * sizes, 0.0, used)[1:][own]
+        return np.where(np.abs(used) <= TERMS / 64 * sizes, 0.0, used)[1:][limit_rows]
 
-    def asking(self, names: Sequence[str]) -> Question:
-        """Whether these limits can hold."""
+    def feasibility_question(self, names: Sequence[str]) -> Question:
+        """The question with only these limits, and no objective."""
         return replace(self.question, objective=Quantity({}), limits={n: self.question.limits[n] for n in names})
 
     @cached_property
     def _pool(self) -> ColumnPool:
-        return ColumnPool(self.criterion.pose(self.asking(self.names)))
+        return ColumnPool(self.criterion.pose(self.feasibility_question(self.names)))
 
     def _rows(self, names: Sequence[str]) -> Mask:
         return np.array([row.name in names for row in self._pool.lp.rows[1:]])
 
-    def _clashing(self, names: list[str]) -> list[str] | None:
-        """Those of these limits that are proven to clash, if they do."""
-        with undecided():
+    def _infeasible_subset(self, names: list[str]) -> list[str] | None:
+        """A subset of these limits that is proven infeasible, or None."""
+        with ignoring_failure():
             if not names or self.holds(names):
                 return None
-        return self._proof(names)
+        return self._prove_infeasible(names)
 
-    def _proof(self, names: list[str]) -> list[str] | None:
-        with undecided():
+    def _prove_infeasible(self, names: list[str]) -> list[str] | None:
+        with ignoring_failure():
             try:
-                self.solve(self.asking(names))
+                self.solve(self.feasibility_question(names))
             except InfeasibleError as error:
                 return list(error.clash) or names
         return None
 
-    def _smaller(self, needed: list[str], size: int) -> Iterator[list[str]]:
-        """The sets of under this size that might clash. Each has every limit whose removal mends the question."""
-        others = [name for name in self.names if name not in needed]
-        for count in range(size - len(needed)):
+    def _smaller_sets(self, essential: list[str], size: int) -> Iterator[list[str]]:
+        """The smaller sets that might be infeasible. Each has every limit whose removal gives feasibility."""
+        others = [name for name in self.names if name not in essential]
+        for count in range(size - len(essential)):
             for chosen in combinations(others, count):
-                yield [name for name in self.names if name in needed or name in chosen]
+                yield [name for name in self.names if name in essential or name in chosen]
 
     def _without_remedy(self, obstacles: dict[str, tuple[Bound, LpmdpError] | None]) -> str:
         for name, obstacle in obstacles.items():
             if obstacle is not None:
-                words = change(name, self.question.limits[name], obstacle[0])
+                words = describe_change(name, self.question.limits[name], obstacle[0])
                 return f" After {words} the limits would hold, but there would still be no optimum. {obstacle[1]}"
         return f" No nearby bound was found that is enough. Leave out {' or '.join(map(repr, obstacles))}."
 
     def _message(self, clash: list[str], relaxations: dict[str, Any]) -> str:
         limits = self.question.limits
         listed = [f"{name!r} ({limits[name]})" for name in clash]
-        if len(listed) > _MOST_MENTIONED:
-            listed[_MOST_MENTIONED - 1 :] = [f"{len(listed) - _MOST_MENTIONED + 1} more"]
+        if len(listed) > _MAX_MENTIONED:
+            listed[_MAX_MENTIONED - 1 :] = [f"{len(listed) - _MAX_MENTIONED + 1} more"]
         what = (
             f"limit {listed[0]}" if len(listed) == 1 else f"limits {', '.join(listed[:-1])} and {listed[-1]} together"
         )
-        remedies = [f"{change(name, limits[name], bound)} would be enough" for name, bound in relaxations.items()]
-        remedies = remedies[:_MOST_MENTIONED]
-        return f"No {self.subject} meets the {what}{': ' * bool(remedies)}{'; '.join(remedies)}."
+        changes = [describe_change(name, limits[name], bound) for name, bound in relaxations.items()]
+        remedies = [f"{change} would be enough" for change in changes[:_MAX_MENTIONED]]
+        advice = f": {'; '.join(remedies)}" if remedies else ""
+        return f"No {self.subject} meets the {what}{advice}."
 
 
 @contextmanager
-def undecided() -> Iterator[None]:
-    """Passes over a side question that lpmdp cannot answer, but not over the time limit."""
+def ignoring_failure() -> Iterator[None]:
+    """Suppresses the error of an auxiliary solve that lpmdp cannot answer, unless it is the time limit."""
     try:
         yield
     except OutOfTime:

@@ -46,8 +46,9 @@ def stopping_rule_for(
 
 
 def first_guess(question: Question, lp: OccupancyLP, initial: Any) -> DPResult | None:
-    """The plan that ``initial`` suggests. Floats, one for each state, are values; anything else is a policy."""
-    mdp, values, policy = question.mdp, None, initial
+    """The warm start that ``initial`` gives. Floats, one for each state, are values; anything else is a policy."""
+    mdp = question.mdp
+    values, policy = None, initial
     if isinstance(initial, Solution):
         if initial.mdp.n_states != mdp.n_states:
             raise ModelError(

@@ -1,4 +1,8 @@
-"""The nearest bound for one limit at which an infeasible question has an answer, and its text."""
+"""Feasibility relaxation of one limit: the nearest bound at which an infeasible question has an answer.
+
+It starts from the closest that a policy comes to the limit, and adds ever larger margins. A bound is offered only once
+the whole question has been solved with it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -16,8 +20,9 @@ from lpmdp.solution import Solution
 from lpmdp.tolerances import AGREEMENT, LIMIT
 
 _MARGINS = (0.0, 1e-12, 1e-8, 1e-5, 1.0)  # shares of the nearest use that are added until the question is solved
-_RESOLVED = 1e-15  # of a quantity's largest term: the last margin, for a use too small for float64 to optimise
-_DIGITS = 6
+# The least final margin, as a share of the quantity's largest term, for a use too small for float64 to optimise.
+_MIN_FINAL_MARGIN = 1e-15
+_DIGITS = 6  # significant digits of a bound in a message
 
 Bound: TypeAlias = float | tuple[float, ...]
 
@@ -30,7 +35,7 @@ class NearestUse(NamedTuple):
 
 
 class Relaxation:
-    """Tries bounds for one limit. Only one at which ``solve`` has answered the whole question is offered.
+    """Tries bounds for one limit.
 
     Attributes
     ----------
@@ -46,10 +51,11 @@ class Relaxation:
         """The first bound that is enough, at or a little beyond one of these uses."""
         for use in uses:
             obstacle = self.obstacle
-            for bound in self._beyond(use):
+            for bound in self._candidate_bounds(use):
                 if self._is_enough(bound):
                     return bound
-                if self.obstacle is not obstacle:  # no margin for rounding would remove it
+                # the objective has no optimum, and a wider margin would not change that
+                if self.obstacle is not obstacle:
                     break
         return None
 
@@ -60,15 +66,16 @@ class Relaxation:
         rounded = tuple(short) if isinstance(bound, tuple) else short[0]
         return rounded if rounded == bound or self._is_enough(rounded) else bound
 
-    def _beyond(self, use: NearestUse) -> Iterator[Bound]:
-        limit, sizes = self._limit, np.abs(use.amounts)
+    def _candidate_bounds(self, use: NearestUse) -> Iterator[Bound]:
+        limit = self._limit
+        sizes = np.abs(use.amounts)
         stated = np.asarray(limit.bound)
         outward = {"<=": 1, ">=": -1, "==": np.sign(use.amounts - stated)}[limit.relation]
         margins = [share * sizes for share in _MARGINS] if use.error <= AGREEMENT * sizes.max() else []
         largest_term = np.abs(
             [*limit.quantity.events.values(), np.abs(limit.quantity.per_pair(self._question.mdp)).max()]
         )
-        margins.append(np.maximum(sizes, max(2 * use.error, _RESOLVED * largest_term.max())))
+        margins.append(np.maximum(sizes, max(2 * use.error, _MIN_FINAL_MARGIN * largest_term.max())))
         for bound in dict.fromkeys(_covering(limit, use.amounts + outward * margin) for margin in margins):
             if np.any(np.asarray(bound) != stated):
                 yield bound
@@ -87,7 +94,7 @@ class Relaxation:
         return True
 
 
-def change(name: str, limit: Limit, bound: Bound) -> str:
+def describe_change(name: str, limit: Limit, bound: Bound) -> str:
     """Words such as ``raising 'cost' from 1 to 2``."""
     if isinstance(bound, tuple):
         return f"changing {name!r} to [{', '.join(map(_in_full, bound))}]"

@@ -25,13 +25,13 @@ UNKNOWN = (-inf, inf)
 
 
 def in_users_sense(question: Question, low: float, high: float) -> tuple[float, float]:
-    """Bounds on the objective as it is maximised, as bounds on the objective."""
+    """Converts bounds on the maximised objective to bounds on the user's, which may be minimised."""
     return (float(low), float(high)) if question.sign > 0 else (-float(high), -float(low))
 
 
 @contextmanager
-def side_question() -> Iterator[None]:
-    """Keeps the bounds on another objective out of the error that the user gets."""
+def auxiliary_solve() -> Iterator[None]:
+    """For an auxiliary solve with another objective: keeps its bounds out of the error that the user gets."""
     try:
         yield
     except ConvergenceError as error:
@@ -47,12 +47,14 @@ def answer(
     warm_start: bool = True,
     initial: Any = None,
 ) -> Solution:
-    """The solution by the search's method. An `InfeasibleError` is proven, but not yet explained."""
-    lp, method, whole = criterion.pose(question, question.limits), stopping.method, None
+    """Solves by ``stopping.method``. An `InfeasibleError` from here is proven, but not yet explained."""
+    lp = criterion.pose(question, question.limits)
+    method = stopping.method
+    whole_lp = None
     guess = None if initial is None else first_guess(question, lp, initial)
     if method in LP_METHODS:
-        whole = LinearProgram(question, lp, method.removesuffix("_lp"), warm_start)
-        candidates = whole.candidates(stopping, guess)
+        whole_lp = LinearProgram(question, lp, method.removesuffix("_lp"), warm_start)
+        candidates = whole_lp.candidates(stopping, guess)
     elif question.limits:
         method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance)
     else:
@@ -65,10 +67,12 @@ def answer(
             error.bounds = in_users_sense(question, *np.add(monitor.bounds, lp.constants[0]))
         raise
     except InfeasibleError as error:
-        if lp.ban is not None:  # the proof holds only among the pairs that these limits leave
+        if lp.ban is not None:  # the proof assumed the presolved limits, so they belong to the clash
             error.clash = tuple(name for name in question.limits if name in (*error.clash, *lp.ban.names))
         if lp.omits_policies and question.objective.terms:
-            with side_question():
+            # The LP has only the policies with finite totals. Without the objective, this raises if no policy at all
+            # meets the limits.
+            with auxiliary_solve():
                 answer(replace(question, objective=Quantity({})), criterion, replace(stopping, method="auto"), monitor)
             raise UnboundedError(
                 f"Every policy that meets the limits may go on for ever, with an infinite total of "
@@ -77,4 +81,4 @@ def answer(
         raise
     repair = verdict.candidate.repair
     stats = Stats(monitor.seconds, tuple(monitor.errors), () if repair is None else (repair,))
-    return Solution(question, criterion, lp, verdict, method, stats, whole)
+    return Solution(question, criterion, lp, verdict, method, stats, whole_lp)

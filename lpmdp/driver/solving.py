@@ -67,8 +67,8 @@ def solve(
     --------
     >>> from lpmdp import Discounted, expected
     >>> mdp = MDP.from_pairs([[1.0], [1.0]], [0, 0], [0, 1], [1, 4], metrics={"risk": [0, 1]}, start=0)
-    >>> plan = solve(mdp, Discounted(0.5), limits=[expected("risk") <= 0.5])
-    >>> round(plan.objective, 9), plan.policy[0], round(plan.limits["risk"].price, 9)
+    >>> solution = solve(mdp, Discounted(0.5), limits=[expected("risk") <= 0.5])
+    >>> round(solution.objective, 9), solution.policy[0], round(solution.limits["risk"].price, 9)
     (3.5, {0: 0.75, 1: 0.25}, 3.0)
     """
     question = pose(mdp, criterion, maximize, minimize, limits, start)
@@ -111,9 +111,8 @@ def solve_question(
             from lpmdp.driver.deterministic import DeterministicInfeasibleSet
             from lpmdp.driver.infeasibility import InfeasibleSet
 
-            raise (DeterministicInfeasibleSet if deterministic else InfeasibleSet)(question, criterion, solver).explain(
-                error
-            ) from None
+            explainer = DeterministicInfeasibleSet if deterministic else InfeasibleSet
+            raise explainer(question, criterion, solver).explain(error) from None
 
 
 def pose(

@@ -1,4 +1,4 @@
-"""A solution's prices and the values that go with them."""
+"""A solution's prices, which are the limits' Lagrange multipliers, with their ranges and the Lagrangian values."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.certify import Candidate, negligible
+from lpmdp.certify import Candidate, negligible_gap
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
 from lpmdp.criteria.base import Criterion, OccupancyLP
@@ -19,9 +19,10 @@ from lpmdp.tolerances import DEFAULT
 
 
 class Prices(Picklable):
-    """The certified candidate's prices. Limits that the graph decided get theirs on first use.
+    """The certified candidate's prices. Those of limits that the presolve removed are computed on first use.
 
-    ``bound`` is the proven one for the objective as it is maximised, and ``size`` that of the objective's terms.
+    ``bound`` is the proven bound on the objective as it is maximised, and ``size`` is the size of the objective's
+    terms.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Prices(Picklable):
 
     @cached_property
     def by_row(self) -> Floats:
-        """For the objective as it is maximised. One that float64 cannot show to be finite is infinite."""
+        """Each limit row's price, for the maximised objective. One that float64 cannot prove finite is infinite."""
         lp, candidate = self._proof
         prices = candidate.prices.copy()
         if lp.ban is not None:
@@ -63,12 +64,12 @@ class Prices(Picklable):
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:
-        """A process, with prices and a plan that prove the bound on it. If it can be, it is one with no ban."""
+        """An LP, and a candidate whose prices prove the bound on it. If possible it is the LP without the presolve."""
         lp, candidate = self._certified
         if lp.ban is not None:
-            size = self._size or negligible(lp) / DEFAULT
+            size = self._size or negligible_gap(lp) / DEFAULT
             with suppress(LpmdpError):
-                whole = self._criterion.pose(self._question)
-                if (priced := ban_prices(whole, lp.ban.sides, candidate.prices, self._bound, size)) is not None:
-                    return whole, priced
+                unreduced = self._criterion.pose(self._question)
+                if (priced := ban_prices(unreduced, lp.ban.sides, candidate.prices, self._bound, size)) is not None:
+                    return unreduced, priced
         return lp, candidate

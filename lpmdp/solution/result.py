@@ -113,8 +113,8 @@ class Solution(Picklable):
         q = self.criterion.q(lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None)
         if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
             q = np.where(lp.product.ending_elsewhere, -self.question.sign * np.inf, q)
-        head = np.broadcast_to(lp.product.head_start(objective), mdp.n_states)
-        return frozen(q[..., : mdp.n_pairs] + head[mdp.pair_state])
+        constant = np.broadcast_to(lp.product.head_start(objective), mdp.n_states)
+        return frozen(q[..., : mdp.n_pairs] + constant[mdp.pair_state])
 
     @cached_property
     def q(self) -> Floats:
@@ -144,20 +144,21 @@ class Solution(Picklable):
         if not self._optimal_everywhere:
             raise UnsupportedError("With limits no action is best on its own: the mix matters. Use policy[state].")
         mdp, index = self.mdp, self.mdp.state_index(state)
-        own = slice(*mdp.dynamics.offsets[index : index + 2])
-        q = self.question.sign * (self.pair_q if self.pair_q.ndim == 1 else self.pair_q[period])[own]
+        pairs = slice(*mdp.dynamics.offsets[index : index + 2])
+        q = self.question.sign * (self.pair_q if self.pair_q.ndim == 1 else self.pair_q[period])[pairs]
         best = np.nanmax(q, initial=-np.inf)
-        room = 0.0
+        allowed_error = 0.0
         if np.isfinite(best):
             values = self.values if self.values.ndim == 1 else self.values[period]
             size = abs(best) + abs(values[index])
-            room = TERMS * size + min(2 * self.certificate.value_error, 1e-6 * size)
-        return [mdp.actions[action] for action in mdp.pair_action[own][q >= best - room]]
+            allowed_error = TERMS * size + min(2 * self.certificate.value_error, 1e-6 * size)
+        return [mdp.actions[action] for action in mdp.pair_action[pairs][q >= best - allowed_error]]
 
     @cached_property
     def limits(self) -> Mapping[str, LimitResult]:
         """Each limit's use, slack and price, by name."""
-        results, names = {}, np.array([row.name for row in self.occupancy_lp.rows[1:]], object)
+        results = {}
+        names = np.array([row.name for row in self.occupancy_lp.rows[1:]], object)
         certified = self.certificate.kind == "duality"
         prices = self._prices.by_row if certified else self.verdict.candidate.prices
         for name, limit in self.question.limits.items():
