@@ -14,7 +14,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria.base import Criterion, DPResult, OccupancyLP
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
-from lpmdp.criteria.base import Criterion, Estimate, PolicyEvaluator
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError

@@ -16,7 +16,7 @@ from lpmdp.arrays import Floats
 from lpmdp.certify import Verdict
 from lpmdp.constrained.recovery import filled
 from lpmdp.criteria import Criterion
-from lpmdp.criteria.base import TransientLP
+from lpmdp.criteria.occupancy_lp import TransientLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.deterministic import bounded, checked

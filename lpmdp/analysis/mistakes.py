@@ -13,7 +13,7 @@ import numpy as np
 
 from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria.base import Estimate
+from lpmdp.criteria.evaluator import Estimate
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.graph.analysis import Graph

@@ -19,7 +19,7 @@ from lpmdp.constrained.purification import purify
 from lpmdp.constrained.reachable_rays import rules_reaching_rays
 from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
 from lpmdp.constrained.sequential_lp import sequential_lp
-from lpmdp.criteria.base import DPResult, OccupancyLP, TransientLP
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.criteria.stationary import StationaryLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import UnsupportedError

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.criteria.base import OccupancyLP
+from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise

@@ -15,7 +15,7 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
-from lpmdp.criteria.base import OccupancyLP
+from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp.rational import Unbounded
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.constrained.master import Column
-from lpmdp.criteria.base import DPResult, OccupancyLP, TransientLP
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule

@@ -8,7 +8,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.constrained.master import Column
-from lpmdp.criteria.base import OccupancyLP
+from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule

@@ -30,7 +30,9 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
-from lpmdp.criteria.base import Criterion, DPResult, Estimate, OccupancyLP, PolicyEvaluator
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.criteria.recurrence import Recurrence
 from lpmdp.criteria.routes import ComponentChoice
 from lpmdp.criteria.stationary import TabularLP, mean_reward, outflow

@@ -14,7 +14,9 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
-from lpmdp.criteria.base import Criterion, DPResult, Estimate, OccupancyLP, PolicyEvaluator
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.criteria.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.errors import ModelError, UnsupportedError

@@ -18,16 +18,9 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria.bans import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
-from lpmdp.criteria.base import (
-    Criterion,
-    DPResult,
-    Estimate,
-    OccupancyLP,
-    PolicyEvaluator,
-    TransientLP,
-    combine,
-    expectation,
-)
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
 from lpmdp.dp.backward_induction import (
     Schedule,
     enclose_schedule,

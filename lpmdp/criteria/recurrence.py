@@ -15,7 +15,7 @@ from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.backends.size import is_modest
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.base import Estimate
+from lpmdp.criteria.evaluator import Estimate
 from lpmdp.criteria.stationary import chain_values
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values

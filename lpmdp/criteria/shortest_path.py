@@ -25,8 +25,8 @@ from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.criteria.bans import Ban
-from lpmdp.criteria.base import DPResult
 from lpmdp.criteria.loops import GainClasses, UndecidedGain, classify, viable_end_components
+from lpmdp.criteria.occupancy_lp import DPResult
 from lpmdp.criteria.stationary import StationaryLP, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate

@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
 from lpmdp.backends.size import is_modest
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.base import DPResult, Estimate, OccupancyLP, TransientLP, combine, expectation
+from lpmdp.criteria.evaluator import Estimate
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
 from lpmdp.dp.occupancy import Occupancy, proven_visits

@@ -11,7 +11,9 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.criteria.bans import Ban, almost_sure_target, is_zero_ceiling
-from lpmdp.criteria.base import Criterion, Estimate, OccupancyLP, PolicyEvaluator
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
+from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.criteria.shortest_path import ShortestPathLP
 from lpmdp.criteria.stationary import chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits

@@ -15,7 +15,7 @@ from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.constrained.recovery import Unattained
 from lpmdp.criteria import Criterion
-from lpmdp.criteria.base import DPResult
+from lpmdp.criteria.occupancy_lp import DPResult
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.criteria import Criterion
-from lpmdp.criteria.base import DPResult, OccupancyLP
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp import stopping
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model.names import unknown

@@ -14,7 +14,7 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.base import OccupancyLP, TransientLP
+from lpmdp.criteria.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.errors import ConvergenceError
 from lpmdp.integer.decisions import Decisions
 from lpmdp.integer.local_search import FEWEST_STATES, local_search

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.base import OccupancyLP, TransientLP
+from lpmdp.criteria.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.errors import ConvergenceError
 from lpmdp.graph.analysis import Graph
 from lpmdp.lp.integer import Links

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lpmdp.certify import Candidate
-from lpmdp.criteria.base import DPResult, OccupancyLP
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.stopping import SWEEPING, StoppingRule
 
 

@@ -16,7 +16,7 @@ from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Candidate
 from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.recovery import from_flow
-from lpmdp.criteria.base import DPResult, OccupancyLP
+from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import UnsupportedError

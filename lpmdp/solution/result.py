@@ -8,7 +8,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Verdict
-from lpmdp.criteria.base import Criterion, OccupancyLP
+from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.methods.whole_lp import LinearProgram

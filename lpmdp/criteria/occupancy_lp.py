@@ -1,7 +1,12 @@
-"""What a criterion must provide. Limits, linear programs and certificates are written once, on these three classes."""
+"""The occupancy LP: maximise ``r . z`` over flows ``z >= 0`` with ``B z = b``, subject to the limits' rows.
+
+This is the dual LP of an MDP, and without limits its vertices are the deterministic policies. Every method works
+through this interface: it can have the matrices, optimise any weighted sum of the rows by dynamic programming, and get
+proven bounds on that optimum.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,15 +15,11 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.backends.size import is_modest
 from lpmdp.criteria.bans import Ban
-from lpmdp.dp.occupancy import Occupancy
+from lpmdp.criteria.criterion import Criterion
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.graph.analysis import Graph
-from lpmdp.model import MDP
-from lpmdp.policy import AnyPolicy, MemoryPolicy, Policy
+from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.quantities import Quantity
-from lpmdp.question import Question, Row
+from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
 
@@ -29,155 +30,6 @@ class DPResult(NamedTuple):
     rule: DecisionRule
     values: Floats
     bias: Floats | None = None
-
-
-class Estimate(NamedTuple):
-    """Values, and a proven bound on the error of each."""
-
-    values: Floats
-    error: Floats
-
-    def least_size(self) -> Floats:
-        """A lower bound on each absolute value. It is 0 for a value that is not finite, which gives no scale."""
-        with np.errstate(invalid="ignore"):
-            least = np.abs(self.values) - self.error
-        return np.where(np.isfinite(least) & (least > 0), least, 0.0)
-
-
-class Criterion(ABC):
-    """How a policy's rewards add up to one number."""
-
-    periods: int | None
-    """The number of decisions, if it is finite."""
-
-    def pose(self, question: Question, presolve: Collection[str] = ()) -> "OccupancyLP":
-        """The question's occupancy LP.
-
-        The limits named in ``presolve`` are enforced by removing pairs, where that is possible: see `Ban`.
-        """
-        rows, product = question.rows(self.periods), self._product(question)
-        ban = self._ban(product, rows, question.start, presolve)
-        return self.lp(product, rows if ban is None else ban.with_slack_bounds(rows), question.start, ban)
-
-    def presolves_limits(self, question: Question) -> bool:
-        """Whether the presolve applies to any of the question's limits."""
-        rows = question.rows(self.periods)
-        return self._ban(self._product(question), rows, question.start, question.limits) is not None
-
-    def _product(self, question: Question) -> ProductMDP:
-        mdp = question.mdp
-        quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
-        for quantity in quantities:
-            self.accept(mdp, quantity)
-        ends = self.ends(mdp)
-        events = question.objective.events
-        if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
-            # The only quantity is one probability. Ending the episode once its event is decided saves a memory bit.
-            ends = next(iter(events)).decided(mdp)
-        return ProductMDP.tracking(mdp, quantities, ends)
-
-    def _ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
-        if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
-            return None
-        graph, n_pairs = Graph(product.dynamics), product.dynamics.n_pairs
-        ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
-        for index, row in enumerate(rows[1:]):
-            for side in [row.side] if row.side else [1, -1]:
-                if row.name in names and self.forbid(ban, product, graph, row, side, start):
-                    ban.sides[index] = side
-                    break
-        ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
-        return ban if ban.sides else None
-
-    def accept(self, mdp: MDP, quantity: Quantity) -> None:
-        """Raises unless the quantity has a meaning under this criterion."""
-        for name in quantity.metrics:
-            if name in mdp.metrics and mdp.metrics[name].ndim == 2:
-                if self.periods is None:
-                    periods = len(mdp.metrics[name])
-                    raise UnsupportedError(f"The metric {name!r} varies by period. Use Horizon({periods}).")
-                if len(mdp.metrics[name]) < self.periods:
-                    raise ModelError(
-                        f"The metric {name!r} is given for {len(mdp.metrics[name])} periods, but the horizon has "
-                        f"{self.periods}. Give it for every period, or shorten the horizon."
-                    )
-
-    def ends(self, mdp: MDP) -> Mask | None:
-        """The states in which the criterion stops counting, beside the terminal ones."""
-        return None
-
-    def admits(self, policy: AnyPolicy, start: Floats) -> bool:
-        """Whether the policy is among those that the criterion compares."""
-        return not self.excludes(policy)[start > 0].any()
-
-    def excludes(self, policy: AnyPolicy) -> Mask:
-        """The states from which the policy is not among those that the criterion compares."""
-        return np.zeros(policy.mdp.n_states, bool)
-
-    def discounts_beside_probability(self) -> Floats | None:
-        """Each period's discount factor for an expected sum that is added to a probability, or None if all are 1."""
-        return None
-
-    def tabulated(self, mdp: MDP) -> Self:
-        """The same criterion with a list in place of each function of the state: a lambda cannot be pickled."""
-        return self
-
-    def needs_start(self, mdp: MDP) -> bool:
-        """Whether the set of feasible occupancies depends on the start distribution."""
-        return True
-
-    @abstractmethod
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        """Presolves the row, read as a ceiling on ``side`` times its terms.
-
-        If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns True.
-        """
-
-    @abstractmethod
-    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "OccupancyLP":
-        """The occupancy LP of the policies that obey the ban. Raises an `InfeasibleError` if there are none."""
-
-    @abstractmethod
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> "PolicyEvaluator":
-        """The policy evaluator for this rule."""
-
-    @abstractmethod
-    def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        """The Q-value of each pair, given the values of the next state."""
-
-
-class PolicyEvaluator(ABC):
-    """One policy under one criterion. Arrays are over a `ProductMDP`, with a leading axis if there are periods."""
-
-    def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
-        self.product, self.rule, self.start = product, rule, product.entering(start)
-
-    def flow(self, visits: Occupancy) -> Occupancy:
-        """The flow through each pair, given that through each state."""
-        dynamics = self.product.dynamics
-        flow = np.zeros(len(visits.flow) // dynamics.n_states * dynamics.n_pairs)
-        flow[self.rule.pairs] = self.rule.spread(visits.flow)
-        most_actions = dynamics.comm.max(np.diff(dynamics.offsets))
-        return Occupancy(flow, visits.error + (most_actions + 2) * EPSILON * dynamics.comm.sum(visits.flow))
-
-    @abstractmethod
-    def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        """The policy's value in each state, without the quantity's constant part, `ProductMDP.head_start`.
-
-        If ``absolute``, each reward counts by its absolute value.
-        """
-
-    @abstractmethod
-    def occupancy(self) -> Occupancy:
-        """The flow through each pair."""
-
-    def bias(self, quantity: Quantity) -> Floats | None:
-        """The relative values that go with long-run averages."""
-        return None
-
-    def each_period(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        """The undiscounted expectation of the quantity in each period, or of its absolute value."""
-        raise UnsupportedError("each_period needs periods. Use Horizon(periods).")
 
 
 class OccupancyLP(ABC):
