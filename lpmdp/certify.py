@@ -191,7 +191,7 @@ class Certifier:
         passing_tolerance = self._passing_tolerance(gap, allowed)
         if not self.criterion.admits(evaluation.policy, question.start):
             failure, passing_tolerance = f"the policy does not do what {self.criterion} requires", inf
-        value_error = comm.highest(float(errors[np.isfinite(values)].max(initial=0)))
+        value_error = comm.max_scalar(float(errors[np.isfinite(values)].max(initial=0)))
         certificate = Certificate(earned + sign * gap, gap, value_error)
         return Verdict(candidate, earned, certificate, failure, tight, None, evaluation, usage, passing_tolerance)
 
@@ -202,7 +202,7 @@ class Certifier:
 def negligible_gap(lp: OccupancyLP, earning: bool = False) -> float:
     """An absolute gap that passes even if the objective is 0, or nearly: a tiny fraction of its smallest term."""
     terms = np.abs(lp.coefficients()[[0]].data)
-    least = -lp.comm.highest(-float(terms.min(where=terms > 0, initial=inf)))
+    least = -lp.comm.max_scalar(-float(terms.min(where=terms > 0, initial=inf)))
     return (TERMS if earning else EVALUATION) * least if least < inf else 0.0
 
 
@@ -251,7 +251,7 @@ def dual_bound(lp: OccupancyLP, objective_weight: float, prices: Floats, dp_resu
         return inf
     weights = np.concatenate([[objective_weight], -prices])
     try:
-        above = lp.ceiling(lp.reward(weights), dp_result, goal)
+        above = lp.upper_bound(lp.reward(weights), dp_result, goal)
     except UnboundedRay:
         return inf
     terms = np.concatenate([weights * lp.constants, prices * [row.bound for row in limits]])

@@ -54,7 +54,7 @@ class Evaluation:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
         values, error = self.by_state(quantity)
-        size = self._comm.highest(np.abs(values[np.isfinite(values)]).max(initial=0))
+        size = self._comm.max_scalar(np.abs(values[np.isfinite(values)]).max(initial=0))
         worst = self._comm.max(error)
         if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
             raise ConvergenceError(
@@ -180,14 +180,14 @@ class Evaluation:
             policy = MemoryPolicy(layers.events, tuple(component))
             product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(self.mdp))
             try:
-                flow = criterion.follow(product, rule, self.start).occupancy().flow
+                flow = criterion.evaluator(product, rule, self.start).occupancy().flow
             except Unmeasurable:
                 flow = np.full(product.dynamics.n_pairs, np.nan)
             flows.append(weight * flow.reshape(-1, product.copies, self.mdp.n_pairs).swapaxes(0, 1).ravel())
         return np.concatenate(flows)
 
     def _largest(self, quantity: Quantity) -> float:
-        return self._comm.highest(max(component.largest(quantity) for _, component in self._components))
+        return self._comm.max_scalar(max(component.largest(quantity) for _, component in self._components))
 
     def _from_start(self, values: Floats) -> Any:
         first_period = values if values.ndim == 1 else values[0]
@@ -213,7 +213,7 @@ class _Component:
     def evaluator(self, event: Event | None = None) -> PolicyEvaluator:
         if event not in self._evaluators:
             product = self._product if event is None else self._product.ending_at(event.decided(self._mdp))
-            self._evaluators[event] = self._criterion.follow(product, self._rule, self._start)
+            self._evaluators[event] = self._criterion.evaluator(product, self._rule, self._start)
         return self._evaluators[event]
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
@@ -223,11 +223,11 @@ class _Component:
             values.append(self._in_units_of(quantity, part, estimate.values))
             errors.append(self._in_units_of(quantity, part, estimate.error))
         n = self._mdp.n_states
-        constant = self._product.head_start(_unsigned(quantity) if absolute else quantity)
+        constant = self._product.constant_term(_unsigned(quantity) if absolute else quantity)
         return Estimate(reduce(add, values)[..., :n] + constant, reduce(add, errors)[..., :n])
 
     def q(self, quantity: Quantity) -> Floats:
-        total: Any = np.broadcast_to(self._product.head_start(quantity), self._mdp.n_states)[self._mdp.pair_state]
+        total: Any = np.broadcast_to(self._product.constant_term(quantity), self._mdp.n_states)[self._mdp.pair_state]
         for event, part in _parts(quantity):
             evaluator = self.evaluator(event)
             values = self._part(event, part).values

@@ -8,7 +8,7 @@ from attack import FAMILIES, judge, run, trial
 
 from lpmdp.backends import size
 
-ENGINES = {
+BACKENDS = {
     "dense": {},
     "sparse": {"TINY_STATES": 0},
     "compiled": {"SMALL_STATES": 0, "MODEST_STATES": 0},
@@ -16,11 +16,11 @@ ENGINES = {
 
 
 @pytest.mark.parametrize("first", range(0, 720, 120))
-@pytest.mark.parametrize("engine", ENGINES)
-def test_no_answer_lies_outside_its_certificate(monkeypatch, engine, first):
-    for name, value in ENGINES[engine].items():
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_answer_lies_outside_its_certificate(monkeypatch, backend, first):
+    for name, value in BACKENDS[backend].items():
         monkeypatch.setattr(size, name, value)
-    outcomes, first = Counter(), first + 720 * list(ENGINES).index(engine)
+    outcomes, first = Counter(), first + 720 * list(BACKENDS).index(backend)
     for seed in range(first, first + 120):
         case, options, extreme = trial(seed)
         outcome = judge(case, **options)
@@ -29,12 +29,12 @@ def test_no_answer_lies_outside_its_certificate(monkeypatch, engine, first):
     assert outcomes["solved"] > 80
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("family", ["edge", "check", "occupancy"])
-def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, engine, family):
-    for name, value in ENGINES[engine].items():
+def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, backend, family):
+    for name, value in BACKENDS[backend].items():
         monkeypatch.setattr(size, name, value)
-    first = 120 * list(ENGINES).index(engine)
+    first = 120 * list(BACKENDS).index(backend)
     for seed in range(first, first + 120):
         numbers, outcome = run(family, seed)
         assert numbers == "extreme" or outcome not in ("refused", "unproven"), f"seed {seed}"

@@ -87,3 +87,8 @@ def test_the_contributors_page_lists_the_layers_of_the_contract():
     section = (ROOT / "docs" / "contributing.md").read_text("utf-8").partition("## Layers")[2]
     rows = [re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)]
     assert [["__main__"], *rows] == [re.findall(r"\w+", layer) for layer in contract["layers"]]
+
+
+def test_the_page_of_algorithms_names_files_that_exist():
+    files = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / "algorithms.md").read_text("utf-8"))
+    assert files and [file for file in files if not (ROOT / "lpmdp" / file).exists()] == []

@@ -19,7 +19,7 @@ from lpmdp.criteria import Criterion
 from lpmdp.criteria.occupancy_lp import TransientLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.driver.deterministic import bounded, checked
+from lpmdp.driver.deterministic import check_policy, with_solver_bound
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
 from lpmdp.lp.convex import Convex, Optimum, holds
 from lpmdp.lp.whole import Scaled
@@ -51,7 +51,7 @@ class Extension:
         failure = None
         for flow in projected(statement, optimum.x):
             rule = filled(lp, rule_of(lp, flow, self._fallback), self._fallback)
-            verdict = checked(self.question, self.criterion, lp.policy(rule))
+            verdict = check_policy(self.question, self.criterion, lp.policy(rule))
             failure = verdict.failure or self._flow_mismatch(rule, flow, verdict)
             if failure is not None:
                 continue
@@ -64,7 +64,7 @@ class Extension:
             else:
                 if objective is not None:  # the error of the model's own objective is in other units
                     verdict = replace(verdict, certificate=replace(verdict.certificate, gap=0.0))
-                verdict = bounded(replace(verdict, objective=earned), optimum.sign, optimum.bound)
+                verdict = with_solver_bound(replace(verdict, objective=earned), optimum.sign, optimum.bound)
                 solution = self._solution(verdict, optimum, optimum.slopes[len(units) - n_limits :])
                 if objective is not None:
                     solution.goal = f"{'Maximize' if optimum.sign > 0 else 'Minimize'} the added objective"
@@ -81,12 +81,12 @@ class Extension:
         flow = np.nan_to_num(-sign * optimum.sign * optimum.slopes)
         failure = None
         for rule in (rule_of(lp, flow, greedy), greedy):
-            verdict = checked(self.question, self.criterion, lp.policy(rule))
+            verdict = check_policy(self.question, self.criterion, lp.policy(rule))
             failure = verdict.failure
             if failure is None:
                 bound = float(statement.cost @ optimum.x + statement.constant)
                 prices = optimum.x[len(optimum.x) - len(lp.rows) + 1 :]
-                return self._solution(bounded(verdict, sign, bound), optimum, prices)
+                return self._solution(with_solver_bound(verdict, sign, bound), optimum, prices)
         raise self._failure(optimum, failure)
 
     def _flow_mismatch(self, rule: DecisionRule, flow: Floats, verdict: Verdict) -> str | None:
@@ -99,8 +99,8 @@ class Extension:
         true_flow[rule.pairs] = rule.spread(lp.visits(rule))
         self.convex.assign(np.append(true_flow, flow[len(true_flow) :]))
         difference = np.abs(self.notation.occupancy()[0] @ true_flow - evaluation.pair_occupancy.ravel())
-        if lp.resting is not None:  # how long a policy that has stopped for good is counted is a convention
-            difference = difference[lp.product.merged(lp.resting.astype(float)) == 0]
+        if lp.zero_reward_pairs is not None:  # how long a policy that has stopped for good is counted is a convention
+            difference = difference[lp.product.merged(lp.zero_reward_pairs.astype(float)) == 0]
         return "no stationary policy has its flow" if difference.max(initial=0) > AGREEMENT * true_flow.sum() else None
 
     @cached_property

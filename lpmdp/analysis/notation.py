@@ -25,7 +25,7 @@ class Notation:
         self.lp = lp = criterion.pose(question)
         if lp.product.ends is not None and criterion.ends(self._mdp) is None:
             self.lp = criterion.lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
-        self._origins = self.lp.origins()
+        self._origins = self.lp.product_pairs()
         self._period_shape = () if criterion.periods is None else (criterion.periods,)
 
     @cached_property
@@ -50,7 +50,7 @@ class Notation:
         n_pairs = self._mdp.n_pairs
         flows = np.flatnonzero(self._origins >= 0)
         periods, pairs = np.divmod(self._origins[flows], self.lp.product.dynamics.n_pairs)
-        fading = np.broadcast_to(self.lp.fading, self._period_shape or 1)
+        fading = np.broadcast_to(self.lp.period_discounts, self._period_shape or 1)
         constant = np.zeros((*self._period_shape, n_pairs))
         places = periods * n_pairs + pairs % n_pairs, flows
         return sp.csr_array((fading[periods], places), (constant.size, len(self._origins))), constant
@@ -63,7 +63,7 @@ class Notation:
         lp, n = self.lp, self._mdp.n_states
         places = lp.places()[..., :n].ravel()
         base = self._question.sign * lp.unfold(np.zeros(len(lp.start)))[..., :n]
-        constant = np.where(np.isfinite(base), base, 0) + lp.product.head_start(self._question.objective)
+        constant = np.where(np.isfinite(base), base, 0) + lp.product.constant_term(self._question.objective)
         known = np.flatnonzero(places >= 0)
         return sp.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(lp.start))), constant
 
@@ -79,19 +79,23 @@ class Notation:
         rows = Question(self._mdp, inner, 1, {"it": quantity <= 0}, self._question.start).rows(criterion.periods)[1:]
         constant = np.full(
             len(rows) if isinstance(quantity, EachPeriod) else (),
-            (self._question.start * product.head_start(inner)).sum(),
+            (self._question.start * product.constant_term(inner)).sum(),
         )
         if criterion.periods is None:
             nothing = np.zeros(product.dynamics.n_states)
             earned = criterion.q(product, inner, nothing, nothing)
-            if lp.resting is not None and earned[lp.resting].any():
+            if lp.zero_reward_pairs is not None and earned[lp.zero_reward_pairs].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."
                 )
             return sp.csr_array(np.append(earned, 0)[None, self._origins]), constant
         other = criterion.lp(product, [Row(self._question.objective), *lp.rows[1:], *rows], self._question.start)
         with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.where(other.fading == lp.fading, 1.0, np.divide(lp.fading, other.fading))
+            ratio = np.where(
+                other.period_discounts == lp.period_discounts,
+                1.0,
+                np.divide(lp.period_discounts, other.period_discounts),
+            )
         if not np.isfinite(ratio).all():
             raise UnsupportedError(f"The discount leaves no trace of {inner}. Give formulate a limit on it.")
         scale = sp.diags_array(ratio.repeat(product.dynamics.n_pairs))

@@ -56,11 +56,11 @@ class BellmanOperator:
         self.solves = 1
         self._latest: tuple[Ints, PolicySystem] | None = None
 
-    def under(self, rule: DecisionRule, solves: int = 1) -> Self:
+    def for_rule(self, rule: DecisionRule, solves: int = 1) -> Self:
         """The operator of a decision rule's Markov chain, whose system is likely to be solved ``solves`` times."""
         bellman = type(self)(rule.chain(self.dynamics), self.discount, self.solver_state)
         bellman.solves = solves
-        if self.comm.anyone(rule.weights is not None):  # its rows are sums, with rounding of their own
+        if self.comm.any_rank(rule.weights is not None):  # its rows are sums, with rounding of their own
             bellman.rounding = self.rounding + bellman.rounding + self.comm.max(np.bincount(rule.states)) * EPSILON
         return bellman
 
@@ -173,7 +173,7 @@ class BellmanOperator:
         self.solver_state.solver = max(self.solver_state.solver, LinearSolver.ORDERED)
         return True
 
-    def chain(self, choice: Ints) -> PolicySystem:
+    def policy_system(self, choice: Ints) -> PolicySystem:
         """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""
         latest = self._latest
         if latest is None or (self.has_choices and not self._same(latest[0], choice)):
@@ -194,7 +194,7 @@ class BellmanOperator:
         return top[top.searchsorted(self._firsts)]
 
     def _same(self, choice: Ints, other: Ints) -> bool:
-        return not self.comm.anyone(choice is not other and bool((choice != other).any()))
+        return not self.comm.any_rank(choice is not other and bool((choice != other).any()))
 
     def _stops(self, choice: Ints) -> Floats | float:
         return self.stop[choice] if isinstance(self.stop, np.ndarray) else self.stop

@@ -91,7 +91,7 @@ class _SequentialLPFinish:
 
     def __call__(self, rule: DecisionRule) -> Iterator[Candidate]:
         decomposition, lp = self.decomposition, self.lp
-        fresh = lp.modest or lp.comm.anyone(not np.array_equal(rule.pairs, self.tried_pairs))
+        fresh = lp.modest or lp.comm.any_rank(not np.array_equal(rule.pairs, self.tried_pairs))
         fresh = fresh or not np.allclose(decomposition.centre, self.tried_prices, 1e-3, 0)
         if self.worthwhile and fresh and isinstance(lp, TransientLP):
             self.tried_pairs, self.tried_prices = rule.pairs, decomposition.centre
@@ -117,9 +117,9 @@ def _recovered(
     if isinstance(lp, TransientLP) and not solution.rays:
         if finish is not None and not solution.zero_bound_binds:
             yield from finish(rule)
-        if lp.periods is None and lp.circling is None:
+        if lp.periods is None and lp.end_component_pairs is None:
             rule = purify(lp, rule, solution.prices, decomposition.tolerance)
-    measurable = lp.modest or not lp.drifts(rule, [column.visits for _, column in solution.parts])
+    measurable = lp.modest or not lp.is_nearly_decomposable(rule, [column.visits for _, column in solution.parts])
     for prices in (solution.prices, decomposition.centre):
         for candidate in _with_bound(decomposition, rule, prices):
             if measurable:
@@ -138,8 +138,8 @@ def _with_bound(decomposition: DantzigWolfe, rule: DecisionRule | None, prices: 
         dp_result = decomposition.optimal(prices)
         rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
         yield Candidate(dp_result, prices, lp.policy(rule), rule)
-        if isinstance(lp, TransientLP) and lp.circling is not None:
+        if isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
             # The certifier refused it, perhaps for a ray that just breaks even. If so, this raises that ray.
-            lp.ceiling(lp.reward([1.0, *-prices]), dp_result, 0.0)
+            lp.upper_bound(lp.reward([1.0, *-prices]), dp_result, 0.0)
     except UnboundedRay as ray:
         decomposition.master.add(Column.of_ray(lp, ray))

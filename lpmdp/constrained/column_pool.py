@@ -159,7 +159,7 @@ class ColumnPool:
         column = self._pricer.best(weights, self.accuracy)
         column.visits = None  # no policy is made from these columns
         new = all(
-            self.lp.comm.anyone(not np.array_equal(known.pair_deltas, column.pair_deltas)) for known in self._columns
+            self.lp.comm.any_rank(not np.array_equal(known.pair_deltas, column.pair_deltas)) for known in self._columns
         )
         if new:
             self._columns.append(column)

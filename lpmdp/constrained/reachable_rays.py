@@ -64,6 +64,6 @@ def _entering(lp: StationaryLP, dp_result: DPResult, tied: Mask, rays: list[Ints
     graph, pair_state = lp.bellman.graph, lp.pair_state
     weights: Floats = add_up(dp_result.rule.pairs, np.ones(len(dp_result.rule.pairs)), len(pair_state))
     for ray in rays:
-        toward = graph.approach(graph.pair_mask(dp_result.rule.pairs[pair_state[ray]]), tied)
+        toward = graph.attractor_policy(graph.pair_mask(dp_result.rule.pairs[pair_state[ray]]), tied)
         weights[toward[toward >= 0]] += 1
     return DecisionRule.proportional(np.arange(len(pair_state)), weights, pair_state)

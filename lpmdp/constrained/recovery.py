@@ -41,7 +41,7 @@ def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
         add(rule.pairs, weight * (lp.visits(rule, TERMS) if visits is None else visits))
     elsewhere = ~visited
     for weight, rule, _ in policies:
-        if elsewhere.any() and (passing := lp.passage(rule)) is not None:
+        if elsewhere.any() and (passing := lp.transient_visits(rule)) is not None:
             add(rule.pairs, weight * passing * elsewhere)
     for weight, column in parts:
         if column.ray is not None:
@@ -71,7 +71,7 @@ def from_flow(lp: OccupancyLP, pairs: Ints, flow: Floats, otherwise: DecisionRul
 
 def filled(lp: OccupancyLP, rule: DecisionRule, best: DecisionRule) -> DecisionRule:
     """The rule, but playing ``best`` in the states that it never visits."""
-    if not lp.comm.anyone(rule.weights is not None or bool((rule.pairs != best.pairs).any())):
+    if not lp.comm.any_rank(rule.weights is not None or bool((rule.pairs != best.pairs).any())):
         return rule
     seen = lp.reached(rule)
     return rule if lp.comm.all(seen) else from_flow(lp, rule.pairs, rule.spread(seen.astype(float)), best)

@@ -29,10 +29,10 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.criterion import Criterion
 from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.criteria.presolve import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.recurrence import Recurrence
 from lpmdp.criteria.routes import ComponentChoice
 from lpmdp.criteria.stationary import TabularLP, mean_reward, outflow
@@ -41,7 +41,7 @@ from lpmdp.dp.iteration import iterate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.dp.visits import FIRST_FADE, stationary, visits
+from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, stationary, visits
 from lpmdp.errors import UnsupportedError
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
@@ -79,8 +79,8 @@ class Average(Criterion):
     def needs_start(self, mdp: MDP) -> bool:
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.termination is not None
 
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        cost = side * product.earnings(row.quantity)
+    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        cost = side * product.metric_rewards(row.quantity)
         forbidden = above_least_cost(cost, ceiling_of(row, side), Fraction(1), graph)
         if forbidden is None:
             return False
@@ -92,7 +92,7 @@ class Average(Criterion):
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban)
 
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+    def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
@@ -101,7 +101,9 @@ class Average(Criterion):
         gains = values[product.dynamics.pair_state]
         change = matrix @ values - gains
         kept = np.abs(change) <= 10 * EVALUATION * np.abs(values).max()
-        q: Floats = np.where(kept, product.earnings(quantity) - gains + matrix @ bias, np.copysign(np.inf, change))
+        q: Floats = np.where(
+            kept, product.metric_rewards(quantity) - gains + matrix @ bias, np.copysign(np.inf, change)
+        )
         return q
 
 
@@ -117,13 +119,13 @@ class _LP(TabularLP):
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None):
         super().__init__(product, rows, start, ban)
         self.dynamics, self.start = product.dynamics, start
-        self.table = [product.earnings(row.quantity) for row in rows]
+        self.table = [product.metric_rewards(row.quantity) for row in rows]
         graph = Graph(self.dynamics)
-        self.circling = graph.end_components()[1]
+        self.end_component_pairs = graph.end_components()[1]
         if ban is not None:
             may_stay = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
-            safe = graph.surely(may_stay | graph.terminating, ~ban.never)
-            self.unsafe = ~graph.owning(safe)
+            safe = graph.almost_surely(may_stay | graph.terminating, ~ban.never)
+            self.unsafe = ~graph.states_of(safe)
             ban.require(self.unsafe, start > 0)
             playable = ban.playable(graph, safe)
             self.keep(playable)
@@ -154,7 +156,7 @@ class _LP(TabularLP):
             stays = (choice[self._states] < 0) | self._one_component
             choice[self._states[stays]] = self._pairs[inner_choice[stays]]
         elif self.ban is not None:  # the ban forbids staying in any end component, so the episode must end
-            choice = self.bellman.graph.approach(self.bellman.graph.terminating)
+            choice = self.bellman.graph.attractor_policy(self.bellman.graph.terminating)
         if stopping.final and self.ban is None and (self.modest or not self._inside.all()):
             choice = self._improve_bias(reward, stopping, choice, values, bias)
         return DPResult(DecisionRule(choice), values, bias)
@@ -163,10 +165,10 @@ class _LP(TabularLP):
         """Both sides of the proof in the module's docstring."""
         rule, values, bias = dp_result
         # Step 3: what the rule itself earns.
-        earned = Recurrence(self.bellman.under(rule)).gains(reward[rule.pairs], 0.0, None, goal / 2, bias)[0]
-        return self.ceiling(reward, dp_result, goal), np.maximum(values - earned.values + earned.error, 0)
+        earned = Recurrence(self.bellman.for_rule(rule)).gains(reward[rule.pairs], 0.0, None, goal / 2, bias)[0]
+        return self.upper_bound(reward, dp_result, goal), np.maximum(values - earned.values + earned.error, 0)
 
-    def ceiling(self, reward: Floats, dp_result: DPResult, goal: float) -> Floats:
+    def upper_bound(self, reward: Floats, dp_result: DPResult, goal: float) -> Floats:
         """How far the optimal gain may lie above the claimed one: steps 1 and 2 of the proof."""
         _, values, bias = dp_result
         assert bias is not None
@@ -202,25 +204,25 @@ class _LP(TabularLP):
         return np.minimum(lifted, (best - values) * (1 + EPSILON)).clip(0)
 
     def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
-        return Recurrence(self.bellman.under(rule)).shares(self.start, tolerance, guess)
+        return Recurrence(self.bellman.for_rule(rule)).shares(self.start, tolerance, guess)
 
     def _occupancy(self, rule: DecisionRule, entrywise: bool) -> Occupancy:
-        return Recurrence(self.bellman.under(rule)).proven_shares(self.start, entrywise)
+        return Recurrence(self.bellman.for_rule(rule)).proven_shares(self.start, entrywise)
 
     def measure(self, rule: DecisionRule) -> Floats:
-        recurrence = Recurrence(self.bellman.under(rule, len(self.rows)))
+        recurrence = Recurrence(self.bellman.for_rule(rule, len(self.rows)))
         gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), self.start)[0] for row in self.table)
         return np.array([self.at_start(gain.values) for gain in gains])
 
-    def passage(self, rule: DecisionRule) -> Floats:
-        recurrence = Recurrence(self.bellman.under(rule))
+    def transient_visits(self, rule: DecisionRule) -> Floats:
+        recurrence = Recurrence(self.bellman.for_rule(rule))
         return visits(recurrence.entry, self.start, 1e-12) * ~recurrence.closed
 
-    def drifts(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
+    def is_nearly_decomposable(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
         known = [flow for flow in flows if flow is not None]
         if all(np.minimum(known[0], flow).sum() > _MIN_OVERLAP for flow in known[1:]):
             return False
-        classes = self.bellman.under(rule).graph.end_components()[0]
+        classes = self.bellman.for_rule(rule).graph.end_components()[0]
         return len({classes[flow.argmax()] for flow in known}) == 1
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
@@ -231,13 +233,15 @@ class _LP(TabularLP):
         )
 
     def basis(self, rule: DecisionRule) -> Ints:
-        recurrence = Recurrence(self.bellman.under(rule))
+        recurrence = Recurrence(self.bellman.for_rule(rule))
         basic = np.ones(self.dynamics.n_states, bool)
         if recurrence.closed.any():
             # Within a recurrent class, y is determined only up to adding a multiple of x. The least y >= 0 is 0 in one
             # state, whose variable is then not basic. Discounted visits per share of time find that state.
             closed, labels = np.flatnonzero(recurrence.closed), recurrence.groups.labels
-            discounted = visits(bellman_for(recurrence.chain.dynamics, 1 - FIRST_FADE), self.start, 1e-6)[closed]
+            discounted = visits(bellman_for(recurrence.chain.dynamics, 1 - FIRST_DISCOUNT_GAP), self.start, 1e-6)[
+                closed
+            ]
             order = np.lexsort((discounted / (stationary(recurrence.inner.dynamics, labels) + 1e-300), labels))
             basic[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
         transient_variables = rule.likeliest()[basic] + self.dynamics.n_pairs
@@ -251,7 +255,7 @@ class _LP(TabularLP):
     @cached_property
     def _entering(self) -> Ints:
         """A choice in each state that leads into the end components."""
-        return self.bellman.graph.approach(self._inside)
+        return self.bellman.graph.attractor_policy(self._inside)
 
     @cached_property
     def _component_choice(self) -> ComponentChoice:
@@ -318,7 +322,7 @@ class _LP(TabularLP):
         # With several recurrent classes the equation has many solutions. Howard's policy iteration goes on until the
         # policy's own bias is one of them.
         for _ in range(_MAX_HOWARD_ITERATIONS if self.modest else 0):
-            recurrence = Recurrence(bellman.under(DecisionRule(choice)))
+            recurrence = Recurrence(bellman.for_rule(DecisionRule(choice)))
             if recurrence.single:
                 break
             policy_bias = recurrence.bias(reward[pairs[choice]], proven=False)
@@ -333,7 +337,7 @@ class _LP(TabularLP):
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
         super().__init__(product, rule, start)
-        self._recurrence = Recurrence(bellman_for(product.dynamics, 1.0).under(rule))
+        self._recurrence = Recurrence(bellman_for(product.dynamics, 1.0).for_rule(rule))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]
@@ -345,5 +349,5 @@ class _Evaluator(PolicyEvaluator):
         return self._recurrence.bias(*self._reward(quantity))
 
     def _reward(self, quantity: Quantity, absolute: bool = False) -> tuple[Floats, Floats | float]:
-        reward = self.product.earnings(quantity)
+        reward = self.product.metric_rewards(quantity)
         return mean_reward(self._recurrence.chain, self.rule, np.abs(reward) if absolute else reward)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria.bans import Ban
 from lpmdp.criteria.evaluator import PolicyEvaluator
+from lpmdp.criteria.presolve import Ban
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
@@ -64,7 +64,7 @@ class Criterion(ABC):
         ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
         for index, row in enumerate(rows[1:]):
             for side in [row.side] if row.side else [1, -1]:
-                if row.name in names and self.forbid(ban, product, graph, row, side, start):
+                if row.name in names and self.presolve_row(ban, product, graph, row, side, start):
                     ban.sides[index] = side
                     break
         ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
@@ -108,7 +108,7 @@ class Criterion(ABC):
         return True
 
     @abstractmethod
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         """Presolves the row, read as a ceiling on ``side`` times its terms.
 
         If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns True.
@@ -119,7 +119,7 @@ class Criterion(ABC):
         """The occupancy LP of the policies that obey the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+    def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         """The policy evaluator for this rule."""
 
     @abstractmethod

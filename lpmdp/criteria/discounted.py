@@ -13,10 +13,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.criterion import Criterion
 from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.criteria.presolve import Ban, above_least_cost, ceiling_of
 from lpmdp.criteria.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.errors import ModelError, UnsupportedError
@@ -57,8 +57,8 @@ class Discounted(Criterion):
                 f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
             )
 
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        cost = side * product.earnings(row.quantity, self.discount)
+    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+        cost = side * product.metric_rewards(row.quantity, self.discount)
         if not self.discount:
             return False
         steps = 1 / (1 - Fraction(self.discount))
@@ -72,22 +72,24 @@ class Discounted(Criterion):
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban, self.discount)
 
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+    def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start, self.discount)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        return product.earnings(quantity, self.discount) + bellman_for(product.dynamics, self.discount).expect(values)
+        return product.metric_rewards(quantity, self.discount) + bellman_for(product.dynamics, self.discount).expect(
+            values
+        )
 
 
 class _LP(StationaryLP):
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, discount: float):
         super().__init__(product, rows, start, ban)
         self.dynamics, self.start = product.dynamics, start
-        self.table = [product.earnings(row.quantity, discount) for row in rows]
+        self.table = [product.metric_rewards(row.quantity, discount) for row in rows]
         if ban is not None:
             graph = Graph(self.dynamics)
             safe = graph.avoiding(np.zeros(len(start), bool), ~ban.never)
-            self.unsafe = ~graph.owning(safe)
+            self.unsafe = ~graph.states_of(safe)
             ban.require(self.unsafe, start > 0)
             self.keep(ban.playable(graph, safe))
         self.bellman = bellman_for(self.dynamics, discount)
@@ -107,10 +109,10 @@ class _LP(StationaryLP):
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, discount: float):
         super().__init__(product, rule, start)
-        self._bellman = bellman_for(product.dynamics, discount).under(rule, solves=2 if rule.weights is None else 4)
+        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves=2 if rule.weights is None else 4)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        reward = self.product.earnings(quantity, self._bellman.discount)
+        reward = self.product.metric_rewards(quantity, self._bellman.discount)
         reward = np.abs(reward) if absolute else reward
         return chain_values(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start)
 

@@ -31,7 +31,7 @@ class PolicyEvaluator(ABC):
     """One policy under one criterion. Arrays are over a `ProductMDP`, with a leading axis if there are periods."""
 
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
-        self.product, self.rule, self.start = product, rule, product.entering(start)
+        self.product, self.rule, self.start = product, rule, product.lift_start(start)
 
     def flow(self, visits: Occupancy) -> Occupancy:
         """The flow through each pair, given that through each state."""
@@ -43,7 +43,7 @@ class PolicyEvaluator(ABC):
 
     @abstractmethod
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
-        """The policy's value in each state, without the quantity's constant part, `ProductMDP.head_start`.
+        """The policy's value in each state, without the quantity's constant part, `ProductMDP.constant_term`.
 
         If ``absolute``, each reward counts by its absolute value.
         """

@@ -17,16 +17,16 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.bans import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.criteria.criterion import Criterion
 from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
+from lpmdp.criteria.presolve import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.dp.backward_induction import (
     Schedule,
+    backward_induction,
     enclose_schedule,
     follow_backward,
     follow_forward,
-    induce,
     induction_error,
 )
 from lpmdp.dp.occupancy import Occupancy
@@ -92,7 +92,7 @@ class Horizon(Criterion):
         }
         return replace(self, terminal_values=tables)
 
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         quantity = row.quantity
         ceiling = ceiling_of(row, side)
         matrix = product.dynamics.matrix
@@ -104,7 +104,7 @@ class Horizon(Criterion):
             ban.never[-1] |= matrix @ pending.astype(float) > 0
             return True
         if row.period is not None:
-            cost = side * product.earnings(quantity)
+            cost = side * product.metric_rewards(quantity)
             forbidden = above_least_cost(cost if cost.ndim == 1 else cost[row.period], ceiling, Fraction(1), graph)
             if forbidden is None:
                 return False
@@ -112,10 +112,10 @@ class Horizon(Criterion):
             ban.never[row.period] |= costlier
             ban.never[: row.period] |= ending_early
             return True
-        cost = np.atleast_2d(side * product.earnings(quantity, self.discount))[: self.periods]
+        cost = np.atleast_2d(side * product.metric_rewards(quantity, self.discount))[: self.periods]
         final = side * self.final(product, quantity)
         if self.discount and is_zero_ceiling(product, row, side, start):
-            chance = side * product.chances(quantity)
+            chance = side * product.event_rewards(quantity)
             if min(cost.min(), chance.min(), final.min()) >= 0:
                 ban.never |= (cost > 0) | (chance > 0)
                 ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
@@ -142,7 +142,7 @@ class Horizon(Criterion):
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban, self)
 
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+    def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start, self)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
@@ -170,7 +170,7 @@ class _LP(TransientLP):
         undiscounted = any(row.quantity.events or row.period is not None for row in rows)
         self.bellman = bellman_for(product.dynamics, 1.0 if undiscounted else horizon.discount)
         discounts = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
-        self.fading = discounts[:-1]
+        self.period_discounts = discounts[:-1]
 
         self._arrays: list[Floats] = []
         self._uses: list[tuple[int, int, slice, Floats | float]] = []  # a row, an array, its periods, its factors
@@ -178,14 +178,14 @@ class _LP(TransientLP):
         for k, row in enumerate(rows):
             if row.period is not None:
                 if row.period == 0:
-                    self._arrays.append(product.earnings(row.quantity))
+                    self._arrays.append(product.metric_rewards(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(row.period, row.period + 1), 1.0))
                 continue
             if row.quantity.metrics or not row.quantity.events:
-                self._arrays.append(product.earnings(row.quantity, horizon.discount))
+                self._arrays.append(product.metric_rewards(row.quantity, horizon.discount))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), discounts[:-1]))
             if row.quantity.events:
-                self._arrays.append(product.chances(row.quantity))
+                self._arrays.append(product.event_rewards(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
             if horizon.terminal_values and (final := horizon.final(product, row.quantity)).any():
                 self._finals[k] = discounts[-1] * final
@@ -201,7 +201,7 @@ class _LP(TransientLP):
         for t in reversed(range(self.periods)):
             monitor.check()
             safe = ~ban.never[t] & (bellman.expect(unsafe[t + 1].astype(float)) == 0)
-            excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.owning(safe)
+            excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.states_of(safe)
         ban.require(unsafe[0], self.start[: self._n_states] > 0)
         self.excluded, self.unsafe = excluded.ravel(), unsafe
 
@@ -235,7 +235,7 @@ class _LP(TransientLP):
         return Schedule(self.periods, at, final, False, tuple(weights))
 
     def optimise(self, reward: Schedule, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
-        choice, values = induce(self.bellman, reward)
+        choice, values = backward_induction(self.bellman, reward)
         if stopping.final:
             monitor.report(0.0)
         dp_result = DPResult(DecisionRule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
@@ -370,5 +370,5 @@ class _Evaluator(PolicyEvaluator):
 
     def _rounding(self, per_period: float) -> float:
         """The relative error over the whole horizon. A randomised rule takes a second sum in each period."""
-        randomised = self._bellman.comm.anyone(self.rule.weights is not None)
+        randomised = self._bellman.comm.any_rank(self.rule.weights is not None)
         return (self._horizon.periods + 1) * per_period * (2 if randomised else 1)

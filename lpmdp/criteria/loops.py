@@ -55,13 +55,13 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> GainClasses:
     if not (inside & (reward > 0)).any():
         return found
     nonnegative = graph.end_components(inside & (reward >= 0))[1]
-    choice = graph.approach(nonnegative & (reward > 0), nonnegative)
+    choice = graph.attractor_policy(nonnegative & (reward > 0), nonnegative)
     found.positive[choice[choice >= 0]] = True
 
     # Each round keeps the pairs that seem to cancel, and the next examines them on the scale of their own rewards.
     candidates = inside
     while True:
-        unbounded = graph.reaching(graph.owning(found.positive), inside)
+        unbounded = graph.reaching(graph.states_of(found.positive), inside)
         classes, mixed = graph.end_components(candidates & ~unbounded[dynamics.pair_state])
         mixed = mixed & np.isin(classes, classes[dynamics.pair_state[mixed & (reward > 0)]])[dynamics.pair_state]
         if not mixed.any():
@@ -118,7 +118,7 @@ def _prove_cancelling(
 
     # An exact potential differs from this one by the advantages collected on the way to a fixed anchor state.
     anchors = bellman.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
-    toward_anchor = graph.approach(graph.pair_mask(anchors))
+    toward_anchor = graph.attractor_policy(graph.pair_mask(anchors))
     arrived = graph.pair_mask(anchors)[toward_anchor]
     chain = bellman_like(bellman, DecisionRule(toward_anchor).chain(bellman.dynamics).ending_at(arrived))
     collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[toward_anchor]))
@@ -133,7 +133,7 @@ def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, rewa
     classes = zero_classes.copy()
     alone = zero_classes < 0
     classes[alone] = zero_classes.max() + 1 + np.arange(alone.sum())
-    quotient = Quotient(graph, classes, zero_pairs, rests=True)
+    quotient = Quotient(graph, classes, zero_pairs, stay_actions=True)
     bellman = bellman_for(quotient.dynamics, 1.0)
     quotient_reward = np.append(reward, 0.0)[quotient.pairs]
     try:

@@ -14,8 +14,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.backends.size import is_modest
-from lpmdp.criteria.bans import Ban
 from lpmdp.criteria.criterion import Criterion
+from lpmdp.criteria.presolve import Ban
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule
@@ -54,10 +54,10 @@ class OccupancyLP(ABC):
     may_need_mixture = False
     """Whether a flow may be that of no stationary policy."""
 
-    circling: Mask | None = None
+    end_component_pairs: Mask | None = None
     """The product MDP's pairs that lie in end components. None with a discount or a horizon."""
 
-    resting: Mask | None = None
+    zero_reward_pairs: Mask | None = None
     """The product MDP's pairs in zero-reward end components. The LP has a stay action for each such component."""
 
     excluded: Mask | None = None
@@ -69,7 +69,7 @@ class OccupancyLP(ABC):
     entrywise = False
     """Whether `visits` must have a small relative error in rarely visited states too. A solver sets it on demand."""
 
-    fading: Floats | float = 1.0
+    period_discounts: Floats | float = 1.0
     """The factor that turns each period's flow into discounted visits."""
 
     _arguments: tuple[Any, ...]
@@ -92,7 +92,7 @@ class OccupancyLP(ABC):
     @cached_property
     def constants(self) -> Floats:
         """The constant term of each row."""
-        by_row = (self.product.head_start(row.quantity) for row in self.rows)
+        by_row = (self.product.constant_term(row.quantity) for row in self.rows)
         return np.array([term if isinstance(term, float) else (self._model_start * term).sum() for term in by_row])
 
     @abstractmethod
@@ -145,7 +145,7 @@ class OccupancyLP(ABC):
         """
         return self.visits(rule, tolerance, guess)
 
-    def ceiling(self, reward: Any, dp_result: DPResult, goal: float) -> Floats:
+    def upper_bound(self, reward: Any, dp_result: DPResult, goal: float) -> Floats:
         """The upper bound of `enclose`, which is all that a Lagrangian bound needs."""
         return self.enclose(reward, dp_result, goal)[0]
 
@@ -174,11 +174,11 @@ class OccupancyLP(ABC):
         """The variables that are basic at the rule's vertex."""
         return rule.pairs
 
-    def passage(self, rule: DecisionRule) -> Floats | None:
+    def transient_visits(self, rule: DecisionRule) -> Floats | None:
         """Under `Average`, the expected visits to each transient state. They earn nothing, and are not in `visits`."""
         return None
 
-    def drifts(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
+    def is_nearly_decomposable(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
         """Whether the rule that mixes these flows moves between them too rarely for float64 to measure."""
         return False
 
@@ -202,7 +202,7 @@ class OccupancyLP(ABC):
         """The flow through the pairs of the product MDP."""
         return flow
 
-    def origins(self) -> Ints:
+    def product_pairs(self) -> Ints:
         """The product MDP's pair for each pair of the LP, numbered on through the periods. -1 for a stay action."""
         numbers = self.unfold_flow(np.arange(1.0, len(self.pair_state) + 1)).ravel().astype(np.intp)
         origins = np.full(len(self.pair_state) + 1, -1)
@@ -224,7 +224,7 @@ class OccupancyLP(ABC):
     def policy(self, rule: DecisionRule, everywhere: bool = False) -> Policy | MemoryPolicy:
         """The user's form of a rule: the same from the start, or from every state."""
         sources = np.ones(len(self._model_start)) if everywhere else self._model_start
-        return self.product.policy(self.lift(rule), self.periods, self.product.entering(sources) > 0)
+        return self.product.policy(self.lift(rule), self.periods, self.product.lift_start(sources) > 0)
 
 
 class TransientLP(OccupancyLP):

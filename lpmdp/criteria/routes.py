@@ -27,10 +27,10 @@ class ComponentChoice:
     """
 
     def __init__(self, graph: Graph, classes: Ints, inside: Mask, maximal: bool):
-        first = Quotient(graph, classes, inside, rests=True)
+        first = Quotient(graph, classes, inside, stay_actions=True)
         self._quotients = [first]
         self.image, self.states = first.image, first.states
-        self._stay_actions = first.dynamics.offsets[first.image[first.leaders]]
+        self._stay_actions = first.dynamics.offsets[first.image[first.representatives]]
         if not maximal:
             quotient_graph = Graph(first.dynamics)
             remaining_classes, remaining = quotient_graph.end_components()

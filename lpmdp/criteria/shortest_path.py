@@ -24,14 +24,14 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.bans import Ban
 from lpmdp.criteria.loops import GainClasses, UndecidedGain, classify, viable_end_components
 from lpmdp.criteria.occupancy_lp import DPResult
+from lpmdp.criteria.presolve import Ban
 from lpmdp.criteria.stationary import StationaryLP, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.perturbation import without_long_episodes
-from lpmdp.dp.proper import UnboundedRay, raise_best_loop, trapped
+from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.graph.analysis import Graph
@@ -67,16 +67,18 @@ class ShortestPathLP(StationaryLP):
         super().__init__(product, rows, start, ban)
         self._graph = graph = Graph(product.dynamics)
         self._until = until
-        self._starts = product.entering(start) > 0
+        self._starts = product.lift_start(start) > 0
         pair_state = product.dynamics.pair_state
-        table = [product.gains(row.quantity) for row in rows]
+        table = [product.undiscounted_rewards(row.quantity) for row in rows]
 
         allowed = np.ones(len(pair_state), bool) if until is None else self._reaching_label()
         may_stay = np.ones(len(pair_state), bool) if ban is None else ~ban.not_for_ever
         if ban is not None:
-            self._obeying_ban = graph.surely(graph.terminating | (may_stay & (until is None)), allowed & ~ban.never)
+            self._obeying_ban = graph.almost_surely(
+                graph.terminating | (may_stay & (until is None)), allowed & ~ban.never
+            )
             allowed = self._obeying_ban.copy()
-            self.unsafe = ~graph.owning(self._obeying_ban)
+            self.unsafe = ~graph.states_of(self._obeying_ban)
             ban.require(self.unsafe, self._starts)
         if len(rows) > 1:  # an unreachable end component must not count against the limits
             allowed &= graph.reachable(self._starts, allowed)[pair_state]
@@ -100,18 +102,18 @@ class ShortestPathLP(StationaryLP):
                 allowed = self._finite_total_pairs(allowed, inside & may_stay, table)
         elif len(rows) == 1:
             self._outside_values[:] = -np.inf
-        self._restrict(allowed, inside, table, product.entering(start))
+        self._restrict(allowed, inside, table, product.lift_start(start))
         self._collapsed: _Collapsed | None = None
         self.may_need_mixture = until is None
-        self.circling, self.resting = inside, self._zero_pairs
+        self.end_component_pairs, self.zero_reward_pairs = inside, self._zero_pairs
 
     def _reaching_label(self) -> Mask:
         """The pairs that keep it possible to reach the label surely."""
         graph = self._graph
         allowed = ~self.product.ending_elsewhere
         if not allowed.all() or graph.end_components()[1].any():
-            allowed = graph.surely(graph.terminating, allowed)
-        if (lost := self._starts & ~graph.owning(allowed)).any():
+            allowed = graph.almost_surely(graph.terminating, allowed)
+        if (lost := self._starts & ~graph.states_of(allowed)).any():
             raise InfeasibleError(
                 f"No policy is sure to reach {self._until!r} from {self._name(lost)}. Use Total() with "
                 f"maximize=probability({self._until!r}) to see how near one comes, or start elsewhere."
@@ -129,21 +131,23 @@ class ShortestPathLP(StationaryLP):
         if self._until:
             safe = allowed
         else:
-            safe = graph.surely(graph.terminating | self._zero_pairs | self._positive | cancelling, allowed)
+            safe = graph.almost_surely(graph.terminating | self._zero_pairs | self._positive | cancelling, allowed)
         self._safe = safe
-        infinite = graph.reaching(graph.owning(self._positive), safe)
+        infinite = graph.reaching(graph.states_of(self._positive), safe)
         if (infinite & self._starts).any():
-            component = graph.reachable(self._starts, safe) & graph.owning(self._positive)
+            component = graph.reachable(self._starts, safe) & graph.states_of(self._positive)
             raise UnboundedError(
                 f"The total has no bound: a policy can improve it for ever by looping through {self._name(component)}. "
                 f"Limit that loop, or change the criterion: {_OTHER_CRITERIA}"
             )
         undefined = np.zeros_like(infinite)
         if self._until is None:
-            undefined = graph.reaching(graph.owning(self._positive)) & ~graph.owning(safe) | graph.owning(cancelling)
+            undefined = graph.reaching(graph.states_of(self._positive)) & ~graph.states_of(safe) | graph.states_of(
+                cancelling
+            )
             undefined = graph.reaching(undefined) & ~infinite
             if (undefined & self._starts).any():
-                component = graph.reachable(self._starts) & graph.owning(cancelling | self._positive)
+                component = graph.reachable(self._starts) & graph.states_of(cancelling | self._positive)
                 raise UnsupportedError(
                     f"The total has no value: in {self._name(component)} gains and losses go on for ever, and neither "
                     f"wins. Use Total(until=label) if the episode must end. {_OTHER_CRITERIA}"
@@ -167,10 +171,10 @@ class ShortestPathLP(StationaryLP):
         error_bound = abs(outflow(dynamics, 1.0)).T @ error + rounding
         self._potential = classified.potential
         self._potential_error = error + EPSILON * np.abs(classified.potential)
-        members = self._graph.owning(classified.cancelling)
+        members = self._graph.states_of(classified.cancelling)
         touching = members[dynamics.pair_state] | (dynamics.matrix @ members.astype(float) > 0)
         self._error_bound = np.where(classified.cancelling | ~touching, 0.0, error_bound)
-        self.constants[0] += (self.product.entering(self._model_start) * classified.potential).sum()
+        self.constants[0] += (self.product.lift_start(self._model_start) * classified.potential).sum()
         return np.where(classified.cancelling, 0.0, shaped)
 
     def _finite_total_pairs(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
@@ -181,18 +185,18 @@ class ShortestPathLP(StationaryLP):
                     table[0] = self._shaped(table[0], classified)
             return allowed
         graph = self._graph
-        safe = graph.surely(graph.terminating | self._zero_pairs, allowed)
+        safe = graph.almost_surely(graph.terminating | self._zero_pairs, allowed)
         # An end component that can be left and that changes the objective is not refused here: the priced reward will
         # show whether staying in it loses.
         viable = viable_end_components(graph, inside, table, self.rows)
         viable = viable & ~safe | graph.end_components(viable & (table[0] == 0))[1]
         if (viable & np.any(table, axis=0)).any():
             raise UnsupportedError(
-                f"A policy could stay for ever in {self._name(graph.owning(viable & np.any(table, axis=0)))}, where a "
-                f"total is infinite or has no value, without breaking a limit. Make those states terminal, or use "
+                f"A policy could stay for ever in {self._name(graph.states_of(viable & np.any(table, axis=0)))}, "
+                f"where a total is infinite or has no value, without breaking a limit. Make those states terminal, or use "
                 f"Total(until=label). {_OTHER_CRITERIA}"
             )
-        if (self._starts & ~graph.owning(safe)).any() and not table[0][inside].any():
+        if (self._starts & ~graph.states_of(safe)).any() and not table[0][inside].any():
             raise InfeasibleError(
                 f"Every policy may stay for ever in {self._name(self._traps(safe, inside))}, which breaks a limit."
             )
@@ -201,7 +205,7 @@ class ShortestPathLP(StationaryLP):
         return safe & graph.reachable(self._starts, safe)[graph.dynamics.pair_state]
 
     def _require_start(self, safe: Mask, inside: Mask) -> None:
-        if (self._starts & ~self._graph.owning(safe)).any():
+        if (self._starts & ~self._graph.states_of(safe)).any():
             policies, remedy = "every policy", "Make those states terminal, or start elsewhere."
             if self.ban is not None:
                 policies, remedy = "every policy that meets the limits", "Loosen them, or make those states terminal."
@@ -212,12 +216,12 @@ class ShortestPathLP(StationaryLP):
 
     def _traps(self, safe: Mask, inside: Mask) -> Mask:
         """The reachable states of end components from which no policy has a finite total."""
-        return self._graph.reachable(self._starts) & self._graph.owning(inside) & ~self._graph.owning(safe)
+        return self._graph.reachable(self._starts) & self._graph.states_of(inside) & ~self._graph.states_of(safe)
 
     def _restrict(self, allowed: Mask, inside: Mask, table: list[Floats], start: Floats) -> None:
         """Builds the LP's dynamics from the allowed pairs, with one stay action for each zero-reward end component."""
         graph, dynamics = self._graph, self._graph.dynamics
-        kept = graph.owning(allowed)
+        kept = graph.states_of(allowed)
         self._states = np.flatnonzero(kept)
         image = np.cumsum(kept) - 1
         members = np.flatnonzero((self._zero_classes >= 0) & kept)
@@ -252,8 +256,8 @@ class ShortestPathLP(StationaryLP):
                 stopping = replace(stopping, weights=quotient.gather(stopping.weights))
             if values is not None and choice is not None:
                 values, choice = values[quotient.states], quotient.project(choice)
-        if loops and (choice is None or trapped(bellman.graph, choice).any()):
-            values, choice = None, bellman.graph.approach(bellman.graph.terminating)
+        if loops and (choice is None or improper_states(bellman.graph, choice).any()):
+            values, choice = None, bellman.graph.attractor_policy(bellman.graph.terminating)
         with self._lifting_rays(reward):
             collapsed_reward = reward if quotient is None else reward[quotient.pairs]
             choice, values = iterate(bellman, collapsed_reward, stopping, start, values, choice, loops)
@@ -287,7 +291,7 @@ class ShortestPathLP(StationaryLP):
         return np.abs(values + self._potential[self._states])
 
     def admits(self, rule: DecisionRule) -> bool:
-        return not (self._in_end_component.any() and trapped(self.bellman.graph, rule.pairs).any())
+        return not (self._in_end_component.any() and improper_states(self.bellman.graph, rule.pairs).any())
 
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
         if values is None or not np.isfinite(values := (values - self._potential)[self._states]).all():
@@ -332,13 +336,13 @@ class ShortestPathLP(StationaryLP):
         choice = graph.dynamics.offsets[:-1].copy()
         if len(self._states) < len(choice):
             goals = graph.terminating | self._zero_pairs
-            safe = graph.surely(goals) if self._until is None else self._reaching_label()
-            choice = np.maximum(choice, graph.approach(goals & safe, safe))
+            safe = graph.almost_surely(goals) if self._until is None else self._reaching_label()
+            choice = np.maximum(choice, graph.attractor_policy(goals & safe, safe))
             if self.ban is not None:
-                obeying = graph.approach(goals & self._obeying_ban, self._obeying_ban)
+                obeying = graph.attractor_policy(goals & self._obeying_ban, self._obeying_ban)
                 choice = np.where(obeying >= 0, obeying, choice)
             if self._positive.any() and self._until is None:
-                positive = graph.approach(self._positive, self._safe)
+                positive = graph.attractor_policy(self._positive, self._safe)
                 choice = np.where(positive >= 0, positive, choice)
         return choice
 
@@ -360,8 +364,8 @@ class ShortestPathLP(StationaryLP):
             graph = bellman.graph
             costless = np.zeros(0, int)
             if costs_only and (zeros & ~graph.terminating).any():
-                sure = graph.surely(graph.terminating, zeros)
-                costless = graph.approach(sure & graph.terminating, sure)
+                sure = graph.almost_surely(graph.terminating, zeros)
+                costless = graph.attractor_policy(sure & graph.terminating, sure)
                 costless = costless[costless >= 0]
                 if (cut := bellman.dynamics.ending_at(graph.pair_mask(costless))) is not bellman.dynamics:
                     bellman = bellman_for(cut, 1.0, bellman.solver_state)
@@ -376,7 +380,7 @@ class ShortestPathLP(StationaryLP):
         if len(self.rows) == 1 or not stays.any():
             return choice
         graph = self.bellman.graph
-        inner = graph.approach(graph.pair_mask(choice[stays]), np.append(self._zero_pairs, False)[self._pairs])
+        inner = graph.attractor_policy(graph.pair_mask(choice[stays]), np.append(self._zero_pairs, False)[self._pairs])
         return np.where(inner >= 0, inner, choice)
 
     @contextmanager
@@ -393,7 +397,7 @@ class ShortestPathLP(StationaryLP):
             if len(self.rows) == 1:
                 raise _undecided_gain(self.name(self.pair_state[pairs])) from None
             if quotient is not None:
-                raise_best_loop(
+                raise_best_ray(
                     self.bellman.graph, self.bellman.graph.pair_mask(pairs).astype(float), quotient.lift(ray.choice)
                 )
             raise

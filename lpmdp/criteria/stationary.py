@@ -131,7 +131,7 @@ class StationaryLP(TabularLP, TransientLP):
         return self.bellman.advantages(reward, values, pairs)[0]
 
     def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats:
-        chain = self._under(rule).chain(np.arange(rule.n_states))
+        chain = self._under(rule).policy_system(np.arange(rule.n_states))
         return chain.solve(self.bellman.inflow(pairs, shifts), reduction, transposed=True)
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
@@ -139,7 +139,7 @@ class StationaryLP(TabularLP, TransientLP):
 
     def _under(self, rule: DecisionRule) -> BellmanOperator:
         if self._last_chain is None or self._last_chain[0] is not rule:
-            self._last_chain = rule, self.bellman.under(rule, 1 if rule.weights is None else len(self.rows) + 1)
+            self._last_chain = rule, self.bellman.for_rule(rule, 1 if rule.weights is None else len(self.rows) + 1)
         return self._last_chain[1]
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
-from lpmdp.criteria.bans import Ban, almost_sure_target, is_zero_ceiling
 from lpmdp.criteria.criterion import Criterion
 from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.criteria.occupancy_lp import OccupancyLP
+from lpmdp.criteria.presolve import Ban, almost_sure_target, is_zero_ceiling
 from lpmdp.criteria.shortest_path import ShortestPathLP
 from lpmdp.criteria.stationary import chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.dp.proper import trapped
+from lpmdp.dp.proper import improper_states
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError
@@ -63,10 +63,10 @@ class Total(Criterion):
         product, rule = ProductMDP.of(policy, None, self.ends(policy.mdp))
         graph = Graph(product.dynamics)
         played = graph.pair_mask(rule.pairs)
-        failing = trapped(graph, rule.pairs) | graph.owning(played & product.ending_elsewhere)
+        failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
         return graph.reaching(failing, played)[: policy.mdp.n_states]
 
-    def forbid(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         almost_sure = almost_sure_target(product, row, side, start)
         if almost_sure is not None:
             losing, pending = almost_sure
@@ -75,7 +75,7 @@ class Total(Criterion):
             return True
         if not is_zero_ceiling(product, row, side, start):
             return False
-        cost = side * product.gains(row.quantity)
+        cost = side * product.undiscounted_rewards(row.quantity)
         if cost.min() < 0:
             return False
         ban.never |= cost > 0
@@ -84,11 +84,11 @@ class Total(Criterion):
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return ShortestPathLP(product, rows, start, ban, self.until)
 
-    def follow(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
+    def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        q: Floats = product.gains(quantity) + product.dynamics.matrix @ values
+        q: Floats = product.undiscounted_rewards(quantity) + product.dynamics.matrix @ values
         return q
 
 
@@ -97,13 +97,13 @@ class _Evaluator(PolicyEvaluator):
 
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
         super().__init__(product, rule, start)
-        self._whole = whole = bellman_for(product.dynamics, 1.0).under(rule)
+        self._whole = whole = bellman_for(product.dynamics, 1.0).for_rule(rule)
         self._classes, self._closed = whole.graph.end_components()
         self._bellman = bellman_like(whole, whole.dynamics.ending_at(self._closed))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         rule = self.rule
-        pair_reward = self.product.gains(quantity)
+        pair_reward = self.product.undiscounted_rewards(quantity)
         pair_reward = np.abs(pair_reward) if absolute else pair_reward
         reward, error_bound = mean_reward(self._whole, rule, pair_reward)
         divergent = np.zeros(len(reward))

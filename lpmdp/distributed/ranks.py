@@ -47,10 +47,10 @@ class Ranks(Communicator):
         self._targets = [(rank, _index(wanted - states.start)) for rank, wanted in enumerate(asked) if len(wanted)]
 
     def max(self, array: Floats | Ints) -> float:
-        return self.highest(super().max(array) if array.size else -inf)
+        return self.max_scalar(super().max(array) if array.size else -inf)
 
     def min(self, array: Floats) -> float:
-        return -self.highest(-super().min(array) if array.size else -inf)
+        return -self.max_scalar(-super().min(array) if array.size else -inf)
 
     def sum(self, array: Floats) -> float:
         return self.add(super().sum(array))
@@ -59,10 +59,10 @@ class Ranks(Communicator):
         return self.add(super().count(array))
 
     def any(self, array: Mask | Floats) -> bool:
-        return self.anyone(super().any(array))
+        return self.any_rank(super().any(array))
 
     def all(self, array: Mask | Floats) -> bool:
-        return not self.anyone(not super().all(array))
+        return not self.any_rank(not super().all(array))
 
     def add(self, part: T) -> T:
         own = np.asarray(part)
@@ -70,11 +70,11 @@ class Ranks(Communicator):
         result: T = total if isinstance(part, np.ndarray) else total.tolist()
         return result
 
-    def highest(self, number: float) -> float:
+    def max_scalar(self, number: float) -> float:
         return super().max(self._everyone([number]))
 
-    def anyone(self, holds: bool) -> bool:
-        return self.highest(holds) > 0
+    def any_rank(self, holds: bool) -> bool:
+        return self.max_scalar(holds) > 0
 
     def gather(self, item: T) -> list[T]:
         self._everyone([])  # synchronise first: this wait yields the core, and allgather's does not

@@ -38,7 +38,7 @@ class Schedule:
         return comm.min(ranges) >= 0 or comm.max(ranges) <= 0
 
 
-def induce(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints, Floats]:
+def backward_induction(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints, Floats]:
     """The optimal pairs, numbered ``t * n_pairs + pair``, and the values, whose last row is the terminal values."""
     n = bellman.dynamics.n_states
     choice, values = np.empty((reward.periods, n), np.intp), np.empty((reward.periods + 1, n))
@@ -77,7 +77,7 @@ def follow_forward(bellman: BellmanOperator, periods: int, rule: DecisionRule, s
 
 
 def induction_error(bellman: BellmanOperator, reward: Schedule, values: Floats, goal: float) -> float:
-    """A bound on the rounding error of `induce`, which is its only error.
+    """A bound on the rounding error of `backward_induction`, which is its only error.
 
     A cheap bound from the rewards alone is returned if it is well within ``goal``.
     """

@@ -43,7 +43,7 @@ def enclose(
     if bellman.discount < 1:
         excess, shortfall = bellman.residuals(reward, values, choice)
         size = max(comm.max(excess), -comm.min(shortfall), 0.0)
-        size += comm.highest(error_bound if isinstance(error_bound, float) else error_bound.max())
+        size += comm.max_scalar(error_bound if isinstance(error_bound, float) else error_bound.max())
         if (bound := size / (1 - bellman.discount) * (1 + NOISE)) <= goal:
             uniform = np.full(n, bound)
             return uniform, uniform
@@ -57,7 +57,7 @@ def enclose(
         return np.zeros(n), np.zeros(n)
     if (both := _cheap_bound(bellman, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
         return both, both
-    chain = bellman.under(DecisionRule(choice)) if bellman.has_choices else bellman
+    chain = bellman.for_rule(DecisionRule(choice)) if bellman.has_choices else bellman
     above = _upper_bound(bellman, reward + error_bound, gain, choice, values, goal, loops)
     return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
 
@@ -106,7 +106,7 @@ def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, ti
     merged.rounding += bellman.rounding
     top = np.full(merged.dynamics.n_states, -np.inf)
     np.maximum.at(top, image, values)
-    choice = merged.graph.approach(merged.graph.terminating)
+    choice = merged.graph.attractor_policy(merged.graph.terminating)
     loops = bool(merged.graph.end_components()[1].any())
     try:
         choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice, top)
@@ -134,7 +134,7 @@ def _cheap_bound(
     inexact, comm = played > 0, bellman.comm
     if comm.all(earned[inexact]):
         # Where every step earns something, and all of one sign, a multiple of the values will do.
-        ratio = comm.highest((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0))
+        ratio = comm.max_scalar((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0))
         bound: Floats = 2 * ratio * np.abs(values)
         if comm.max(bound) <= goal and _proves(bellman, gain, bound, choice):
             return bound

@@ -109,7 +109,7 @@ class ForcingTerms:
         graph = bellman.graph
         if not bellman.comm.all((self.reward < 0) | graph.terminating):
             return None
-        longest_distance = max(bellman.comm.max(graph.distances(graph.owning(graph.terminating))), 100)
+        longest_distance = max(bellman.comm.max(graph.distances(graph.states_of(graph.terminating))), 100)
         return type(bellman)(bellman.dynamics, 1 - _WARM_START_LOSS / longest_distance, self.solver_state)
 
     def propagate_values(self, values: Floats, horizon: float) -> None:
@@ -171,6 +171,6 @@ class ForcingTerms:
         greedy = bellman.improver(self.reward)(values, None).choice
         top = comm.max(values)
         best = values >= top - (top - comm.min(values)) / 1000
-        choice = bellman.graph.approach(bellman.graph.pair_mask(greedy[best]))
+        choice = bellman.graph.attractor_policy(bellman.graph.pair_mask(greedy[best]))
         choice = np.where(choice >= 0, choice, greedy)
-        np.maximum(values, bellman.chain(choice).solve(self.reward[choice], reduction), out=values)
+        np.maximum(values, bellman.policy_system(choice).solve(self.reward[choice], reduction), out=values)

@@ -123,7 +123,7 @@ class _Iteration:
                 # The large values have converged. Smaller ones may not have, so only their residuals are corrected.
                 unsettled = np.abs(residual) > np.maximum(noise, max(goal, UNDERFLOW))
                 if not comm.any(unsettled):
-                    if not self.sweeping and (chain := bellman.chain(choice)).exact:
+                    if not self.sweeping and (chain := bellman.policy_system(choice)).exact:
                         values += chain.solve(residual, 0)
                     break
                 residual = np.where(unsettled, residual, 0)
@@ -192,7 +192,7 @@ class _Iteration:
             scale = self.comm.max(np.abs(earned)) or 1
             sufficient = max(stopping.tolerance / 1000, stopping.residual / 4 / scale, 1e-12)
             forcing, sweeps = self.forcing_terms.forcing_term(self.horizon)
-            values = bellman.chain(choice).solve(earned, max(sufficient, forcing), sweeps=sweeps)
+            values = bellman.policy_system(choice).solve(earned, max(sufficient, forcing), sweeps=sweeps)
         elif (
             choice is not None
             and self.forcing_terms.enabled
@@ -204,7 +204,7 @@ class _Iteration:
             residual = bellman.advantages(self.reward, values, choice)[0]
             if self.comm.max(np.abs(residual)) <= self._goal(values):
                 return choice, values
-            values += bellman.chain(choice).solve(residual, self.forcing_terms.forcing_term(self.horizon)[0])
+            values += bellman.policy_system(choice).solve(residual, self.forcing_terms.forcing_term(self.horizon)[0])
         self.forcing_terms.propagate_values(values, self.horizon)
         return choice, values
 
@@ -218,7 +218,7 @@ class _Iteration:
         if method == "gauss_seidel":
             self.forcing_terms.sweep(values, 1)
             return values
-        chain = bellman.chain(choice)
+        chain = bellman.policy_system(choice)
         if method == "modified_policy_iteration":
             return values + partial_sum(chain, residual, self.stopping.sweeps)
         if chain.exact and changes and size > _NEAR_NOISE**2 * floor:
@@ -244,7 +244,7 @@ class _Iteration:
         sizes = np.maximum(np.abs(values), np.abs(self.reward[choice]))
         if (zeros := exact_zeros(self.bellman, self.reward, choice, values, 2 * self.horizon * residual)) is not None:
             sizes[zeros] = 0
-        least = -self.comm.highest(-float(sizes.min(where=sizes > 0, initial=np.inf)))
+        least = -self.comm.max_scalar(-float(sizes.min(where=sizes > 0, initial=np.inf)))
         return max(SMALL_VALUES * self.stopping.tolerance * least / (2.5 * self.horizon), UNDERFLOW)
 
     def _report(self, values: Floats, low: float, high: float, spread: float) -> None:

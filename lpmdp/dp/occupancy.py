@@ -87,7 +87,7 @@ def _by_residual(chain: BellmanOperator, start: Floats, guess: Floats | None, en
         return None
 
     imbalance, first_error = _imbalance(chain, flow, start)
-    system = chain.chain(np.arange(len(start)))
+    system = chain.policy_system(np.arange(len(start)))
     correction = np.zeros(len(start))
     residual, error = imbalance, first_error
     for refinement in range(_REFINEMENTS + 1):

@@ -37,7 +37,7 @@ def without_long_episodes(
     bellman.solver_state.cycled = False
 
     def lasts_too_long(choice: Ints) -> bool:
-        return not np.abs(bellman.chain(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
+        return not np.abs(bellman.policy_system(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
 
     def step_cost(values: Floats) -> Floats:
         charged: Floats = _STEP_COST * moving * np.abs(values)[pair_state]
@@ -45,9 +45,9 @@ def without_long_episodes(
 
     if not cycled and not lasts_too_long(choice):
         return choice, values
-    direct = bellman.graph.approach(bellman.graph.terminating)
+    direct = bellman.graph.attractor_policy(bellman.graph.terminating)
     choice, values = iterate(bellman, reward - step_cost(values), StoppingRule(), choice=direct.copy(), loops=loops)
-    values = iterate(bellman.under(DecisionRule(choice)), reward[choice], StoppingRule(), values=values)[1]
+    values = iterate(bellman.for_rule(DecisionRule(choice)), reward[choice], StoppingRule(), values=values)[1]
     _, advantage, noise = bellman.improver(reward)(values, choice)
     if not lasts_too_long(choice) and (advantage <= noise + _STEP_COST * _LONGEST_DETOUR * np.abs(values)).all():
         return choice, values
@@ -56,7 +56,7 @@ def without_long_episodes(
     if (best := _by_elimination(bellman, reward, direct, loops)) is None:
         return choice, values
     quick = _by_elimination(bellman, reward - step_cost(best[1]), direct, loops) or best
-    elimination = bellman.under(DecisionRule(quick[0])).elimination
+    elimination = bellman.for_rule(DecisionRule(quick[0])).elimination
     return best if elimination is None else (quick[0], elimination.values(reward[quick[0]])[0])
 
 
@@ -64,7 +64,7 @@ def _by_elimination(bellman: BellmanOperator, reward: Floats, choice: Ints, loop
     """Policy iteration with GTH evaluation, accurate however long episodes last. ``None`` if that costs too much."""
     improve, found = bellman.improver(reward), None
     for _ in range(_MOST_ROUNDS):
-        if (elimination := bellman.under(DecisionRule(choice)).elimination) is None:
+        if (elimination := bellman.for_rule(DecisionRule(choice)).elimination) is None:
             break
         values = elimination.values(reward[choice])[0]
         found = choice, values

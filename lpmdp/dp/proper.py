@@ -22,10 +22,10 @@ class UnboundedRay(Exception):
         self.choice, self.pairs, self.shares = choice, pairs, shares
 
 
-def trapped(graph: Graph, pairs: Ints) -> Mask:
+def improper_states(graph: Graph, pairs: Ints) -> Mask:
     """The states from which playing only these pairs can never end the episode."""
     played = graph.pair_mask(pairs)
-    return ~graph.reaching(graph.owning(played & graph.terminating), played)
+    return ~graph.reaching(graph.states_of(played & graph.terminating), played)
 
 
 def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
@@ -36,15 +36,15 @@ def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: 
     rise, error = bellman.advantages(np.zeros(len(reward)), values, choice)
     if ((rise > error) | bellman.graph.terminating[choice]).all():  # values cannot rise all the way round a loop
         return choice
-    stuck = trapped(bellman.graph, choice)
+    stuck = improper_states(bellman.graph, choice)
     if not stuck.any():
         return choice
     if (reward[choice[stuck]] > 0).any():
-        raise_best_loop(bellman.graph, reward, choice)
+        raise_best_ray(bellman.graph, reward, choice)
     return np.where(stuck, proper, choice)
 
 
-def raise_best_loop(graph: Graph, reward: Floats, choice: Ints) -> None:
+def raise_best_ray(graph: Graph, reward: Floats, choice: Ints) -> None:
     """Raises `UnboundedRay` for the policy's closed class of highest gain, if that gain is positive."""
     classes, inside = graph.end_components(graph.pair_mask(choice))
     chain, pairs, states = graph.dynamics.restricted(inside)

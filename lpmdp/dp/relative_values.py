@@ -18,7 +18,7 @@ from lpmdp.backends.size import is_small
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.stopping import SWEEPING, StagnationTest, StoppingRule, partial_sum
-from lpmdp.dp.visits import FIRST_FADE, LAST_DISCOUNT_GAP
+from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT
@@ -77,9 +77,11 @@ def relative_values(
     choice, gain, bias = _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
     choice = choice.copy()
     choice[pair_state[free]] = free
-    stranded = zero_gain[groups.labels] & ~graph.reaching(graph.owning(graph.pair_mask(free)), graph.pair_mask(choice))
+    stranded = zero_gain[groups.labels] & ~graph.reaching(
+        graph.states_of(graph.pair_mask(free)), graph.pair_mask(choice)
+    )
     if stranded.any():
-        toward = graph.approach(graph.pair_mask(free))
+        toward = graph.attractor_policy(graph.pair_mask(free))
         choice = np.where(stranded & (toward >= 0), toward, choice)
     return choice, np.where(zero_gain, 0.0, gain), bias
 
@@ -102,7 +104,7 @@ def _narrow_gain_bounds(
     improve = bellman.improver(reward)
     stalled = StagnationTest(method, n)
     if is_small(bellman.dynamics):
-        discount_gap = FIRST_FADE
+        discount_gap = FIRST_DISCOUNT_GAP
     elif choice is None:
         discount_gap = 2.0**-10
     else:
@@ -138,15 +140,21 @@ def _narrow_gain_bounds(
         progressing = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
         if stalled(size, max(goal.max(), floor), progressing) or (slowing and discount_gap <= least_gap):
             return choice, gain, bias
-        if slowing and groups is not None and bellman.has_choices and discount_gap < FIRST_FADE and not restarted:
+        if (
+            slowing
+            and groups is not None
+            and bellman.has_choices
+            and discount_gap < FIRST_DISCOUNT_GAP
+            and not restarted
+        ):
             # Shortest-path restart. Some states are held in a region of slightly lower gain, and discounting would lead
             # them out only step by step.
             restarted = True
             good = residual >= (high - (high - low) / 4)[groups.labels]
-            choice = bellman.graph.approach(bellman.graph.pair_mask(choice[good]))
+            choice = bellman.graph.attractor_policy(bellman.graph.pair_mask(choice[good]))
             choice = np.where(choice >= 0, choice, new)
             evaluation_rule = StoppingRule(residual=size / 4)
-            chain = bellman.under(DecisionRule(choice))
+            chain = bellman.for_rule(DecisionRule(choice))
             last_size = np.inf
             bias = _narrow_gain_bounds(
                 chain, groups, reward[choice], evaluation_rule, bias, None, enough, _USUAL_DISCOUNT_GAP
@@ -157,7 +165,7 @@ def _narrow_gain_bounds(
         if method in SWEEPING:
             sweeps = 0 if method == "value_iteration" else stopping.sweeps
             if sweeps:
-                bias += partial_sum(bellman.chain(choice), residual - state_gain, sweeps, _DAMPING)
+                bias += partial_sum(bellman.policy_system(choice), residual - state_gain, sweeps, _DAMPING)
             else:
                 bias += _DAMPING * (residual - state_gain)
         else:
@@ -197,7 +205,7 @@ def enclose_gains(
     gain, own = advantage + error + error_bound, (advantage - error - error_bound)[choice]
     best, _, correction = relative_values(bellman, groups, gain, StoppingRule(), None, choice, enough)
     high = np.minimum(high, groups.greatest(bellman.residuals(gain, correction, best)[0]))
-    chain = bellman.under(DecisionRule(choice))
+    chain = bellman.for_rule(DecisionRule(choice))
     only, _, correction = relative_values(chain, groups, own, StoppingRule(), None, None, enough)
     return np.maximum(low, groups.least(chain.residuals(own, correction, only)[1])), high
 

@@ -16,7 +16,7 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
 
-FIRST_FADE, LAST_DISCOUNT_GAP = 2.0**-22, 2.0**-52
+FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP = 2.0**-22, 2.0**-52
 """The first and the least ``1 - discount`` for a chain that never stops. It shrinks while convergence is slow."""
 
 _ROUNDS = 60
@@ -38,7 +38,7 @@ def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, gues
 
     It refines until the residual's 1-norm is within ``tolerance``, or as small as rounding allows.
     """
-    chain, comm = bellman.chain(np.arange(len(start))), bellman.comm
+    chain, comm = bellman.policy_system(np.arange(len(start))), bellman.comm
 
     def imbalance(flow: Floats) -> Floats:
         return start + chain.step(flow, transposed=True) - flow
@@ -70,12 +70,14 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
     shares = normalised(np.ones(n) if guess is None else guess + 1e-30)
     if classes.max() == n - 1:
         return shares
-    discount_gap = 0.0 if is_tiny(chain) else FIRST_FADE  # dense elimination is accurate however singular the system is
+    discount_gap = (
+        0.0 if is_tiny(chain) else FIRST_DISCOUNT_GAP
+    )  # dense elimination is accurate however singular the system is
     bellman = bellman_for(chain, 1 - discount_gap)
     last_change = np.inf
     for _ in range(_ROUNDS):
         monitor.check()
-        system = bellman.chain(np.arange(n))
+        system = bellman.policy_system(np.arange(n))
         if system.exact:
             new = np.abs(system.solve(shares, 0, transposed=True))
         else:

@@ -32,7 +32,7 @@ from lpmdp.tolerances import LIMIT
 _NO_DP_RESULT = DPResult(DecisionRule(np.zeros(0, int)), np.zeros(0))
 
 
-def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
+def check_policy(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
     """Evaluates a solver's policy on the model, and checks its limits. The certificate has no bound yet."""
     evaluation = Evaluation(question.mdp, policy, criterion, question.start)
     candidate = Candidate(_NO_DP_RESULT, policy=policy)
@@ -49,13 +49,13 @@ def checked(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verd
     return Verdict(candidate, earned, certificate, failure, evaluation=evaluation, usage=usage)
 
 
-def bounded(verdict: Verdict, sign: int, bound: float) -> Verdict:
+def with_solver_bound(verdict: Verdict, sign: int, bound: float) -> Verdict:
     """The verdict with the solver's bound."""
     gap = max(sign * (bound - verdict.objective), verdict.certificate.gap)
     return replace(verdict, certificate=replace(verdict.certificate, bound=verdict.objective + sign * gap, gap=gap))
 
 
-class Determinism:
+class DeterministicSolver:
     """Solves questions under one criterion by a mixed-integer program, from the randomised optimum."""
 
     def __init__(self, criterion: Criterion, relax: Callable[[Question], Solution], tolerance: float, monitor: Monitor):
@@ -90,7 +90,7 @@ class Determinism:
         verdicts: dict[Policy, Verdict] = {}
 
         def check_incumbent(policy: Policy) -> tuple[float, float] | None:
-            verdict = checked(question, self.criterion, policy)
+            verdict = check_policy(question, self.criterion, policy)
             if verdict.failure is not None or verdict.evaluation is None:
                 return None
             for worse in [known for known in verdicts if known is not search.best]:
@@ -110,7 +110,7 @@ class Determinism:
                     search.improve(candidate.rule, candidate.prices)
             search.run()
         except ConvergenceError as error:
-            error.bounds = in_users_sense(question, search.worth, max(search.bound, search.worth))
+            error.bounds = in_users_sense(question, search.incumbent_value, max(search.bound, search.incumbent_value))
             if isinstance(error, OutOfTime) and search.best is not None and 0 < search.gap < 0.5:
                 advice = f"A tolerance of {1.1 * search.gap:.2g} accepts the best policy so far."
                 raise OutOfTime(f"{error} {advice}", error.bounds) from None
@@ -125,7 +125,7 @@ class Determinism:
                 )
             kind = InfeasibleError if relaxed is None else NeedsRandomising
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
-        verdict = bounded(verdicts[search.best], question.sign, float(question.sign * search.bound))
+        verdict = with_solver_bound(verdicts[search.best], question.sign, float(question.sign * search.bound))
         stats = Stats(self._monitor.seconds, tuple(self._monitor.errors))
         solution = Solution(question, self.criterion, lp, verdict, "mixed_integer", stats)
         solution.randomised = relaxed

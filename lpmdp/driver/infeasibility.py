@@ -74,7 +74,7 @@ class InfeasibleSet:
             deadline = perf_counter() + max(_MIN_SEARCH_SECONDS, perf_counter() - began)
             comm = self.question.mdp.dynamics.comm
             tries = takewhile(
-                lambda _: comm.anyone(perf_counter() < deadline), self._smaller_sets(essential, len(clash))
+                lambda _: comm.any_rank(perf_counter() < deadline), self._smaller_sets(essential, len(clash))
             )
             clash = next(filter(None, map(self._infeasible_subset, tries)), clash)
             if len(self.names) > 1 and not essential:

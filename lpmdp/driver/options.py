@@ -63,7 +63,7 @@ def first_guess(question: Question, lp: OccupancyLP, initial: Any) -> DPResult |
     if question.limits or lp.product.copies > 1 or lp.periods is not None or (values is not None and values.ndim > 1):
         return None
     if values is not None:
-        values = question.sign * (values - lp.product.head_start(question.objective))
+        values = question.sign * (values - lp.product.constant_term(question.objective))
     rule = policy.rule if isinstance(policy, Policy) and policy.periods is None else None
     return lp.guess(rule, values, lp.reward([1.0]))
 

@@ -100,9 +100,9 @@ def solve_question(
     with Monitor(time_limit, progress) as monitor:
         solver: Callable[[Question], Solution] = randomised
         if deterministic:
-            from lpmdp.driver.deterministic import Determinism
+            from lpmdp.driver.deterministic import DeterministicSolver
 
-            solver = Determinism(criterion, randomised, stopping.tolerance, monitor).solve
+            solver = DeterministicSolver(criterion, randomised, stopping.tolerance, monitor).solve
         try:
             return solver(question)
         except InfeasibleError as error:

@@ -3,8 +3,8 @@
 The answers depend only on which transitions have positive probability, so they are exact. ``allowed`` is a mask over
 the pairs that may be played; by default all may.
 
-A distributed model supports only `reachable`, `distances`, `reaching`, `approach` and `clusters`. Each rank's search
-stops at its ghost states, so the ranks exchange what they found and repeat until none finds more.
+A distributed model supports only `reachable`, `distances`, `reaching`, `attractor_policy` and `clusters`. Each rank's
+search stops at its ghost states, so the ranks exchange what they found and repeat until none finds more.
 """
 
 from functools import cached_property
@@ -40,7 +40,7 @@ class Graph:
         mask[pairs] = True
         return mask
 
-    def owning(self, pairs: Mask) -> Mask:
+    def states_of(self, pairs: Mask) -> Mask:
         """The states that have one of these pairs."""
         states = np.zeros(self.dynamics.n_states, bool)
         states[self.dynamics.pair_state[pairs]] = True
@@ -96,23 +96,23 @@ class Graph:
         pairs = np.flatnonzero(self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed))
         return pairs[np.diff(self.dynamics.pair_state[pairs], prepend=-1) > 0]
 
-    def surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
+    def almost_surely(self, goals: Mask, allowed: Mask | None = None) -> Mask:
         """Almost-sure reachability: the pairs that keep a probability of 1 of playing one of the pairs ``goals``."""
         safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)
         while True:
-            lost = ~self.reaching(self.owning(goals & safe), safe)
+            lost = ~self.reaching(self.states_of(goals & safe), safe)
             if not (lost[self.dynamics.pair_state] & safe).any():
                 return safe
             safe = self.avoiding(lost, safe)
 
-    def approach(self, goals: Mask, allowed: Mask | None = None) -> Ints:
+    def attractor_policy(self, goals: Mask, allowed: Mask | None = None) -> Ints:
         """An attractor policy: for each state one of the pairs ``goals``, an allowed pair toward them, or else -1.
 
         Of the pairs that may reduce the distance, it takes the one with the least expected distance after the step.
         """
         allowed = self._mask(allowed)
         choice = np.full(self.dynamics.n_states, -1)
-        distance = self.comm.extend(self.distances(self.owning(goals), allowed))
+        distance = self.comm.extend(self.distances(self.states_of(goals), allowed))
         far = max(len(choice), int(distance.max()) + 1)
         self._run(
             searches.closest_pairs, self._successors, fixed(self.dynamics.matrix.data), allowed, distance, far, choice
@@ -164,7 +164,7 @@ class Graph:
             component = self.components(inside)
             if not self._run(searches.confine, self._successors, component, inside):
                 break
-        members = self.owning(inside)
+        members = self.states_of(inside)
         used = np.zeros(len(members), bool)
         used[component[members]] = True
         return np.where(members, (np.cumsum(used) - 1)[component], -1), inside

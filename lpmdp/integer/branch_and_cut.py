@@ -40,7 +40,7 @@ class BranchAndCut:
 
     Attributes
     ----------
-    best, worth
+    best, incumbent_value
         The incumbent, and its objective.
     bound
         No deterministic policy does better.
@@ -50,7 +50,7 @@ class BranchAndCut:
         self._lp, self._start, self._judge, self._tolerance = lp, start, judge, tolerance
         self._decisions = Decisions(lp)
         self._fallback: Ints | None = None  # the decisions to take in states that a policy never reaches
-        self.worth, self._size = -inf, 0.0
+        self.incumbent_value, self._size = -inf, 0.0
         self.best: Policy | None = None
         self.bound = bound
 
@@ -77,10 +77,10 @@ class BranchAndCut:
         if is_badly_scaled(scaled) and np.log2(np.bincount(self._decisions.point)).sum() <= _MOST_ENUMERATED_BITS:
             for choice in self._decisions.choices(np.ones(len(self._decisions.point), bool)):
                 self._try(choice)
-            self.bound = self.worth
+            self.bound = self.incumbent_value
             return
         self._program = program = IntegerProgram(scaled, self._decisions.links(scaled.balance.shape[1]))
-        program.tighten(self.worth - constant)
+        program.tighten(self.incumbent_value - constant)
         # Each open branch is a mask of barred decisions, with a bound on the policies that avoid them.
         branches = [(np.zeros(len(self._decisions.point), bool), self.bound)]
         proven = -inf  # the largest bound of a closed branch
@@ -89,7 +89,7 @@ class BranchAndCut:
             while branches and self._can_prune(branches[-1][1], LIMIT * program.unit):
                 proven = max(proven, branches.pop()[1])
             if not branches:
-                self.bound = max(min(self.bound, proven), self.worth)
+                self.bound = max(min(self.bound, proven), self.incumbent_value)
                 return
             barred, bound = branches.pop()
             try:
@@ -97,21 +97,21 @@ class BranchAndCut:
             except Unbounded:
                 # With no positive cycle, HiGHS's "infeasible or unbounded" means that nothing here improves enough.
                 branches += [(part, bound) for part in self._branch_on_cycle(barred, scaled.reward)]
-                proven = max(proven, self.worth + self._least_improvement)
+                proven = max(proven, self.incumbent_value + self._least_improvement)
                 continue
             if proposal is None:
-                proven = max(proven, self.worth + self._least_improvement)
+                proven = max(proven, self.incumbent_value + self._least_improvement)
                 continue
             choice = self._examine(proposal)
             bound = min(bound, proposal.bound + constant)
             branches += [(part, bound) for part in self._branch_on_stray_flow(barred, choice, proposal.flow)]
             self.bound = min(self.bound, max(proven, *(bound for _, bound in branches)))
-            monitor.report(max(self.bound - self.worth, 0.0))
+            monitor.report(max(self.bound - self.incumbent_value, 0.0))
             if program.lacks_big_m and not tried_trial_flow and not self._can_prune(bound, LIMIT * program.unit):
                 tried_trial_flow = True
                 if (proposal := self._propose(barred, _TRIAL_FLOW)) is not None:
                     self._examine(proposal)
-                    program.tighten(self.worth - constant)
+                    program.tighten(self.incumbent_value - constant)
         raise ConvergenceError(
             f"After {_MOST_PROPOSALS:,} proposals the best deterministic policy is still not proven, because nothing "
             "bounds how long a policy may loop. Limit the expected number of steps, or raise the tolerance."
@@ -120,7 +120,7 @@ class BranchAndCut:
     @property
     def gap(self) -> float:
         """The relative gap between the incumbent and the bound."""
-        return (self.bound - self.worth) / self._size if self._size else inf
+        return (self.bound - self.incumbent_value) / self._size if self._size else inf
 
     @property
     def _least_improvement(self) -> float:
@@ -129,10 +129,10 @@ class BranchAndCut:
 
     def _can_prune(self, bound: float, noise: float = 0.0) -> bool:
         """Whether a branch with this bound cannot improve on the incumbent by more than the tolerance."""
-        return self.best is not None and bound - self.worth <= (self._tolerance * self._size or noise)
+        return self.best is not None and bound - self.incumbent_value <= (self._tolerance * self._size or noise)
 
     def _propose(self, barred: Mask, most_flow: float = inf) -> Proposal | None:
-        least = self.worth + self._least_improvement - self._lp.constants[0]
+        least = self.incumbent_value + self._least_improvement - self._lp.constants[0]
         return self._program.solve(barred, least, self._least_improvement, most_flow)
 
     def _examine(self, proposal: Proposal) -> Ints:
@@ -148,10 +148,10 @@ class BranchAndCut:
         reached = self._decisions.reached(choice, self._start)
         policy = self._decisions.policy(choice if self._fallback is None else np.where(reached, choice, self._fallback))
         found = self._judge(policy) if self._decisions.keeps_ban(choice, self._start) else None
-        if found is not None and found[0] > self.worth:
+        if found is not None and found[0] > self.incumbent_value:
             self.best = policy
-            self.worth, self._size = found
-            monitor.report(max(self.bound - self.worth, 0.0))
+            self.incumbent_value, self._size = found
+            monitor.report(max(self.bound - self.incumbent_value, 0.0))
         return reached
 
     def _branch_on_stray_flow(self, barred: Mask, choice: Ints, flow: Floats) -> list[Mask]:

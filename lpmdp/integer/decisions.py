@@ -33,18 +33,18 @@ class Decisions:
         self.point = (np.arange(self._periods)[:, None] * mdp.n_states + mdp.pair_state).ravel()
         self._firsts = np.flatnonzero(np.diff(self.point, prepend=-1))
         self._graph = Graph(self._product.dynamics)
-        ending = lp.circling is not None and isinstance(lp, TransientLP)
+        ending = lp.end_component_pairs is not None and isinstance(lp, TransientLP)
         self._can_cut_subtours = ending and self._product.copies == 1
 
     def links(self, n_variables: int) -> Links:
         """What ties the flow variables of the occupancy LP to the decisions."""
-        lp, origins = self.lp, self.lp.origins()
+        lp, origins = self.lp, self.lp.product_pairs()
         layers = np.arange(n_variables) // len(origins)
         origins = np.tile(origins, layers[-1] + 1)
         groups = [layers == layer for layer in range(layers[-1] + 1)]
         big_m = np.full(n_variables, np.inf)
-        if lp.circling is not None:
-            groups += [group & ~lp.circling[origins] for group in groups]
+        if lp.end_component_pairs is not None:
+            groups += [group & ~lp.end_component_pairs[origins] for group in groups]
             big_m = self._most_visits[self._product.dynamics.pair_state[origins]]
         decision = np.where(origins >= 0, self._decision(origins), -1)
         if lp.excluded is not None:
@@ -73,7 +73,7 @@ class Decisions:
     def reached(self, choice: Ints, start: Floats) -> Mask:
         """The decision points that this choice can reach."""
         product = self._product
-        seen = product.reached(self._rule(choice), self.lp.periods, product.entering(start) > 0)
+        seen = product.reached(self._rule(choice), self.lp.periods, product.lift_start(start) > 0)
         return np.asarray(seen.reshape(self._periods, product.copies, -1).any(axis=1).ravel())
 
     def keeps_ban(self, choice: Ints, start: Floats) -> bool:
@@ -82,7 +82,9 @@ class Decisions:
             return True
         product, periods = self._product, self.lp.periods
         rule = self._rule(choice)
-        return ban.kept_by(product, rule.pairs[product.reached(rule, periods, product.entering(start) > 0)], periods)
+        return ban.obeyed_by(
+            product, rule.pairs[product.reached(rule, periods, product.lift_start(start) > 0)], periods
+        )
 
     def subtours(self, choice: Ints, flow: Floats) -> list[Ints]:
         """The closed classes of this choice in which flow circulates although none may enter.
@@ -93,7 +95,7 @@ class Decisions:
         if not self._can_cut_subtours:
             return []
         classes = self._graph.end_components(self._graph.pair_mask(choice))[0]
-        earning = True if lp.resting is None else ~lp.resting[choice]
+        earning = True if lp.zero_reward_pairs is None else ~lp.zero_reward_pairs[choice]
         return [choice[classes == k] for k in np.unique(classes[(classes >= 0) & (flow[choice] > 0) & earning])]
 
     def positive_cycle(self, allowed: Mask, reward: Floats) -> Ints | None:
@@ -101,12 +103,12 @@ class Decisions:
 
         As with the `subtours`, cutting it off loses nothing.
         """
-        if not self._can_cut_subtours or self.lp.circling is None:
+        if not self._can_cut_subtours or self.lp.end_component_pairs is None:
             raise ConvergenceError(
                 "HiGHS finds no bound on what a deterministic policy earns. Limit the expected number of steps."
             )
-        inside = self._graph.end_components(allowed & self.lp.circling)[1]
-        choice = self._graph.approach(inside & (self.lp.unfold_flow(reward) > 0), inside)
+        inside = self._graph.end_components(allowed & self.lp.end_component_pairs)[1]
+        choice = self._graph.attractor_policy(inside & (self.lp.unfold_flow(reward) > 0), inside)
         classes = self._graph.end_components(self._graph.pair_mask(choice[choice >= 0]))[0]
         return choice[classes == np.bincount(classes[classes >= 0]).argmin()] if classes.max() >= 0 else None
 
@@ -141,10 +143,10 @@ class Decisions:
     def _stops(self) -> tuple[Ints, sp.csr_array, Ints]:
         """The fields ``stops``, ``idle`` and ``onward`` of `Links`."""
         lp, dynamics = self.lp, self._product.dynamics
-        if lp.resting is None:
+        if lp.zero_reward_pairs is None:
             return np.zeros(0, int), None, np.zeros((3, 0), int)
         places = lp.places()
-        pairs = np.flatnonzero(lp.resting & (places >= 0)[dynamics.pair_state])
+        pairs = np.flatnonzero(lp.zero_reward_pairs & (places >= 0)[dynamics.pair_state])
         states, stop = np.unique(dynamics.pair_state[pairs], return_inverse=True)
         idle = sp.csr_array((np.ones(len(pairs)), (stop, self._decision(pairs))), (len(states), len(self.point)))
         rows, targets = dynamics.matrix[pairs].nonzero()

@@ -191,7 +191,7 @@ class CompiledSystem(SparseSystem):
         if not self.comm.all(np.isfinite(visits)):
             return None
         groups = intersections(clusters, self._downwind[1])
-        too_many_groups = self.comm.anyone(groups.max() > len(groups) / 4)
+        too_many_groups = self.comm.any_rank(groups.max() > len(groups) / 4)
         coarse = Aggregation(clusters if too_many_groups else groups, visits, self.comm)
         return coarse if coarse.factorise(self.matrix, self.discount, self.stop, self.solver_state) else None
 

@@ -118,7 +118,7 @@ class SparseSystem:
 
     def _is_constant(self, term: Floats, size: float) -> bool:
         """Whether the term is constant to within rounding."""
-        return bool(size <= 4 * NOISE * self.comm.highest(abs(term[0])))
+        return bool(size <= 4 * NOISE * self.comm.max_scalar(abs(term[0])))
 
     def _solve_slow_chain(self, right: Floats, reduction: float, transposed: bool) -> Floats:
         """Solves a system whose Neumann series converges too slowly."""

@@ -71,7 +71,7 @@ class LinearProgram(Picklable):
         if self._weights is not lp.start and self.status == "Optimal":
             start = Start(lp.basis(rule_of(lp, answer.flow)), np.zeros(0, bool))
             answer = Scaled.of(lp, lp.start).solve(self.form, start)
-        flow = (lp.unfold_flow(answer.flow[: len(lp.pair_state)]).T * lp.fading).T
+        flow = (lp.unfold_flow(answer.flow[: len(lp.pair_state)]).T * lp.period_discounts).T
         return frozen(lp.product.merged(flow))
 
     @property
@@ -146,6 +146,6 @@ def rule_of(lp: OccupancyLP, flows: Floats, otherwise: DecisionRule | None = Non
 def priced_values(question: Question, lp: OccupancyLP, values: Floats, prices: Floats) -> Floats:
     """The LP's values of the price-adjusted reward, mapped to the model's states and to the user's sign."""
     weights = [1.0, *-prices]
-    head_starts = sum(weight * lp.product.head_start(row.quantity) for weight, row in zip(weights, lp.rows))
+    head_starts = sum(weight * lp.product.constant_term(row.quantity) for weight, row in zip(weights, lp.rows))
     own: Floats = lp.unfold(values, weights)[..., : question.mdp.n_states] + head_starts
     return own if question.sign > 0 else 0.0 - own

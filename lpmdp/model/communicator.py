@@ -47,11 +47,11 @@ class Communicator:
         """The sum over the ranks of a number, or entry by entry of a tuple or a small array."""
         return part
 
-    def highest(self, number: float) -> float:
+    def max_scalar(self, number: float) -> float:
         """The maximum over the ranks of a number."""
         return number
 
-    def anyone(self, holds: bool) -> bool:
+    def any_rank(self, holds: bool) -> bool:
         """Whether this is true on some rank."""
         return holds
 

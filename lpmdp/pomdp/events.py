@@ -43,12 +43,12 @@ def augment(pomdp: POMDP, quantity: Quantity, discount: float) -> Augmented:
     if not quantity.events:
         return Augmented(pomdp, earned, np.full(mdp.n_states, quantity.constant), np.ones(1), discount)
     space = ProductMDP.tracking(mdp, [quantity])
-    chances = space.chances(quantity).reshape(space.copies, -1)[:, pomdp.pair_rows.T]
+    chances = space.event_rewards(quantity).reshape(space.copies, -1)[:, pomdp.pair_rows.T]
     head_start, notes = [], []
     for memory in range(space.copies):
         decided = [event for bit, event in enumerate(space.events) if memory >> bit & 1]
         still_open = Quantity({e: weight for e, weight in quantity.events.items() if e not in decided})
-        head_start.append(np.full(mdp.n_states, quantity.constant) + space.head_start(still_open))
+        head_start.append(np.full(mdp.n_states, quantity.constant) + space.constant_term(still_open))
         notes.append(", ".join(f"{event} {'decided' if event in decided else 'open'}" for event in space.events))
     moves, counting = space.dynamics.matrix, np.ones(space.copies)
     if discount < 1 and quantity.metrics:

@@ -80,18 +80,18 @@ class ProductMDP(Picklable):
         """An array over the model's states or pairs, repeated for each copy along its last axis."""
         return array if self.copies == 1 else np.tile(array, self.copies)
 
-    def entering(self, start: Floats) -> Floats:
+    def lift_start(self, start: Floats) -> Floats:
         """A distribution over the model's states, as one over the product's: all of it is in the first copy."""
         return start if self.copies == 1 else np.concatenate([start, np.zeros((self.copies - 1) * len(start))])
 
-    def earnings(self, quantity: Quantity, discount: float = 1.0) -> Floats:
+    def metric_rewards(self, quantity: Quantity, discount: float = 1.0) -> Floats:
         """What each pair earns of the quantity's expected metrics."""
         earned = quantity.per_pair(self.mdp, discount)
         if self.ends is not None:  # a terminal state still pays what it pays on arrival
             earned = np.where((self.ends & ~self.mdp.terminal)[self.mdp.pair_state], 0.0, earned)
         return self.tiled(earned)
 
-    def chances(self, quantity: Quantity) -> Floats:
+    def event_rewards(self, quantity: Quantity) -> Floats:
         """What each pair earns of the quantity's probabilities: the chance of making each event happen."""
         total = np.zeros((self.copies, self.mdp.n_pairs))
         for event, weight in quantity.events.items():
@@ -99,11 +99,15 @@ class ProductMDP(Picklable):
             total[np.arange(self.copies) & bit == 0] += weight * self._arrivals(event)
         return total.ravel()
 
-    def gains(self, quantity: Quantity) -> Floats:
+    def undiscounted_rewards(self, quantity: Quantity) -> Floats:
         """What each pair earns of the whole quantity, when nothing is discounted."""
-        return self.earnings(quantity) + self.chances(quantity) if quantity.events else self.earnings(quantity)
+        return (
+            self.metric_rewards(quantity) + self.event_rewards(quantity)
+            if quantity.events
+            else self.metric_rewards(quantity)
+        )
 
-    def head_start(self, quantity: Quantity) -> Floats | float:
+    def constant_term(self, quantity: Quantity) -> Floats | float:
         """The part of the quantity that each start state gives before any step: its constant, and events true there."""
         total: Floats | float = quantity.constant
         for event, weight in quantity.events.items():

@@ -24,25 +24,25 @@ class Quotient:
     leaders
         The old state that represents each component: its first.
     pairs
-        The old pair of each new one. If ``rests``, each component also gains a pair that ends the episode, which stands
-        for staying in it for ever. It is marked by the old model's ``n_pairs``.
+        The old pair of each new one. If ``stay_actions``, each component also gains a pair that ends the episode,
+        which stands for staying in it for ever. It is marked by the old model's ``n_pairs``.
     """
 
-    def __init__(self, graph: Graph, classes: Ints, inside: Mask, rests: bool = False):
+    def __init__(self, graph: Graph, classes: Ints, inside: Mask, stay_actions: bool = False):
         self._graph, self._inside = graph, inside
         old = graph.dynamics
         members = np.flatnonzero(classes >= 0)[::-1]
-        self.leaders = np.empty(classes.max() + 1, np.intp)
-        self.leaders[classes[members]] = members
+        self.representatives = np.empty(classes.max() + 1, np.intp)
+        self.representatives[classes[members]] = members
         leader = np.arange(old.n_states)
-        leader[members] = self.leaders[classes[members]]
+        leader[members] = self.representatives[classes[members]]
         self.states = np.flatnonzero(leader == np.arange(old.n_states))
         self.image = (np.cumsum(leader == np.arange(old.n_states)) - 1)[leader]
         pairs = np.flatnonzero(~inside)
         pair_state = self.image[old.pair_state[pairs]]
-        if rests:
-            pairs = np.concatenate([np.full(len(self.leaders), old.n_pairs), pairs])
-            pair_state = np.concatenate([self.image[self.leaders], pair_state])
+        if stay_actions:
+            pairs = np.concatenate([np.full(len(self.representatives), old.n_pairs), pairs])
+            pair_state = np.concatenate([self.image[self.representatives], pair_state])
         order = np.argsort(pair_state, kind="stable")
         self.pairs = pairs[order]
         self.dynamics = old.select(self.pairs, pair_state[order], self.image)
@@ -55,7 +55,7 @@ class Quotient:
         """The old model's policy that moves inside each component to its chosen pair. -1 marks where it stays."""
         chosen = self.pairs[choice]
         exits = self._graph.pair_mask(chosen[chosen < self._graph.dynamics.n_pairs])
-        return self._graph.approach(exits, self._inside)
+        return self._graph.attractor_policy(exits, self._inside)
 
     def represents(self, choice: Ints, values: Floats) -> bool:
         """Whether a policy has one way out of each component, and the values are constant within each."""

@@ -53,7 +53,7 @@ def _why_unreached(question: Question, criterion: Criterion, label: str, ends: M
 
     needed = fewest_moves(inside)
     if mdp.endings is not None:  # arriving counts in the period of the move that ends the episode
-        last = fewest_moves(graph.owning(allowed & (mdp.endings @ inside.astype(float) > 0)))
+        last = fewest_moves(graph.states_of(allowed & (mdp.endings @ inside.astype(float) > 0)))
         if last < (criterion.periods or inf):
             return None
     if needed < inf and needed <= moves:

@@ -114,7 +114,7 @@ class Solution(Picklable):
         q = self.criterion.q(lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None)
         if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
             q = np.where(lp.product.ending_elsewhere, -self.question.sign * np.inf, q)
-        constant = np.broadcast_to(lp.product.head_start(objective), mdp.n_states)
+        constant = np.broadcast_to(lp.product.constant_term(objective), mdp.n_states)
         return frozen(q[..., : mdp.n_pairs] + constant[mdp.pair_state])
 
     @cached_property

@@ -68,7 +68,7 @@ def test_every_linear_solver_solves_a_random_walk(solver, shuffled, transposed):
     bellman = CompiledBellman(MDP.from_pairs(walk, np.arange(4900), np.zeros(4900, int)).dynamics, 0.999)
     bellman.solver_state.solver, right = solver, rng.normal(size=4900)
     system = sp.eye_array(4900) - 0.999 * (walk.T if transposed else walk)
-    solution = bellman.chain(np.arange(4900)).solve(right, 1e-10, transposed)
+    solution = bellman.policy_system(np.arange(4900)).solve(right, 1e-10, transposed)
     assert solution == pytest.approx(spsolve(system.tocsc(), right), abs=1e-5)
 
 

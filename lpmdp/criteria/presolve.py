@@ -58,10 +58,10 @@ class Ban:
         """The safe pairs. A state that has none is never entered, and keeps those that are not banned, or else all."""
         pair_state = graph.dynamics.pair_state
         permitted = ~(self.never if period is None else self.never[period])
-        kept = safe | (permitted & ~graph.owning(safe)[pair_state])
-        return kept | ~graph.owning(kept)[pair_state]
+        kept = safe | (permitted & ~graph.states_of(safe)[pair_state])
+        return kept | ~graph.states_of(kept)[pair_state]
 
-    def kept_by(self, product: ProductMDP, pairs: Ints, periods: int | None) -> bool:
+    def obeyed_by(self, product: ProductMDP, pairs: Ints, periods: int | None) -> bool:
         """Whether a policy that plays just these pairs, numbered on through the periods, obeys the ban."""
         if self.never.ravel()[pairs].any():
             return False
@@ -102,11 +102,11 @@ def almost_sure_target(product: ProductMDP, row: Row, side: int, start: Floats) 
     graph = Graph(product.dynamics)
     if payoff <= 0:
         return None
-    gains = -side * product.gains(quantity)
+    gains = -side * product.undiscounted_rewards(quantity)
     one_event = len(quantity.terms) == 1 and [payoff] == [-side * weight for weight in quantity.events.values()]
     if not one_event and not (0 < gains.max() <= payoff * (1 + CANCELLED) and _no_event_at_start(product, row, start)):
         return None
-    pending = graph.reaching(graph.owning(gains > 0))
+    pending = graph.reaching(graph.states_of(gains > 0))
     pair_state = product.dynamics.pair_state
     if one_event:
         losing, lost = _losing_event(product, next(iter(quantity.events)), pending)
@@ -117,7 +117,7 @@ def almost_sure_target(product: ProductMDP, row: Row, side: int, start: Floats) 
         if (gains > due * (1 + CANCELLED)).any() or payoff not in _payments(product, row, side, gains):
             return None
         losing, lost = gains < due * (1 - CANCELLED), ~pending
-    return losing | (lost & (product.entering(start) > 0))[pair_state], pending
+    return losing | (lost & (product.lift_start(start) > 0))[pair_state], pending
 
 
 def _losing_event(product: ProductMDP, event: Event, pending: Mask) -> tuple[Mask, Mask]:
