@@ -193,8 +193,8 @@ class ShortestPathLP(StationaryLP):
         if (viable & np.any(table, axis=0)).any():
             raise UnsupportedError(
                 f"A policy could stay for ever in {self._name(graph.states_of(viable & np.any(table, axis=0)))}, "
-                f"where a total is infinite or has no value, without breaking a limit. Make those states terminal, or use "
-                f"Total(until=label). {_OTHER_CRITERIA}"
+                "where a total is infinite or has no value, without breaking a limit. Make those states terminal, or "
+                f"use Total(until=label). {_OTHER_CRITERIA}"
             )
         if (self._starts & ~graph.states_of(safe)).any() and not table[0][inside].any():
             raise InfeasibleError(
