@@ -187,13 +187,14 @@ def judge_check(case, large, rng):
     """Gives `check` a random policy, and then the optimal one."""
     exact, mdp = case.exact, (large or case).mdp
     weights, table = random_policy(case, rng)
+    question = case.question | {"time_limit": SECONDS}
     try:
-        report = lpmdp.check(mdp, case.criterion, policy=large.spread(table) if large else table, **case.question)
+        report = lpmdp.check(mdp, case.criterion, policy=large.spread(table) if large else table, **question)
+        own = lpmdp.check(mdp, case.criterion, policy=report.solution.policy, **question)
     except (lpmdp.InfeasibleError, lpmdp.UnboundedError, lpmdp.UnsupportedError):
         return "no optimum"
-    except lpmdp.ConvergenceError:
-        return "refused"
-    own = lpmdp.check(mdp, case.criterion, policy=report.solution.policy, **case.question)
+    except lpmdp.ConvergenceError as error:
+        return "out of time" if "time limit" in str(error) else "refused"
     assert not (own.falls_short or own.broken), "the optimal policy is called wrong"
     earned = [
         case.sign * v if fine else -inf

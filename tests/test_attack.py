@@ -20,6 +20,7 @@ BACKENDS = {
 def test_no_answer_lies_outside_its_certificate(monkeypatch, backend, first):
     for name, value in BACKENDS[backend].items():
         monkeypatch.setattr(size, name, value)
+    monkeypatch.setattr(attack, "SECONDS", None)
     outcomes, first = Counter(), first + 720 * list(BACKENDS).index(backend)
     for seed in range(first, first + 120):
         case, options, extreme = trial(seed)
@@ -34,6 +35,7 @@ def test_no_answer_lies_outside_its_certificate(monkeypatch, backend, first):
 def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, backend, family):
     for name, value in BACKENDS[backend].items():
         monkeypatch.setattr(size, name, value)
+    monkeypatch.setattr(attack, "SECONDS", None)
     first = 120 * list(BACKENDS).index(backend)
     for seed in range(first, first + 120):
         numbers, outcome = run(family, seed)
