@@ -202,7 +202,7 @@ class Certifier:
 def negligible_gap(lp: OccupancyLP, earning: bool = False) -> float:
     """An absolute gap that passes even if the objective is 0, or nearly: a tiny fraction of its smallest term."""
     terms = np.abs(lp.coefficients()[[0]].data)
-    least = -lp.comm.max_scalar(-float(terms.min(where=terms > 0, initial=inf)))
+    least = lp.comm.min(np.append(terms[terms > 0], inf))
     return (TERMS if earning else EVALUATION) * least if least < inf else 0.0
 
 

@@ -98,7 +98,7 @@ class Horizon(Criterion):
         matrix = product.dynamics.matrix
         varies = quantity.per_pair(product.mdp).ndim > 1 or self.final(product, quantity).any()
         like_a_total = row.period is None and not varies and (self.discount == 1 or not quantity.metrics)
-        if like_a_total and (almost_sure := almost_sure_target(product, row, side, start)) is not None:
+        if like_a_total and (almost_sure := almost_sure_target(product, graph, row, side, start)) is not None:
             losing, pending = almost_sure
             ban.never |= losing
             ban.never[-1] |= matrix @ pending.astype(float) > 0

@@ -92,14 +92,15 @@ def is_zero_ceiling(product: ProductMDP, row: Row, side: int, start: Floats) -> 
     return ceiling_of(row, side) == 0 and _no_event_at_start(product, row, start)
 
 
-def almost_sure_target(product: ProductMDP, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
+def almost_sure_target(
+    product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+) -> tuple[Mask, Mask] | None:
     """If the row demands a payoff surely: the pairs that may lose it, and the states in which it is still to come.
 
     The payoff is that of an event, or the most that a run can collect of an undiscounted quantity that is paid once.
     """
     quantity = row.quantity
     payoff = -ceiling_of(row, side)
-    graph = Graph(product.dynamics)
     if payoff <= 0:
         return None
     gains = -side * product.undiscounted_rewards(quantity)

@@ -67,7 +67,7 @@ class Total(Criterion):
         return graph.reaching(failing, played)[: policy.mdp.n_states]
 
     def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        almost_sure = almost_sure_target(product, row, side, start)
+        almost_sure = almost_sure_target(product, graph, row, side, start)
         if almost_sure is not None:
             losing, pending = almost_sure
             ban.never |= losing

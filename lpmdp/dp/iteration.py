@@ -244,7 +244,7 @@ class _Iteration:
         sizes = np.maximum(np.abs(values), np.abs(self.reward[choice]))
         if (zeros := exact_zeros(self.bellman, self.reward, choice, values, 2 * self.horizon * residual)) is not None:
             sizes[zeros] = 0
-        least = -self.comm.max_scalar(-float(sizes.min(where=sizes > 0, initial=np.inf)))
+        least = self.comm.min(np.where(sizes > 0, sizes, np.inf))
         return max(SMALL_VALUES * self.stopping.tolerance * least / (2.5 * self.horizon), UNDERFLOW)
 
     def _report(self, values: Floats, low: float, high: float, spread: float) -> None:
