@@ -14,11 +14,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Limit

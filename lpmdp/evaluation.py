@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.columns import named_frame, policy_columns

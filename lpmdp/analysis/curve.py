@@ -9,10 +9,10 @@ import numpy as np
 from lpmdp.analysis.printed import Printed
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.parametric import Curve
-from lpmdp.criteria import Criterion
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
+from lpmdp.formulations import Criterion
 from lpmdp.lp.rational import Unbounded
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor

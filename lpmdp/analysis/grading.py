@@ -11,10 +11,10 @@ from lpmdp.analysis.mistakes import Optimum, regret_or_nan
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
 from lpmdp.certify import limit_use, negligible_gap
-from lpmdp.criteria import Criterion
 from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations import Criterion
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
 from lpmdp.model.labelled import aligned

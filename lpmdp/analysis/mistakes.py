@@ -13,9 +13,9 @@ import numpy as np
 
 from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria.evaluator import Estimate
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations.evaluator import Estimate
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.reductions.product import ProductMDP

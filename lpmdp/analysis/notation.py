@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Sparse
-from lpmdp.criteria import Criterion
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations import Criterion
 from lpmdp.lp.statement import Statement
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question, Row

@@ -10,12 +10,12 @@ import numpy as np
 
 from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats
-from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
+from lpmdp.formulations import Criterion
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity

@@ -14,7 +14,7 @@ from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, dual_bound
 from lpmdp.constrained.master import Bounds
 from lpmdp.constrained.pricing import Pricer
-from lpmdp.criteria.occupancy_lp import OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.tolerances import DEFAULT, TERMS
 
 _ROUNDS = 30

@@ -19,10 +19,10 @@ from lpmdp.constrained.purification import purify
 from lpmdp.constrained.reachable_rays import rules_reaching_rays
 from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
 from lpmdp.constrained.sequential_lp import sequential_lp
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP
-from lpmdp.criteria.stationary import StationaryLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
+from lpmdp.formulations.stationary import StationaryLP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 

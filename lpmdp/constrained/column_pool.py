@@ -12,8 +12,8 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.master import RAY_BONUS, SMOOTHING, Bounds, Column
 from lpmdp.constrained.pricing import Pricer
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import ConvergenceError
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.tolerances import LIMIT, TERMS

@@ -17,9 +17,9 @@ from lpmdp.arrays import Floats
 from lpmdp.certify import dual_bound
 from lpmdp.constrained.master import SMOOTHING, Bounds, Column, Master, MasterSolution
 from lpmdp.constrained.pricing import Pricer
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.lp.rational import Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.criteria.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import NOISE
 

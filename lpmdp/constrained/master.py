@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.policy.rule import DecisionRule

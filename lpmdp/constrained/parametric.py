@@ -15,8 +15,8 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import ConvergenceError
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.rational import Unbounded
 
 _COARSEST = 1e-7  # the loosest relative accuracy to which a point is solved

@@ -10,9 +10,9 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.constrained.master import Column
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import TERMS
 

@@ -14,7 +14,7 @@ from lpmdp.constrained.effects import Effects
 from lpmdp.constrained.master import Bounds
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.constrained.sequential_lp import sequential_lp
-from lpmdp.criteria.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 

@@ -13,8 +13,8 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.constrained.master import Master, MasterSolution
 from lpmdp.constrained.recovery import from_flow
-from lpmdp.criteria.occupancy_lp import DPResult
-from lpmdp.criteria.stationary import StationaryLP
+from lpmdp.formulations.occupancy_lp import DPResult
+from lpmdp.formulations.stationary import StationaryLP
 from lpmdp.lp.rational import Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS

@@ -8,8 +8,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.constrained.master import Column
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import TERMS

@@ -14,7 +14,7 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.constrained.effects import Effects
 from lpmdp.constrained.master import Bounds
-from lpmdp.criteria.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.highs import Columns
 from lpmdp.lp.rational import Unbounded
 from lpmdp.lp.small import Vertex, refine

@@ -14,12 +14,12 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.constrained.recovery import Unattained
-from lpmdp.criteria import Criterion
-from lpmdp.criteria.occupancy_lp import DPResult
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations import Criterion
+from lpmdp.formulations.occupancy_lp import DPResult
 from lpmdp.integer.branch_and_cut import BranchAndCut
 from lpmdp.monitor import Monitor, OutOfTime
 from lpmdp.policy import AnyPolicy, Policy

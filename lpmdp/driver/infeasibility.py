@@ -17,9 +17,9 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
-from lpmdp.criteria import Criterion
 from lpmdp.driver.relaxation import Bound, NearestUse, Relaxation, describe_change
 from lpmdp.errors import InfeasibleError, LpmdpError
+from lpmdp.formulations import Criterion
 from lpmdp.monitor import OutOfTime
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question

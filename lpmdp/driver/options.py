@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.criteria import Criterion
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp import stopping
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.formulations import Criterion
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.model.names import unknown
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy

@@ -10,10 +10,10 @@ import numpy as np
 
 from lpmdp.certify import Certifier
 from lpmdp.constrained.column_generation import by_column_generation
-from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, first_guess
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
+from lpmdp.formulations import Criterion
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.monitor import Monitor

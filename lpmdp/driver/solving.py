@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import require_criterion, stopping_rule_for
 from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError
+from lpmdp.formulations import Criterion
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity

@@ -14,8 +14,8 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.errors import ConvergenceError
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.integer.decisions import Decisions
 from lpmdp.integer.local_search import FEWEST_STATES, local_search
 from lpmdp.lp.integer import IntegerProgram, Proposal, is_badly_scaled

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.errors import ConvergenceError
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.graph.analysis import Graph
 from lpmdp.lp.integer import Links
 from lpmdp.policy import Policy

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats
 from lpmdp.constrained.master import Bounds
-from lpmdp.criteria.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp import highs
 from lpmdp.policy.rule import DecisionRule
 

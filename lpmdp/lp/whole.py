@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.criteria.occupancy_lp import OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp import highs
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lpmdp.certify import Candidate
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.stopping import SWEEPING, StoppingRule
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 
 
 def by_dynamic_programming(

@@ -16,10 +16,10 @@ from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Candidate
 from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.recovery import from_flow
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.lp.whole import Scaled, Start
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.pickling import Picklable

@@ -10,9 +10,9 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.certify import Candidate, negligible_gap
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import LpmdpError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question

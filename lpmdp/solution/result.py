@@ -8,10 +8,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Verdict
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.occupancy_lp import OccupancyLP
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria.evaluator import PolicyEvaluator
-from lpmdp.criteria.presolve import Ban
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.formulations.evaluator import PolicyEvaluator
+from lpmdp.formulations.presolve import Ban
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy
@@ -22,7 +22,7 @@ from lpmdp.question import Question, Row
 from lpmdp.reductions.product import ProductMDP
 
 if TYPE_CHECKING:
-    from lpmdp.criteria.occupancy_lp import OccupancyLP
+    from lpmdp.formulations.occupancy_lp import OccupancyLP
 
 
 class Criterion(ABC):

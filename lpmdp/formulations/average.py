@@ -29,13 +29,6 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
-from lpmdp.criteria.presolve import Ban, above_least_cost, ceiling_of
-from lpmdp.criteria.recurrence import Recurrence
-from lpmdp.criteria.routes import ComponentChoice
-from lpmdp.criteria.stationary import TabularLP, mean_reward, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.occupancy import Occupancy
@@ -43,6 +36,13 @@ from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, stationary, visits
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
+from lpmdp.formulations.recurrence import Recurrence
+from lpmdp.formulations.routes import ComponentChoice
+from lpmdp.formulations.stationary import TabularLP, mean_reward, outflow
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model import MDP

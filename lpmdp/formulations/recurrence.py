@@ -15,12 +15,12 @@ from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.backends.size import is_modest
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.evaluator import Estimate
-from lpmdp.criteria.stationary import chain_values
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import stationary, visits
+from lpmdp.formulations.evaluator import Estimate
+from lpmdp.formulations.stationary import chain_values
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 

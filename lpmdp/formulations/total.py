@@ -10,17 +10,17 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
-from lpmdp.criteria.occupancy_lp import OccupancyLP
-from lpmdp.criteria.presolve import Ban, almost_sure_target, is_zero_ceiling
-from lpmdp.criteria.shortest_path import ShortestPathLP
-from lpmdp.criteria.stationary import chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import improper_states
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.presolve import Ban, almost_sure_target, is_zero_ceiling
+from lpmdp.formulations.shortest_path import ShortestPathLP
+from lpmdp.formulations.stationary import chain_values, mean_reward
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Mixture

@@ -13,13 +13,13 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP
-from lpmdp.criteria.presolve import Ban, above_least_cost, ceiling_of
-from lpmdp.criteria.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
+from lpmdp.formulations.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy.rule import DecisionRule

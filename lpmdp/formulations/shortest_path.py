@@ -24,16 +24,16 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.loops import GainClasses, UndecidedGain, classify, viable_end_components
-from lpmdp.criteria.occupancy_lp import DPResult
-from lpmdp.criteria.presolve import Ban
-from lpmdp.criteria.stationary import StationaryLP, outflow
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.perturbation import without_long_episodes
 from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.formulations.loops import GainClasses, UndecidedGain, classify, viable_end_components
+from lpmdp.formulations.occupancy_lp import DPResult
+from lpmdp.formulations.presolve import Ban
+from lpmdp.formulations.stationary import StationaryLP, outflow
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.policy.rule import DecisionRule

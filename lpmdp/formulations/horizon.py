@@ -17,10 +17,6 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.evaluator import Estimate, PolicyEvaluator
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
-from lpmdp.criteria.presolve import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.dp.backward_induction import (
     Schedule,
     backward_induction,
@@ -32,6 +28,10 @@ from lpmdp.dp.backward_induction import (
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
+from lpmdp.formulations.presolve import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown

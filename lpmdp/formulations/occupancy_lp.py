@@ -14,9 +14,9 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.backends.size import is_modest
-from lpmdp.criteria.criterion import Criterion
-from lpmdp.criteria.presolve import Ban
 from lpmdp.dp.stopping import StoppingRule
+from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations.presolve import Ban
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row

@@ -15,12 +15,12 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.stationary import chain_values
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
+from lpmdp.formulations.stationary import chain_values
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row

@@ -13,13 +13,13 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
 from lpmdp.backends.size import is_modest
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.criteria.evaluator import Estimate
-from lpmdp.criteria.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import Unmeasurable, visits
+from lpmdp.formulations.evaluator import Estimate
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, TERMS
