@@ -17,6 +17,13 @@ if TYPE_CHECKING:
         simulate as simulate,
     )
     from lpmdp.certify import Certificate as Certificate
+    from lpmdp.criteria import (
+        Average as Average,
+        Criterion as Criterion,
+        Discounted as Discounted,
+        Horizon as Horizon,
+        Total as Total,
+    )
     from lpmdp.driver import evaluate as evaluate, solve as solve
     from lpmdp.errors import (
         ConvergenceError as ConvergenceError,
@@ -27,13 +34,6 @@ if TYPE_CHECKING:
         UnsupportedError as UnsupportedError,
     )
     from lpmdp.evaluation import Evaluation as Evaluation
-    from lpmdp.formulations import (
-        Average as Average,
-        Criterion as Criterion,
-        Discounted as Discounted,
-        Horizon as Horizon,
-        Total as Total,
-    )
     from lpmdp.io import read as read, write as write
     from lpmdp.io.results import (
         read_policy as read_policy,
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "analysis": "CrossCheck Frontier Program Report Trajectories check cross_check formulate frontier simulate",
     "certify": "Certificate",
-    "formulations": "Average Criterion Discounted Horizon Total",
+    "criteria": "Average Criterion Discounted Horizon Total",
     "driver": "evaluate solve",
     "errors": "ConvergenceError InfeasibleError LpmdpError ModelError UnboundedError UnsupportedError",
     "evaluation": "Evaluation",

@@ -14,10 +14,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
@@ -189,7 +190,7 @@ class Certifier:
         if not tight and not gap <= allowed + negligible_gap(self.lp, allowed > 0):
             failure = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         passing_tolerance = self._passing_tolerance(gap, allowed)
-        if not self.criterion.admits(evaluation.policy, question.start):
+        if not formulation_of(self.criterion).admits(evaluation.policy, question.start):
             failure, passing_tolerance = f"the policy does not do what {self.criterion} requires", inf
         value_error = comm.max_scalar(float(errors[np.isfinite(values)].max(initial=0)))
         certificate = Certificate(earned + sign * gap, gap, value_error)

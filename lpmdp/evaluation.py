@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
+from lpmdp.criteria import Criterion
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
-from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
@@ -180,7 +181,7 @@ class Evaluation:
             policy = MemoryPolicy(layers.events, tuple(component))
             product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(self.mdp))
             try:
-                flow = criterion.evaluator(product, rule, self.start).occupancy().flow
+                flow = formulation_of(criterion).evaluator(product, rule, self.start).occupancy().flow
             except Unmeasurable:
                 flow = np.full(product.dynamics.n_pairs, np.nan)
             flows.append(weight * flow.reshape(-1, product.copies, self.mdp.n_pairs).swapaxes(0, 1).ravel())
@@ -213,7 +214,7 @@ class _Component:
     def evaluator(self, event: Event | None = None) -> PolicyEvaluator:
         if event not in self._evaluators:
             product = self._product if event is None else self._product.ending_at(event.decided(self._mdp))
-            self._evaluators[event] = self._criterion.evaluator(product, self._rule, self._start)
+            self._evaluators[event] = formulation_of(self._criterion).evaluator(product, self._rule, self._start)
         return self._evaluators[event]
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
@@ -232,7 +233,7 @@ class _Component:
             evaluator = self.evaluator(event)
             values = self._part(event, part).values
             bias = evaluator.bias(part)
-            q = self._criterion.q(evaluator.product, part, values, bias)
+            q = formulation_of(self._criterion).q(evaluator.product, part, values, bias)
             total = (total if bias is None else 0) + self._in_units_of(quantity, part, q)[..., : self._mdp.n_pairs]
         return np.asarray(total, float)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lpmdp.analysis import Report, check
-from lpmdp.formulations import Criterion
+from lpmdp.criteria import Criterion
 from lpmdp.model import MDP
 
 __all__ = ["assert_optimal"]

@@ -121,7 +121,7 @@ def test_a_copy_can_be_asked_more():
     [
         lambda: solve(machine(), CRITERION, limits=[*LIMITS, expected("reward") >= 45]),
         lambda: solve(machine(), CRITERION, limits=[expected("risk") == 2], deterministic=True),
-        lambda: solve(gallery.queue(40), Discounted(0.999999), method="value_iteration", time_limit=0.01),
+        lambda: solve(gallery.queue(40), Discounted(0.999999), method="value_iteration", time_limit=0),
         lambda: solve(machine(), Total()),
         lambda: solve(machine(), CRITERION, maximize="unknown"),
     ],

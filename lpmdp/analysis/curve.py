@@ -9,10 +9,11 @@ import numpy as np
 from lpmdp.analysis.printed import Printed
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.parametric import Curve
+from lpmdp.criteria import Criterion
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.lp.rational import Unbounded
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
@@ -160,7 +161,7 @@ def frontier(
     with Monitor(time_limit, progress):
         posed = replace(question, limits={**question.limits, name: direction * against <= 0})
         try:
-            lp = criterion.pose(posed, question.limits)
+            lp = formulation_of(criterion).pose(posed, question.limits)
         except InfeasibleError:
             solve_question(question, criterion)  # raises an error that says why
             raise

@@ -15,11 +15,11 @@ from lpmdp.analysis.projection import projected
 from lpmdp.arrays import Floats
 from lpmdp.certify import Verdict
 from lpmdp.constrained.recovery import filled
+from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.deterministic import check_policy, with_solver_bound
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
-from lpmdp.formulations import Criterion
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.convex import Convex, Optimum, holds
 from lpmdp.lp.whole import Scaled

@@ -11,10 +11,11 @@ from lpmdp.analysis.mistakes import Optimum, regret_or_nan
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
 from lpmdp.certify import limit_use, negligible_gap
+from lpmdp.criteria import Criterion
 from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
 from lpmdp.model.labelled import aligned
@@ -111,7 +112,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
             broken[name] = use.value
     earned, error_bound = map(float, evaluation.estimate(question.objective))
     regret = question.sign * (solution.objective - earned)
-    if np.isnan(regret) or not solution.criterion.admits(policy, question.start):
+    if np.isnan(regret) or not formulation_of(solution.criterion).admits(policy, question.start):
         regret, error_bound = np.inf, 0.0
     falls_short = regret - error_bound - certificate.gap > allowed_error
     unproven = (unproven and not broken) or not (falls_short or regret + error_bound + certificate.gap <= allowed_error)

@@ -15,6 +15,7 @@ from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.evaluator import Estimate
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy, Policy
@@ -115,7 +116,7 @@ class Optimum:
         criterion = self._solution.criterion
         earned, error_bound = self._policy_values(evaluation)
         if criterion.ends(self._mdp) is not None:
-            earned = np.where(criterion.excludes(evaluation.policy), -np.inf, earned)
+            earned = np.where(formulation_of(criterion).excludes(evaluation.policy), -np.inf, earned)
         shortfall = np.where(earned > best, 0.0, _distance(earned, best))
         finite = np.isfinite(earned) & np.isfinite(best)
         return Estimate(shortfall, np.where(finite, error_bound + self._error_bound[: self._periods], 0.0))

@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Sparse
+from lpmdp.criteria import Criterion
 from lpmdp.errors import UnsupportedError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.lp.statement import Statement
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question, Row
@@ -22,9 +23,9 @@ class Notation:
         self._question, self._criterion, self._mdp = question, criterion, question.mdp
         # The LP that `solve` uses may end the episode once the objective is decided, but added terms may need the rest.
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
-        self.lp = lp = criterion.pose(question)
+        self.lp = lp = formulation_of(criterion).pose(question)
         if lp.product.ends is not None and criterion.ends(self._mdp) is None:
-            self.lp = criterion.lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
+            self.lp = formulation_of(criterion).lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
         self._origins = self.lp.product_pairs()
         self._period_shape = () if criterion.periods is None else (criterion.periods,)
 
@@ -83,13 +84,15 @@ class Notation:
         )
         if criterion.periods is None:
             nothing = np.zeros(product.dynamics.n_states)
-            earned = criterion.q(product, inner, nothing, nothing)
+            earned = formulation_of(criterion).q(product, inner, nothing, nothing)
             if lp.zero_reward_pairs is not None and earned[lp.zero_reward_pairs].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."
                 )
             return sp.csr_array(np.append(earned, 0)[None, self._origins]), constant
-        other = criterion.lp(product, [Row(self._question.objective), *lp.rows[1:], *rows], self._question.start)
+        other = formulation_of(criterion).lp(
+            product, [Row(self._question.objective), *lp.rows[1:], *rows], self._question.start
+        )
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.where(
                 other.period_discounts == lp.period_discounts,

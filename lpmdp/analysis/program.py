@@ -14,10 +14,10 @@ from lpmdp.analysis.extending import Extension
 from lpmdp.analysis.notation import Notation
 from lpmdp.arrays import Floats, Sparse
 from lpmdp.atomic import atomic
+from lpmdp.criteria import Criterion
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnsupportedError
-from lpmdp.formulations import Criterion
 from lpmdp.lp.convex import Convex
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown

@@ -10,12 +10,13 @@ import numpy as np
 
 from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats
+from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
@@ -191,7 +192,7 @@ def _lagrangian_witnesses(
 ) -> Iterator[Witness]:
     """Each DP method's Lagrangian bound: its optimum for the priced reward, plus the prices times the bounds."""
     question = judge.reference.question
-    lp = judge.reference.criterion.pose(question, question.limits)
+    lp = formulation_of(judge.reference.criterion).pose(question, question.limits)
     levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
     size = judge.reference.evaluation.size_of(question.objective)
     for method in {lp.method_name(method): method for method in _DP_METHODS}.values():

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lpmdp.cli.expressions import Vocabulary
+from lpmdp.criteria import Average, Criterion, Discounted, Horizon, Total
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations import Average, Criterion, Discounted, Horizon, Total
 from lpmdp.io import read
 from lpmdp.model import MDP
 from lpmdp.model.names import Names, quoted, unknown

@@ -9,11 +9,11 @@ import numpy as np
 
 from lpmdp import solution
 from lpmdp.arrays import Floats, Ints, frozen
+from lpmdp.criteria import Criterion
 from lpmdp.distributed.files import save
 from lpmdp.distributed.model import Model
 from lpmdp.distributed.world import world
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations import Criterion
 from lpmdp.model import MDP
 from lpmdp.policy import Policy
 from lpmdp.policy.tables import laid_out

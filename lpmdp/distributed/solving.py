@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from lpmdp.criteria import Discounted, Horizon, require_criterion
 from lpmdp.distributed.model import Model
 from lpmdp.distributed.ranks import Ranks
 from lpmdp.distributed.result import Solution, require_expected
 from lpmdp.distributed.world import world
-from lpmdp.driver.options import LP_METHODS, require_criterion, stopping_rule_for
+from lpmdp.driver.options import LP_METHODS, stopping_rule_for
 from lpmdp.driver.solving import solve_question
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations import Discounted, Horizon
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask

@@ -14,11 +14,12 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.constrained.recovery import Unattained
+from lpmdp.criteria import Criterion
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import DPResult
 from lpmdp.integer.branch_and_cut import BranchAndCut
 from lpmdp.monitor import Monitor, OutOfTime
@@ -38,7 +39,7 @@ def check_policy(question: Question, criterion: Criterion, policy: AnyPolicy) ->
     candidate = Candidate(_NO_DP_RESULT, policy=policy)
     with np.errstate(invalid="ignore"):
         usage, failure = check_limits(question, evaluation)
-    if failure is None and not criterion.admits(policy, question.start):
+    if failure is None and not formulation_of(criterion).admits(policy, question.start):
         failure = f"the policy does not do what {criterion} requires"
     if failure is not None:
         return Verdict(candidate, np.nan, Certificate(question.sign * inf, inf, inf, "solver"), failure)
@@ -73,7 +74,9 @@ class DeterministicSolver:
             if not question.limits or isinstance(error, OutOfTime):
                 raise
             relaxed = None
-            if self.criterion.pose(posed, question.limits).omits_policies and not isinstance(error, Unattained):
+            if formulation_of(self.criterion).pose(posed, question.limits).omits_policies and not isinstance(
+                error, Unattained
+            ):
                 if isinstance(error, ConvergenceError):
                     raise
                 raise UnsupportedError(
@@ -86,7 +89,7 @@ class DeterministicSolver:
         if relaxed is not None and question.limits:
             lp = relaxed.occupancy_lp
         else:
-            lp = self.criterion.pose(posed, question.limits)
+            lp = formulation_of(self.criterion).pose(posed, question.limits)
         verdicts: dict[Policy, Verdict] = {}
 
         def check_incumbent(policy: Policy) -> tuple[float, float] | None:

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from lpmdp.driver.options import require_criterion
+from lpmdp.criteria import Criterion, require_criterion
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations import Criterion
 from lpmdp.model import MDP
 from lpmdp.policy.forms import as_policy
 from lpmdp.question import require_model

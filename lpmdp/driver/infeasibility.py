@@ -17,9 +17,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.criteria import Criterion
 from lpmdp.driver.relaxation import Bound, NearestUse, Relaxation, describe_change
 from lpmdp.errors import InfeasibleError, LpmdpError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.monitor import OutOfTime
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
@@ -88,9 +89,9 @@ class InfeasibleSet:
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""
         # A presolved limit must hold exactly, and the pool would accept a policy that misses it within the tolerance.
-        return not self.criterion.presolves_limits(self.feasibility_question(names)) and self._pool.meets(
-            self._rows(names)
-        )
+        return not formulation_of(self.criterion).presolves_limits(
+            self.feasibility_question(names)
+        ) and self._pool.meets(self._rows(names))
 
     def _nearest_uses(self, name: str) -> Iterator[NearestUse]:
         """Estimates of the closest that a policy can come to one limit while it meets the others."""
@@ -107,7 +108,7 @@ class InfeasibleSet:
     def nearest(self, name: str) -> Floats | None:
         """An unproven estimate for `_nearest_uses`, for a limit of any kind, over policies with a finite objective."""
         limit_rows = self._rows([name])
-        pool = ColumnPool(self.criterion.pose(self.question, _without(self.names, name)))
+        pool = ColumnPool(formulation_of(self.criterion).pose(self.question, _without(self.names, name)))
         if not pool.meets(~limit_rows):
             return None
         totals, sizes = pool.nearest(limit_rows, ~limit_rows)
@@ -120,7 +121,7 @@ class InfeasibleSet:
 
     @cached_property
     def _pool(self) -> ColumnPool:
-        return ColumnPool(self.criterion.pose(self.feasibility_question(self.names)))
+        return ColumnPool(formulation_of(self.criterion).pose(self.feasibility_question(self.names)))
 
     def _rows(self, names: Sequence[str]) -> Mask:
         return np.array([row.name in names for row in self._pool.lp.rows[1:]])

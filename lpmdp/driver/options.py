@@ -8,7 +8,6 @@ import numpy as np
 
 from lpmdp.dp import stopping
 from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations import Criterion
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.model.names import unknown
 from lpmdp.policy import Policy
@@ -18,13 +17,6 @@ from lpmdp.solution import Solution
 
 LP_METHODS = ("primal_lp", "dual_lp")
 METHODS = ("auto", *LP_METHODS, *stopping.METHODS)
-
-
-def require_criterion(criterion: object) -> None:
-    if not isinstance(criterion, Criterion):
-        raise ModelError(
-            f"{criterion!r} is not a criterion. Use Discounted(discount), Horizon(periods), Total() or Average()."
-        )
 
 
 def stopping_rule_for(

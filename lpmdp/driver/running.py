@@ -10,10 +10,11 @@ import numpy as np
 
 from lpmdp.certify import Certifier
 from lpmdp.constrained.column_generation import by_column_generation
+from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, first_guess
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.monitor import Monitor
@@ -48,7 +49,7 @@ def answer(
     initial: Any = None,
 ) -> Solution:
     """Solves by ``stopping.method``. An `InfeasibleError` from here is proven, but not yet explained."""
-    lp = criterion.pose(question, question.limits)
+    lp = formulation_of(criterion).pose(question, question.limits)
     method = stopping.method
     whole_lp = None
     guess = None if initial is None else first_guess(question, lp, initial)

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from lpmdp.criteria import Criterion, require_criterion
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.driver.options import require_criterion, stopping_rule_for
+from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError
-from lpmdp.formulations import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity
@@ -127,7 +128,12 @@ def pose(
     """The question that these arguments describe, if it is a complete one. ``limited`` says that limits will follow."""
     question = ask(mdp, maximize, minimize, limits, start)
     require_criterion(criterion)
-    if (question.limits or limited) and start is None and not mdp.has_start and criterion.needs_start(mdp):
+    if (
+        (question.limits or limited)
+        and start is None
+        and not mdp.has_start
+        and formulation_of(criterion).needs_start(mdp)
+    ):
         raise ModelError(
             "Limits hold from the start only, and neither the model nor the question gives one. "
             f"Pass start=, such as start={mdp.states[0]!r}, or a probability for each state."

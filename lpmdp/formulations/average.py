@@ -20,7 +20,7 @@ Steps 1 and 2 are `_LP.ceiling`, and `_LP.enclose` adds step 3. The optimal gain
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -29,15 +29,15 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.bellman.compiled import bellman_for
+from lpmdp.criteria import Average
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, stationary, visits
-from lpmdp.errors import UnsupportedError
-from lpmdp.formulations.criterion import Criterion
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
 from lpmdp.formulations.recurrence import Recurrence
@@ -62,20 +62,7 @@ _MIN_OVERLAP = 1e-5
 """Two stationary distributions that share no more mass than this count as nearly disjoint."""
 
 
-@dataclass(frozen=True)
-class Average(Criterion):
-    """The limit of ``(r_0 + ... + r_{n-1}) / n`` in expectation: the gain. An episode that ends has a gain of 0."""
-
-    periods = None
-
-    def accept(self, mdp: MDP, quantity: Quantity) -> None:
-        super().accept(mdp, quantity)
-        for event in quantity.events:
-            raise UnsupportedError(
-                f"{event} is not a rate, so it has no long-run average. Use Total() or Horizon(periods), or "
-                f"expected({event.label!r}) for the share of time spent there."
-            )
-
+class AverageFormulation(Formulation[Average]):
     def needs_start(self, mdp: MDP) -> bool:
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.termination is not None
 

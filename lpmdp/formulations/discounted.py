@@ -5,63 +5,32 @@ proves an error of at most ``e / (1 - discount)``. `lpmdp.dp.bounds` has that bo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Real
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for
+from lpmdp.criteria import Discounted
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations.criterion import Criterion
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
 from lpmdp.formulations.stationary import StationaryLP, chain_values, mean_reward
 from lpmdp.graph.analysis import Graph
-from lpmdp.model import MDP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 
 
-@dataclass(frozen=True)
-class Discounted(Criterion):
-    """The expectation of ``r_0 + discount * r_1 + discount**2 * r_2 + ...``, for ``0 <= discount < 1``."""
-
-    discount: float
-    periods = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.discount, float | Real) or not 0 <= self.discount <= 1:
-            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 up to, but not including, 1.")
-        if self.discount == 1:
-            raise ModelError(
-                "With a discount of 1 nothing is discounted. Use Total() for the sum until the episode ends, "
-                "Average() for the long-run rate, or Horizon(periods) for a fixed number of decisions."
-            )
-        object.__setattr__(self, "discount", float(self.discount))
-
-    def __repr__(self) -> str:
-        return f"Discounted({self.discount})"
-
-    def accept(self, mdp: MDP, quantity: Quantity) -> None:
-        super().accept(mdp, quantity)
-        for event in quantity.events:
-            raise UnsupportedError(
-                f"{event} cannot be discounted: an event at step t would count only {self.discount}**t, so the figure "
-                "would understate the real risk, and a policy could meet a limit just by putting the event off. "
-                f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
-            )
-
+class DiscountedFormulation(Formulation[Discounted]):
     def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
-        cost = side * product.metric_rewards(row.quantity, self.discount)
-        if not self.discount:
+        cost = side * product.metric_rewards(row.quantity, self.criterion.discount)
+        if not self.criterion.discount:
             return False
-        steps = 1 / (1 - Fraction(self.discount))
+        steps = 1 / (1 - Fraction(self.criterion.discount))
         forbidden = above_least_cost(cost, ceiling_of(row, side), steps, graph)
         if forbidden is None:
             return False
@@ -70,15 +39,15 @@ class Discounted(Criterion):
         return True
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
-        return _LP(product, rows, start, ban, self.discount)
+        return _LP(product, rows, start, ban, self.criterion.discount)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
-        return _Evaluator(product, rule, start, self.discount)
+        return _Evaluator(product, rule, start, self.criterion.discount)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        return product.metric_rewards(quantity, self.discount) + bellman_for(product.dynamics, self.discount).expect(
-            values
-        )
+        return product.metric_rewards(quantity, self.criterion.discount) + bellman_for(
+            product.dynamics, self.criterion.discount
+        ).expect(values)
 
 
 class _LP(StationaryLP):

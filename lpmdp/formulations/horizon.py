@@ -4,12 +4,11 @@ The recursion is exact but for rounding, which has an a priori bound. Values fro
 bound is too coarse, are proven by running the recursion rounded up, and for the policy rounded down.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,6 +16,7 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, frozen
 from lpmdp.bellman.compiled import bellman_for
+from lpmdp.criteria import Horizon
 from lpmdp.dp.backward_induction import (
     Schedule,
     backward_induction,
@@ -27,77 +27,27 @@ from lpmdp.dp.backward_induction import (
 )
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.errors import ModelError, UnsupportedError
-from lpmdp.formulations.criterion import Criterion
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP, combine, expectation
 from lpmdp.formulations.presolve import Ban, above_least_cost, almost_sure_target, ceiling_of, is_zero_ceiling
 from lpmdp.graph.analysis import Graph
-from lpmdp.model import MDP
-from lpmdp.model.names import unknown
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
 
-_MAX_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
 
-
-@dataclass(frozen=True)
-class Horizon(Criterion):
-    """The expectation of ``r_0 + discount * r_1 + ...`` over ``periods`` decisions.
-
-    Parameters
-    ----------
-    terminal_values
-        ``{metric: values}``: what the state after the last decision adds to a metric, discounted like one more period.
-        Values are given by state, as a list, a mapping or a function.
-    """
-
+class HorizonFormulation(Formulation[Horizon]):
     periods: int
-    discount: float = 1.0
-    terminal_values: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.periods, Integral) or self.periods < 1:
-            raise ModelError(f"The horizon is {self.periods!r}. Give a whole number of periods, at least 1.")
-        if not isinstance(self.discount, Real) or not 0 <= self.discount <= 1:
-            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 to 1.")
-        if not isinstance(self.terminal_values, Mapping | None):
-            raise ModelError("terminal_values must say which metric they belong to, as in {'reward': values}.")
-        object.__setattr__(self, "periods", int(self.periods))
-        object.__setattr__(self, "discount", float(self.discount))
-
-    def __repr__(self) -> str:
-        discount = "" if self.discount == 1 else f", discount={self.discount}"
-        return f"Horizon({self.periods}{discount}{', terminal_values=...' if self.terminal_values else ''})"
-
-    def accept(self, mdp: MDP, quantity: Quantity) -> None:
-        super().accept(mdp, quantity)
-        for name in (self.terminal_values or {}).keys() - mdp.metrics.keys() - mdp.labels.keys():
-            raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
-        if self.periods * max(mdp.n_states, 100) > _MAX_DECISIONS:
-            raise UnsupportedError(
-                f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
-                "Over so long a time, use Average(), Discounted(...) or Total()."
-            )
-
-    def tabulated(self, mdp: MDP) -> Self:
-        if self.terminal_values is None:
-            return self
-        tables = {
-            name: mdp.state_values(values, f"the terminal values of {name!r}").tolist() if callable(values) else values
-            for name, values in self.terminal_values.items()
-        }
-        return replace(self, terminal_values=tables)
 
     def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
         quantity = row.quantity
         ceiling = ceiling_of(row, side)
         matrix = product.dynamics.matrix
-        varies = quantity.per_pair(product.mdp).ndim > 1 or self.final(product, quantity).any()
-        like_a_total = row.period is None and not varies and (self.discount == 1 or not quantity.metrics)
+        varies = quantity.per_pair(product.mdp).ndim > 1 or _final(self.criterion, product, quantity).any()
+        like_a_total = row.period is None and not varies and (self.criterion.discount == 1 or not quantity.metrics)
         if like_a_total and (almost_sure := almost_sure_target(product, graph, row, side, start)) is not None:
             losing, pending = almost_sure
             ban.never |= losing
@@ -112,15 +62,15 @@ class Horizon(Criterion):
             ban.never[row.period] |= costlier
             ban.never[: row.period] |= ending_early
             return True
-        cost = np.atleast_2d(side * product.metric_rewards(quantity, self.discount))[: self.periods]
-        final = side * self.final(product, quantity)
-        if self.discount and is_zero_ceiling(product, row, side, start):
+        cost = np.atleast_2d(side * product.metric_rewards(quantity, self.criterion.discount))[: self.periods]
+        final = side * _final(self.criterion, product, quantity)
+        if self.criterion.discount and is_zero_ceiling(product, row, side, start):
             chance = side * product.event_rewards(quantity)
             if min(cost.min(), chance.min(), final.min()) >= 0:
                 ban.never |= (cost > 0) | (chance > 0)
                 ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
                 return True
-        plain_sum = self.discount == 1 and not quantity.events and not final.any()
+        plain_sum = self.criterion.discount == 1 and not quantity.events and not final.any()
         if not plain_sum or (forbidden := above_least_cost(cost, ceiling, Fraction(self.periods), graph)) is None:
             return False
         costlier, ending_early = forbidden
@@ -128,27 +78,25 @@ class Horizon(Criterion):
         ban.never[:-1] |= ending_early
         return True
 
-    def discounts_beside_probability(self) -> Floats | None:
-        return None if self.discount == 1 else self.discount ** np.arange(self.periods + 1.0)[:, None]
-
-    def final(self, product: ProductMDP, quantity: Quantity) -> Floats:
-        """What each state adds to the quantity after the last decision, before any discount."""
-        final = np.zeros(product.mdp.n_states)
-        for name, values in (self.terminal_values or {}).items():
-            if name in quantity.metrics:
-                final += quantity.metrics[name] * product.mdp.state_values(values, f"the terminal values of {name!r}")
-        return product.tiled(final)
-
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
-        return _LP(product, rows, start, ban, self)
+        return _LP(product, rows, start, ban, self.criterion)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
-        return _Evaluator(product, rule, start, self)
+        return _Evaluator(product, rule, start, self.criterion)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        lp = _LP(product, [Row(quantity)], product.mdp.start, None, self)
+        lp = _LP(product, [Row(quantity)], product.mdp.start, None, self.criterion)
         reward = lp.reward([1.0])
         return np.array([reward.at(t) + lp.bellman.expect(values[t + 1]) for t in range(self.periods)])
+
+
+def _final(horizon: Horizon, product: ProductMDP, quantity: Quantity) -> Floats:
+    """What each state adds to the quantity after the last decision, before any discount."""
+    final = np.zeros(product.mdp.n_states)
+    for name, values in (horizon.terminal_values or {}).items():
+        if name in quantity.metrics:
+            final += quantity.metrics[name] * product.mdp.state_values(values, f"the terminal values of {name!r}")
+    return product.tiled(final)
 
 
 class _LP(TransientLP):
@@ -187,7 +135,7 @@ class _LP(TransientLP):
             if row.quantity.events:
                 self._arrays.append(product.event_rewards(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
-            if horizon.terminal_values and (final := horizon.final(product, row.quantity)).any():
+            if horizon.terminal_values and (final := _final(horizon, product, row.quantity)).any():
                 self._finals[k] = discounts[-1] * final
         if ban is not None:
             self._exclude(ban)

@@ -14,8 +14,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.backends.size import is_modest
+from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.criterion import Criterion
 from lpmdp.formulations.presolve import Ban
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule

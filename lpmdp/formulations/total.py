@@ -4,63 +4,38 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
+from lpmdp.criteria import Total
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import improper_states
 from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.errors import ModelError
-from lpmdp.formulations.criterion import Criterion
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.presolve import Ban, almost_sure_target, is_zero_ceiling
 from lpmdp.formulations.shortest_path import ShortestPathLP
 from lpmdp.formulations.stationary import chain_values, mean_reward
 from lpmdp.graph.analysis import Graph
-from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Mixture
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.quantities import Quantity, label_mask
+from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 
 
-@dataclass(frozen=True)
-class Total(Criterion):
-    """The expectation of ``r_0 + r_1 + ...``.
-
-    Parameters
-    ----------
-    until
-        A label. The sum stops there, and only policies that reach it with probability 1 compete. Without one the sum
-        runs for ever, and a policy may choose never to stop.
-    """
-
-    until: str | None = None
-    periods = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.until, str | None):
-            raise ModelError(f"until takes a label's name, not {self.until!r}. Name it first, in the model's labels=.")
-
-    def __repr__(self) -> str:
-        return "Total()" if self.until is None else f"Total(until={self.until!r})"
-
-    def ends(self, mdp: MDP) -> Mask | None:
-        return None if self.until is None else label_mask(mdp, self.until)
-
+class TotalFormulation(Formulation[Total]):
     def excludes(self, policy: AnyPolicy) -> Mask:
-        if self.until is None:
+        if self.criterion.until is None:
             return super().excludes(policy)
         if isinstance(policy, Mixture):
             parts = [self.excludes(part) for part, weight in zip(policy.policies, policy.weights) if weight]
             return np.asarray(np.any(parts, axis=0))
-        product, rule = ProductMDP.of(policy, None, self.ends(policy.mdp))
+        product, rule = ProductMDP.of(policy, None, self.criterion.ends(policy.mdp))
         graph = Graph(product.dynamics)
         played = graph.pair_mask(rule.pairs)
         failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
@@ -82,7 +57,7 @@ class Total(Criterion):
         return True
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
-        return ShortestPathLP(product, rows, start, ban, self.until)
+        return ShortestPathLP(product, rows, start, ban, self.criterion.until)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start)

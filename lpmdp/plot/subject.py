@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.criteria import Average
 from lpmdp.errors import ModelError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations import Average
 from lpmdp.policy import Policy
 from lpmdp.quantities import Quantity, as_quantity, choose_objective
 from lpmdp.solution import Solution

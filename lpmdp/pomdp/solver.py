@@ -9,8 +9,8 @@ from scipy import sparse
 
 from lpmdp import driver
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.criteria import Discounted, Horizon
 from lpmdp.errors import ConvergenceError, ModelError, UnsupportedError
-from lpmdp.formulations import Discounted, Horizon
 from lpmdp.model.draft import csr
 from lpmdp.monitor import Monitor, check
 from lpmdp.pomdp import anytime, horizon

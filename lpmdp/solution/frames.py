@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.criteria import Average
 from lpmdp.dp.visits import Unmeasurable
-from lpmdp.formulations import Average
 from lpmdp.policy.columns import named_frame
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.certify import Candidate, negligible_gap
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
+from lpmdp.criteria import Criterion
 from lpmdp.errors import LpmdpError
-from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
@@ -70,7 +71,7 @@ class Prices(Picklable):
         if lp.ban is not None:
             size = self._size or negligible_gap(lp) / DEFAULT
             with suppress(LpmdpError):
-                unreduced = self._criterion.pose(self._question)
+                unreduced = formulation_of(self._criterion).pose(self._question)
                 if (priced := ban_prices(unreduced, lp.ban.sides, candidate.prices, self._bound, size)) is not None:
                     return unreduced, priced
         return lp, candidate

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from lpmdp.arrays import Mask
-from lpmdp.formulations import Criterion
+from lpmdp.criteria import Criterion
 from lpmdp.graph.analysis import Graph
 from lpmdp.quantities import Event, Quantity
 from lpmdp.question import Question

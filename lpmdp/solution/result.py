@@ -8,9 +8,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Verdict
+from lpmdp.criteria import Criterion
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations.criterion import Criterion
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.pickling import Picklable, ReadOnlyMapping
@@ -111,7 +112,9 @@ class Solution(Picklable):
         dp_result = self.verdict.candidate.dp_result
         if not self._optimal_everywhere or dp_result.bias is not None:
             return self.evaluation.pair_q_of(objective)
-        q = self.criterion.q(lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None)
+        q = formulation_of(self.criterion).q(
+            lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None
+        )
         if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
             q = np.where(lp.product.ending_elsewhere, -self.question.sign * np.inf, q)
         constant = np.broadcast_to(lp.product.constant_term(objective), mdp.n_states)

@@ -9,9 +9,9 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.bellman.compiled import bellman_for
+from lpmdp.criteria import Average, Horizon
 from lpmdp.dp.backward_induction import follow_forward
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations import Average, Horizon
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers

@@ -1,17 +1,19 @@
-"""The interface of a criterion: it poses a question as an `OccupancyLP`, and gives a policy its `PolicyEvaluator`.
+"""A formulation: what the solvers need of one criterion.
 
-Limits, linear programs and certificates are written once, against these three classes.
+It poses a question as an `OccupancyLP`, and gives a policy its `PolicyEvaluator`. Limits and linear programs are
+written once, against these three classes.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
-from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.criteria import Criterion
 from lpmdp.formulations.evaluator import PolicyEvaluator
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.presolve import Ban
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
@@ -21,17 +23,14 @@ from lpmdp.quantities import Quantity
 from lpmdp.question import Question, Row
 from lpmdp.reductions.product import ProductMDP
 
-if TYPE_CHECKING:
-    from lpmdp.formulations.occupancy_lp import OccupancyLP
+C = TypeVar("C", bound=Criterion)
 
 
-class Criterion(ABC):
-    """How a policy's rewards add up to one number."""
+class Formulation(ABC, Generic[C]):
+    def __init__(self, criterion: C):
+        self.criterion, self.periods = criterion, criterion.periods
 
-    periods: int | None
-    """The number of decisions, if it is finite."""
-
-    def pose(self, question: Question, presolve: Collection[str] = ()) -> "OccupancyLP":
+    def pose(self, question: Question, presolve: Collection[str] = ()) -> OccupancyLP:
         """The question's occupancy LP.
 
         The limits named in ``presolve`` are enforced by removing pairs, where that is possible: see `Ban`.
@@ -49,8 +48,8 @@ class Criterion(ABC):
         mdp = question.mdp
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         for quantity in quantities:
-            self.accept(mdp, quantity)
-        ends = self.ends(mdp)
+            self.criterion.accept(mdp, quantity)
+        ends = self.criterion.ends(mdp)
         events = question.objective.events
         if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
             # The only quantity is one probability. Ending the episode once its event is decided saves a memory bit.
@@ -70,23 +69,6 @@ class Criterion(ABC):
         ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
         return ban if ban.sides else None
 
-    def accept(self, mdp: MDP, quantity: Quantity) -> None:
-        """Raises unless the quantity has a meaning under this criterion."""
-        for name in quantity.metrics:
-            if name in mdp.metrics and mdp.metrics[name].ndim == 2:
-                if self.periods is None:
-                    periods = len(mdp.metrics[name])
-                    raise UnsupportedError(f"The metric {name!r} varies by period. Use Horizon({periods}).")
-                if len(mdp.metrics[name]) < self.periods:
-                    raise ModelError(
-                        f"The metric {name!r} is given for {len(mdp.metrics[name])} periods, but the horizon has "
-                        f"{self.periods}. Give it for every period, or shorten the horizon."
-                    )
-
-    def ends(self, mdp: MDP) -> Mask | None:
-        """The states in which the criterion stops counting, beside the terminal ones."""
-        return None
-
     def admits(self, policy: AnyPolicy, start: Floats) -> bool:
         """Whether the policy is among those that the criterion compares."""
         return not self.excludes(policy)[start > 0].any()
@@ -94,14 +76,6 @@ class Criterion(ABC):
     def excludes(self, policy: AnyPolicy) -> Mask:
         """The states from which the policy is not among those that the criterion compares."""
         return np.zeros(policy.mdp.n_states, bool)
-
-    def discounts_beside_probability(self) -> Floats | None:
-        """Each period's discount factor for an expected sum that is added to a probability, or None if all are 1."""
-        return None
-
-    def tabulated(self, mdp: MDP) -> Self:
-        """The same criterion with a list in place of each function of the state: a lambda cannot be pickled."""
-        return self
 
     def needs_start(self, mdp: MDP) -> bool:
         """Whether the set of feasible occupancies depends on the start distribution."""
@@ -115,7 +89,7 @@ class Criterion(ABC):
         """
 
     @abstractmethod
-    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> "OccupancyLP":
+    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         """The occupancy LP of the policies that obey the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod

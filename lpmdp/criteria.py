@@ -1,0 +1,180 @@
+"""The optimality criteria: how a policy's rewards add up to one number.
+
+They are plain data. `lpmdp.formulations` solves questions under them, and `lpmdp.verify` checks the answers.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model import MDP
+from lpmdp.model.names import unknown
+from lpmdp.quantities import Quantity, label_mask
+
+_MAX_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
+
+
+class Criterion:
+    """How a policy's rewards add up to one number."""
+
+    periods: int | None
+    """The number of decisions, if it is finite."""
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        """Raises unless the quantity has a meaning under this criterion."""
+        for name in quantity.metrics:
+            if name in mdp.metrics and mdp.metrics[name].ndim == 2:
+                if self.periods is None:
+                    periods = len(mdp.metrics[name])
+                    raise UnsupportedError(f"The metric {name!r} varies by period. Use Horizon({periods}).")
+                if len(mdp.metrics[name]) < self.periods:
+                    raise ModelError(
+                        f"The metric {name!r} is given for {len(mdp.metrics[name])} periods, but the horizon has "
+                        f"{self.periods}. Give it for every period, or shorten the horizon."
+                    )
+
+    def ends(self, mdp: MDP) -> Mask | None:
+        """The states in which the criterion stops counting, beside the terminal ones."""
+        return None
+
+    def discounts_beside_probability(self) -> Floats | None:
+        """Each period's discount factor for an expected sum that is added to a probability, or None if all are 1."""
+        return None
+
+    def tabulated(self, mdp: MDP) -> Self:
+        """The same criterion with a list in place of each function of the state: a lambda cannot be pickled."""
+        return self
+
+
+@dataclass(frozen=True)
+class Discounted(Criterion):
+    """The expectation of ``r_0 + discount * r_1 + discount**2 * r_2 + ...``, for ``0 <= discount < 1``."""
+
+    discount: float
+    periods = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.discount, float | Real) or not 0 <= self.discount <= 1:
+            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 up to, but not including, 1.")
+        if self.discount == 1:
+            raise ModelError(
+                "With a discount of 1 nothing is discounted. Use Total() for the sum until the episode ends, "
+                "Average() for the long-run rate, or Horizon(periods) for a fixed number of decisions."
+            )
+        object.__setattr__(self, "discount", float(self.discount))
+
+    def __repr__(self) -> str:
+        return f"Discounted({self.discount})"
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for event in quantity.events:
+            raise UnsupportedError(
+                f"{event} cannot be discounted: an event at step t would count only {self.discount}**t, so the figure "
+                "would understate the real risk, and a policy could meet a limit just by putting the event off. "
+                f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
+            )
+
+
+@dataclass(frozen=True)
+class Horizon(Criterion):
+    """The expectation of ``r_0 + discount * r_1 + ...`` over ``periods`` decisions.
+
+    Parameters
+    ----------
+    terminal_values
+        ``{metric: values}``: what the state after the last decision adds to a metric, discounted like one more period.
+        Values are given by state, as a list, a mapping or a function.
+    """
+
+    periods: int
+    discount: float = 1.0
+    terminal_values: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.periods, Integral) or self.periods < 1:
+            raise ModelError(f"The horizon is {self.periods!r}. Give a whole number of periods, at least 1.")
+        if not isinstance(self.discount, Real) or not 0 <= self.discount <= 1:
+            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 to 1.")
+        if not isinstance(self.terminal_values, Mapping | None):
+            raise ModelError("terminal_values must say which metric they belong to, as in {'reward': values}.")
+        object.__setattr__(self, "periods", int(self.periods))
+        object.__setattr__(self, "discount", float(self.discount))
+
+    def __repr__(self) -> str:
+        discount = "" if self.discount == 1 else f", discount={self.discount}"
+        return f"Horizon({self.periods}{discount}{', terminal_values=...' if self.terminal_values else ''})"
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for name in (self.terminal_values or {}).keys() - mdp.metrics.keys() - mdp.labels.keys():
+            raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
+        if self.periods * max(mdp.n_states, 100) > _MAX_DECISIONS:
+            raise UnsupportedError(
+                f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
+                "Over so long a time, use Average(), Discounted(...) or Total()."
+            )
+
+    def tabulated(self, mdp: MDP) -> Self:
+        if self.terminal_values is None:
+            return self
+        tables = {
+            name: mdp.state_values(values, f"the terminal values of {name!r}").tolist() if callable(values) else values
+            for name, values in self.terminal_values.items()
+        }
+        return replace(self, terminal_values=tables)
+
+    def discounts_beside_probability(self) -> Floats | None:
+        return None if self.discount == 1 else self.discount ** np.arange(self.periods + 1.0)[:, None]
+
+
+@dataclass(frozen=True)
+class Total(Criterion):
+    """The expectation of ``r_0 + r_1 + ...``.
+
+    Parameters
+    ----------
+    until
+        A label. The sum stops there, and only policies that reach it with probability 1 compete. Without one the sum
+        runs for ever, and a policy may choose never to stop.
+    """
+
+    until: str | None = None
+    periods = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.until, str | None):
+            raise ModelError(f"until takes a label's name, not {self.until!r}. Name it first, in the model's labels=.")
+
+    def __repr__(self) -> str:
+        return "Total()" if self.until is None else f"Total(until={self.until!r})"
+
+    def ends(self, mdp: MDP) -> Mask | None:
+        return None if self.until is None else label_mask(mdp, self.until)
+
+
+@dataclass(frozen=True)
+class Average(Criterion):
+    """The limit of ``(r_0 + ... + r_{n-1}) / n`` in expectation: the gain. An episode that ends has a gain of 0."""
+
+    periods = None
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        for event in quantity.events:
+            raise UnsupportedError(
+                f"{event} is not a rate, so it has no long-run average. Use Total() or Horizon(periods), or "
+                f"expected({event.label!r}) for the share of time spent there."
+            )
+
+
+def require_criterion(criterion: object) -> None:
+    if not isinstance(criterion, Discounted | Horizon | Total | Average):
+        raise ModelError(
+            f"{criterion!r} is not a criterion. Use Discounted(discount), Horizon(periods), Total() or Average()."
+        )
