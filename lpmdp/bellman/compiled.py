@@ -13,11 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.backends import kernels
 from lpmdp.backends.blocks import Blocks, run, split
-from lpmdp.backends.kernels import NO_ROWS, fixed, unsigned
 from lpmdp.backends.size import is_small
+from lpmdp.backends.views import arrays_of, fixed, unsigned
+from lpmdp.bellman import advantage_kernels, backup_kernels
 from lpmdp.bellman.reference import BellmanOperator, Improver, Step
+from lpmdp.linalg import products
 from lpmdp.linalg.compiled_system import CompiledSystem
 from lpmdp.linalg.policy_system import PolicySystem
 from lpmdp.linalg.solver_state import SolverState
@@ -49,14 +50,14 @@ class CompiledBellman(BellmanOperator):
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         result = np.empty(self.dynamics.n_pairs if pairs is None else len(pairs))
         blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
-        rows = NO_ROWS if pairs is None else fixed(pairs.astype(np.intp, copy=False))
+        rows = products.ALL_ROWS if pairs is None else fixed(pairs.astype(np.intp, copy=False))
         values = fixed(self.comm.extend(values))
-        run(kernels.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
+        run(products.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
         return result
 
     def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
         result = np.zeros(self.dynamics.matrix.shape[1])
-        kernels.scatter(
+        products.scatter(
             *self._arrays[1:4], fixed(pairs.astype(np.intp, copy=False)), self.discount, fixed(amounts), result
         )
         return self.comm.fold(result)
@@ -68,14 +69,22 @@ class CompiledBellman(BellmanOperator):
         result, error = np.empty(len(rows)), np.empty(len(rows))
         blocks = split(len(rows), dynamics.matrix.nnz * len(rows) // dynamics.n_pairs)
         terms = self._terms(reward, self.comm.extend(values))
-        run(kernels.advantages, blocks, *terms, rows, unsigned(states), result, error)
+        run(advantage_kernels.advantages, blocks, *terms, rows, unsigned(states), result, error)
         return result, error
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
         excess, shortfall = np.empty((2, len(values)))
         values = self.comm.extend(values)
         limits = self._max_rise(values), 3 * _largest(values)
-        run(kernels.residuals, self._blocks, *self._terms(reward, values), *limits, fixed(choice), excess, shortfall)
+        run(
+            advantage_kernels.residuals,
+            self._blocks,
+            *self._terms(reward, values),
+            *limits,
+            fixed(choice),
+            excess,
+            shortfall,
+        )
         return excess, shortfall
 
     def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
@@ -94,14 +103,14 @@ class CompiledBellman(BellmanOperator):
             step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
             if prefer_plain and _PLAIN_BACKUP_MARGIN * self.rounding * largest < allowed:
                 terms = *self._arrays[:4], self.discount, self.rounding, fixed(reward), fixed(values)
-                run(kernels.plain_backup, self._blocks, *terms, q_bounds, kept, *step)
+                run(backup_kernels.plain_backup, self._blocks, *terms, q_bounds, kept, *step)
                 drift = 0.0
             else:
                 drift += self._max_rise(values - previous_values)
                 if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the bounds
                     q_bounds[:], drift = reward, self._max_rise(values)
                 bounds = q_bounds, drift, 2 * largest + abs(drift)
-                run(kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
+                run(advantage_kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
             previous_values = values.copy()
             prefer_plain = few_entries or np.count_nonzero(step.choice != kept) > n / 2
             return step
@@ -110,11 +119,11 @@ class CompiledBellman(BellmanOperator):
 
     def backup(self, reward: Floats, following: Floats, values: Floats, choice: Ints, offset: int) -> None:
         terms = *self._arrays[:4], self.discount, fixed(reward), fixed(self.comm.extend(following))
-        run(kernels.backup, self._blocks, *terms, values, choice, offset)
+        run(backup_kernels.backup, self._blocks, *terms, values, choice, offset)
 
     def best(self, per_pair: Floats) -> Ints:
         choice = np.empty(self.dynamics.n_states, np.intp)
-        run(kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
+        run(backup_kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
         return choice
 
     def _max_rise(self, change: Floats) -> float:
@@ -134,12 +143,14 @@ class CompiledBellman(BellmanOperator):
         np.cumsum(self._widths[choice], out=ends[1:])
         columns, data = np.empty(ends[-1], np.int32), np.empty(ends[-1])
         blocks = split(len(choice), len(data), ends)
-        run(kernels.copy_rows, blocks, *self._arrays[1:4], fixed(choice), unsigned(ends), columns.view(np.uint32), data)
+        run(
+            products.copy_rows, blocks, *self._arrays[1:4], fixed(choice), unsigned(ends), columns.view(np.uint32), data
+        )
         return sp.csr_array((data, columns, ends), shape=(len(choice), self.dynamics.matrix.shape[1]))
 
     @cached_property
     def _arrays(self) -> tuple[Any, ...]:
-        return kernels.arrays_of(self.dynamics)
+        return arrays_of(self.dynamics)
 
     @cached_property
     def _blocks(self) -> Blocks:

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.backends import kernels
 from lpmdp.backends.size import is_small, is_tiny
+from lpmdp.backends.views import arrays_of, fixed, unsigned
+from lpmdp.bellman import gauss_seidel
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.dense import DenseSystem
 from lpmdp.linalg.policy_system import PolicySystem, SparseSystem
@@ -141,10 +142,10 @@ class BellmanOperator:
         order, n = self.solver_state.order, self.dynamics.n_states
         dynamics, pairs = self._reordered
         reward = reward[pairs]
-        arrays = (*kernels.arrays_of(dynamics), self.discount, kernels.fixed(reward))
+        arrays = (*arrays_of(dynamics), self.discount, fixed(reward))
         forward = np.arange(n, dtype=np.int32)
-        directions = kernels.unsigned(forward), kernels.unsigned(forward[::-1])
-        one_pass = kernels.unsigned(np.array([0, n])), 1, 0.0, 0.0  # one block, one sweep, no tolerances
+        directions = unsigned(forward), unsigned(forward[::-1])
+        one_pass = unsigned(np.array([0, n])), 1, 0.0, 0.0  # one block, one sweep, no tolerances
         done = 0
 
         def sweep(values: Floats, count: int) -> None:
@@ -153,7 +154,7 @@ class BellmanOperator:
             for _ in range(count):
                 ordered = self.comm.extend(ordered[:n])
                 interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
-                kernel = kernels.sweep.python if interpret else kernels.sweep
+                kernel = gauss_seidel.sweep.python if interpret else gauss_seidel.sweep
                 kernel(*arrays, ordered, directions[done % 2], *one_pass)
                 done += 1
             if ordered is not values:
@@ -168,8 +169,8 @@ class BellmanOperator:
         """
         if (order := self.solver_state.topological_order) is None:
             return False
-        terms = *kernels.arrays_of(self.dynamics), self.discount, kernels.fixed(reward), values
-        kernels.sweep(*terms, *map(kernels.unsigned, order), _MAX_TOPOLOGICAL_SWEEPS, tolerance, residual)
+        terms = *arrays_of(self.dynamics), self.discount, fixed(reward), values
+        gauss_seidel.sweep(*terms, *map(unsigned, order), _MAX_TOPOLOGICAL_SWEEPS, tolerance, residual)
         self.solver_state.solver = max(self.solver_state.solver, LinearSolver.ORDERED)
         return True
 

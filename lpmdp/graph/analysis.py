@@ -16,8 +16,8 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Ints, Mask
 from lpmdp.backends.jit import Kernel
-from lpmdp.backends.kernels import fixed, unsigned
 from lpmdp.backends.size import is_small
+from lpmdp.backends.views import fixed, unsigned
 from lpmdp.graph import searches
 from lpmdp.model.dynamics import Dynamics
 

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.jit import scalar_kernel
-from lpmdp.backends.kernels import Index, fixed, rows_of, unsigned
+from lpmdp.backends.views import Index, fixed, rows_of, unsigned
 
 _LEAST_SHARE = 0.4  # of the states: a smaller prefix does not repay splitting it off
 

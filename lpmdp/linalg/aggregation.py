@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.jit import lean_kernel
-from lpmdp.backends.kernels import Index, fixed, rows_of, unsigned
+from lpmdp.backends.views import Index, fixed, rows_of, unsigned
 from lpmdp.linalg.policy_system import Factors
 from lpmdp.linalg.solver_state import SolverState, factorisation_cost
 from lpmdp.model.communicator import Communicator

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.backends import kernels
 from lpmdp.backends.blocks import Blocks, run, split
-from lpmdp.backends.kernels import NO_ROWS, fixed, rows_of
+from lpmdp.backends.views import fixed, rows_of
 from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation, intersections
 from lpmdp.linalg.bicgstab import bicgstab
 from lpmdp.linalg.dilu import DILU, downwind_order
 from lpmdp.linalg.policy_system import SparseSystem
+from lpmdp.linalg.products import ALL_ROWS, multiply, scatter
 from lpmdp.linalg.solver_state import LinearSolver, factorisation_cost
 
 _MAX_PRODUCTS_PER_DIGIT = {
@@ -169,10 +169,10 @@ class CompiledSystem(SparseSystem):
         """``identity_factor * vector + factor * P vector``."""
         if transposed:
             result = self.comm.pad(identity_factor * vector)
-            kernels.scatter(*self._arrays, NO_ROWS, factor, fixed(vector), result)
+            scatter(*self._arrays, ALL_ROWS, factor, fixed(vector), result)
             return self.comm.fold(result)
         result, vector = np.empty(len(vector)), self.comm.extend(vector)
-        run(kernels.multiply, self._blocks, *self._arrays, NO_ROWS, factor, identity_factor, fixed(vector), result)
+        run(multiply, self._blocks, *self._arrays, ALL_ROWS, factor, identity_factor, fixed(vector), result)
         return result
 
     def _two_level(self, right: Floats, transposed: bool) -> Floats:

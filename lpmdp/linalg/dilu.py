@@ -13,7 +13,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.jit import lean_kernel, prefetch
-from lpmdp.backends.kernels import Index, fixed, unsigned
+from lpmdp.backends.views import Index, fixed, unsigned
 
 _AHEAD = 8  # states to prefetch ahead: a downwind order jumps about in memory
 

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 
 from lpmdp import MDP, gallery
 from lpmdp.backends import blocks, size
-from lpmdp.backends.kernels import rows_of
+from lpmdp.backends.views import rows_of
 from lpmdp.bellman.compiled import CompiledBellman
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.graph.analysis import Graph

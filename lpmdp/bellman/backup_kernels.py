@@ -1,0 +1,99 @@
+"""Compiled Bellman backups in their plain form, ``max_a (r + discount * P v)``.
+
+The transitions have a row for each pair, and state ``s`` has the rows ``offsets[s]:offsets[s + 1]``.
+"""
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.jit import lean_kernel
+from lpmdp.backends.views import ONE, Index
+from lpmdp.linalg.products import CACHE_LINE, prefetch_following, row_dot
+from lpmdp.tolerances import NOISE
+
+
+@lean_kernel
+def backup(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    reward: Floats,
+    following: Floats,
+    values: Floats,
+    choice: Ints,
+    offset: int,
+    first: int,
+    last: int,
+) -> None:
+    """One Bellman backup of ``following``. Fills in each state's value, and its best pair plus ``offset``."""
+    if len(data) < CACHE_LINE * len(ends):
+        for state in range(np.uint32(first), np.uint32(last)):
+            values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, False)
+            choice[state] = pick + offset
+    else:
+        for state in range(np.uint32(first), np.uint32(last)):
+            values[state], pick = _best(offsets, ends, columns, data, discount, reward, following, state, True)
+            choice[state] = pick + offset
+
+
+@lean_kernel
+def _best(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    reward: Floats,
+    following: Floats,
+    state: int,
+    wide: bool,
+) -> tuple[float, int]:
+    best, pick = -np.inf, offsets[state]
+    for row in range(offsets[state], offsets[state + ONE]):
+        if wide:
+            prefetch_following(ends, columns, data, row)
+        q = reward[row] + discount * row_dot(ends, columns, data, row, following, wide)
+        pick, best = (row, q) if q > best else (pick, best)
+    return best, pick
+
+
+@lean_kernel
+def plain_backup(
+    offsets: Index,
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    discount: float,
+    rounding: float,
+    reward: Floats,
+    values: Floats,
+    q_bounds: Floats,
+    current: Ints,
+    choice: Ints,
+    residual: Floats,
+    noise: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """`improve` by a plain backup, which takes a third of the time but suffers cancellation.
+
+    It reads every row, and so leaves ``q_bounds`` equal to ``r + discount * P v``.
+    """
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
+        for row in range(offsets[state], offsets[state + ONE]):
+            q_bounds[row] = q = reward[row] + discount * row_dot(ends, columns, data, row, values, True)
+            pick, best = (row, q) if q > best else (pick, best)
+        choice[state] = pick if best - q_bounds[kept] > 2 * rounding * abs(best) else kept
+        residual[state], noise[state] = best - values[state], NOISE * abs(best)
+
+
+@lean_kernel
+def argmax(offsets: Index, per_pair: Floats, choice: Ints, first: int, last: int) -> None:
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick = -np.inf, offsets[state]
+        for row in range(offsets[state], offsets[state + ONE]):
+            pick, best = (row, per_pair[row]) if per_pair[row] > best else (pick, best)
+        choice[state] = pick
