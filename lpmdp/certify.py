@@ -6,10 +6,11 @@ limits earns more than the Lagrangian bound ``max(objective - prices . uses) + p
 the two sides are within the tolerance. Nothing about it is trusted but its shape.
 """
 
-from collections.abc import Iterable
+from collections.abc import Generator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from math import ceil, inf, isfinite, log10
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.monitor import OutOfTime
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Limit
@@ -52,6 +54,24 @@ class Candidate(NamedTuple):
     rule: DecisionRule | None = None
     repair: str | None = None
     last_resort: bool = False
+
+
+class Refusal(Enum):
+    """Why a candidate was not accepted."""
+
+    LIMIT = auto()
+    """The policy is not proven to meet a limit."""
+    GAP = auto()
+    """The bound is too far from what the policy earns. That includes a candidate that passes, but is not yet tight."""
+    POLICY = auto()
+    """The policy is not one that the criterion admits, or a value is not finite."""
+
+
+Candidates: TypeAlias = Generator[Candidate, Refusal, None]
+"""A method. It is sent the reason for each candidate that is not accepted.
+
+It returns when float64 allows nothing better. If anything else runs out, it raises a `ConvergenceError` that says what.
+"""
 
 
 @dataclass(frozen=True)
@@ -92,6 +112,8 @@ class Verdict:
     usage: dict[str, Any] = field(default_factory=dict)
     passing_tolerance: float = inf
     """For a candidate that has failed, the tolerance at which it would pass."""
+    refusal: Refusal = Refusal.GAP
+    """What the method is told, if the candidate is not accepted."""
 
 
 class Certifier:
@@ -100,26 +122,32 @@ class Certifier:
     def __init__(self, question: Question, criterion: Criterion, lp: OccupancyLP, tolerance: float):
         self.question, self.criterion, self.lp, self.tolerance = question, criterion, lp, tolerance
 
-    def first(self, candidates: Iterable[Candidate]) -> Verdict:
+    def first(self, candidates: Candidates) -> Verdict:
         """The first candidate that passes with a small gap at the start, or else about the best one that passes."""
         best = nearest = None
-        for candidate in candidates:
-            if candidate.last_resort and best is not None:
-                break
-            verdict = self.check(candidate)
-            if verdict.failure is None:
-                if verdict.tight:
-                    return verdict
-                if best is None or verdict.certificate.gap < best.certificate.gap / 2:
-                    best = verdict
-            elif nearest is None or verdict.passing_tolerance <= nearest.passing_tolerance:
-                nearest = verdict
+        try:
+            candidate = next(candidates)
+            while not (candidate.last_resort and best is not None):
+                verdict = self.check(candidate)
+                if verdict.failure is None:
+                    if verdict.tight:
+                        return verdict
+                    if best is None or verdict.certificate.gap < best.certificate.gap / 2:
+                        best = verdict
+                elif nearest is None or verdict.passing_tolerance <= nearest.passing_tolerance:
+                    nearest = verdict
+                candidate = candidates.send(verdict.refusal)
+        except StopIteration:
+            pass
+        except ConvergenceError as error:  # the method gave up, which matters only if nothing has passed
+            if best is None or isinstance(error, OutOfTime):
+                raise
         if best is not None:
             return best
         raise self._refusal(nearest)
 
     def _refusal(self, nearest: Verdict | None) -> ConvergenceError:
-        """The error for when no candidate passes, given the one that came nearest."""
+        """The error for a method that has reached the precision of float64, given the one that came nearest."""
         if nearest is None:
             return ConvergenceError(
                 "float64 is too coarse to find a policy that meets these limits. Loosen them a little."
@@ -139,7 +167,8 @@ class Certifier:
 
     def check(self, candidate: Candidate) -> Verdict:
         if not isfinite(candidate.dp_result.values.sum()):
-            return Verdict(candidate, np.nan, Certificate(self.question.sign * inf, inf, inf), "a value is not finite")
+            unproven = Certificate(self.question.sign * inf, inf, inf)
+            return Verdict(candidate, np.nan, unproven, "a value is not finite", refusal=Refusal.POLICY)
         return self._with_limits(candidate) if self.question.limits else self._without_limits(candidate)
 
     def _without_limits(self, candidate: Candidate) -> Verdict:
@@ -178,7 +207,7 @@ class Certifier:
         evaluation = Evaluation(question.mdp, candidate.policy, self.criterion, question.start)
         usage, failure = check_limits(question, evaluation)
         if failure is not None:
-            return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), failure)
+            return Verdict(candidate, np.nan, Certificate(sign * inf, inf, inf), failure, refusal=Refusal.LIMIT)
         earned, error_bound = map(float, evaluation.estimate(question.objective))
         values, errors = evaluation.by_state(question.objective)
         upper = dual_bound(self.lp, 1.0, candidate.prices, candidate.dp_result, self.tolerance * abs(earned) / 2)
@@ -190,11 +219,15 @@ class Certifier:
         if not tight and not gap <= allowed + negligible_gap(self.lp, allowed > 0):
             failure = f"the policy may fall short of the optimum by {gap:.3g}, and the tolerance allows {allowed:.3g}"
         passing_tolerance = self._passing_tolerance(gap, allowed)
+        refusal = Refusal.GAP if np.isfinite(earned) else Refusal.POLICY
         if not formulation_of(self.criterion).admits(evaluation.policy, question.start):
+            refusal = Refusal.POLICY
             failure, passing_tolerance = f"the policy does not do what {self.criterion} requires", inf
         value_error = comm.max_scalar(float(errors[np.isfinite(values)].max(initial=0)))
         certificate = Certificate(earned + sign * gap, gap, value_error)
-        return Verdict(candidate, earned, certificate, failure, tight, None, evaluation, usage, passing_tolerance)
+        return Verdict(
+            candidate, earned, certificate, failure, tight, None, evaluation, usage, passing_tolerance, refusal
+        )
 
     def _passing_tolerance(self, error: float, allowed: float) -> float:
         return float(self.tolerance * error / allowed) if allowed > 0 and isfinite(error) else inf

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lpmdp import Average, ConvergenceError, Discounted, Horizon, Total, expected, gallery, solve
-from lpmdp.certify import Certifier
+from lpmdp.certify import Certifier, Refusal
 from lpmdp.policy.rule import DecisionRule
 
 CRITERIA = [Discounted(0.9), Horizon(5), Total(), Total(until="end"), Average()]
@@ -34,6 +34,11 @@ def checker(solution):
     return certifier, candidate
 
 
+def proposing(candidates, refusals):
+    for candidate in candidates:
+        refusals.append((yield candidate))
+
+
 def limited(criterion, n):
     mdp = model(criterion, n)
     most, least = solve(mdp, criterion).measure("use"), solve(mdp, criterion, minimize="use").objective
@@ -52,7 +57,7 @@ def test_wrong_values(criterion, n, error):
     values = candidate.dp_result.values.copy()
     values[3] += error * np.abs(values).max()
     with pytest.raises(ConvergenceError):
-        certifier.first([candidate._replace(dp_result=candidate.dp_result._replace(values=values))])
+        certifier.first(proposing([candidate._replace(dp_result=candidate.dp_result._replace(values=values))], []))
 
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
@@ -82,3 +87,14 @@ def test_wrong_policy_under_limits(criterion, n):
     greedy, frugal = solve(solution.mdp, criterion), solve(solution.mdp, criterion, minimize="use")
     assert "break the limit 'use'" in certifier.check(candidate._replace(policy=greedy.policy)).failure
     assert "fall short" in certifier.check(candidate._replace(policy=frugal.policy)).failure
+
+
+def test_a_method_is_told_why_each_candidate_is_refused():
+    criterion = Discounted(0.9)
+    solution = limited(criterion, 12)
+    certifier, good = checker(solution)
+    greedy = good._replace(policy=solve(solution.mdp, criterion).policy)
+    not_finite = good._replace(dp_result=good.dp_result._replace(values=np.full(12, np.nan)))
+    refusals = []
+    certifier.first(proposing([greedy, good._replace(prices=2 * good.prices), not_finite, good], refusals))
+    assert refusals == [Refusal.LIMIT, Refusal.GAP, Refusal.POLICY]

@@ -6,13 +6,12 @@ can. Otherwise the combination itself becomes a policy (`recovery`, `purificatio
 candidates: the certifier decides whether one is optimal, and the next stage runs only if it is not.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.certify import Candidate
+from lpmdp.certify import Candidate, Candidates
 from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.master import Column, MasterSolution
 from lpmdp.constrained.purification import purify
@@ -36,7 +35,7 @@ _MANY_LIMITS = 6  # from here on the master would need thousands of columns, so 
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond it, one step of sequential LP costs as much as ten columns
 
 
-def by_column_generation(lp: OccupancyLP, tolerance: float) -> Iterator[Candidate]:
+def by_column_generation(lp: OccupancyLP, tolerance: float) -> Candidates:
     """Yields candidates with ever smaller gaps, for as long as the certifier asks for more."""
     decomposition = DantzigWolfe(lp, tolerance)
     if decomposition.limits_seem_slack:
@@ -69,7 +68,8 @@ def by_column_generation(lp: OccupancyLP, tolerance: float) -> Iterator[Candidat
     for relaxation in _RELAXATIONS:
         decomposition.relax_limits(relaxation)
         if (relaxed := decomposition.phase_two(tolerance / 4, rough=False)) is not None:
-            yield from (candidate._replace(last_resort=True) for candidate in _recovered(decomposition, relaxed, None))
+            for candidate in _recovered(decomposition, relaxed, None):
+                yield candidate._replace(last_resort=True)
     if solution is not None and solution.rays and lp.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {lp.name(lp.pair_state[solution.rays[0].rule.pairs])} "
@@ -89,7 +89,7 @@ class _SequentialLPFinish:
         unrolled = lp.comm.add((lp.periods or 0) * lp.product.dynamics.n_pairs)
         self.worthwhile = isinstance(lp, TransientLP) and (unrolled <= _MOST_UNROLLED or len(lp.rows) > 3)
 
-    def __call__(self, rule: DecisionRule) -> Iterator[Candidate]:
+    def __call__(self, rule: DecisionRule) -> Candidates:
         decomposition, lp = self.decomposition, self.lp
         fresh = lp.modest or lp.comm.any_rank(not np.array_equal(rule.pairs, self.tried_pairs))
         fresh = fresh or not np.allclose(decomposition.centre, self.tried_prices, 1e-3, 0)
@@ -101,9 +101,7 @@ class _SequentialLPFinish:
                 yield from _with_bound(decomposition, rule, prices)
 
 
-def _recovered(
-    decomposition: DantzigWolfe, solution: MasterSolution, finish: _SequentialLPFinish | None
-) -> Iterator[Candidate]:
+def _recovered(decomposition: DantzigWolfe, solution: MasterSolution, finish: _SequentialLPFinish | None) -> Candidates:
     """Candidates from the master's solution: a stationary policy if possible, and otherwise a `Mixture`."""
     lp = decomposition.lp
     try:
@@ -128,7 +126,7 @@ def _recovered(
                 yield candidate._replace(policy=as_mixture(lp, solution.parts), rule=None)
 
 
-def _with_bound(decomposition: DantzigWolfe, rule: DecisionRule | None, prices: Floats) -> Iterator[Candidate]:
+def _with_bound(decomposition: DantzigWolfe, rule: DecisionRule | None, prices: Floats) -> Candidates:
     """The candidate with this rule, or else with the best at these prices, and with the prices' Lagrangian bound.
 
     If an extreme ray makes that bound infinite, the ray is added to the master instead.

@@ -1,16 +1,13 @@
 """Dynamic programming, for questions without limits."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from lpmdp.certify import Candidate
+from lpmdp.certify import Candidate, Candidates
 from lpmdp.dp.stopping import SWEEPING, StoppingRule
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 
 
-def by_dynamic_programming(
-    lp: OccupancyLP, stopping: StoppingRule, guess: DPResult | None = None
-) -> Iterator[Candidate]:
+def by_dynamic_programming(lp: OccupancyLP, stopping: StoppingRule, guess: DPResult | None = None) -> Candidates:
     """Yields the method's answer, then its answer at a tighter tolerance, and last the best that float64 can give."""
     reward = lp.reward([1.0])
     if stopping.method == "policy_iteration" or (stopping.method == "auto" and lp.modest):

@@ -4,16 +4,14 @@ Its answer is only a candidate. If that fails its check on the model, policy ite
 answer, and the solution records the repair.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
 from lpmdp.arrays import Floats, frozen
-from lpmdp.certify import Candidate
+from lpmdp.certify import Candidate, Candidates
 from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.dp.proper import UnboundedRay
@@ -82,7 +80,7 @@ class LinearProgram(Picklable):
     def __repr__(self) -> str:
         return f"<{self.form} LP: {self.status}, objective {self.objective:.10g}, {self.iterations:,} iterations>"
 
-    def candidates(self, stopping: StoppingRule, guess: DPResult | None) -> Iterator[Candidate]:
+    def candidates(self, stopping: StoppingRule, guess: DPResult | None) -> Candidates:
         """Yields HiGHS's answer, and then the candidates of the method that takes over if that fails."""
         lp = self._lp
         limited = len(lp.rows) > 1
@@ -105,8 +103,11 @@ class LinearProgram(Picklable):
             self._answer = answer._replace(flow=flow, values=values, prices=prices)
             repair = f"HiGHS ended with the status {answer.status!r}"
         repair += f", so {'column generation' if limited else 'policy iteration'} gave the answer"
-        for candidate in chain([] if warm is None else [warm], fallback):
-            yield candidate._replace(repair=repair)
+        with suppress(StopIteration):
+            candidate = next(fallback) if warm is None else warm
+            while True:
+                refusal = yield candidate._replace(repair=repair)
+                candidate = fallback.send(refusal)
 
     @cached_property
     def _weights(self) -> Floats:
