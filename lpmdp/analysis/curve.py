@@ -14,7 +14,7 @@ from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.formulations import formulation_of
-from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.result import Unbounded
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity, as_quantity
@@ -165,7 +165,7 @@ def frontier(
         except InfeasibleError:
             solve_question(question, criterion)  # raises an error that says why
             raise
-        pool = ColumnPool(lp)
+        pool = ColumnPool([lp], proven=True)
         curve = Curve(pool, len(lp.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # raises an error that says why

@@ -12,12 +12,13 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.certify import Candidate, dual_bound
-from lpmdp.constrained.master import Bounds
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.constrained.master import PRICE_MARGIN
 from lpmdp.constrained.pricing import Pricer
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.tolerances import DEFAULT, TERMS
 
-_ROUNDS = 30
+_ROUNDS = 30  # the method converges superlinearly, so this is only a guard
 
 
 def ban_prices(
@@ -28,23 +29,23 @@ def ban_prices(
     ``lp`` includes the banned pairs. ``sides`` has the rows decided on the graph, and ``prices`` is already right for
     the others. ``size`` is that of the objective's terms.
     """
-    bounds, pricer = Bounds(lp), Pricer(lp)
-    pricer.by_values = True  # a policy may break the limit by less than the error of its flow
+    limits, pricer = Inequalities.of([lp]), Pricer(lp)
     direction = np.zeros(len(prices))
     direction[list(sides)] = list(sides.values())
-    direction /= np.where(bounds.stated != 0, np.abs(bounds.stated), 1)
+    direction /= limits.units()
     for _ in range(_ROUNDS):
         weights = np.append(1.0, -prices)
-        column = pricer.best(weights, 0.0)
+        column = pricer.best(weights, 0.0, TERMS)
         if column.ray is None:
-            excess = column.totals[1:] - bounds.levels
-            gain = column.totals[0] + lp.constants[0] - prices @ excess - bound
+            totals = lp.measure(column.rule)  # a policy may break the limit by less than the error of its flow
+            excess = totals[1:] - limits.levels
+            gain = totals[0] + lp.constants[0] - prices @ excess - bound
         else:
             excess = column.totals[1:]
             gain = weights @ column.totals
         if gain <= TERMS * size or direction @ excess <= TERMS * (np.abs(direction) @ column.sizes[1:]):
             break
-        prices = prices + direction * (gain / (direction @ excess) * (1 + 100 * TERMS))
+        prices = prices + direction * (gain / (direction @ excess) * (1 + PRICE_MARGIN))
     if pricer.dp_result is None:
         return None
     proven = dual_bound(lp, 1.0, prices, pricer.dp_result, DEFAULT * size / 2)

@@ -1,75 +1,84 @@
-"""Column generation for a constrained MDP: the order in which its stages are tried.
+"""Column generation for a constrained MDP, as a method that proposes candidates to the certifier.
 
 Dantzig-Wolfe decomposition (`dantzig_wolfe`) finds the best convex combination of deterministic policies. It converges
-slowly near the optimum, so sequential LP (`sequential_lp`), which is Newton's method on the policy, finishes where it
-can. Otherwise the combination itself becomes a policy (`recovery`, `purification`). Every stage only proposes
-candidates: the certifier decides whether one is optimal, and the next stage runs only if it is not.
+slowly near the optimum, so sequential LP (`sequential_lp`), which is Newton's method on the policy, is first tried from
+rough solutions. If that does not give the answer, the decomposition is run to the end and its combination becomes a
+policy (`proposals`). Each time that is refused, the remedy for the reason is applied and the master is solved again.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from math import ceil, log10
+from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
-from lpmdp.certify import Candidate, Candidates
-from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
-from lpmdp.constrained.master import Column, MasterSolution
-from lpmdp.constrained.purification import purify
-from lpmdp.constrained.reachable_rays import rules_reaching_rays
-from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
-from lpmdp.constrained.sequential_lp import sequential_lp
-from lpmdp.dp.proper import UnboundedRay
-from lpmdp.errors import UnsupportedError
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
-from lpmdp.formulations.stationary import StationaryLP
+from lpmdp.arrays import Floats
+from lpmdp.certify import Candidates, Refusal
+from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe, Result
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.constrained.master import Problem
+from lpmdp.constrained.phase_one import approach_limits, phase_one
+from lpmdp.constrained.proposals import Proposer
+from lpmdp.constrained.quasi_newton import quasi_newton
+from lpmdp.constrained.rays import unbounded_error
+from lpmdp.constrained.recovery import as_rule
+from lpmdp.constrained.warm_start import WarmStart, add_first_columns
+from lpmdp.errors import ConvergenceError, UnsupportedError
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
+from lpmdp.lp.result import Stop, Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
-_SEQUENTIAL_LP_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps at which sequential LP is tried
-# Relative amounts by which the limits are tightened, if evaluation is too inexact to prove that a policy meets them.
-_TIGHTENINGS = (LIMIT / 2, 2 * LIMIT)
-# Relative amounts by which they are relaxed as a last resort, all within their tolerance. The rounding error of the
-# Lagrangian bound grows with the prices, and so does what a policy gains from the relaxation, which makes up for it.
-_RELAXATIONS = (LIMIT / 10_000, LIMIT / 100, LIMIT / 2)
+_ROUGH_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps from which sequential LP is tried
 _MANY_LIMITS = 6  # from here on the master would need thousands of columns, so quasi-Newton steps come first
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond it, one step of sequential LP costs as much as ten columns
 
+# The shares of their bounds by which the limits are moved, in turn, if precise columns are not enough.
+_SHIFTS = {
+    # Inward, if the evaluation is too inexact to prove that a policy on a bound meets it.
+    Refusal.LIMIT: (-LIMIT / 2, -2 * LIMIT),
+    # Outward, within their tolerance. The rounding error of the Lagrangian bound grows with the prices, and so does
+    # what a policy gains from the extra room, which makes up for it.
+    Refusal.GAP: (0.0, 1e-13, 1e-11, LIMIT / 2),
+    Refusal.POLICY: (0.0,),
+}
 
-def by_column_generation(lp: OccupancyLP, tolerance: float) -> Candidates:
-    """Yields candidates with ever smaller gaps, for as long as the certifier asks for more."""
-    decomposition = DantzigWolfe(lp, tolerance)
-    if decomposition.limits_seem_slack:
-        yield from _with_bound(decomposition, None, decomposition.centre)
-    finish = _SequentialLPFinish(decomposition)
-    if finish.worthwhile:
-        if len(lp.rows) > _MANY_LIMITS:
-            near = decomposition.quasi_newton()
-            if near is not None:
-                yield from finish(near)
-        for gap in _SEQUENTIAL_LP_GAPS:
-            decomposition.measure_to(gap / 10)
-            decomposition.phase_one()
-            solution = decomposition.phase_two(gap, rough=True)
-            if solution is not None and not (solution.rays or solution.zero_bound_binds):
-                yield from finish(as_rule(lp, solution.parts))
 
-    finest = min(TERMS, tolerance / 4)
-    for attempt, gap in enumerate([finest if lp.modest else tolerance / 4, tolerance / 4, finest]):
-        decomposition.measure_to(0.0, by_values=attempt > 0)
-        decomposition.phase_one()
-        solution = decomposition.phase_two(gap, rough=False)
-        if solution is None:
-            return
-        yield from _recovered(decomposition, solution, finish)
-    for tightening in () if lp.modest else _TIGHTENINGS:
-        decomposition.master.bounds.tighten(tightening)
-        if (tightened := decomposition.phase_two(tolerance / 4, rough=False)) is not None:
-            yield from _recovered(decomposition, tightened, finish)
-    for relaxation in _RELAXATIONS:
-        decomposition.relax_limits(relaxation)
-        if (relaxed := decomposition.phase_two(tolerance / 4, rough=False)) is not None:
-            for candidate in _recovered(decomposition, relaxed, None):
-                yield candidate._replace(last_resort=True)
+class _Attempt(NamedTuple):
+    """The relative gap that is sought, the precision of the columns, and how far the limits are moved outward."""
+
+    gap: float
+    precision: float
+    shift: float = 0.0
+
+
+def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStart | None = None) -> Candidates:
+    """Yields candidates until one is accepted, or there is no remedy left for the reason that they are refused."""
+    n_limits = len(lp.rows) - 1
+    finishing = _suits_sequential_lp(lp)
+    rough_columns = lp.periods is None and finishing and not lp.modest and all(row.bound for row in lp.rows[1:])
+    pool = ColumnPool([lp], GAP_SHARE * _ROUGH_GAPS[0] if rough_columns else TERMS)
+    search = DantzigWolfe(pool, Problem(np.eye(1, n_limits + 1)[0], np.ones(n_limits, bool)), reported=True)
+    proposer = Proposer(search, tolerance, finishing)
+
+    yield from _shortcuts(search, proposer, warm_start or WarmStart())
+
+    enough_gap = proposer.accuracy
+    finest_gap = min(TERMS, enough_gap)
+    attempt = _Attempt(finest_gap if lp.modest else enough_gap, TERMS)
+    shifts = {refusal: iter(shares) for refusal, shares in _SHIFTS.items()}
+    while True:
+        solution, stop = _solve(search, attempt)
+        refusal = Refusal.GAP if solution is None else (yield from proposer.recovered(solution, attempt.shift > 0))
+        if stop is Stop.ROUNDS and solution is not None:
+            raise _out_of_rounds(search.most_rounds, search.gap(solution))
+        if attempt.precision:  # whatever the reason, the columns' flows may have been too inexact
+            attempt = _Attempt(enough_gap, 0.0)
+        elif (shift := next(shifts[refusal], None)) is not None:
+            attempt = _Attempt(enough_gap if shift else finest_gap, 0.0, shift)
+        else:
+            break
     if solution is not None and solution.rays and lp.may_need_mixture:
         raise UnsupportedError(
             f"The best policy loops through {lp.name(lp.pair_state[solution.rays[0].rule.pairs])} "
@@ -78,66 +87,62 @@ def by_column_generation(lp: OccupancyLP, tolerance: float) -> Candidates:
         )
 
 
-class _SequentialLPFinish:
-    """Tries sequential LP from a rule, unless it has just failed from the same pairs at nearly the same prices."""
-
-    def __init__(self, decomposition: DantzigWolfe):
-        self.decomposition, self.lp = decomposition, decomposition.lp
-        self.tried_pairs: Ints = np.zeros(0, np.intp)
-        self.tried_prices = decomposition.centre
-        lp = self.lp
-        unrolled = lp.comm.add((lp.periods or 0) * lp.product.dynamics.n_pairs)
-        self.worthwhile = isinstance(lp, TransientLP) and (unrolled <= _MOST_UNROLLED or len(lp.rows) > 3)
-
-    def __call__(self, rule: DecisionRule) -> Candidates:
-        decomposition, lp = self.decomposition, self.lp
-        fresh = lp.modest or lp.comm.any_rank(not np.array_equal(rule.pairs, self.tried_pairs))
-        fresh = fresh or not np.allclose(decomposition.centre, self.tried_prices, 1e-3, 0)
-        if self.worthwhile and fresh and isinstance(lp, TransientLP):
-            self.tried_pairs, self.tried_prices = rule.pairs, decomposition.centre
-            if (found := sequential_lp(lp, rule, decomposition.centre, decomposition.tolerance)) is not None:
-                rule, prices, values = found
-                decomposition.pricer.dp_result = DPResult(DecisionRule(rule.likeliest()), values)
-                yield from _with_bound(decomposition, rule, prices)
+def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) -> Candidates:
+    """The candidates that need no exact solution of the master."""
+    pool, lp = search.pool, proposer.lp
+    pool.pricers[0].dp_result = warm_start.dp_result
+    prices = search.centre.prices if warm_start.prices is None else warm_start.prices
+    if prices.any() and len(warm_start.rules) == 1:
+        yield from proposer.by_sequential_lp(warm_start.rules[0], prices)
+    add_first_columns(search, warm_start.rules)
+    (column,), _ = search.price(prices, GAP_SHARE)
+    within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()
+    if within_limits and not prices.any():
+        yield from proposer.with_bound(None, prices)
+    if proposer.finishing:
+        for rule, prices in _rough_solutions(search, lp):
+            yield from proposer.by_sequential_lp(rule, prices)
 
 
-def _recovered(decomposition: DantzigWolfe, solution: MasterSolution, finish: _SequentialLPFinish | None) -> Candidates:
-    """Candidates from the master's solution: a stationary policy if possible, and otherwise a `Mixture`."""
-    lp = decomposition.lp
+def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[tuple[DecisionRule, Floats]]:
+    """Rules and prices ever nearer to the optimum."""
+    if len(lp.rows) > _MANY_LIMITS and (rule := quasi_newton(search)) is not None:
+        yield rule, search.centre.prices
+    for gap in _ROUGH_GAPS:
+        solution = _solve(search, _Attempt(gap, GAP_SHARE * gap)).solution
+        if solution is not None and not (solution.rays or solution.zero_bound_binds):
+            yield as_rule(lp, solution.parts), search.centre.prices
+
+
+def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:
+    """Phase I and then phase II. Limits that have been moved are not tested for feasibility again."""
+    pool, master = search.pool, search.pool.master
+    pool.refine(attempt.precision)
+    master.limits = Inequalities.of([pool.pricers[0].lp]).tightened(max(-attempt.shift, 0.0))
+    if attempt.shift:
+        master.relaxation = max(master.relaxation, attempt.shift) if attempt.shift > 0 else 0.0
+    else:
+        approach_limits(search)
+        phase_one(pool, search.problem.held)
+    if not attempt.precision:  # the bound so far is for other columns or other levels
+        search.recentre(search.centre.prices, GAP_SHARE * attempt.gap)
     try:
-        rule = as_rule(lp, solution.parts)
-    except Unattained:
-        assert isinstance(lp, StationaryLP)
-        with suppress(UnboundedRay):
-            for rule in rules_reaching_rays(lp, decomposition.master, solution, decomposition.optimal(solution.prices)):
-                yield from _with_bound(decomposition, rule, solution.prices)
-        raise
-    if isinstance(lp, TransientLP) and not solution.rays:
-        if finish is not None and not solution.zero_bound_binds:
-            yield from finish(rule)
-        if lp.periods is None and lp.end_component_pairs is None:
-            rule = purify(lp, rule, solution.prices, decomposition.tolerance)
-    measurable = lp.modest or not lp.is_nearly_decomposable(rule, [column.visits for _, column in solution.parts])
-    for prices in (solution.prices, decomposition.centre):
-        for candidate in _with_bound(decomposition, rule, prices):
-            if measurable:
-                yield candidate
-            if len(solution.parts) > 1 and lp.may_need_mixture:
-                yield candidate._replace(policy=as_mixture(lp, solution.parts), rule=None)
+        return search.run(attempt.gap)
+    except Unbounded:
+        raise unbounded_error(pool) from None
 
 
-def _with_bound(decomposition: DantzigWolfe, rule: DecisionRule | None, prices: Floats) -> Candidates:
-    """The candidate with this rule, or else with the best at these prices, and with the prices' Lagrangian bound.
+def _suits_sequential_lp(lp: OccupancyLP) -> bool:
+    """Whether sequential LP applies, and is likely to be quicker than more columns."""
+    unrolled = lp.comm.add((lp.periods or 0) * lp.product.dynamics.n_pairs)
+    return isinstance(lp, TransientLP) and (unrolled <= _MOST_UNROLLED or len(lp.rows) - 1 > 2)
 
-    If an extreme ray makes that bound infinite, the ray is added to the master instead.
-    """
-    lp = decomposition.lp
-    try:
-        dp_result = decomposition.optimal(prices)
-        rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
-        yield Candidate(dp_result, prices, lp.policy(rule), rule)
-        if isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
-            # The certifier refused it, perhaps for a ray that just breaks even. If so, this raises that ray.
-            lp.upper_bound(lp.reward([1.0, *-prices]), dp_result, 0.0)
-    except UnboundedRay as ray:
-        decomposition.master.add(Column.of_ray(lp, ray))
+
+def _out_of_rounds(rounds: int, gap: float) -> ConvergenceError:
+    enough = max(gap, LIMIT) / GAP_SHARE
+    remedy = (
+        f"Raise the tolerance to {10.0 ** ceil(log10(enough)):.0e}." if enough <= GAP_SHARE else "Use fewer limits."
+    )
+    return ConvergenceError(
+        f"Column generation ran out of its {rounds:,} rounds at a relative gap of {gap:.2g}. {remedy}"
+    )

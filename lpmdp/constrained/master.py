@@ -1,226 +1,218 @@
 """The restricted master LP of Dantzig-Wolfe decomposition.
 
-Maximise ``sum_j w_j r_j`` over ``w >= 0``, subject to the limits ``sum_j w_j c_j <= d`` and to the convexity row, by
-which the policies' weights sum to 1. Column ``j`` holds the totals of a deterministic policy, or of an extreme ray,
-which has no entry in the convexity row. Every solution is a feasible flow, so its value is at most the optimum.
+A *block* is an MDP. The blocks are independent but for the limits that they share, and an ordinary question has one.
+Column ``j`` holds the totals ``(r_j, c_j)`` of a deterministic policy of one block, or of an extreme ray. The master is
+
+    maximise    sum_j w_j r_j - penalty * t          over w >= 0 and t >= 0
+    subject to  sum_j w_j c_j <= d + t * e           the limits, of which the elastic ones have e > 0
+                sum_j w_j = 1                        over the policies of a block: one convexity row for each block
+
+Every solution with ``t = 0`` is a feasible flow, so its value is at most the optimum.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.dp.proper import UnboundedRay
-from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.lp.rational import Unbounded
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.constrained.column import Column
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.lp.highs import Columns
+from lpmdp.lp.result import Unbounded
 from lpmdp.lp.small import maximise
-from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.tolerances import LIMIT
 
-SMOOTHING = 0.6  # dual smoothing: the weight of the best prices so far, which damps the oscillation of the master's
-_RECENT = 16  # only this many of the latest columns keep their flows, to save memory
+_COLUMNS_WITH_FLOWS = 16  # only this many of the latest columns for each block keep their flows, to save memory
+_COLUMNS_PER_ROW = 60  # with more, the older half of the unused columns is dropped, to keep the master quick
 # A ray is made to look better by this share of its size, so that at the master's prices it loses despite rounding.
-RAY_BONUS = 10 * TERMS
+_RAY_BONUS = 1e-11
+PRICE_MARGIN = 1e-10
+"""A price at which two policies tie is raised by this share, so that rounding cannot favour the wrong one."""
 
 
-@dataclass(eq=False)
-class Column:
-    """A deterministic policy's flow, or an extreme ray: a circulation that can carry any amount of flow.
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What the master maximises. The same columns serve any number of problems.
 
     Attributes
     ----------
-    pair_deltas
-        The pairs that it plays, delta-encoded in the smallest integer type that fits.
-    totals, sizes
-        What it adds to each row, and the size of the terms in that sum.
-    ray
-        For an extreme ray, the flow through each of its pairs. ``None`` for a policy.
-    visits
-        A policy's flow through each state, unless it has been dropped to save memory.
+    weights
+        The objective is this weighted sum of the LP's rows.
+    held
+        The limits that apply.
+    elastic, penalty
+        The held limits that may be violated, and the cost of the largest violation ``t``.
+    violation_unit
+        The amount of each elastic limit that ``t = 1`` stands for. By default it is the limit's own unit.
     """
 
-    pair_deltas: Ints
-    totals: Floats
-    sizes: Floats
-    ray: Floats | None = None
-    visits: Floats | None = None
-
-    @classmethod
-    def of(cls, lp: OccupancyLP, pairs: Ints, flow: Floats) -> "Column":
-        pair_deltas = np.diff(pairs, prepend=0)
-        return cls(pair_deltas.astype(np.min_scalar_type(pair_deltas.max())), *lp.totals(pairs, flow))
-
-    @classmethod
-    def of_ray(cls, lp: OccupancyLP, ray: UnboundedRay) -> "Column":
-        return replace(cls.of(lp, ray.pairs, ray.shares), ray=ray.shares)
-
-    @property
-    def rule(self) -> DecisionRule:
-        return DecisionRule(np.cumsum(self.pair_deltas, dtype=np.intp))
+    weights: Floats
+    held: Mask
+    elastic: Mask | None = None
+    penalty: float = 1.0
+    violation_unit: float | None = None
 
 
 class MasterSolution(NamedTuple):
-    """A solution of the restricted master. ``parts`` has the columns in use with their weights, heaviest first."""
+    """A solution of the restricted master.
+
+    Attributes
+    ----------
+    parts
+        The columns in use with their weights, heaviest first.
+    totals, sizes
+        Each row's total, and the size of the terms in that sum.
+    value, size
+        The same for the problem's objective.
+    violation
+        The largest violation ``t`` of an elastic limit.
+    zero_bound_binds
+        Whether a limit has a bound of 0, no column is below that bound, and its price is not 0.
+    """
 
     parts: list[tuple[float, Column]]
     prices: Floats
+    totals: Floats
+    sizes: Floats
     value: float
-    """The objective. In phase I it is minus the largest relative violation of a limit."""
     size: float
-    """The size of the objective's terms."""
-    zero_bound_binds: bool = False
-    """Whether a limit has a bound of 0, no column is below that bound, and its price is not 0."""
+    violation: float
+    zero_bound_binds: bool
 
     @property
     def rays(self) -> list[Column]:
         return [column for _, column in self.parts if column.ray is not None]
 
 
-class Bounds:
-    """The limits as inequalities ``sign * total[row] <= sign * level[row]``. An equality gives two.
+class Master:
+    """The columns found so far. Before it is solved, each block needs a column that is a policy.
 
     Attributes
     ----------
-    stated, levels, sides
-        For each limit: its bound as given, that bound less the row's constant, and its `Row.side`.
-    rows, signs
-        For each inequality: its limit and its sign.
+    relaxation
+        The share of its bound by which each limit that is not elastic may be exceeded. It is within their tolerance.
+    in_use
+        The columns of the latest solution.
     """
 
-    def __init__(self, lp: OccupancyLP):
-        limits = lp.rows[1:]
-        self.stated = np.array([row.bound for row in limits])
-        self.levels = self.stated - lp.constants[1:]
-        self.sides = np.array([row.side for row in limits])
-        self.rows = np.concatenate([np.flatnonzero(self.sides >= 0), np.flatnonzero(self.sides <= 0)])
-        self.signs = np.repeat([1.0, -1.0], [np.count_nonzero(self.sides >= 0), np.count_nonzero(self.sides <= 0)])
-
-    def excess(self, totals: Floats, sizes: Floats, convexity: Floats | float = 1.0) -> Floats:
-        """By how much these totals exceed each inequality. An excess within rounding is returned as 0.
-
-        ``convexity`` is the entry in the convexity row: 1 for a policy and 0 for a ray.
-        """
-        over = totals[..., 1:] - np.multiply.outer(convexity, self.levels)
-        over[np.abs(over) <= TERMS / 64 * sizes[..., 1:]] = 0
-        excess: Floats = over[..., self.rows] * self.signs
-        return excess
-
-    def tighten(self, share: float) -> None:
-        """Moves each inequality inward by this share of its bound."""
-        self.levels = self.levels - share * self.sides * np.abs(self.stated)
-
-    def prices(self, duals: Floats) -> Floats:
-        """The price of each limit, given that of each inequality."""
-        return add_up(self.rows, self.signs * np.maximum(duals, 0), len(self.sides))
-
-    def duals(self, prices: Floats) -> Floats:
-        """The dual of each inequality, given the price of each limit."""
-        duals: Floats = np.maximum(prices[self.rows] * self.signs, 0)
-        return duals
-
-
-class Master:
-    """The columns found so far. Each row is scaled by its own bound, so that HiGHS sees no tiny numbers."""
-
-    def __init__(self, lp: OccupancyLP):
-        self.bounds = Bounds(lp)
-        self.columns: list[Column] = []
-        self._bonus_on_limits = True
-        """Whether a ray's bonus counts the size of its priced limits as well as that of its objective."""
+    def __init__(self, limits: Inequalities, n_blocks: int = 1):
+        self.limits, self.n_blocks = limits, n_blocks
         self.relaxation = 0.0
-        """The relative amount by which the limits have had to be relaxed, within their tolerance."""
+        self.in_use: list[Column] = []
+        self._columns: dict[tuple[int, bool, bytes], Column] = {}  # by their keys, oldest first
 
-    def add(self, column: Column) -> bool:
-        """Adds the column unless one with the same totals is there already, and says whether it did."""
-        if any(
-            (known.totals == column.totals).all() and (known.ray is None) == (column.ray is None)
-            for known in self.columns
-        ):
-            return False
-        self.columns.append(column)
-        if len(self.columns) > _RECENT:
-            self.columns[-_RECENT - 1].visits = None
-        return True
+    @property
+    def columns(self) -> list[Column]:
+        return list(self._columns.values())
 
-    def least_violation(self) -> MasterSolution | None:
-        """Phase I: minimises the largest violation of a limit. The prices show which limits conflict."""
-        matrix, units = self._matrix(RAY_BONUS)
-        m = len(units)
-        matrix = np.column_stack([matrix, np.append(-np.ones(m), 0)])
-        gain = np.append(np.zeros(matrix.shape[1] - 1), -1)
+    def add(self, columns: list[Column]) -> bool:
+        """Adds the columns that are not duplicates, and says whether there were any."""
+        new = {column.key: column for column in columns if column.key not in self._columns}
+        self._columns |= new
+        known = self.columns
+        for column in known[: -_COLUMNS_WITH_FLOWS * self.n_blocks]:
+            column.visits = None
+        if len(known) > _COLUMNS_PER_ROW * (len(self.limits.rows) + self.n_blocks):
+            older, in_use = known[: len(known) // 2], set(self.in_use)
+            for column in older:
+                if column not in in_use:
+                    del self._columns[column.key]
+        return bool(new)
+
+    def replace_columns(self, columns: list[Column]) -> None:
+        self._columns, self.in_use = {column.key: column for column in columns}, []
+
+    def solve(self, problem: Problem, prices: Floats) -> MasterSolution | None:
+        """The optimum, found from a guess at its prices, or ``None`` if there is none. May raise `Unbounded`."""
         try:
-            vertex = maximise(gain, matrix, np.append(np.zeros(m), 1), np.zeros(m + 1))
-        except Unbounded:  # a numerical failure, since the violation cannot be negative
-            return None
-        if vertex is None:
-            return None
-        return MasterSolution(self._parts(vertex.x), self.bounds.prices(vertex.duals[:m] / units), -vertex.x[-1], 1.0)
-
-    def best(self, prices: Floats) -> MasterSolution | None:
-        """Phase II: the best convex combination that meets the limits, found from a guess at its prices."""
-        bounds, columns = self.bounds, self.columns
-        matrix, units = self._matrix()
-        m = len(units)
-        row_weights = np.append(1, np.abs(prices) if self._bonus_on_limits else np.zeros(len(prices)))
-        bonuses = [0 if column.ray is None else RAY_BONUS * row_weights @ column.sizes for column in columns]
-        objective = np.array([column.totals[0] + bonus for column, bonus in zip(columns, bonuses)])
-        gain = np.append(objective, np.zeros(m))
-        duals = bounds.duals(prices) * units
-        convexity_dual = (objective - duals @ matrix[:m, : len(columns)])[matrix[m, : len(columns)] > 0].max()
-        right = np.append(self.relaxation * (bounds.stated != 0)[bounds.rows], 1)
-        try:
-            vertex = maximise(gain, matrix, right, np.append(duals, convexity_dual))
-        except Unbounded:
-            if not self._bonus_on_limits:
-                raise
-            self._bonus_on_limits = False  # two rays may cancel in a limit, and then gain only their bonuses
-            return self.best(prices)
-        if vertex is None:
-            return None
-        slack = vertex.x[len(columns) :] > LIMIT
-        # A bound of 0 on what cannot be negative excludes every column that uses any, however small its weight.
-        none_below = (matrix[:m, : len(columns)] >= 0).all(axis=1)
-        zero_bound = (bounds.stated == 0)[bounds.rows] & none_below
-        parts = self._parts(vertex.x[: len(columns)] * ~(matrix[:m, : len(columns)][zero_bound] > 0).any(axis=0))
-        if not parts:
-            return None
-        value, size = sum(weight * np.array([column.totals[0], column.sizes[0]]) for weight, column in parts)  # type: ignore[misc]
-        duals = np.append(vertex.duals[:m] * ~slack, vertex.duals[m])
-        for row in np.flatnonzero(none_below & (duals[:m] > 0) & (right[:m] == 0)):
-            # Any higher price is optimal too. The least is the true slope, and a little more avoids ties in rounding.
-            duals[row] = 0
-            over = np.flatnonzero(matrix[row, : len(columns)])
-            slopes = (gain[over] - duals @ matrix[:, over]) / matrix[row, over]
-            duals[row] = slopes.max(initial=0) * (1 + 100 * TERMS)
-        zero_bound_binds = bool((zero_bound & (duals[:m] > 0)).any())
-        return MasterSolution(parts, bounds.prices(duals[:m] / units), value, size, zero_bound_binds)
+            return self._solve(problem, prices, np.abs(problem.weights) + np.append(0, np.abs(prices)))
+        except Unbounded:  # two rays may cancel in a limit, and then gain only their bonuses on it
+            return self._solve(problem, prices, np.abs(problem.weights))
 
     def rays_improve(self) -> bool:
         """Whether some sum of rays that uses none of the limits improves the objective by more than rounding."""
-        matrix, units = self._matrix()
-        matrix[-1] = np.append(1 - matrix[-1, : len(self.columns)], np.zeros(len(units)))  # now the rays sum to 1
-        kept = np.append([column.ray is not None for column in self.columns], np.ones(len(units), bool))
-        rewards = [column.totals[0] - RAY_BONUS * column.sizes[0] for column in self.columns]
-        gain = np.append(rewards, np.zeros(len(units)))[kept]
-        vertex = maximise(gain, matrix[:, kept], np.append(np.zeros(len(units)), 1), np.zeros(len(units) + 1))
+        totals, sizes, blocks = self._arrays()
+        rays = blocks < 0
+        excess = self._scaled_excess(totals, sizes, rays)[0][:, rays]
+        m = len(excess)
+        gain = np.append(totals[rays, 0] - _RAY_BONUS * sizes[rays, 0], np.zeros(m))
+        matrix = Columns.with_groups(excess, np.zeros(rays.sum(), int), m)  # the rays' weights sum to 1
+        vertex = maximise(gain, matrix, np.append(np.zeros(m), 1), np.zeros(m + 1))
         return vertex is not None and bool(gain @ vertex.x > 0)
 
-    def _matrix(self, ray_bonus: float = 0.0) -> tuple[Floats, Floats]:
-        """The scaled inequalities with their slacks, above the convexity row, and the scale of each inequality."""
-        convexity = np.array([column.ray is None for column in self.columns], float)
-        totals = np.array([column.totals for column in self.columns])
-        sizes = np.array([column.sizes for column in self.columns])
-        excess = self.bounds.excess(totals, sizes, convexity).T
-        excess -= ray_bonus * (1 - convexity) * sizes.T[self.bounds.rows + 1]
-        least = np.abs(excess).min(axis=1, where=excess != 0, initial=np.inf)
-        units = np.abs(self.bounds.stated)[self.bounds.rows]
-        units = np.where(units > 0, units, np.where(least < np.inf, least, 1))
-        m = len(units)
-        return np.block([[excess / units[:, None], np.eye(m)], [convexity, np.zeros(m)]]), units
+    def _solve(self, problem: Problem, prices: Floats, bonus_weights: Floats) -> MasterSolution | None:
+        limits = self.limits
+        totals, sizes, blocks = self._arrays()
+        rays = blocks < 0
+        held = problem.held[limits.rows]
+        rows = limits.rows[held]
+        excess, units = (array[held] for array in self._scaled_excess(totals, sizes, rays))
+        m, n = excess.shape
+        elastic = np.zeros(m, bool) if problem.elastic is None else problem.elastic[rows]
+        objective = totals @ problem.weights
+        if problem.weights.any():
+            objective[rays] += _RAY_BONUS * sizes[rays] @ bonus_weights
+        else:
+            excess[:, rays] -= _RAY_BONUS * sizes[rays].T[rows + 1] / units[:, None]
 
-    def _parts(self, weights: Floats) -> list[tuple[float, Column]]:
-        """The columns with a positive weight, heaviest first, rescaled to meet the convexity row."""
-        parts = [(float(weight), column) for weight, column in zip(weights, self.columns) if weight > 0]
-        total = sum(weight for weight, column in parts if column.ray is None)
-        return sorted(((weight / total, column) for weight, column in parts if total), key=lambda part: -part[0])
+        # The variables are the columns' weights, then t, and then a slack for each inequality.
+        elasticity = elastic * (1.0 if problem.violation_unit is None else problem.violation_unit / units)
+        matrix = Columns.with_groups(np.column_stack([excess, -elasticity]), np.append(blocks, -1), m)
+        gain = np.concatenate([objective, [-problem.penalty * elastic.any()], np.zeros(m)])
+        zero_bound = limits.bounds[rows] == 0
+        allowed = self.relaxation * (~zero_bound & ~elastic)
+        duals = limits.duals(prices)[held] * units
+        block_duals = np.full(self.n_blocks, -np.inf)
+        np.maximum.at(block_duals, blocks[~rays], (objective - duals @ excess)[~rays])
+        vertex = maximise(gain, matrix, np.append(allowed, np.ones(self.n_blocks)), np.append(duals, block_duals))
+        if vertex is None:
+            return None
+
+        # A bound of 0 on what cannot be negative excludes every column that uses any, however small its weight.
+        at_least_level = (excess >= 0).all(axis=1) & ~elastic
+        weights = vertex.x[:n] * ~(excess[zero_bound & at_least_level] > 0).any(axis=0)
+        block_sums = np.bincount(blocks[~rays], weights[~rays], self.n_blocks)
+        if not block_sums.all():
+            return None
+        weights[~rays] /= block_sums[blocks[~rays]]
+
+        duals = vertex.duals[:m] * (vertex.x[n + 1 :] <= LIMIT)
+        surplus = objective - np.append(vertex.duals[m:], 0)[blocks]  # over the dual of the column's convexity row
+        for row in np.flatnonzero(at_least_level & (duals > 0) & (allowed == 0)):
+            # No column has slack here, so any higher price is optimal too. The least is the true slope.
+            duals[row] = 0
+            over = excess[row] > 0
+            slopes = (surplus[over] - duals @ excess[:, over]) / excess[row, over]
+            duals[row] = slopes.max(initial=0) * (1 + PRICE_MARGIN)
+        unscaled = np.zeros(len(held))
+        unscaled[held] = duals / units
+
+        columns = self.columns
+        parts = [(float(weights[j]), columns[j]) for j in np.argsort(-weights, kind="stable") if weights[j] > 0]
+        self.in_use = [column for _, column in parts]
+        totals, sizes = weights @ totals, weights @ sizes
+        violation = float(vertex.x[n]) if elastic.any() else 0.0
+        value = float(problem.weights @ totals) - problem.penalty * violation
+        size = float(np.abs(problem.weights) @ sizes) + problem.penalty * violation
+        zero_bound_binds = bool((zero_bound & at_least_level & (duals > 0)).any())
+        return MasterSolution(parts, limits.prices(unscaled), totals, sizes, value, size, violation, zero_bound_binds)
+
+    def _arrays(self) -> tuple[Floats, Floats, Ints]:
+        """The columns' totals and sizes, and the convexity row of each: its block, or -1 for a ray."""
+        columns = self._columns.values()
+        blocks = np.array([column.block if column.ray is None else -1 for column in columns])
+        return np.array([column.totals for column in columns]), np.array([column.sizes for column in columns]), blocks
+
+    def _scaled_excess(self, totals: Floats, sizes: Floats, rays: Mask) -> tuple[Floats, Floats]:
+        """The inequalities' rows over the columns, each in its own unit, and those units.
+
+        The convexity rows move the levels to the left side, where each block's policies carry an equal share. The
+        solver then sees the differences from the levels, and not two nearly equal numbers.
+        """
+        limits = self.limits
+        excess = limits.excess(totals, sizes, ~rays / self.n_blocks).T
+        least = np.empty(len(limits.bounds))  # against a bound of 0, even the least excess of any column must show
+        least[limits.rows] = np.abs(excess).min(axis=1, where=excess != 0, initial=np.inf)
+        units = limits.units(least)[limits.rows]
+        return excess / units[:, None], units

@@ -15,12 +15,18 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe
+from lpmdp.constrained.master import Problem
+from lpmdp.constrained.phase_one import can_meet
 from lpmdp.errors import ConvergenceError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.result import Stop, Unbounded
+from lpmdp.tolerances import LIMIT, TERMS
 
 _COARSEST = 1e-7  # the loosest relative accuracy to which a point is solved
+_POINTS_COMPARED = 4  # a test against a chord adds up the errors of two coordinates of two points
 _SAME_PRICE = 1e-8  # slopes this close count as equal: a certified price is a slope only to about the default tolerance
+_TILTS = (1e-2, 1e-4, 1e-7)  # relative changes of a slope, tried in turn while a ray makes the tilted problem unbounded
 
 
 class Corner(NamedTuple):
@@ -33,25 +39,51 @@ class Corner(NamedTuple):
     slope: float
 
 
+def best_totals(pool: ColumnPool, problem: Problem, accuracy: float) -> tuple[Floats, Floats]:
+    """Each row's total at the problem's optimum, and the size of its terms. They are not certified.
+
+    The limits that are not elastic must have passed phase I. Raises `Unbounded` if there is no optimum.
+    """
+    if not problem.held.any():
+        (column,), _ = pool.add_best(problem.weights, accuracy)
+        if column.ray is not None:
+            raise Unbounded
+        return column.totals, column.sizes
+    search = DantzigWolfe(pool, problem)
+    solution, stop = search.run(accuracy)
+    if stop is Stop.ROUNDS:
+        raise ConvergenceError(f"Trading these limits off takes over {search.most_rounds:,} rounds. Use fewer limits.")
+    if solution is None:
+        raise ConvergenceError("float64 is too coarse to trade these limits off. Loosen them a little.")
+    return solution.totals, solution.sizes
+
+
+def finest_accuracy(lp: OccupancyLP) -> float:
+    """The relative accuracy of an uncertified point: rounding error, or on a large model well within `LIMIT`."""
+    return TERMS if lp.modest else LIMIT / _POINTS_COMPARED
+
+
 class Curve:
     """The curve for one limit row, counted from 0, with all other limits held. The rows' constants are left out."""
 
     def __init__(self, pool: ColumnPool, row: int):
         self._pool, self._row = pool, row
-        self._held: Mask = np.arange(len(pool.lp.rows) - 1) != row
+        lp = pool.pricers[0].lp
+        self._held: Mask = np.arange(len(lp.rows) - 1) != row
+        self._accuracy = finest_accuracy(lp)
 
     @property
     def _noise(self) -> float:
-        return 4 * self._pool.accuracy
+        return _POINTS_COMPARED * self._accuracy
 
     def feasible(self) -> bool:
-        return self._pool.meets(self._held)
+        return can_meet(self._pool, self._held)
 
     def tangent_point(self, slope: float) -> Corner:
         """The point at which a tangent has this slope. Raises `Unbounded` if there is none."""
         weights = np.zeros(len(self._held) + 1)
         weights[[0, self._row + 1]] = (0, -1) if slope == inf else (1, -slope)
-        totals, sizes = self._pool.best(weights, self._held)
+        totals, sizes = best_totals(self._pool, Problem(weights, self._held), self._accuracy)
         return Corner(*map(float, (totals[self._row + 1], totals[0], sizes[self._row + 1], sizes[0], slope)))
 
     def corners(self, tolerance: float, exact_up_to: int) -> tuple[list[Corner], float]:
@@ -68,8 +100,9 @@ class Curve:
             relative_span = min(
                 (last.objective - first.objective) / objective_size, (last.level - first.level) / level_size
             )
-            needed = tolerance / 40 * relative_span
-            self._pool.accuracy = max(self._pool.accuracy, min(needed, _COARSEST))
+            needed = GAP_SHARE * tolerance / _POINTS_COMPARED * relative_span
+            self._accuracy = max(self._accuracy, min(needed, _COARSEST))
+            self._pool.precision = max(self._pool.precision, GAP_SHARE**2 * self._accuracy)
             point_error = self._noise * objective_size if tolerance else 0.0
         corners = [first, last]
         chords = [(-inf, first, last)]  # a heap, with the largest possible error first
@@ -109,7 +142,7 @@ class Curve:
         """One end of that linear piece. Tilts the tangent to find a point beyond it, then follows chords back."""
         unit = abs(here.slope) or (here.objective_size or 1) / (here.level_size or 1)
         far = None
-        for tilt in (1e-2, 1e-4, 10 * _SAME_PRICE):
+        for tilt in _TILTS:
             try:
                 far = self.tangent_point(here.slope - direction * tilt * unit)
                 break
@@ -153,15 +186,17 @@ class Curve:
 
 def price_range(lp: OccupancyLP, rows: list[int], prices: Floats) -> Floats:
     """Right-hand-side ranging: for each limit row, the least and greatest bound at which its price stays valid."""
-    pool, ranges = ColumnPool(lp), []
+    pool, ranges = ColumnPool([lp], proven=True), []
     everything = np.ones(len(prices), bool)
-    if not pool.meets(everything):
+    if not can_meet(pool, everything):
         raise ConvergenceError("float64 is too coarse to vary these limits. Loosen them a little.")
-    totals, sizes = pool.best(np.eye(1, len(prices) + 1)[0], everything)
+    totals, sizes = best_totals(pool, Problem(np.eye(1, len(prices) + 1)[0], everything), finest_accuracy(lp))
     for row in rows:
         here = Corner(totals[row + 1], totals[0], sizes[row + 1], sizes[0], prices[row])
         limit, constant = lp.rows[row + 1], lp.constants[row + 1]
-        low, high = np.add(Curve(pool, row).linear_piece(here), constant)
+        curve = Curve(pool, row)
+        curve.feasible()  # the columns that met the other limits may have been dropped since
+        low, high = np.add(curve.linear_piece(here), constant)
         slack_side = limit.side if prices[row] == 0 else 0  # a limit with no price can be loosened without end
         low = -inf if slack_side < 0 else min(low, limit.bound)
         high = inf if slack_side > 0 else max(high, limit.bound)

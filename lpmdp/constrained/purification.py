@@ -10,11 +10,12 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats
-from lpmdp.constrained.effects import Effects
-from lpmdp.constrained.master import Bounds
+from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.recovery import from_flow
+from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
@@ -64,8 +65,10 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
             flow[spare[comm.top(-flow[spare], 1)]] = 0
         rule = from_flow(lp, rule.pairs, flow, DecisionRule(main))
         removed += 1
-        if removed >= 8 and removed.bit_count() == 1 and (found := sequential_lp(lp, rule, prices, tolerance)):
-            return found[0]
+        if removed >= 8 and removed.bit_count() == 1:
+            found = sequential_lp(lp, rule, prices, tolerance)
+            if found.stop is Stop.CONVERGED:
+                return found.rule
 
 
 def _drop_negligible(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
@@ -95,7 +98,7 @@ def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Decisi
     comm, few = lp.comm, 2 * len(lp.rows)
     if comm.add(len(rule.pairs) - rule.n_states) <= few:
         return rule
-    effects, bounds = Effects(lp), Bounds(lp)
+    sensitivity, limits = Sensitivity(lp), Inequalities.of([lp])
     held = prices != 0
     sparsest = rule  # the latest rule with the right totals
     accepted = None  # the linearisation at the latest rule whose totals can be corrected
@@ -105,9 +108,9 @@ def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Decisi
         monitor.check()
         visits = lp.visits(rule, TERMS, visits)
         totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
-        held[bounds.rows[bounds.excess(totals, sizes) > 0]] = True  # the others may use their slack
+        held[limits.rows[limits.excess(totals, sizes) > 0]] = True  # the others may use their slack
         sizes = np.where(held & (sizes[1:] > 0), sizes[1:], np.inf)
-        trial = _Linearisation(effects, rule, visits, sizes, (totals[1:] - bounds.levels) / sizes)
+        trial = _Linearisation(sensitivity, rule, visits, sizes, (totals[1:] - limits.levels) / sizes)
         if trial.restored or trial.step(0) is not None:
             accepted = trial
             step_size = min(1.5 * step_size, 1)
@@ -136,15 +139,15 @@ class _Linearisation:
         The spare pairs, by how much dropping each would change the limits.
     """
 
-    def __init__(self, effects: Effects, rule: DecisionRule, visits: Floats, sizes: Floats, excess: Floats):
-        comm, main = effects.lp.comm, rule.likeliest()
+    def __init__(self, sensitivity: Sensitivity, rule: DecisionRule, visits: Floats, sizes: Floats, excess: Floats):
+        comm, main = sensitivity.lp.comm, rule.likeliest()
         self.rule, self.excess = rule, excess
         self.restored = np.abs(excess).max() <= LIMIT / 20
         self.spare = np.flatnonzero(rule.pairs != main[rule.states])
         states, spare_probabilities = rule.states[self.spare], rule.probabilities[self.spare]
         self.mains = rule.pairs.searchsorted(main[states])
         self.own = comm.span(len(states))
-        slopes = effects.on_limits(rule, rule.pairs[self.spare], main[states], _ACCURACY)[1] * visits[states]
+        slopes = sensitivity.of_limits(rule, main, rule.pairs[self.spare], visits, _ACCURACY)[1]
         max_move = np.minimum(spare_probabilities, rule.probabilities[self.mains] / np.bincount(states)[states])
         self.slopes, self.spare_probabilities, self.max_move = map(
             comm.join, (slopes / sizes[:, None], spare_probabilities, max_move)

@@ -7,7 +7,7 @@ under a discount or a horizon. Under `Total` and `Average` it may not, and the a
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, frozen
-from lpmdp.constrained.master import Column
+from lpmdp.constrained.column import Column
 from lpmdp.errors import UnsupportedError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.policy import Mixture

@@ -4,20 +4,20 @@ Changing a policy changes each total by the old policy's advantages, weighted by
 visits in their place, the best change is a small LP over the actions that are nearly tied. Its vertex randomises in no
 more states than there are limits, and repeating the step removes the error of that substitution. Convergence is only
 local: the method gives up when its steps stop shrinking, and its result still has to be certified.
-
-A state's likeliest pair is called its main pair, and the others that it plays are spare.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.constrained.effects import Effects
-from lpmdp.constrained.master import Bounds
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.constrained.sensitivity import ADVANTAGE_NOISE, Sensitivity
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.highs import Columns
-from lpmdp.lp.rational import Unbounded
-from lpmdp.lp.small import Vertex, refine
+from lpmdp.lp.result import Stop, Unbounded, Vertex
+from lpmdp.lp.small import refine
 from lpmdp.model.communicator import Communicator
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, NOISE, TERMS
@@ -31,65 +31,72 @@ _MOST_SPARE = 30_000  # with more spare pairs, and over a quarter as many as sta
 _CANDIDATES = 400  # the pairs that one step may bring in, beside ten for each limit
 
 
-def sequential_lp(
-    lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
-) -> tuple[DecisionRule, Floats, Floats] | None:
-    """The optimal rule, its prices and its approximate Lagrangian values, or ``None`` if it does not converge."""
+class Result(NamedTuple):
+    """The last rule and prices, and why the steps stopped there.
+
+    If they converged, ``values`` are about those of the priced reward, and ``size`` is that of the objective's terms.
+    """
+
+    stop: Stop
+    rule: DecisionRule
+    prices: Floats
+    values: Floats = np.zeros(0)
+    size: float = 0.0
+
+
+def sequential_lp(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float) -> Result:
+    """Takes Newton steps from a rule and prices near the optimum."""
     if lp.comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, lp.comm.add(rule.n_states) / 4):
-        return None
+        return Result(Stop.DIVERGED, rule, prices)
     return _SequentialLP(lp, tolerance).run(rule, prices)
 
 
 class _SequentialLP:
     def __init__(self, lp: TransientLP, tolerance: float):
-        self.lp, self.bounds = lp, Bounds(lp)
+        self.lp, self.limits = lp, Inequalities.of([lp])
         self.tolerance = min(tolerance, TERMS) if lp.modest else tolerance
         self.accuracy = 0.0 if lp.modest else _FIRST_ACCURACY
-        self.effects = Effects(lp)
+        self.sensitivity = Sensitivity(lp)
 
-    def run(self, rule: DecisionRule, prices: Floats) -> tuple[DecisionRule, Floats, Floats] | None:
-        lp, bounds = self.lp, self.bounds
+    def run(self, rule: DecisionRule, prices: Floats) -> Result:
+        lp, limits = self.lp, self.limits
         pair_state, comm = lp.pair_state, lp.comm
         visits: Floats | None = None
         moves: list[float] = []  # the size of each step, as its largest relative effect on a limit
         swapped = 0  # the pairs whose probability the last step changed by more than a half
         for _ in range(_ROUNDS):
             if not lp.admits(rule):
-                return None
+                return Result(Stop.DIVERGED, rule, prices)
             accurate = self.accuracy <= _LAST_ACCURACY
             visits = lp.visits(rule, self.accuracy / (1 if accurate else 10), visits)
             main = rule.likeliest()
             totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
-            units = np.where(bounds.stated != 0, np.abs(bounds.stated), np.where(sizes > 0, sizes, 1)[1:])
+            units = limits.units(sizes[1:])
 
-            reward = lp.reward([1.0, *-prices])
-            values = self.effects.values(0, rule, reward, self.accuracy)
-            gain = lp.advantages(reward, values)
-            gain -= gain[main][pair_state]
+            values, gain = self.sensitivity.of_priced_reward(rule, main, prices, self.accuracy)
             # An action must be clearly better to come in, or ties would be swapped for ever.
             negligible = self.tolerance / 16 * sizes[0] / comm.sum(visits)
-            threshold = negligible + 8 * NOISE * np.abs(values) + _LEAST_THRESHOLD
+            threshold = negligible + ADVANTAGE_NOISE * np.abs(values) + _LEAST_THRESHOLD
             spare = rule.pairs != main[rule.states]
             count = _CANDIDATES + 10 * len(prices) + 8 * swapped
             pairs = _candidate_pairs(comm, gain, main, rule.pairs[spare], pair_state, visits, count)
             states = pair_state[pairs]
             current = np.zeros(len(pairs))
             current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
-            measured, effects = self.effects.on_limits(
-                rule, pairs, main[states], self.accuracy if accurate else _ROUGH_EFFECTS
+            measured, effects = self.sensitivity.of_limits(
+                rule, main, pairs, visits, self.accuracy if accurate else _ROUGH_EFFECTS
             )
             totals[1:] = measured if accurate else totals[1:]
-            effects *= visits[states]
 
             merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
             # The step's LP is small, so every MPI rank solves all of it.
             own = comm.span(len(pairs))
             groups = states.astype(np.int64) * comm.size + comm.rank
             merit, effects, current, groups = map(comm.join, (merit, effects, current, groups))
-            vertex = _step(bounds, merit + prices @ effects, effects, totals, sizes, current, groups, prices, units)
+            vertex = _step(limits, merit + prices @ effects, effects, totals, sizes, current, groups, prices, units)
             if vertex is None:
                 if swapped > _CANDIDATES or len(merit) < _CANDIDATES:
-                    return None
+                    return Result(Stop.DIVERGED, rule, prices)
                 swapped = 2 * _CANDIDATES  # these actions cannot meet the limits, but more may
                 continue
             price_change = np.abs(vertex.duals - prices) @ units
@@ -97,7 +104,7 @@ class _SequentialLP:
             moves.append(float((np.abs(effects) @ np.abs(proposed - current) / units).max()))
             swapped = int(np.count_nonzero(np.abs(proposed - current) > 0.5))
             improvement = float(merit @ (proposed - current))
-            monitor.report(abs(improvement))
+            monitor.report(abs(improvement) + abs(float(prices @ effects @ (proposed - current))))
             precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if lp.modest else LIMIT / 2
             converged = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
             proposed, current = proposed[own], current[own]
@@ -110,13 +117,13 @@ class _SequentialLP:
             same_support = comm.all((proposed == 0) == (current == 0)) and not comm.any(proposed == 1)
             exact = same_support and not lp.modest and lp.periods is None and moves[-1] <= 1e-3
             if (converged or exact) and accurate:
-                return new, prices, values
+                return Result(Stop.CONVERGED, new, prices, values, sizes[0])
             diverging = len(moves) > 1 and price_change > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8
             if diverging or moves[-1] > min(moves[:-5], default=np.inf) / 2:
-                return (new, prices, values) if moves[-1] <= LIMIT else None
+                return Result(Stop.CONVERGED if moves[-1] <= LIMIT else Stop.DIVERGED, new, prices, values, sizes[0])
             rule = new
             self.accuracy = min(self.accuracy, max(0 if same_support else moves[-1] / 100, _LAST_ACCURACY))
-        return None
+        return Result(Stop.ROUNDS, rule, prices)
 
     def _corrected_for_visits(
         self,
@@ -165,7 +172,7 @@ def _candidate_pairs(
 
 
 def _step(
-    bounds: Bounds,
+    limits: Inequalities,
     gain: Floats,
     effects: Floats,
     totals: Floats,
@@ -176,23 +183,16 @@ def _step(
     units: Floats,
 ) -> Vertex | None:
     """Solves the step's LP: the best probability for each candidate pair at fixed visits, and the limits' prices."""
-    units = units[bounds.rows]
-    rows = effects[bounds.rows] * (bounds.signs / units)[:, None]
-    right = rows @ current - bounds.excess(totals, sizes) / units
+    units = units[limits.rows]
+    rows = effects[limits.rows] * (limits.signs / units)[:, None]
+    right = rows @ current - limits.excess(totals, sizes) / units
     _, groups, counts = np.unique(states, return_inverse=True, return_counts=True)
-    shared = np.flatnonzero(counts[groups] > 1)  # candidates in one state share its probability
-    numbers = (np.cumsum(counts > 1) - 1)[groups[shared]]
-    k = len(units)  # the limits' rows, which come first
-    m = k + np.count_nonzero(counts > 1)
-    n = len(states)
-    dense = Columns.of(rows)
-    columns = np.concatenate([np.arange(n).repeat(np.diff(dense.indptr)), shared, n + np.arange(m)])
-    order = np.argsort(columns, kind="stable")
-    places = np.concatenate([dense.indices, k + numbers, np.arange(m)])
-    entries = np.append(dense.data, np.ones(len(shared) + m))
-    matrix = Columns(columns[order].searchsorted(np.arange(n + m + 1)), places[order], entries[order])
+    shared = counts > 1  # the candidates in such a state share its probability, which takes a row
+    k, n = rows.shape  # the limits' rows come first
+    m = k + int(np.count_nonzero(shared))
+    matrix = Columns.with_groups(rows, np.where(shared, np.cumsum(shared) - 1, -1)[groups], m)
     upper = np.append(np.ones(n), np.full(m, np.inf))
-    duals = np.append(bounds.duals(prices) * units, np.zeros(m - k))
+    duals = np.append(limits.duals(prices) * units, np.zeros(m - k))
     try:
         vertex = refine(np.append(gain, np.zeros(m)), matrix, np.append(right, np.ones(m - k)), upper, duals, 2)[0]
     except Unbounded:  # a numerical failure, since every probability is bounded
@@ -200,7 +200,7 @@ def _step(
     if vertex is None:
         return None
     binding = vertex.x[n : n + len(units)] <= LIMIT
-    return Vertex(vertex.x[:n], bounds.prices(vertex.duals[: len(units)] * binding / units))
+    return Vertex(vertex.x[:n], limits.prices(vertex.duals[: len(units)] * binding / units))
 
 
 def _updated_rule(

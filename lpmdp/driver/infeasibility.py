@@ -17,6 +17,9 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.constrained.master import Problem
+from lpmdp.constrained.parametric import best_totals, finest_accuracy
+from lpmdp.constrained.phase_one import can_meet
 from lpmdp.criteria import Criterion
 from lpmdp.driver.relaxation import Bound, NearestUse, Relaxation, describe_change
 from lpmdp.errors import InfeasibleError, LpmdpError
@@ -25,7 +28,7 @@ from lpmdp.monitor import OutOfTime
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
-from lpmdp.tolerances import TERMS
+from lpmdp.tolerances import CANCELLED
 
 _MIN_SEARCH_SECONDS = 2.0  # for a smaller clash, which otherwise gets as long as the explanation has taken so far
 _MAX_MENTIONED = 6  # limits, or remedies, in one message
@@ -89,9 +92,8 @@ class InfeasibleSet:
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""
         # A presolved limit must hold exactly, and the pool would accept a policy that misses it within the tolerance.
-        return not formulation_of(self.criterion).presolves_limits(
-            self.feasibility_question(names)
-        ) and self._pool.meets(self._rows(names))
+        presolved = formulation_of(self.criterion).presolves_limits(self.feasibility_question(names))
+        return not presolved and can_meet(self._pool, self._rows(names))
 
     def _nearest_uses(self, name: str) -> Iterator[NearestUse]:
         """Estimates of the closest that a policy can come to one limit while it meets the others."""
@@ -108,12 +110,17 @@ class InfeasibleSet:
     def nearest(self, name: str) -> Floats | None:
         """An unproven estimate for `_nearest_uses`, for a limit of any kind, over policies with a finite objective."""
         limit_rows = self._rows([name])
-        pool = ColumnPool(formulation_of(self.criterion).pose(self.question, _without(self.names, name)))
-        if not pool.meets(~limit_rows):
+        lp = formulation_of(self.criterion).pose(self.question, _without(self.names, name))
+        pool = ColumnPool([lp], proven=True)
+        pool.ensure_policies()
+        if not can_meet(pool, ~limit_rows):
             return None
-        totals, sizes = pool.nearest(limit_rows, ~limit_rows)
-        used = totals + pool.lp.constants
-        return np.where(np.abs(used) <= TERMS / 64 * sizes, 0.0, used)[1:][limit_rows]
+        # Minimise the largest violation of this limit's rows, all measured in one unit.
+        unit = pool.master.limits.units(pool.master.columns[0].sizes[1:])[limit_rows].max()
+        problem = Problem(np.zeros(len(lp.rows)), np.ones_like(limit_rows), limit_rows, violation_unit=unit)
+        totals, sizes = best_totals(pool, problem, finest_accuracy(lp))
+        used = totals + lp.constants
+        return np.where(np.abs(used) <= CANCELLED * sizes, 0.0, used)[1:][limit_rows]
 
     def feasibility_question(self, names: Sequence[str]) -> Question:
         """The question with only these limits, and no objective."""
@@ -121,10 +128,10 @@ class InfeasibleSet:
 
     @cached_property
     def _pool(self) -> ColumnPool:
-        return ColumnPool(formulation_of(self.criterion).pose(self.feasibility_question(self.names)))
+        return ColumnPool([formulation_of(self.criterion).pose(self.feasibility_question(self.names))], proven=True)
 
     def _rows(self, names: Sequence[str]) -> Mask:
-        return np.array([row.name in names for row in self._pool.lp.rows[1:]])
+        return np.array([row.name in names for row in self._pool.pricers[0].lp.rows[1:]])
 
     def _infeasible_subset(self, names: list[str]) -> list[str] | None:
         """A subset of these limits that is proven infeasible, or None."""

@@ -208,7 +208,9 @@ class _LP(TransientLP):
     ) -> Floats:
         return follow_backward(self.bellman, reward, rule)[:-1].ravel()
 
-    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(
+        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
+    ) -> Floats:
         return follow_forward(self.bellman, self.periods, rule, self.start[: self._n_states]).ravel()
 
     def advantages(self, reward: Schedule, values: Floats, pairs: Ints | None = None) -> Floats:

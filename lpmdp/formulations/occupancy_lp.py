@@ -66,9 +66,6 @@ class OccupancyLP(ABC):
     unsafe: Mask | None = None
     """The product MDP's states from which no policy obeys the ban, shaped like the result of `unfold`."""
 
-    entrywise = False
-    """Whether `visits` must have a small relative error in rarely visited states too. A solver sets it on demand."""
-
     period_discounts: Floats | float = 1.0
     """The factor that turns each period's flow into discounted visits."""
 
@@ -111,8 +108,10 @@ class OccupancyLP(ABC):
         """
 
     @abstractmethod
-    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        """The rule's flow through each state."""
+    def visits(
+        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
+    ) -> Floats:
+        """The rule's flow through each state. If ``entrywise``, even the least has a small relative error if it can."""
 
     @abstractmethod
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:

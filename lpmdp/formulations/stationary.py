@@ -5,6 +5,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -56,12 +57,12 @@ class TabularLP(OccupancyLP):
         terms = np.array([row[pairs] for row in self.table]) * amounts
         return self.comm.add(terms.sum(axis=1)), self.comm.add(np.abs(terms).sum(axis=1))
 
-    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        if self.entrywise:
-            try:
+    def visits(
+        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
+    ) -> Floats:
+        if entrywise:
+            with suppress(Unmeasurable):
                 return self._occupancy(rule, entrywise=True).flow
-            except Unmeasurable:
-                self.entrywise = False
         return self._visits(rule, tolerance, guess)
 
     def proven_visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:

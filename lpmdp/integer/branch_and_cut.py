@@ -19,7 +19,7 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.integer.decisions import Decisions
 from lpmdp.integer.local_search import FEWEST_STATES, local_search
 from lpmdp.lp.integer import IntegerProgram, Proposal, is_badly_scaled
-from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.result import Unbounded
 from lpmdp.lp.whole import Scaled
 from lpmdp.policy import Policy
 from lpmdp.policy.rule import DecisionRule

@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats
-from lpmdp.constrained.master import Bounds
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp import highs
 from lpmdp.policy.rule import DecisionRule
@@ -25,32 +26,31 @@ FEWEST_STATES = 50
 
 def local_search(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterator[DecisionRule]:
     """Yields a rule for each round. Each starts from the rule before, and so corrects that round's linear estimate."""
-    bounds, pair_state, n_rows = Bounds(lp), lp.pair_state, len(lp.rows)
+    limits, sensitivity = Inequalities.of([lp]), Sensitivity(lp)
+    pair_state, n_rows = lp.pair_state, len(lp.rows)
     predicted: Floats | None = None
     for extra in _EXTRA_SWAPS:
         if not lp.admits(rule):
             return
         visits = lp.visits(rule)
-        rewards = [lp.reward(weights) for weights in np.eye(n_rows)]
-        priced = lp.reward([1.0, *-prices])
-        merit = lp.advantages(priced, lp.evaluate(rule, priced))
+        merit = sensitivity.of_priced_reward(rule, rule.pairs, prices, 0.0)[1]
         merit[merit > -np.inf] *= visits[pair_state[merit > -np.inf]]
         merit[rule.pairs] = merit[visits[pair_state] == 0] = -np.inf
         pairs = np.sort(np.argsort(-merit)[: min(_CANDIDATE_SWAPS, np.count_nonzero(merit > -np.inf))])
         if not len(pairs):
             return
-        effects = np.array([lp.advantages(r, lp.evaluate(rule, r), pairs) for r in rewards])
-        effects *= visits[pair_state[pairs]]
+        on_limits = sensitivity.of_limits(rule, rule.pairs, pairs, visits, 0.0)[1]
+        effects = np.vstack([merit[pairs] + prices @ on_limits, on_limits])
         units = np.abs(effects).max(axis=1)
         units[units == 0] = 1
         effects /= units[:, None]
         totals, sizes = lp.totals(rule.pairs, visits)
-        slack = -bounds.excess(totals, sizes) / units[1:][bounds.rows]
+        slack = -limits.excess(totals, sizes) / units[1:][limits.rows]
         if predicted is not None:  # aim inside each inequality by a part of the last estimate's error
-            slack -= (np.abs(totals - predicted) / units)[1:][bounds.rows] * np.abs(bounds.sides)[bounds.rows] / 2
+            slack -= (np.abs(totals - predicted) / units)[1:][limits.rows] * np.abs(limits.sides)[limits.rows] / 2
         exclusive = pair_state[pairs] == np.unique(pair_state[pairs])[:, None]  # at most one swap in each state
         ones = np.ones(len(pairs))
-        matrix = sp.csr_array(np.vstack([effects[1:][bounds.rows] * bounds.signs[:, None], exclusive, ones]))
+        matrix = sp.csr_array(np.vstack([effects[1:][limits.rows] * limits.signs[:, None], exclusive, ones]))
         caps = np.concatenate([slack, np.ones(len(exclusive)), [n_rows + extra]])
         knapsack = highs.Matrices(-effects[0], 0 * ones, ones, matrix, np.full(len(caps), -np.inf), caps, ones > 0)
         chosen = pairs[highs.solve(knapsack, mip_max_nodes=_MOST_NODES).x > 0.5]

@@ -30,6 +30,29 @@ class Columns(NamedTuple):
         columns, rows = np.nonzero(dense.T)
         return cls(columns.searchsorted(np.arange(dense.shape[1] + 1)), rows, dense[rows, columns])
 
+    @classmethod
+    def with_groups(cls, dense: Floats, groups: Ints, n_slacks: int) -> "Columns":
+        """Dense rows above a row for each group, which sums its columns, and then slacks for the first rows.
+
+        ``groups`` has each column's group, or -1 for none. Such rows are known as generalised upper bounds.
+        """
+        m, n = dense.shape
+        entries = np.column_stack([dense.T, groups >= 0])
+        columns, places = np.nonzero(entries)
+        indptr = np.append(columns.searchsorted(np.arange(n)), len(columns) + np.arange(n_slacks + 1))
+        rows = np.where(places < m, places, m + groups[columns])
+        return cls(indptr, np.append(rows, np.arange(n_slacks)), np.append(entries[columns, places], np.ones(n_slacks)))
+
+    @property
+    def entry_columns(self) -> Ints:
+        """The column of each entry."""
+        return np.arange(len(self.indptr) - 1).repeat(np.diff(self.indptr))
+
+    def dense(self, n_rows: int) -> Floats:
+        matrix = np.zeros((n_rows, len(self.indptr) - 1))
+        matrix[self.indices, self.entry_columns] = self.data
+        return matrix
+
 
 class Matrices(NamedTuple):
     """Minimise ``cost @ x`` subject to ``lower <= x <= upper`` and ``row_lower <= matrix @ x <= row_upper``."""

@@ -15,7 +15,7 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ConvergenceError
 from lpmdp.lp import highs
-from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.result import Unbounded
 from lpmdp.lp.whole import Scaled, matrices
 
 _WIDENING = 1e-7  # limits are relaxed by this share, so that HiGHS's tolerances lose no policy that just meets them

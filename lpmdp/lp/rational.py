@@ -8,16 +8,13 @@ from fractions import Fraction
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.lp.result import Unbounded, Vertex
 
 
-class Unbounded(Exception):
-    """A linear program's objective has no bound."""
-
-
-def maximise_exactly(gain: Floats, matrix: Floats, right: Floats) -> tuple[Floats, Floats] | None:
+def maximise_exactly(gain: Floats, matrix: Floats, right: Floats) -> Vertex | None:
     """Maximises ``gain @ x`` subject to ``matrix @ x == right >= 0`` and ``x >= 0``.
 
-    Returns the solution and the duals, or ``None`` if there is none. Bland's rule keeps it from cycling.
+    Returns ``None`` if there is no solution. Bland's rule keeps it from cycling.
     """
     m, n = matrix.shape
     # The basis starts as the artificial variables. Row m is the objective of phase II, and row m + 1 that of phase I.
@@ -45,4 +42,4 @@ def maximise_exactly(gain: Floats, matrix: Floats, right: Floats) -> tuple[Float
     optimise(m)
     x = np.zeros(n + m)
     x[basis] = table[:m, -1]
-    return x[:n], table[m, n:-1].astype(float)
+    return Vertex(x[:n], table[m, n:-1].astype(float))

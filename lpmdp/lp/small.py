@@ -4,13 +4,12 @@ Subtracting ``duals @ matrix`` from the costs of an LP in equality form leaves i
 given the reduced costs, magnified, and its duals then correct the previous ones.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.lp import highs
-from lpmdp.lp.rational import Unbounded, maximise_exactly
+from lpmdp.lp.rational import maximise_exactly
+from lpmdp.lp.result import Unbounded, Vertex
 from lpmdp.tolerances import NOISE, TERMS
 
 _ROUNDS = 4
@@ -20,29 +19,24 @@ _EXACT_CELLS = 600  # fractions take a few milliseconds on a tableau of this siz
 _EXACT_ROWS = 7  # the fractions' digits grow with the number of rows
 
 
-class Vertex(NamedTuple):
-    x: Floats
-    duals: Floats
-
-
-def maximise(gain: Floats, matrix: Floats, right: Floats, duals: Floats) -> Vertex | None:
+def maximise(gain: Floats, matrix: highs.Columns, right: Floats, duals: Floats) -> Vertex | None:
     """Maximises ``gain @ x`` subject to ``matrix @ x == right >= 0`` and ``x >= 0``, from a guess at the duals.
 
     Where HiGHS's answer does not hold to rounding, a tiny problem is solved again in fractions.
     """
-    tiny = matrix.size <= _EXACT_CELLS and len(matrix) <= _EXACT_ROWS
+    tiny = len(gain) * len(right) <= _EXACT_CELLS and len(right) <= _EXACT_ROWS
     try:
-        vertex, optimal = refine(gain, highs.Columns.of(matrix), right, np.full(len(gain), np.inf), duals)
+        vertex, optimal = refine(gain, matrix, right, np.full(len(gain), np.inf), duals)
     except Unbounded:
         if not tiny:
             raise
         vertex, optimal = None, False
     if not tiny:
         return vertex
-    if vertex and optimal and (abs(matrix @ vertex.x - right) <= TERMS * (abs(matrix) @ vertex.x + 0.1)).all():
+    dense = matrix.dense(len(right))
+    if vertex and optimal and (abs(dense @ vertex.x - right) <= TERMS * (abs(dense) @ vertex.x + 0.1)).all():
         return vertex
-    exact = maximise_exactly(gain, matrix, right)
-    return vertex if exact is None else Vertex(*exact)
+    return maximise_exactly(gain, dense, right) or vertex
 
 
 def refine(
@@ -54,7 +48,7 @@ def refine(
     with the wrong sign, and run again until none is left: iterative refinement.
     """
     n = len(gain)
-    columns = np.arange(n).repeat(np.diff(matrix.indptr))
+    columns = matrix.entry_columns
     unit = np.ones(n)
     np.maximum.at(unit, columns, np.abs(matrix.data))  # a column with a huge entry is measured in small units
     matrix = matrix._replace(data=matrix.data / unit[columns])

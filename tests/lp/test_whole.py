@@ -4,7 +4,8 @@ import pytest
 
 from lpmdp import MDP, Average, Discounted, Horizon, expected, gallery, solve
 from lpmdp.lp import highs
-from lpmdp.lp.rational import Unbounded, maximise_exactly
+from lpmdp.lp.rational import maximise_exactly
+from lpmdp.lp.result import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.lp.whole import matrices
 
@@ -56,7 +57,10 @@ def test_small_programs_meet_the_optimality_conditions(seed):
     rng = np.random.default_rng(seed)
     matrix = rng.random((3, 8)) * 10.0 ** rng.integers(-8, 8, 8)
     gain, right = rng.normal(size=8) * 10.0 ** rng.integers(-12, 12, 8), matrix @ (rng.random(8) / matrix.max(axis=0))
-    for x, duals in (maximise(gain, matrix, right, np.zeros(3)), maximise_exactly(gain, matrix, right)):
+    for x, duals in (
+        maximise(gain, highs.Columns.of(matrix), right, np.zeros(3)),
+        maximise_exactly(gain, matrix, right),
+    ):
         assert x.min() >= 0 and matrix @ x == pytest.approx(right, rel=1e-9)
         assert (gain - duals @ matrix <= 1e-12 * np.abs(duals) @ matrix).all()
         assert gain @ x == pytest.approx(duals @ right, abs=1e-9 * np.abs(duals) @ right)

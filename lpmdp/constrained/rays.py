@@ -1,33 +1,38 @@
-"""Under `Total`, makes the extreme rays of the master's solution reachable at no loss.
+"""Extreme rays of the master, which arise only under `Total`: loops that can carry any amount of flow.
 
 The master may send flow round a ray that none of its policies enters, and no policy has such a flow. But by
 complementary slackness, a policy that plays only pairs of zero advantage at the final prices can join the convex
 combination at no cost. If such a policy enters the rays, the optimum is attained after all.
+
+In the same way an unbounded master shows an unbounded MDP only if a policy within the limits reaches its rays.
 """
 
 from collections.abc import Iterator
-from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
-from lpmdp.constrained.master import Master, MasterSolution
+from lpmdp.constrained.column_pool import ColumnPool
+from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
+from lpmdp.constrained.master import PRICE_MARGIN, Master, MasterSolution
 from lpmdp.constrained.recovery import from_flow
+from lpmdp.errors import UnboundedError, UnsupportedError
 from lpmdp.formulations.occupancy_lp import DPResult
 from lpmdp.formulations.stationary import StationaryLP
-from lpmdp.lp.rational import Unbounded
+from lpmdp.lp.result import Unbounded
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.tolerances import LIMIT
 
 # The weights tried for the entering policy. With less, a loss from entering a ray would hide within the tolerance.
 _SHARES = (0.5, 1e-2, 1e-4)
 
 
 def rules_reaching_rays(
-    lp: StationaryLP, master: Master, solution: MasterSolution, dp_result: DPResult
+    lp: StationaryLP, search: DantzigWolfe, solution: MasterSolution, dp_result: DPResult
 ) -> Iterator[DecisionRule]:
     """Rules that earn as much as the master's solution. ``dp_result`` is optimal at its prices."""
-    graph, pair_state = lp.bellman.graph, lp.pair_state
+    master, graph, pair_state = search.pool.master, lp.bellman.graph, lp.pair_state
     advantage, error = lp.bellman.advantages(lp.reward([1.0, *-solution.prices]), dp_result.values)
     size = sum(abs(w * row) for w, row in zip([1.0, *solution.prices], lp.table))
     tied = advantage >= -error - LIMIT * (size + np.abs(dp_result.values)[pair_state])
@@ -39,17 +44,17 @@ def rules_reaching_rays(
     entering_flow = entering.spread(lp.visits(entering))
     totals = lp.totals(entering.pairs, entering_flow)[0]
     for share in _SHARES:
-        rest = copy(master)
-        rest.columns, rest.bounds = columns, copy(master.bounds)
-        rest.bounds.levels = (master.bounds.levels - share * totals[1:]) / (1 - share)
+        rest = Master(replace(master.limits, levels=(master.limits.levels - share * totals[1:]) / (1 - share)))
+        rest.relaxation = master.relaxation
+        rest.replace_columns(columns)
         try:
-            others = rest.best(solution.prices)
+            others = rest.solve(search.problem, solution.prices)
         except Unbounded:
             continue
         if others is None:
             continue
         value = share * totals[0] + (1 - share) * others.value
-        if value < solution.value - 100 * TERMS * solution.size:
+        if value < solution.value - PRICE_MARGIN * solution.size:
             continue
         pairs, flows = [entering.pairs], [share * entering_flow]
         for weight, column in others.parts:
@@ -57,6 +62,30 @@ def rules_reaching_rays(
             flow = lp.visits(column.rule) if column.ray is None else column.ray
             flows.append((1 - share) * weight * flow)
         yield from_flow(lp, np.concatenate(pairs), np.concatenate(flows), dp_result.rule)
+
+
+def unbounded_error(pool: ColumnPool) -> Exception:
+    """The error for an unbounded master with one block."""
+    lp, master, limits = pool.pricers[0].lp, pool.master, pool.master.limits
+    looping = lp.pair_state[np.concatenate([column.rule.pairs for column in master.columns if column.ray is not None])]
+    names = lp.name(looping)
+    if not master.rays_improve():
+        return UnsupportedError(
+            f"Looping through {names} gains or loses too little for float64 to tell which, so the total cannot be "
+            "proven. Limit the expected number of steps, or use Average(), Discounted(...) or Horizon(periods)."
+        )
+    pool.add_best(np.append(0.0, -limits.sides / limits.units()), 0.0)  # a policy with much slack
+    for column in (column for column in master.columns if column.ray is None):
+        excess = limits.excess(column.totals, column.sizes)
+        if (excess < 0).all() or ((excess <= 0).all() and lp.visits(column.rule)[looping].all()):
+            return UnboundedError(
+                f"The total has no bound: within the limits, a policy can improve it for ever by looping through "
+                f"{names}. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
+            )
+    return UnsupportedError(
+        f"Looping through {names} improves the total for ever, and lpmdp cannot tell whether the limits let a "
+        "policy get there. Limit that loop, or use Average(), Discounted(...) or Horizon(periods)."
+    )
 
 
 def _entering(lp: StationaryLP, dp_result: DPResult, tied: Mask, rays: list[Ints]) -> DecisionRule:

@@ -1,0 +1,113 @@
+"""From a solution of the master, or a rule near the optimum, to candidates for the certifier.
+
+A candidate has a policy, and prices with the optimal values of their priced reward, which prove the Lagrangian bound.
+"""
+
+from collections.abc import Generator
+from contextlib import suppress
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.certify import Candidate, Candidates, Refusal
+from lpmdp.constrained.column import Column
+from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
+from lpmdp.constrained.master import MasterSolution
+from lpmdp.constrained.purification import purify
+from lpmdp.constrained.rays import rules_reaching_rays
+from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
+from lpmdp.constrained.sequential_lp import sequential_lp
+from lpmdp.dp.proper import UnboundedRay
+from lpmdp.formulations.occupancy_lp import DPResult, TransientLP
+from lpmdp.formulations.stationary import StationaryLP
+from lpmdp.lp.result import Stop
+from lpmdp.policy import Mixture
+from lpmdp.policy.rule import DecisionRule
+
+# The share of the tolerance for the master's gap, and again for the pricing. The other half is the certifier's.
+_TOLERANCE_SHARE = 0.25
+
+
+class Proposer:
+    """Makes the candidates of a decomposition that has one block.
+
+    Attributes
+    ----------
+    accuracy
+        The relative error that the master's gap, and the values at its prices, may each have.
+    finishing
+        Whether sequential LP is used.
+    """
+
+    def __init__(self, search: DantzigWolfe, tolerance: float, finishing: bool):
+        self._search, self._tolerance, self.finishing = search, tolerance, finishing
+        (self._pricer,) = search.pool.pricers
+        self.lp = self._pricer.lp
+        self.accuracy = _TOLERANCE_SHARE * tolerance
+        self._tried_pairs: Ints = np.zeros(0, np.intp)  # those of the rule from which sequential LP last began
+
+    def by_sequential_lp(self, rule: DecisionRule, prices: Floats) -> Candidates:
+        """The candidate that sequential LP reaches from this rule, if it converges and is not a repetition."""
+        untried = self.lp.comm.any_rank(not np.array_equal(rule.pairs, self._tried_pairs))
+        if self.finishing and untried and isinstance(self.lp, TransientLP):
+            self._tried_pairs = rule.pairs
+            found = sequential_lp(self.lp, rule, prices, self._tolerance)
+            if found.stop is Stop.CONVERGED:
+                self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values)
+                self._search.size = found.size
+                yield from self.with_bound(found.rule, found.prices)
+
+    def recovered(self, solution: MasterSolution, last_resort: bool) -> Generator[Candidate, Refusal, Refusal]:
+        """The master's solution as a stationary policy and as a `Mixture`. Returns why the nearest was refused."""
+        lp = self.lp
+        try:
+            rule = as_rule(lp, solution.parts)
+        except Unattained:
+            assert isinstance(lp, StationaryLP)
+            with suppress(UnboundedRay):
+                for rule in rules_reaching_rays(lp, self._search, solution, self._optimal(solution.prices)):
+                    yield from self.with_bound(rule, solution.prices, last_resort=last_resort)
+            raise
+        if isinstance(lp, TransientLP) and not solution.rays:
+            if not (last_resort or solution.zero_bound_binds):
+                yield from self.by_sequential_lp(rule, self._search.centre.prices)
+            if lp.periods is None and lp.end_component_pairs is None:
+                rule = purify(lp, rule, solution.prices, self._tolerance)
+
+        mixtures: list[Mixture | None] = []  # None stands for the stationary policy
+        if lp.modest or not lp.is_nearly_decomposable(rule, [column.visits for _, column in solution.parts]):
+            mixtures.append(None)
+        if len(solution.parts) > 1 and lp.may_need_mixture:
+            mixtures.append(as_mixture(lp, solution.parts))
+        refusals = []
+        for prices in (solution.prices, self._search.centre.prices):
+            for mixture in mixtures:
+                refusals.append((yield from self.with_bound(rule, prices, mixture, last_resort)))
+            if Refusal.GAP not in refusals:  # other prices mend only the bound
+                return refusals[-1] if refusals else Refusal.POLICY
+        return Refusal.GAP
+
+    def with_bound(
+        self, rule: DecisionRule | None, prices: Floats, mixture: Mixture | None = None, last_resort: bool = False
+    ) -> Generator[Candidate, Refusal, Refusal]:
+        """Proposes the mixture, or else the rule, or else the best policy at these prices. Returns why it was refused.
+
+        If an extreme ray makes the prices' bound infinite, the ray is added to the master.
+        """
+        lp = self.lp
+        try:
+            dp_result = self._optimal(prices)
+            if mixture is not None:
+                return (yield Candidate(dp_result, prices, mixture, last_resort=last_resort))
+            rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
+            refusal = yield Candidate(dp_result, prices, lp.policy(rule), rule, last_resort=last_resort)
+            if refusal is Refusal.GAP and isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
+                lp.upper_bound(lp.reward([1.0, *-prices]), dp_result, 0.0)  # raises a ray that just breaks even
+        except UnboundedRay as ray:
+            self._search.pool.master.add([Column.of_ray(lp, 0, ray)])
+            return Refusal.GAP
+        return refusal
+
+    def _optimal(self, prices: Floats) -> DPResult:
+        """Solves the pricing problem accurately enough to prove the Lagrangian bound of these prices."""
+        return self._pricer.optimise(*self._search.pricing_problem(prices, self.accuracy))
