@@ -10,6 +10,7 @@ from lpmdp.analysis.trajectories import MOST_STEPS, Stretch, Trajectories
 from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.policy import Policy
 from lpmdp.policy.forms import recognise
 from lpmdp.policy.layers import Layers, flags_of, generator
 from lpmdp.policy.rule import DecisionRule
@@ -76,7 +77,7 @@ class _Walk:
     """All episodes in step. Those that end drop out, and cost nothing more."""
 
     def __init__(
-        self, mdp: MDP, layers: Layers, start: Floats, stops: Mask, episodes: int, random: np.random.Generator
+        self, mdp: MDP, layers: Layers[Policy], start: Floats, stops: Mask, episodes: int, random: np.random.Generator
     ):
         self._mdp, self._random, self._layers = mdp, random, layers
         self._periods = max(policy.periods or 1 for policy in layers.flat)

@@ -19,6 +19,7 @@ from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
+from lpmdp.pickling import ReadOnlyMapping
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, figure
@@ -147,7 +148,7 @@ def cross_check(
     if question.limits:
         witnesses += _lagrangian_witnesses(judge, list(solutions.values()), **options)
     witnesses += [_failed(method, error) for method, error in failures.items()]
-    return CrossCheck(tuple(witnesses), solutions, reference)
+    return CrossCheck(tuple(witnesses), ReadOnlyMapping(solutions), reference)
 
 
 class _Judge:

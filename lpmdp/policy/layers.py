@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,17 @@ from lpmdp.model.names import quoted
 from lpmdp.pickling import Picklable
 from lpmdp.quantities import Event
 
-if TYPE_CHECKING:
-    from lpmdp.policy.markov import Policy
+
+class Markov(Protocol):
+    """What a controller needs of a policy that has no memory and tosses no coin at the start."""
+
+    mdp: MDP
+    periods: int | None
+
+    def choices(self, position: int, period: int = 0) -> dict[Any, float]: ...
+
+
+M = TypeVar("M", bound=Markov)
 
 
 def flags_of(mdp: MDP, events: Sequence[Event]) -> Ints:
@@ -35,15 +44,15 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 @dataclass(frozen=True, eq=False)
-class Layers:
+class Layers(Generic[M]):
     """A component is drawn by ``weights`` at the start. With that memory, it plays ``policies[component][memory]``."""
 
     weights: Floats
     events: tuple[Event, ...]
-    policies: "Sequence[Sequence[Policy]]"
+    policies: Sequence[Sequence[M]]
 
     @property
-    def flat(self) -> "list[Policy]":
+    def flat(self) -> list[M]:
         """The policies, numbered by ``component * 2**len(events) + memory``."""
         return [policy for component in self.policies for policy in component]
 
@@ -53,7 +62,7 @@ class Runnable(Picklable, ABC):
 
     @property
     @abstractmethod
-    def layers(self) -> Layers:
+    def layers(self) -> Layers[Any]:
         """The policy as a mixture of policies with a memory."""
 
     def controller(self, seed: Any = None) -> "Controller":
@@ -95,7 +104,7 @@ class Controller:
     ('up', 'right')
     """
 
-    def __init__(self, layers: Layers, seed: Any = None):
+    def __init__(self, layers: Layers[Markov], seed: Any = None):
         self._layers, self._random, self._mdp = layers, generator(seed), layers.policies[0][0].mdp
         self._flags = flags_of(self._mdp, layers.events)
         self.reset()

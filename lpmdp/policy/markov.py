@@ -51,7 +51,7 @@ class Policy(Runnable):
         return np.zeros(0, int) if owners is None else np.unique(owners[1:][np.diff(owners) == 0] % self.mdp.n_states)
 
     @property
-    def layers(self) -> Layers:
+    def layers(self) -> "Layers[Policy]":
         return Layers(np.ones(1), (), [[self]])
 
     @property

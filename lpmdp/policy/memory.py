@@ -28,7 +28,7 @@ class MemoryPolicy(Composite):
         return all(policy.deterministic for policy in self.policies)
 
     @property
-    def layers(self) -> Layers:
+    def layers(self) -> Layers[Policy]:
         return Layers(np.ones(1), self.events, [self.policies])
 
     def at(self, period: int) -> "MemoryPolicy":

@@ -41,11 +41,11 @@ class Mixture(Composite):
         return len(drawn) == 1 and self.policies[int(drawn[0])].deterministic
 
     @property
-    def layers(self) -> Layers:
+    def layers(self) -> Layers[Policy]:
         parts = [policy.layers for policy in self.policies]
         events = tuple(dict.fromkeys(event for part in parts for event in part.events))
 
-        def played(part: Layers, memory: int) -> Policy:
+        def played(part: Layers[Policy], memory: int) -> Policy:
             bits = (memory >> events.index(event) & 1 for event in part.events)
             return part.policies[0][sum(bit << k for k, bit in enumerate(bits))]
 

@@ -4,20 +4,37 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Sparse, add_up, frozen
 from lpmdp.errors import ModelError
+from lpmdp.model import MDP
 from lpmdp.model.draft import csr, read_only, starts
-from lpmdp.model.names import quoted
+from lpmdp.model.names import Names, quoted
 from lpmdp.pickling import Picklable
 
-if TYPE_CHECKING:
-    from lpmdp.pomdp.model import POMDP
-
 _VANISHED = -2000  # a power of two that is zero in float64
+
+
+class HiddenModel(Protocol):
+    """What tracking needs of a `POMDP`."""
+
+    @property
+    def mdp(self) -> MDP: ...
+
+    @property
+    def observations(self) -> Names: ...
+
+    @property
+    def moves(self) -> Sparse: ...
+
+    def sensing_actions(self, action: Any, count: int) -> Ints: ...
+
+    def chances(self, actions: Ints | int, states: Ints, observations: Ints | int) -> Floats: ...
+
+    def impossible(self, observation: int, states: Ints, where: str) -> ModelError: ...
 
 
 class Tracker:
@@ -27,7 +44,7 @@ class Tracker:
     precision however small it gets, and a step takes time in proportion to the transitions that it follows.
     """
 
-    def __init__(self, pomdp: "POMDP", start: Any = None):
+    def __init__(self, pomdp: HiddenModel, start: Any = None):
         self.pomdp, self.steps = pomdp, 0
         vector = pomdp.mdp.start_vector(start)
         self.states: Ints = np.flatnonzero(vector)

@@ -144,7 +144,7 @@ def _notable(visits: Floats, mixed: Ints) -> Ints:
     return np.asarray(states[most(rounded[states], len(states))])
 
 
-def _lines(layers: Layers, state: int) -> Iterator[tuple[str, str]]:
+def _lines(layers: Layers[Policy], state: int) -> Iterator[tuple[str, str]]:
     """When the policy does what in a state. A coin toss or an event is mentioned only if it matters there."""
     plans = [[list(islice(_runs(policy, state), _LINES + 1)) for policy in plan] for plan in layers.policies]
     tossed = any(plan != plans[0] for plan in plans)
