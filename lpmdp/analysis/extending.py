@@ -46,8 +46,8 @@ class Extension:
         lp, statement = self.notation.lp, self.convex.statement
         scaled = Scaled.of(lp, lp.start)
         n_limits = len(lp.rows) - 1
-        units = np.append(np.ones(len(scaled.supply)), scaled.units[1:])
-        optimum = self.convex.solve(objective, added, units, scaled.units[0])
+        units = scaled.row_units
+        optimum = self.convex.solve(objective, added, units, scaled.objective_unit)
         failure = None
         for flow in projected(statement, optimum.x):
             rule = filled(lp, rule_of(lp, flow, self._fallback), self._fallback)

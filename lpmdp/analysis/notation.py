@@ -32,19 +32,7 @@ class Notation:
     @cached_property
     def flows(self) -> Statement:
         """The LP over flows: the balance of each state, and then the limits."""
-        lp, sign, limits = self.lp, self._question.sign, self.lp.rows[1:]
-        balance, supply = lp.balance(lp.start)
-        rows = lp.coefficients()
-        rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
-        return Statement(
-            sign,
-            sign * rows[[0]].toarray()[0],
-            float(sign * lp.constants[0]),
-            sp.vstack([balance, rows[1:]], format="csr"),
-            np.array([0] * len(supply) + [row.side for row in limits]),
-            np.append(supply, np.subtract([row.bound for row in limits], lp.constants[1:])),
-            np.ones(balance.shape[1], int),
-        )
+        return Statement.of_flows(self.lp, self.lp.start, self._question.sign)
 
     def occupancy(self) -> tuple[Sparse, Floats]:
         """The occupancy of the model's pairs, as a matrix times the flows plus a constant."""

@@ -18,6 +18,7 @@ from lpmdp.criteria import Criterion
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.solving import pose, solve_question
 from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnsupportedError
+from lpmdp.lp import export
 from lpmdp.lp.convex import Convex
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
@@ -121,7 +122,7 @@ class Program:
         statement, suffix = self._convex.statement, Path(path).suffix.lower()
         if suffix not in (".lp", ".mps"):
             raise ModelError(f"Cannot tell the format of {str(path)!r}. End the name in .lp or .mps.")
-        lines = (statement.lp_file if suffix == ".lp" else statement.mps_file)(*self._names())
+        lines = (export.lp_file if suffix == ".lp" else export.mps_file)(statement, *self._names())
         with atomic(path) as temporary, temporary.open("w", encoding="ascii") as file:
             file.writelines(f"{line}\n" for line in lines)
 
@@ -133,7 +134,7 @@ class Program:
         )
         if statement.matrix.nnz > _MOST_PRINTED:
             return f"{head}. It is too large to print; write('name.lp') saves it."
-        return "\n".join([head, *statement.equations(*self._names())])
+        return "\n".join([head, *export.equations(statement, *self._names())])
 
     def _names(self) -> tuple[list[str], list[str]]:
         notation = self._notation

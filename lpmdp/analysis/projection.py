@@ -18,6 +18,7 @@ from lpmdp.lp.statement import Statement
 
 # Shares of the largest flow below which an entry may be only the solver's distance from 0. Each is tried in turn.
 _THRESHOLDS = (0.0, 1e-10, 1e-8, 1e-6)
+_RIDGE = 1e-13  # added to the scaled normal equations, whose rows may be dependent
 _BINDING = 1e-7  # a row binds if its slack is within this share of the size of its terms
 
 
@@ -27,13 +28,13 @@ def projected(statement: Statement, flow: Floats) -> Iterator[Floats]:
     yield flow
     sizes = abs(statement.matrix) @ flow + np.abs(statement.right)
     binding = statement.sides * (statement.matrix @ flow - statement.right) >= -_BINDING * sizes
-    matrix, right = statement.matrix[binding], statement.right[binding]
+    matrix, right = statement.matrix.tocsr()[binding], statement.right[binding]
     for threshold in _THRESHOLDS:
         kept = np.where(flow > threshold * flow.max(), flow, 0)
         for _ in range(2):
             gram = matrix @ sp.diags_array(kept) @ matrix.T
             scale = sp.diags_array(1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1)))
-            system = scale @ gram @ scale + 1e-13 * sp.eye_array(len(right))  # rows may be dependent
+            system = scale @ gram @ scale + _RIDGE * sp.eye_array(len(right))
             shift = monitor.interruptible(partial(spsolve, system.tocsc(), scale @ (right - matrix @ kept)))
             kept = kept * np.maximum(1 + matrix.T @ (scale @ shift), 0)
         yield kept

@@ -23,7 +23,7 @@ from lpmdp.constrained.proposals import Proposer
 from lpmdp.constrained.quasi_newton import quasi_newton
 from lpmdp.constrained.rays import unbounded_error
 from lpmdp.constrained.recovery import as_rule
-from lpmdp.constrained.warm_start import WarmStart, add_first_columns
+from lpmdp.constrained.warm_start import WarmStart, add_first_columns, ignoring_poor_guess
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.lp.result import Stop, Unbounded
@@ -93,7 +93,8 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
     pool.pricers[0].dp_result = warm_start.dp_result
     prices = search.centre.prices if warm_start.prices is None else warm_start.prices
     if prices.any() and len(warm_start.rules) == 1:
-        yield from proposer.by_sequential_lp(warm_start.rules[0], prices)
+        with ignoring_poor_guess():
+            yield from proposer.by_sequential_lp(warm_start.rules[0], prices)
     add_first_columns(search, warm_start.rules)
     (column,), _ = search.price(prices, GAP_SHARE)
     within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()

@@ -4,23 +4,57 @@ After a small change of a bound the prices change little, and the optimal basis 
 on from the earlier policy, and the master begins with the deterministic policies that it mixes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
-from lpmdp.formulations.occupancy_lp import DPResult, TransientLP
+from lpmdp.constrained.recovery import from_flow
+from lpmdp.errors import ConvergenceError
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
+from lpmdp.monitor import OutOfTime
+from lpmdp.policy import Policy
 from lpmdp.policy.rule import DecisionRule
 
 
 class WarmStart(NamedTuple):
-    """Guesses at the prices, at the optimal policy or the parts of a mixture, and at the priced optimum."""
+    """Guesses at the prices, at the optimal policy or the parts of a mixture, and at the optimum at those prices.
+
+    Dynamic programming without limits uses only the last.
+    """
 
     prices: Floats | None = None
     rules: Sequence[DecisionRule] = ()
     dp_result: DPResult | None = None
+
+
+@contextmanager
+def ignoring_poor_guess() -> Iterator[None]:
+    """A guessed policy may mix or end too slowly for float64 to evaluate. That is no reason for the solve to fail."""
+    try:
+        yield
+    except OutOfTime:
+        raise
+    except ConvergenceError:
+        pass
+
+
+def rule_in(lp: OccupancyLP, policy: Policy) -> DecisionRule:
+    """The LP's rule that is most like a policy of the model. It is the same for every memory.
+
+    Where the policy plays only pairs that the LP lacks or bans, the rule plays the first that it allows.
+    """
+    n_pairs, origins = policy.mdp.n_pairs, lp.product_pairs()
+    periods, pairs = np.divmod(origins, lp.product.dynamics.n_pairs)
+    table = np.broadcast_to(policy.pair_probabilities, (lp.periods or 1, n_pairs))
+    allowed = np.ones(len(origins), bool) if lp.excluded is None or lp.periods is None else ~lp.excluded
+    probabilities = np.where(allowed & (origins >= 0), table[periods, pairs % n_pairs], 0.0)
+    candidates = np.flatnonzero(allowed)
+    firsts = candidates[np.flatnonzero(np.diff(lp.pair_state[candidates], prepend=-1))]
+    return from_flow(lp, np.arange(len(origins)), probabilities, DecisionRule(firsts))
 
 
 def add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> None:
@@ -34,10 +68,12 @@ def add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> No
     for rule in rules:
         main = rule.likeliest()
         spare = rule.pairs[rule.pairs != main[rule.states]]
-        for swapped in [spare[:0], *(spare[k::n_limits] for k in range(min(n_limits, len(spare))))]:
+        count = min(n_limits, lp.comm.add(len(spare)))
+        for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
             pairs = main.copy()
             pairs[lp.pair_state[swapped]] = swapped
             if not isinstance(lp, TransientLP) or lp.admits(DecisionRule(pairs)):
-                pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
+                with ignoring_poor_guess():
+                    pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
     if pool.master.columns:
         search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))

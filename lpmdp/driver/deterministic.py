@@ -16,6 +16,7 @@ from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
 from lpmdp.constrained.recovery import Unattained
 from lpmdp.criteria import Criterion
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
+from lpmdp.driver.options import UnusableGuess
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
@@ -71,7 +72,7 @@ class DeterministicSolver:
             # The relaxation's upper bound holds for deterministic policies, but its lower bound does not.
             if isinstance(error, ConvergenceError):
                 error.bounds = in_users_sense(question, -inf, max(question.sign * bound for bound in error.bounds))
-            if not question.limits or isinstance(error, OutOfTime):
+            if not question.limits or isinstance(error, OutOfTime | UnusableGuess):
                 raise
             relaxed = None
             if formulation_of(self.criterion).pose(posed, question.limits).omits_policies and not isinstance(
@@ -103,6 +104,7 @@ class DeterministicSolver:
             return question.sign * verdict.objective, size
 
         bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
+        relaxation_iterations = len(self._monitor.errors)  # their errors are those of another objective
         search = BranchAndCut(lp, question.start, check_incumbent, self._tolerance, bound)
         try:
             if relaxed is not None:
@@ -129,7 +131,7 @@ class DeterministicSolver:
             kind = InfeasibleError if relaxed is None else NeedsRandomising
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
         verdict = with_solver_bound(verdicts[search.best], question.sign, float(question.sign * search.bound))
-        stats = Stats(self._monitor.seconds, tuple(self._monitor.errors))
+        stats = Stats(self._monitor.seconds, tuple(self._monitor.errors[relaxation_iterations:]))
         solution = Solution(question, self.criterion, lp, verdict, "mixed_integer", stats)
         solution.randomised = relaxed
         return solution

@@ -10,13 +10,14 @@ import numpy as np
 
 from lpmdp.certify import Certifier
 from lpmdp.constrained.column_generation import by_column_generation
+from lpmdp.constrained.warm_start import WarmStart
 from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, first_guess
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.formulations import formulation_of
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
-from lpmdp.methods.whole_lp import LinearProgram
+from lpmdp.methods.whole_lp import WholeLP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
@@ -52,14 +53,14 @@ def answer(
     lp = formulation_of(criterion).pose(question, question.limits)
     method = stopping.method
     whole_lp = None
-    guess = None if initial is None else first_guess(question, lp, initial)
+    guess = WarmStart() if initial is None else first_guess(question, lp, initial)
     if method in LP_METHODS:
-        whole_lp = LinearProgram(question, lp, method.removesuffix("_lp"), warm_start)
+        whole_lp = WholeLP(question, lp, method.removesuffix("_lp"), warm_start)
         candidates = whole_lp.candidates(stopping, guess)
     elif question.limits:
-        method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance)
+        method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance, guess)
     else:
-        method, candidates = lp.method_name(method), by_dynamic_programming(lp, stopping, guess)
+        method, candidates = lp.method_name(method), by_dynamic_programming(lp, stopping, guess.dp_result)
     monitor.bounds = UNKNOWN
     try:
         verdict = Certifier(question, criterion, lp, stopping.tolerance).first(candidates)
@@ -82,4 +83,4 @@ def answer(
         raise
     repair = verdict.candidate.repair
     stats = Stats(monitor.seconds, tuple(monitor.errors), () if repair is None else (repair,))
-    return Solution(question, criterion, lp, verdict, method, stats, whole_lp)
+    return Solution(question, criterion, lp, verdict, method, stats, None if whole_lp is None else whole_lp.result)

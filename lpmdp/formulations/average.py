@@ -201,6 +201,15 @@ class _LP(TabularLP):
         gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), self.start)[0] for row in self.table)
         return np.array([self.at_start(gain.values) for gain in gains])
 
+    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
+        """Only the bias matters. Values are taken to be relative values."""
+        if values is None or not np.isfinite(values).all():
+            if rule is None:
+                return None
+            recurrence = Recurrence(self.bellman.for_rule(rule))
+            values = recurrence.bias(rule.mean(reward[rule.pairs]), proven=False)
+        return DPResult(DecisionRule(self.dynamics.offsets[:-1]), np.zeros(len(values)), values)
+
     def transient_visits(self, rule: DecisionRule) -> Floats:
         recurrence = Recurrence(self.bellman.for_rule(rule))
         return visits(recurrence.entry, self.start, 1e-12) * ~recurrence.closed

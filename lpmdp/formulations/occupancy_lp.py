@@ -186,7 +186,7 @@ class OccupancyLP(ABC):
         return dp_result.values
 
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
-        """A warm start from a rule or values over the product MDP, or None if this LP cannot use one."""
+        """A warm start from a rule of the LP or values over the product MDP, or None if this LP cannot use one."""
         return None
 
     def lift(self, rule: DecisionRule) -> DecisionRule:

@@ -295,7 +295,9 @@ class ShortestPathLP(StationaryLP):
 
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
         if values is None or not np.isfinite(values := (values - self._potential)[self._states]).all():
-            return None
+            if rule is None:
+                return None
+            values = self.evaluate(rule, reward) if self.admits(rule) else np.zeros(len(self.start))
         return DPResult(DecisionRule(self.bellman.improver(reward)(values, None).choice), values)
 
     def lift(self, rule: DecisionRule) -> DecisionRule:

@@ -79,7 +79,7 @@ class BranchAndCut:
                 self._try(choice)
             self.bound = self.incumbent_value
             return
-        self._program = program = IntegerProgram(scaled, self._decisions.links(scaled.balance.shape[1]))
+        self._program = program = IntegerProgram(scaled, self._decisions.links(len(scaled.statement.cost)))
         program.tighten(self.incumbent_value - constant)
         # Each open branch is a mask of barred decisions, with a bound on the policies that avoid them.
         branches = [(np.zeros(len(self._decisions.point), bool), self.bound)]
@@ -96,7 +96,7 @@ class BranchAndCut:
                 proposal = self._propose(barred)
             except Unbounded:
                 # With no positive cycle, HiGHS's "infeasible or unbounded" means that nothing here improves enough.
-                branches += [(part, bound) for part in self._branch_on_cycle(barred, scaled.reward)]
+                branches += [(part, bound) for part in self._branch_on_cycle(barred, scaled.statement.cost)]
                 proven = max(proven, self.incumbent_value + self._least_improvement)
                 continue
             if proposal is None:
@@ -106,7 +106,7 @@ class BranchAndCut:
             bound = min(bound, proposal.bound + constant)
             branches += [(part, bound) for part in self._branch_on_stray_flow(barred, choice, proposal.flow)]
             self.bound = min(self.bound, max(proven, *(bound for _, bound in branches)))
-            monitor.report(max(self.bound - self.incumbent_value, 0.0))
+            self._report()
             if program.lacks_big_m and not tried_trial_flow and not self._can_prune(bound, LIMIT * program.unit):
                 tried_trial_flow = True
                 if (proposal := self._propose(barred, _TRIAL_FLOW)) is not None:
@@ -126,6 +126,11 @@ class BranchAndCut:
     def _least_improvement(self) -> float:
         """The least improvement on the incumbent that is sought. At the default tolerance it is as good as 0."""
         return self._size * self._tolerance * (0.5 if self._tolerance > DEFAULT else 1e-3)
+
+    def _report(self) -> None:
+        """Records the distance from the incumbent to the bound, once there are both."""
+        if (distance := self.bound - self.incumbent_value) < inf:
+            monitor.report(max(distance, 0.0))
 
     def _can_prune(self, bound: float, noise: float = 0.0) -> bool:
         """Whether a branch with this bound cannot improve on the incumbent by more than the tolerance."""
@@ -151,7 +156,7 @@ class BranchAndCut:
         if found is not None and found[0] > self.incumbent_value:
             self.best = policy
             self.incumbent_value, self._size = found
-            monitor.report(max(self.bound - self.incumbent_value, 0.0))
+            self._report()
         return reached
 
     def _branch_on_stray_flow(self, barred: Mask, choice: Ints, flow: Floats) -> list[Mask]:

@@ -42,9 +42,7 @@ class Convex:
             variable if variable.ndim == 1 else cp.vec(variable, order="C") for variable in self.variables.values()
         ]
         self._x = parts[0] if len(parts) == 1 else cp.hstack(parts)
-        self.problem = cp.Problem(
-            self._objective(1.0), [row for _, row in self._constraints(np.ones(len(statement.sides)))]
-        )
+        self.problem = cp.Problem(_objective(statement, self._x), [row for _, row in constraints(statement, self._x)])
 
     def image(self, matrix: Sparse, constant: Floats) -> Any:
         """``matrix @ x + constant`` as an expression of the constant's shape."""
@@ -72,10 +70,11 @@ class Convex:
                     f"{constraint!r} is not a CVXPY constraint. Build one from program.occupancy or "
                     "program.expression(quantity), or give a limit to formulate."
                 )
-        own = self._constraints(units)
+        scaled = self.statement.divided(units, unit)
+        own = constraints(scaled, self._x)
         if objective is not None:
             unit = 1.0
-        goal = self._objective(unit) if objective is None else objective
+        goal = _objective(scaled, self._x) if objective is None else objective
         problem = cp.Problem(goal, [*(row for _, row in own), *added])
         if not problem.is_dcp():
             raise ModelError(
@@ -89,23 +88,23 @@ class Convex:
                 slopes[rows] = sign * constraint.dual_value * (self.statement.sides[rows[0]] or 1) * unit / units[rows]
         return Optimum(np.asarray(self._x.value, float), slopes, bound * unit, sign, solver)
 
-    def _objective(self, unit: float) -> Any:
-        import cvxpy as cp
 
-        sense = cp.Maximize if self.statement.sign > 0 else cp.Minimize
-        return sense(self.statement.cost / unit @ self._x + self.statement.constant / unit)
+def constraints(statement: Statement, x: Any) -> list[tuple[Ints, Any]]:
+    """One CVXPY constraint on ``x`` for each run of rows with the same relation, with the numbers of those rows."""
+    runs = np.split(np.arange(len(statement.sides)), np.flatnonzero(np.diff(statement.sides)) + 1)
+    found: list[tuple[Ints, Any]] = []
+    for rows in runs:
+        matrix = statement.matrix if len(runs) == 1 else statement.matrix.tocsr()[rows[0] : rows[-1] + 1]
+        left, right, side = matrix @ x, statement.right[rows], statement.sides[rows[0]]
+        found.append((rows, left <= right if side > 0 else left >= right if side < 0 else left == right))
+    return found
 
-    def _constraints(self, units: Floats) -> list[tuple[Ints, Any]]:
-        """One constraint for each run of rows with the same relation, together with the numbers of those rows."""
-        statement = self.statement
-        constraints: list[tuple[Ints, Any]] = []
-        matrix = sp.csr_array(sp.diags_array(1 / units) @ statement.matrix)
-        for rows in np.split(np.arange(len(units)), np.flatnonzero(np.diff(statement.sides)) + 1):
-            left = matrix[rows] @ self._x
-            right = (statement.right / units)[rows]
-            side = statement.sides[rows[0]]
-            constraints.append((rows, left <= right if side > 0 else left >= right if side < 0 else left == right))
-        return constraints
+
+def _objective(statement: Statement, x: Any) -> Any:
+    import cvxpy as cp
+
+    sense = cp.Maximize if statement.sign > 0 else cp.Minimize
+    return sense(statement.cost @ x + statement.constant if statement.constant else statement.cost @ x)
 
 
 def holds(constraint: Any) -> bool:

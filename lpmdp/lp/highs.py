@@ -8,11 +8,20 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import LpmdpError
 
+TOLERANCE = 1e-10
+"""The tightest that HiGHS accepts."""
+
+INTEGER_TOLERANCE = 1e-9
+"""For a mixed-integer program. The default of 1e-6 lets flow through an action whose binary is nearly 0."""
+
+PRIMAL_SIMPLEX = {"simplex_strategy": 4}
+"""For a series of LPs that differ in their costs, so that each basis is feasible for the next."""
+
 OPTIONS = {
     "output_flag": False,
     "small_matrix_value": 1e-12,
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
+    "primal_feasibility_tolerance": TOLERANCE,
+    "dual_feasibility_tolerance": TOLERANCE,
     "presolve_rule_off": 1024,  # the search for dependent rows cannot be interrupted
 }
 _INSTANT_ENTRIES = 2000  # a problem this small is solved in less time than it takes to start a thread
@@ -105,9 +114,7 @@ def load(problem: Matrices, **options: Any) -> Any:
     import highspy
 
     highs = highspy.Highs()
-    for name, value in (OPTIONS | options).items():
-        if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
-            raise LpmdpError(f"This HiGHS does not accept the option {name}={value!r}. Upgrade highspy.")
+    set_options(highs, OPTIONS | options)
     matrix = problem.matrix if isinstance(problem.matrix, Columns) else problem.matrix.tocsc()
     rows, columns = len(problem.row_upper), len(problem.cost)
     sizes = columns, rows, len(matrix.data), int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize), 0.0
@@ -115,6 +122,23 @@ def load(problem: Matrices, **options: Any) -> Any:
     integer = np.zeros(columns, np.int32) if problem.integer is None else problem.integer.astype(np.int32)
     status = highs.passModel(*sizes, problem.cost, *bounds, matrix.indptr, matrix.indices, matrix.data, integer)
     return None if status == highspy.HighsStatus.kError else highs
+
+
+def set_options(highs: Any, options: dict[str, Any]) -> None:
+    import highspy
+
+    for name, value in options.items():
+        if highs.setOptionValue(name, value) == highspy.HighsStatus.kError:
+            raise LpmdpError(f"This HiGHS does not accept the option {name}={value!r}. Upgrade highspy.")
+
+
+def set_costs(highs: Any, cost: Floats) -> None:
+    highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
+
+
+def gap_options(relative: float, absolute: float) -> dict[str, Any]:
+    """The options for a mixed-integer program that is solved to within either of these gaps."""
+    return {"mip_rel_gap": relative, "mip_abs_gap": absolute, "mip_feasibility_tolerance": INTEGER_TOLERANCE}
 
 
 def solve(problem: Matrices, basis: Basis | None = None, **options: Any) -> Outcome:

@@ -6,7 +6,7 @@ flow with no usable ``M`` stays untied, so the program is a relaxation and its a
 """
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ConvergenceError
-from lpmdp.lp import highs
+from lpmdp.lp import convex, highs
 from lpmdp.lp.result import Unbounded
+from lpmdp.lp.statement import Statement
 from lpmdp.lp.whole import Scaled, matrices
 
 _WIDENING = 1e-7  # limits are relaxed by this share, so that HiGHS's tolerances lose no policy that just meets them
@@ -23,6 +24,7 @@ _MARGIN = 1e-5  # added to each big-M, for the same reason
 _LARGEST_BIG_M = 1e6  # a larger one, times the tolerance on a binary, would let through a flow that matters
 _LARGEST_COEFFICIENT = 1e10  # penalties and uses of a limit are clipped to this
 _TIGHTENING_WORK = 3e7  # variables times entries: up to here, each big-M is tightened by an LP of its own
+_COST_NOISE = 1e-13  # a reduced cost within this share of its terms is the error of HiGHS's duals
 _INFEASIBLE = ("Infeasible", "Bound on objective reached")
 
 
@@ -66,29 +68,39 @@ class Proposal(NamedTuple):
 
 def is_badly_scaled(scaled: Scaled) -> bool:
     """Whether some numbers are so far from 1 that HiGHS's tolerances could hide the best policy."""
-    sizes = np.abs(np.concatenate([scaled.balance.data, scaled.supply, scaled.rows.data, scaled.bounds]))
-    return bool((np.abs(np.log10(sizes[sizes > 0])) > 5).any())
+    flows = scaled.statement
+    sizes = np.abs(np.concatenate([flows.matrix.data, flows.right, flows.cost]))
+    return bool(((sizes > 0) & (sizes < _MARGIN) | (sizes > 1 / _MARGIN)).any())
+
+
+def _relaxed(scaled: Scaled, stops: Ints) -> Statement:
+    """The scaled LP with a further variable for the flow that stops at each of ``stops``, and with looser limits.
+
+    Huge penalties and huge uses of a limit are clipped, and the limits are widened. Neither excludes any policy.
+    """
+    flows, n = scaled.statement, scaled.n_balance
+    matrix = flows.matrix.tocsr()
+    caps, floors = (n + np.flatnonzero(side * flows.sides[n:] >= 0) for side in (1, -1))
+    rows = np.concatenate([caps, floors])
+    signs = np.repeat([1.0, -1.0], [len(caps), len(floors)])
+    limits = sp.csr_array(sp.diags_array(signs) @ matrix[rows])
+    limits.data = np.minimum(limits.data, _LARGEST_COEFFICIENT)
+    bounds = signs * flows.right[rows] + _WIDENING * np.abs(flows.right[rows])
+    stopping = sp.csr_array((np.ones(len(stops)), (stops, np.arange(len(stops)))), (n, len(stops)))
+    cost = np.append(np.maximum(flows.cost, -_LARGEST_COEFFICIENT), np.zeros(len(stops)))
+    matrix = sp.block_array([[matrix[:n], stopping], [limits, None]], format="csr")
+    sides = np.repeat([0, 1], [n, len(rows)])
+    return Statement(1, cost, 0.0, matrix, sides, np.append(flows.right[:n], bounds), np.ones(len(cost), int))
 
 
 class IntegerProgram:
     """The program, its LP relaxation and its cuts. Objectives are those of the occupancy LP, without its constant."""
 
     def __init__(self, scaled: Scaled, links: Links):
-        self._scaled, self._links = scaled, links
-        self.unit = float(scaled.flow_unit * scaled.units[0])
-        n = scaled.balance.shape[0]
+        self._links = links
+        self.unit = scaled.flow_unit * scaled.objective_unit
+        self._flows = flows = _relaxed(scaled, links.stops)
         self._n_stops = len(links.stops)
-        stopping = sp.csr_array((np.ones(self._n_stops), (links.stops, np.arange(self._n_stops))), (n, self._n_stops))
-        self._balance = sp.hstack([scaled.balance, stopping], format="csr")
-        self._rows = sp.hstack([scaled.rows, sp.csr_array((len(scaled.units), self._n_stops))], format="csr")
-        # Clip huge penalties and huge uses of a limit. That only relaxes the program, so it excludes no policy.
-        adverse_sign = np.append(-1, scaled.sides).repeat(np.diff(self._rows.indptr))
-        self._rows.data = np.where(
-            adverse_sign * self._rows.data > _LARGEST_COEFFICIENT, adverse_sign * _LARGEST_COEFFICIENT, self._rows.data
-        )
-        widening = _WIDENING * np.abs(scaled.bounds)
-        self._floors = np.where(scaled.sides <= 0, scaled.bounds - widening, -inf)
-        self._caps = np.where(scaled.sides >= 0, scaled.bounds + widening, inf)
         self._mass = 1 / scaled.flow_unit
         big_m = np.where(links.big_m <= _LARGEST_BIG_M, links.big_m * self._mass, inf) * (1 + _MARGIN)
         self._upper = np.append(np.where(links.decision >= 0, big_m, 0), np.full(self._n_stops, self._mass))
@@ -96,26 +108,23 @@ class IntegerProgram:
         self._has_choice = np.append(np.bincount(links.point)[links.point] > 1, False)[links.decision]
         self._cuts: list[Ints] = []
 
-        # The objective uses the relaxation's reduced costs, so that rewards with a large common offset still differ.
-        reward = self._rows[[0]].toarray()[0]
-        n_flows = len(self._upper)
-        lower, upper = (np.concatenate([scaled.supply, [-inf], side]) for side in (self._floors, self._caps))
-        upper[n] = inf
-        whole = highs.Matrices(
-            -reward, np.zeros(n_flows), self._upper, sp.vstack([self._balance, self._rows]), lower, upper
-        )
+        # The relaxation has the objective as a last row, so that `tighten` can ask for at least some value.
+        reward, n = flows.cost, scaled.n_balance
+        lower = np.append(np.where(flows.sides == 0, flows.right, -inf), -inf)
+        matrix = sp.vstack([flows.matrix, sp.csr_array(reward[None])])
+        whole = highs.Matrices(-reward, np.zeros(len(reward)), self._upper, matrix, lower, np.append(flows.right, inf))
         if (relaxation := highs.load(whole, presolve="off")) is None:
             raise ConvergenceError("The model's numbers span more than HiGHS can take. Leave out deterministic=True.")
         self._relaxation = relaxation
         root = highs.run(relaxation)
-        values = -root.duals[:n] if root.optimal else np.zeros(n)
-        self._reduced_costs = reward - self._balance.T @ values
-        self._offset = float(scaled.supply @ values)
-        self._reduced_costs[
-            np.abs(self._reduced_costs) <= 1e-13 * (np.abs(reward) + abs(self._balance).T @ np.abs(values))
-        ] = 0
-        self._scale = float(np.median(np.abs(self._reduced_costs[self._reduced_costs != 0]).tolist() or 1))
-        relaxation.setOptionValue("simplex_strategy", 4)  # the primal method, since only the costs change from now on
+        highs.set_options(relaxation, highs.PRIMAL_SIMPLEX)
+
+        # The objective uses the relaxation's reduced costs, so that rewards with a large common offset still differ.
+        balance, values = flows.matrix[:n], -root.duals[:n] if root.optimal else np.zeros(n)
+        reduced = reward - balance.T @ values
+        reduced[np.abs(reduced) <= _COST_NOISE * (np.abs(reward) + abs(balance).T @ np.abs(values))] = 0
+        self._reduced_costs, self._offset = reduced, float(flows.right[:n] @ values)
+        self._scale = float(np.median(np.abs(reduced[reduced != 0]).tolist() or 1))
 
     @property
     def lacks_big_m(self) -> bool:
@@ -124,16 +133,16 @@ class IntegerProgram:
 
     def tighten(self, least: float) -> None:
         """Bound tightening: lowers each big-M to the most that the relaxation allows with at least this objective."""
-        n, n_flows = self._balance.shape
+        objective_row, n_flows = self._flows.matrix.shape
         floor = least / self.unit
-        self._relaxation.changeRowBounds(n, floor - _WIDENING * (1 + abs(floor)), inf)
+        self._relaxation.changeRowBounds(objective_row, floor - _WIDENING * (1 + abs(floor)), inf)
         groups = [np.flatnonzero(group) for group in self._links.groups]
-        if np.count_nonzero(self._has_choice) * self._balance.nnz <= _TIGHTENING_WORK:
+        if np.count_nonzero(self._has_choice) * self._flows.matrix.nnz <= _TIGHTENING_WORK:
             groups += list(np.flatnonzero(self._has_choice)[:, None])
         for group in groups:
             cost = np.zeros(n_flows)
             cost[group] = -1
-            self._relaxation.changeColsCost(n_flows, np.arange(n_flows, dtype=np.int32), cost)
+            highs.set_costs(self._relaxation, cost)
             if (outcome := highs.run(self._relaxation)).optimal:
                 self._upper[group] = np.minimum(self._upper[group], outcome.x[group].sum() * (1 + _MARGIN) + _MARGIN)
         self._matrices = self._build(self._upper)
@@ -162,8 +171,8 @@ class IntegerProgram:
             row_lower=np.append(problem.row_lower, np.full(len(sizes), -inf)),
             row_upper=np.append(problem.row_upper, np.subtract(sizes, 1)),
         )
-        options: dict[str, Any] = {"mip_rel_gap": 0.0, "mip_abs_gap": gap / unit, "mip_feasibility_tolerance": 1e-9}
-        options |= {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+        options = highs.gap_options(0.0, gap / unit)
+        options["primal_feasibility_tolerance"] = options["dual_feasibility_tolerance"] = highs.INTEGER_TOLERANCE
         options["objective_bound"] = (self._offset * self.unit - least) / unit
         outcome = highs.solve(problem, **options)
         if outcome.status in _INFEASIBLE:
@@ -188,10 +197,7 @@ class IntegerProgram:
         flow = cp.Variable(len(upper), bounds=[np.zeros(len(upper)), upper], name="occupancy")
         chosen = cp.Variable(n_decisions, boolean=True, name="chosen")
         by_point = sp.csr_array((np.ones(n_decisions), (links.point, np.arange(n_decisions))))
-        constraints = [self._balance @ flow == self._scaled.supply, by_point @ chosen == 1]
-        for sign, bounds in ((1, self._caps), (-1, -self._floors)):
-            if (rows := np.flatnonzero(bounds < inf)).size:
-                constraints.append(sign * self._rows[rows + 1] @ flow <= bounds[rows])
+        constraints = [*(row for _, row in convex.constraints(self._flows, flow)), by_point @ chosen == 1]
         if (tied := np.flatnonzero(self._has_choice & (upper[:n_flows] <= _LARGEST_BIG_M * self._mass))).size:
             constraints.append(flow[tied] <= cp.multiply(upper[tied], chosen[links.decision[tied]]))
         if self._n_stops:  # flow may stop only where the chosen actions keep it for ever among those that earn nothing

@@ -7,13 +7,13 @@ The loss from the dropped vectors is measured here, so its bound does not rest o
 
 from collections.abc import Callable
 
-import highspy
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.lp.highs import run_here
+from lpmdp.lp import highs
 
-MARGIN = 1e-10  # of the vectors' spread: one that never leads by more is dropped. It is HiGHS's tightest tolerance.
+MARGIN = highs.TOLERANCE  # of the vectors' spread: one that never leads by more is dropped
+_LARGEST_ENTRY = 1e12  # HiGHS refuses a row with far larger entries
 
 
 def prune(vectors: Floats, margin: float = 0.0, before_each: Callable[[], None] = lambda: None) -> tuple[Ints, float]:
@@ -64,13 +64,10 @@ class _Envelope:
     def __init__(self, size: int):
         self._size, self._count = size, 0
         self._columns = np.arange(size + 1, dtype=np.int32)
-        self._highs = highspy.Highs()
-        options = {"output_flag": False, "presolve": "off", "simplex_strategy": 4, "small_matrix_value": 1e-12}
-        options |= {"primal_feasibility_tolerance": MARGIN, "dual_feasibility_tolerance": MARGIN}
-        for name, value in options.items():
-            self._highs.setOptionValue(name, value)
-        self._highs.addVars(size + 1, np.append(np.zeros(size), -np.inf), np.full(size + 1, np.inf))
-        self._highs.addRow(1, 1, size, self._columns[:-1], np.ones(size))
+        lower, upper = np.append(np.zeros(size), -np.inf), np.full(size + 1, np.inf)
+        sum_of_belief = highs.Columns.of(np.append(np.ones(size), 0.0)[None])
+        simplex = highs.Matrices(np.zeros(size + 1), lower, upper, sum_of_belief, np.ones(1), np.ones(1))
+        self._highs = highs.load(simplex, presolve="off", **highs.PRIMAL_SIMPLEX)
 
     def add(self, vector: Floats) -> None:
         self._highs.addRow(0, np.inf, self._size + 1, self._columns, _negated(vector))
@@ -78,14 +75,14 @@ class _Envelope:
 
     def witness(self, vector: Floats) -> tuple[Floats, Floats]:
         """The belief where ``vector`` leads most, and the mixture of added vectors that is nearest to dominating it."""
-        self._highs.changeColsCost(self._size + 1, self._columns, _negated(vector))
-        run_here(self._highs)
+        highs.set_costs(self._highs, _negated(vector))
+        highs.run_here(self._highs)
         solution = self._highs.getSolution()
         return _distribution(solution.col_value[:-1], self._size), _distribution(solution.row_dual[1:], self._count)
 
 
 def _negated(vector: Floats) -> Floats:
-    return np.append(np.minimum(-vector, 1e12), 1.0)  # HiGHS refuses a row with far larger entries
+    return np.append(np.minimum(-vector, _LARGEST_ENTRY), 1.0)
 
 
 def _distribution(numbers: list[float], size: int) -> Floats:

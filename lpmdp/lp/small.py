@@ -10,9 +10,13 @@ from lpmdp.arrays import Floats
 from lpmdp.lp import highs
 from lpmdp.lp.rational import maximise_exactly
 from lpmdp.lp.result import Unbounded, Vertex
-from lpmdp.tolerances import NOISE, TERMS
+from lpmdp.tolerances import CANCELLED, NOISE, TERMS
 
-_ROUNDS = 4
+ROUNDING = 4 * NOISE
+"""The relative rounding error of a sum of a few solved numbers, such as a reduced cost."""
+
+_ROUNDS = 4  # each gains about nine digits
+_MOST_PIVOTS = 50  # for each row and column: only a guard against cycling
 _COST_RANGE = 1e9  # the range of costs that HiGHS resolves in one run
 _QUICK_CELLS = 200_000  # rows times columns: a larger problem must be open to interruption
 _EXACT_CELLS = 600  # fractions take a few milliseconds on a tableau of this size
@@ -34,7 +38,7 @@ def maximise(gain: Floats, matrix: highs.Columns, right: Floats, duals: Floats) 
     if not tiny:
         return vertex
     dense = matrix.dense(len(right))
-    if vertex and optimal and (abs(dense @ vertex.x - right) <= TERMS * (abs(dense) @ vertex.x + 0.1)).all():
+    if vertex and optimal and (abs(dense @ vertex.x - right) <= TERMS * (abs(dense) @ vertex.x) + CANCELLED).all():
         return vertex
     return maximise_exactly(gain, dense, right) or vertex
 
@@ -57,7 +61,7 @@ def refine(
     for count in range(rounds + 1):
         terms = matrix.data * duals[matrix.indices]
         reduced = gain - np.bincount(columns, terms, n)
-        reduced[np.abs(reduced) <= 4 * NOISE * (np.abs(gain) + np.bincount(columns, np.abs(terms), n))] = 0
+        reduced[np.abs(reduced) <= ROUNDING * (np.abs(gain) + np.bincount(columns, np.abs(terms), n))] = 0
         if x is None:
             dual_violation = reduced.max() if reduced.max() > 0 else -reduced.min() or 1.0
         else:
@@ -68,11 +72,11 @@ def refine(
             cost = -np.clip(reduced / dual_violation, -_COST_RANGE, _COST_RANGE)
         if solver is None:
             problem = highs.Matrices(cost, np.zeros(n), upper, matrix, right, right)
-            solver = highs.load(problem, presolve="off", simplex_iteration_limit=50 * len(right) + 2000)
+            solver = highs.load(problem, presolve="off", simplex_iteration_limit=_MOST_PIVOTS * (n + len(right)))
             if solver is None:
                 break
         else:
-            solver.changeColsCost(n, np.arange(n, dtype=np.int32), cost)
+            highs.set_costs(solver, cost)
         outcome = highs.run(solver, quick=n * len(right) < _QUICK_CELLS)
         if outcome.status == "Unbounded":
             raise Unbounded

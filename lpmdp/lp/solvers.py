@@ -14,10 +14,9 @@ from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, Unsu
 from lpmdp.lp import highs
 from lpmdp.tolerances import AGREEMENT, DEFAULT
 
-_INTEGER: dict[str, Any] = {"mip_rel_gap": DEFAULT, "mip_abs_gap": 0.0, "mip_feasibility_tolerance": 1e-9}
 _CLARABEL = {
     "verbose": False,
-    **dict.fromkeys(["tol_feas", "tol_gap_abs", "tol_gap_rel"], 1e-10),
+    **dict.fromkeys(["tol_feas", "tol_gap_abs", "tol_gap_rel"], highs.TOLERANCE),
     # Where Clarabel stalls, these decide whether it has "almost solved". Its own would let a bound be off by 1e-4.
     **dict.fromkeys(["reduced_tol_feas", "reduced_tol_gap_abs", "reduced_tol_gap_rel"], AGREEMENT),
 }
@@ -59,7 +58,7 @@ def solve(problem: Any) -> tuple[str, float]:
 def _highs(data: dict[str, Any]) -> _Run:
     problem = highs.Matrices.of(data)
     unit = min(float(np.abs(problem.cost).max()) or 1.0, 1.0)  # HiGHS's absolute tolerances would hide tiny costs
-    outcome = highs.solve(problem._replace(cost=problem.cost / unit), **_INTEGER)
+    outcome = highs.solve(problem._replace(cost=problem.cost / unit), **highs.gap_options(DEFAULT, 0.0))
     if not outcome.optimal:
         return _Run(outcome.status, None)
     solution, info = outcome.highs.getSolution(), outcome.highs.getInfo()

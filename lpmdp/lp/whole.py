@@ -1,7 +1,6 @@
-"""A question's two linear programs, written in CVXPY and solved by HiGHS.
+"""The whole LP of a question, scaled, written in CVXPY and solved by HiGHS, cold or from a basis.
 
-The dual is over flows: maximise ``r z`` subject to ``B z = b``, ``z >= 0`` and the limits ``C z <= d``.
-The primal is its transpose, over values and prices: minimise ``b v + d p`` subject to ``B' v + C' p >= r``.
+Either of the two LPs in `statement` is solved, and the other's solution is read from its duals. Nothing is checked.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +13,8 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp import highs
+from lpmdp.lp.convex import Convex
+from lpmdp.lp.statement import Statement
 
 
 class Answer(NamedTuple):
@@ -35,113 +36,69 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scaled:
-    """The data of both LPs, scaled by powers of two so that HiGHS's absolute tolerances fit.
+    """The dual LP without its constant, scaled by powers of two so that HiGHS's absolute tolerances fit.
 
-    A flow is ``flow_unit * z``. Row ``k`` of ``rows`` times ``z`` is that row's total over ``flow_unit * units[k]``.
+    Attributes
+    ----------
+    n_balance
+        The number of balance rows, which come before the limits.
+    flow_unit
+        The flow that 1 of a variable stands for.
+    row_units, objective_unit
+        What each row's coefficients, and the objective's, have been divided by.
     """
 
-    balance: Any
-    supply: Floats
-    rows: Any
-    bounds: Floats
-    sides: Ints
-    units: Floats
+    statement: Statement
+    n_balance: int
     flow_unit: float
+    row_units: Floats
+    objective_unit: float
 
     @classmethod
-    def of(cls, lp: OccupancyLP, weights: Floats) -> "Scaled":
-        balance, supply = lp.balance(weights)
-        rows = lp.coefficients()
-        rows = sp.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], balance.shape[1]))
+    def of(cls, lp: OccupancyLP, start: Floats) -> "Scaled":
+        flows = Statement.of_flows(lp, start)
+        matrix, cost = flows.matrix, flows.cost
         if lp.excluded is not None:  # an empty column stays at 0
-            excluded = np.pad(lp.excluded, (0, balance.shape[1] - len(lp.excluded)))
-            playable = sp.diags_array((~excluded).astype(float))
-            balance, rows = sp.csr_array(balance @ playable), sp.csr_array(rows @ playable)
-            balance.eliminate_zeros()
-            rows.eliminate_zeros()
-        flow_unit = _power_of_two(supply.max())
-        bounds = np.array([row.bound for row in lp.rows]) - lp.constants
-        # Scale each row by its median entry. The largest may be a penalty that would hide all the others.
-        typical = [
-            np.quantile(part, 0.5, method="lower") if len(part) else 1.0
-            for part in np.split(np.abs(rows.data), rows.indptr[1:-1])
-        ]
-        sizes = np.array(
-            [
-                min(size, abs(bound) / flow_unit) if k and bound else size
-                for k, (size, bound) in enumerate(zip(typical, bounds))
-            ]
-        )
-        units = np.array([_power_of_two(size) for size in sizes])
-        sides = np.array([row.side for row in lp.rows[1:]], int)
-        scaled = sp.diags_array(1 / units) @ rows
-        return cls(balance, supply / flow_unit, scaled, (bounds / units / flow_unit)[1:], sides, units, flow_unit)
-
-    @property
-    def reward(self) -> Floats:
-        reward: Floats = self.rows[[0]].toarray()[0]
-        return reward
-
-    def dual(self) -> tuple[Any, Any]:
-        """The CVXPY problem over flows, and its variable."""
-        import cvxpy as cp
-
-        flow = cp.Variable(self.balance.shape[1], nonneg=True, name="occupancy")
-        constraints = [self.balance @ flow == self.supply]
-        if (equalities := np.flatnonzero(self.sides == 0)).size:
-            constraints.append(self.rows[equalities + 1] @ flow == self.bounds[equalities])
-        if (inequalities := np.flatnonzero(self.sides)).size:
-            signs = sp.diags_array(1.0 * self.sides[inequalities])
-            constraints.append(signs @ self.rows[inequalities + 1] @ flow <= signs @ self.bounds[inequalities])
-        return cp.Problem(cp.Maximize(self.reward @ flow), constraints), flow
-
-    def primal(self) -> tuple[Any, Any, Any]:
-        """The CVXPY problem over values, with its variables for the values and for the prices."""
-        import cvxpy as cp
-
-        values = cp.Variable(len(self.supply), name="values")
-        prices = None
-        objective = self.supply @ values
-        left_side = self.balance.T @ values
-        if len(self.sides):
-            signs = [np.where(self.sides > 0, 0, -np.inf), np.where(self.sides < 0, 0, np.inf)]
-            prices = cp.Variable(len(self.sides), bounds=signs, name="prices")
-            objective = objective + self.bounds @ prices
-            left_side = left_side + self.rows[1:].T @ prices
-        return cp.Problem(cp.Minimize(objective), [left_side >= self.reward]), values, prices
+            playable = ~np.pad(lp.excluded, (0, len(cost) - len(lp.excluded)))
+            matrix, cost = sp.csr_array(matrix @ sp.diags_array(playable.astype(float))), cost * playable
+            matrix.eliminate_zeros()
+        n_balance = len(flows.right) - (len(lp.rows) - 1)
+        flow_unit = _power_of_two(flows.right[:n_balance].max())
+        right = flows.right / flow_unit
+        row_units = np.ones(len(right))
+        for row in range(n_balance, len(right)):
+            coefficients = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+            row_units[row] = _power_of_two(min(typical_size(coefficients), abs(right[row]) or np.inf))
+        objective_unit = _power_of_two(typical_size(cost))
+        unscaled = replace(flows, cost=cost, constant=0.0, matrix=matrix, right=right)
+        return cls(unscaled.divided(row_units, objective_unit), n_balance, flow_unit, row_units, objective_unit)
 
     def solve(self, form: str, start: Start | None) -> Answer:
-        """Solves one of the two, and reads the other's solution from its duals."""
-        n = len(self.supply)
-        basic = np.zeros(self.balance.shape[1], bool)
+        """Solves the ``"dual"`` LP, over flows, or the ``"primal"``, over values and prices."""
+        flows, n = self.statement, self.n_balance
+        basic = np.zeros(len(flows.cost), bool)
+        binding = np.ones(len(flows.right), bool)
         if start is not None:
-            basic[start.flows] = True
+            basic[start.flows], binding[n:] = True, start.binding
         if form == "dual":
-            order = np.argsort(self.sides != 0, kind="stable")  # CVXPY puts equalities first
-            basis = start and highs.Basis(basic, np.concatenate([np.zeros(n, bool), ~start.binding[order]]))
-            outcome = highs.solve(matrices(self.dual()[0]), basis)
-            flow, values, prices = outcome.x, -outcome.duals[:n], np.empty(len(order))
-            prices[order] = -outcome.duals[n:] * np.where(self.sides < 0, -1, 1)[order]
+            outcome, multipliers = _solve(flows, start and highs.Basis(basic, ~binding))
+            flow = outcome.x
         else:
-            basis = start and highs.Basis(np.concatenate([np.ones(n, bool), start.binding]), ~basic)
-            places = np.arange(n) if start is None else self._topological_order(start.flows)
-            reordered = replace(self, balance=self.balance.tocsr()[places], supply=self.supply[places])
-            outcome = highs.solve(matrices(reordered.primal()[0]), basis)
-            flow, values, prices = -outcome.duals, outcome.x[:n][np.argsort(places)], outcome.x[n:]
-        objective_unit = self.units[0]
-        return Answer(
-            outcome.status,
-            flow * self.flow_unit,
-            values * objective_unit,
-            prices * objective_unit / self.units[1:],
-            outcome.iterations,
-        )
+            order = np.arange(len(binding))
+            if start is not None:
+                order[:n] = self._topological_order(start.flows)
+            primal = replace(flows, matrix=flows.matrix.tocsr()[order], right=flows.right[order]).dual()
+            outcome, flow = _solve(primal, start and highs.Basis(binding, ~basic))
+            multipliers = outcome.x[np.argsort(order)]
+        multipliers = multipliers * self.objective_unit / self.row_units
+        return Answer(outcome.status, flow * self.flow_unit, multipliers[:n], multipliers[n:], outcome.iterations)
 
     def _topological_order(self, flows: Ints) -> Ints:
         """The values in an order that lets HiGHS's factorisation peel off the basis's triangular part in one pass."""
         from scipy.sparse.csgraph import connected_components
 
-        basis, n = self.balance.tocsc()[:, flows].tocoo(), len(self.supply)
+        matrix, n = self.statement.matrix, self.n_balance
+        basis = matrix.tocsc()[:, flows][:n].tocoo()
         sources = np.zeros(len(flows), int)
         sources[basis.col[basis.data > 0]] = basis.row[basis.data > 0]
         graph = sp.csr_array((np.ones(basis.nnz), (sources[basis.col], basis.row)), (n, n))
@@ -156,6 +113,24 @@ def matrices(problem: Any) -> highs.Matrices:
     import cvxpy as cp
 
     return highs.Matrices.of(monitor.interruptible(lambda: problem.get_problem_data(cp.HIGHS)[0]))
+
+
+def _solve(statement: Statement, basis: highs.Basis | None) -> tuple[highs.Outcome, Floats]:
+    """HiGHS's outcome, and the slope of the optimum in each row's right side."""
+    order = np.argsort(statement.sides != 0, kind="stable")  # CVXPY puts equalities first
+    problem = Convex(statement, {"x": statement.cost.shape}).problem
+    outcome = highs.solve(matrices(problem), basis and basis._replace(rows=basis.rows[order]))
+    slopes = np.empty(len(order))
+    slopes[order] = outcome.duals
+    # CVXPY has negated a maximised objective, and each row that is a floor.
+    return outcome, -statement.sign * np.where(statement.sides < 0, -slopes, slopes)
+
+
+def typical_size(numbers: Floats) -> float:
+    """The median size of those that are not 0. The largest may be a penalty that would hide all the others."""
+    sizes = np.abs(numbers[numbers != 0])
+    middle = (len(sizes) - 1) // 2
+    return float(np.partition(sizes, middle)[middle]) if len(sizes) else 1.0
 
 
 def _power_of_two(size: float) -> float:

@@ -5,7 +5,7 @@ answer, and the solution records the repair.
 """
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,12 @@ from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Candidate, Candidates
 from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.recovery import from_flow
+from lpmdp.constrained.warm_start import WarmStart
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import UnsupportedError
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
-from lpmdp.lp.whole import Scaled, Start
+from lpmdp.lp.whole import Answer, Scaled, Start, typical_size
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.pickling import Picklable
 from lpmdp.policy.rule import DecisionRule
@@ -26,9 +27,11 @@ from lpmdp.policy.tables import by_state_and_action
 from lpmdp.question import Question
 from lpmdp.tolerances import AGREEMENT, TERMS
 
-_MOST_ENTRIES = 2 * 10**8  # CVXPY and HiGHS each keep several copies
+_MOST_ENTRIES = 200_000_000  # CVXPY and HiGHS each keep several copies
+_LEAST_WEIGHT = 1e-3  # a state with less of the start, relative to the largest, would get too inexact a value
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class LinearProgram(Picklable):
     """One run of HiGHS on a whole LP, with its numbers as they came: unchecked and unrepaired.
 
@@ -42,11 +45,18 @@ class LinearProgram(Picklable):
         HiGHS's verdict, and its count of pivots or interior-point steps.
     """
 
-    def __init__(self, question: Question, lp: OccupancyLP, form: str, warm_start: bool):
-        if (lp.periods or 1) * lp.product.dynamics.matrix.nnz > _MOST_ENTRIES:
-            raise UnsupportedError(f"The LP would have over {_MOST_ENTRIES:,} entries. method='auto' never builds it.")
-        self.form, self.status, self.iterations = form, "Not run", 0
-        self._question, self._lp, self._warm_start = question, lp, warm_start
+    form: str
+    _question: Question
+    _lp: OccupancyLP
+    _answer: Answer
+
+    @property
+    def status(self) -> str:
+        return self._answer.status
+
+    @property
+    def iterations(self) -> int:
+        return self._answer.iterations
 
     @property
     def objective(self) -> float:
@@ -66,7 +76,7 @@ class LinearProgram(Picklable):
     def pair_occupancy(self) -> Floats:
         """The dual LP's variables. If the LP had to weight every state, HiGHS solves it again for the start alone."""
         lp, answer = self._lp, self._answer
-        if self._weights is not lp.start and self.status == "Optimal":
+        if _start_weights(lp) is not lp.start and self.status == "Optimal":
             start = Start(lp.basis(rule_of(lp, answer.flow)), np.zeros(0, bool))
             answer = Scaled.of(lp, lp.start).solve(self.form, start)
         flow = (lp.unfold_flow(answer.flow[: len(lp.pair_state)]).T * lp.period_discounts).T
@@ -80,27 +90,42 @@ class LinearProgram(Picklable):
     def __repr__(self) -> str:
         return f"<{self.form} LP: {self.status}, objective {self.objective:.10g}, {self.iterations:,} iterations>"
 
-    def candidates(self, stopping: StoppingRule, guess: DPResult | None) -> Candidates:
+
+class WholeLP:
+    """The method. Once it has yielded a candidate, ``result`` has HiGHS's numbers."""
+
+    def __init__(self, question: Question, lp: OccupancyLP, form: str, warm_start: bool):
+        if (lp.periods or 1) * lp.product.dynamics.matrix.nnz > _MOST_ENTRIES:
+            raise UnsupportedError(f"The LP would have over {_MOST_ENTRIES:,} entries. method='auto' never builds it.")
+        self._question, self._lp, self._form, self._warm_start = question, lp, form, warm_start
+        self.result: LinearProgram | None = None
+
+    def candidates(self, stopping: StoppingRule, guess: WarmStart) -> Candidates:
         """Yields HiGHS's answer, and then the candidates of the method that takes over if that fails."""
         lp = self._lp
         limited = len(lp.rows) > 1
         exact = replace(stopping, method="auto", tolerance=0.0, final=False)
-        fallback = by_column_generation(lp, stopping.tolerance) if limited else by_dynamic_programming(lp, exact, guess)
+        if limited:
+            fallback = by_column_generation(lp, stopping.tolerance, guess)
+        else:
+            fallback = by_dynamic_programming(lp, exact, guess.dp_result)
         warm = next(fallback, None) if self._warm_start else None
         start = None
         if warm is not None:
             rule = warm.rule if limited else warm.dp_result.rule
             if rule is not None:
                 start = Start(lp.basis(rule), warm.prices != 0)
-        self._answer = answer = Scaled.of(lp, self._weights).solve(self.form, start)
-        self.status, self.iterations = answer.status, answer.iterations
+        answer = Scaled.of(lp, _start_weights(lp)).solve(self._form, start)
+        if answer.status != "Optimal":
+            answer = answer._replace(
+                flow=answer.flow * np.nan, values=answer.values * np.nan, prices=answer.prices * np.nan
+            )
+        self.result = LinearProgram(self._form, self._question, lp, answer)
         if answer.status == "Optimal":
             with suppress(UnboundedRay):
-                yield self._with_limits(exact, warm) if limited else self._without_limits(exact)
+                yield self._with_limits(answer, exact, warm) if limited else self._without_limits(answer, exact)
             repair = "HiGHS's optimum failed its check on the model"
         else:
-            flow, values, prices = (np.full_like(array, np.nan) for array in answer[1:4])
-            self._answer = answer._replace(flow=flow, values=values, prices=prices)
             repair = f"HiGHS ended with the status {answer.status!r}"
         repair += f", so {'column generation' if limited else 'policy iteration'} gave the answer"
         with suppress(StopIteration):
@@ -109,29 +134,28 @@ class LinearProgram(Picklable):
                 refusal = yield candidate._replace(repair=repair)
                 candidate = fallback.send(refusal)
 
-    @cached_property
-    def _weights(self) -> Floats:
-        """The LP's start weights. It fixes values only where flow goes, so without limits every state gets weight."""
-        start = self._lp.start
-        return start if len(self._lp.rows) > 1 or start.min() > 1e-3 * start.max() else np.ones(len(start))
-
-    def _without_limits(self, stopping: StoppingRule) -> Candidate:
+    def _without_limits(self, answer: Answer, stopping: StoppingRule) -> Candidate:
         lp, n = self._lp, len(self._lp.start)
-        values, bias = self._answer.values[:n], self._answer.values[n:]
-        guess = DPResult(DecisionRule(rule_of(lp, self._answer.flow).likeliest()), values, bias if len(bias) else None)
+        values, bias = answer.values[:n], answer.values[n:]
+        guess = DPResult(DecisionRule(rule_of(lp, answer.flow).likeliest()), values, bias if len(bias) else None)
         dp_result = lp.optimise(lp.reward([1.0]), replace(stopping, final=True), guess)
         sizes = np.abs(dp_result.values)
-        median_size = np.quantile(sizes[sizes > 0].tolist() or 1, 0.5, method="lower")
-        wrong = np.flatnonzero(np.abs(values - dp_result.values) > AGREEMENT * sizes + TERMS * median_size)
+        wrong = np.flatnonzero(np.abs(values - dp_result.values) > AGREEMENT * sizes + TERMS * typical_size(sizes))
         repair = f"HiGHS's values were wrong in {lp.name(wrong)}, and policy iteration corrected them"
         return Candidate(dp_result, repair=repair if len(wrong) else None)
 
-    def _with_limits(self, stopping: StoppingRule, warm: Candidate | None) -> Candidate:
-        lp, answer = self._lp, self._answer
+    def _with_limits(self, answer: Answer, stopping: StoppingRule, warm: Candidate | None) -> Candidate:
+        lp = self._lp
         prices = np.where(answer.prices * [row.side for row in lp.rows[1:]] < 0, 0.0, answer.prices)
         dp_result = lp.optimise(lp.reward([1.0, *-prices]), stopping, None if warm is None else warm.dp_result)
         rule = rule_of(lp, answer.flow, dp_result.rule)
         return Candidate(dp_result, prices, lp.policy(rule), rule)
+
+
+def _start_weights(lp: OccupancyLP) -> Floats:
+    """The LP fixes values only where flow goes, so without limits every state gets weight."""
+    start = lp.start
+    return start if len(lp.rows) > 1 or start.min() > _LEAST_WEIGHT * start.max() else np.ones(len(start))
 
 
 def rule_of(lp: OccupancyLP, flows: Floats, otherwise: DecisionRule | None = None) -> DecisionRule:

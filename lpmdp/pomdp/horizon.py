@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.lp.pruning import prune
 from lpmdp.monitor import Monitor, OutOfTime, check
 from lpmdp.pomdp.envelope import best_vectors
 from lpmdp.pomdp.process import Bracket, Branches, Process, fingerprints, row_of_entries
@@ -88,8 +89,6 @@ class Backwards:
         return sums, total
 
     def _pruned(self, vectors: Floats, spend: Callable[[], None]) -> tuple[Ints, float]:
-        from lpmdp.lp.pruning import prune
-
         return prune(vectors, self._margin, spend)
 
 

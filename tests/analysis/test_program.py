@@ -171,7 +171,7 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     (path := tmp_path / "forest.lp").write_text("old")
-    monkeypatch.setattr("lpmdp.lp.statement.Statement.lp_file", lines)
+    monkeypatch.setattr("lpmdp.lp.export.lp_file", lines)
     with pytest.raises(lpmdp.ModelError, match="No space"):
         formulate(gallery.forest(), Discounted(0.9)).write(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
