@@ -16,7 +16,6 @@ if TYPE_CHECKING:
         frontier as frontier,
         simulate as simulate,
     )
-    from lpmdp.certify import Certificate as Certificate
     from lpmdp.criteria import (
         Average as Average,
         Criterion as Criterion,
@@ -30,11 +29,13 @@ if TYPE_CHECKING:
         InfeasibleError as InfeasibleError,
         LpmdpError as LpmdpError,
         ModelError as ModelError,
+        ProofError as ProofError,
         UnboundedError as UnboundedError,
         UnsupportedError as UnsupportedError,
     )
     from lpmdp.evaluation import Evaluation as Evaluation
     from lpmdp.io import read as read, write as write
+    from lpmdp.io.proofs import read_proof as read_proof
     from lpmdp.io.results import (
         read_policy as read_policy,
         read_q as read_q,
@@ -58,16 +59,18 @@ if TYPE_CHECKING:
         probability as probability,
     )
     from lpmdp.solution import Solution as Solution
+    from lpmdp.verify.check import Certificate as Certificate, verify as verify
+    from lpmdp.verify.proof import Proof as Proof
 
 # Names load on first use, so that a program pays only for what it calls.
 _NAMES = {
     "analysis": "CrossCheck Frontier Program Report Trajectories check cross_check formulate frontier simulate",
-    "certify": "Certificate",
     "criteria": "Average Criterion Discounted Horizon Total",
     "driver": "evaluate solve",
-    "errors": "ConvergenceError InfeasibleError LpmdpError ModelError UnboundedError UnsupportedError",
+    "errors": "ConvergenceError InfeasibleError LpmdpError ModelError ProofError UnboundedError UnsupportedError",
     "evaluation": "Evaluation",
     "io": "read write",
+    "io.proofs": "read_proof",
     "io.results": "read_policy read_q read_values write_result",
     "model": "MDP by_period",
     "policy": "Controller MemoryPolicy Mixture Policy",
@@ -75,12 +78,17 @@ _NAMES = {
     "pomdp": "POMDP",
     "quantities": "Limit Quantity each_period expected probability",
     "solution": "Solution",
+    "verify.check": "Certificate verify",
+    "verify.proof": "Proof",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _MODULES = ("distributed", "gallery", "plot", "pomdp", "testing")
 
 if not TYPE_CHECKING:
     __all__ = sorted(_HOMES)
+    # Importing a package binds its name here, once. The name `verify` belongs to the function, so that is undone now.
+    importlib.import_module(f"{__name__}.verify")
+    del globals()["verify"]
 
     def __getattr__(name):
         if name == "__version__":

@@ -1,6 +1,7 @@
 """Every way in which lpmdp declines to answer."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 
 class LpmdpError(Exception):
@@ -28,12 +29,22 @@ class InfeasibleError(LpmdpError):
         The names of limits that cannot hold together, none of which can be left out.
     relaxations
         For each limit that could mend the question alone, the nearest bound that would.
+    proof
+        What `lpmdp.verify` needs to check that the question has no policy. With ``deterministic=True`` it is ``None``
+        if only the solver's search shows that.
     """
 
-    def __init__(self, message: str, clash: Sequence[str] = (), relaxations: Mapping[str, float] | None = None):
+    def __init__(
+        self, message: str, clash: Sequence[str] = (), relaxations: Mapping[str, float] | None = None, proof: Any = None
+    ):
         super().__init__(message)
         self.clash = tuple(clash)
         self.relaxations = dict(relaxations or {})
+        self.proof = proof
+
+
+class ProofError(LpmdpError):
+    """A proof does not hold for this model and question. The message names the step that fails."""
 
 
 class ConvergenceError(LpmdpError):

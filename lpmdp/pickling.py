@@ -34,6 +34,20 @@ class Picklable:
         vars(self).update(state)
 
 
+class Frozen(Picklable):
+    """A dataclass whose arrays, and those in its tuples, are made read-only."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            for part in value if type(value) is tuple else (value,):
+                if type(part) is np.ndarray:
+                    frozen(part)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+
 class ReadOnlyMapping(Mapping[K, V]):
     """Like `types.MappingProxyType`, which cannot be pickled."""
 

@@ -1,5 +1,9 @@
 """The tolerances that decide whether an answer is accepted, each with its reason."""
 
+from numbers import Real
+
+from lpmdp.errors import ModelError
+
 EPSILON = 2.0**-52
 """Twice float64's unit roundoff. A sum of ``k`` products errs by at most ``k * EPSILON / 2`` of its terms' size, and
 the other half covers a row of probabilities that sums to 1 only up to rounding."""
@@ -47,3 +51,8 @@ potential, as in reward shaping, carry the rounding of a potential that may be 1
 
 AGREEMENT = 1e-6
 """How closely HiGHS's own numbers must match a certified answer to count as right: ten times its default tolerance."""
+
+
+def require_tolerance(tolerance: float) -> None:
+    if not isinstance(tolerance, float | Real) or not 0 < tolerance < 1:
+        raise ModelError(f"The tolerance is {tolerance!r}. Give a relative error between 0 and 1, such as 1e-8.")

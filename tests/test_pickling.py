@@ -58,7 +58,7 @@ RESULTS = QUESTIONS | {
     "history": lambda: gallery.tiger().filter([("listen", "hear-left")]),
 }
 COPIERS = [lambda result: pickle.loads(pickle.dumps(result, 4)), copy.deepcopy]
-INTERNAL = {"occupancy_lp", "verdict", "question", "criterion", "mdp", "layers", "rule"}
+INTERNAL = {"question", "criterion", "mdp", "layers", "rule"}
 
 
 def contents(result, depth=3):
@@ -131,4 +131,5 @@ def test_errors_keep_what_they_hold(ask):
         ask()
     for copier in COPIERS:
         error = copier(caught.value)
-        assert (type(error), str(error), vars(error)) == (caught.type, str(caught.value), vars(caught.value))
+        assert (type(error), str(error)) == (caught.type, str(caught.value))
+        assert_same(contents(vars(error)), contents(vars(caught.value)))

@@ -13,13 +13,13 @@ import numpy as np
 from lpmdp.analysis.notation import Notation
 from lpmdp.analysis.projection import projected
 from lpmdp.arrays import Floats
-from lpmdp.certify import Verdict
+from lpmdp.certify import check_policy, with_solver_bound
 from lpmdp.constrained.recovery import filled
 from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.driver.deterministic import check_policy, with_solver_bound
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
+from lpmdp.evaluation import Evaluation
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.convex import Convex, Optimum, holds
 from lpmdp.lp.whole import Scaled
@@ -29,6 +29,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import AGREEMENT
+from lpmdp.verify.check import Verdict
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Extension:
         for flow in projected(statement, optimum.x):
             rule = filled(lp, rule_of(lp, flow, self._fallback), self._fallback)
             verdict = check_policy(self.question, self.criterion, lp.policy(rule))
-            failure = verdict.failure or self._flow_mismatch(rule, flow, verdict)
+            failure = verdict.failure or self._flow_mismatch(rule, flow)
             if failure is not None:
                 continue
             earned = verdict.objective if objective is None else float(objective.value)
@@ -65,10 +66,9 @@ class Extension:
                 if objective is not None:  # the error of the model's own objective is in other units
                     verdict = replace(verdict, certificate=replace(verdict.certificate, gap=0.0))
                 verdict = with_solver_bound(replace(verdict, objective=earned), optimum.sign, optimum.bound)
-                solution = self._solution(verdict, optimum, optimum.slopes[len(units) - n_limits :])
-                if objective is not None:
-                    solution.goal = f"{'Maximize' if optimum.sign > 0 else 'Minimize'} the added objective"
-                return solution
+                goal = f"{'Maximize' if optimum.sign > 0 else 'Minimize'} the added objective"
+                prices = optimum.slopes[len(units) - n_limits :]
+                return self._solution(verdict, optimum, prices, None if objective is None else goal)
         raise self._failure(optimum, failure)
 
     def of_primal(self, objective: Any, added: Sequence[Any]) -> Solution:
@@ -89,10 +89,10 @@ class Extension:
                 return self._solution(with_solver_bound(verdict, sign, bound), optimum, prices)
         raise self._failure(optimum, failure)
 
-    def _flow_mismatch(self, rule: DecisionRule, flow: Floats, verdict: Verdict) -> str | None:
+    def _flow_mismatch(self, rule: DecisionRule, flow: Floats) -> str | None:
         """Assigns the rule's true flow to the variables. Says why, if it is not the policy's occupancy on the model."""
-        lp, evaluation = self.notation.lp, verdict.evaluation
-        assert evaluation is not None
+        lp = self.notation.lp
+        evaluation = Evaluation(self.question.mdp, lp.policy(rule), self.criterion, self.question.start)
         if isinstance(lp, TransientLP) and not lp.admits(rule):
             return "its flow circles in a loop that no policy leaves"
         true_flow = np.zeros(len(lp.pair_state))
@@ -112,11 +112,10 @@ class Extension:
         except UnboundedRay:
             return lp.optimise(lp.reward([0.0]), StoppingRule()).rule
 
-    def _solution(self, verdict: Verdict, optimum: Optimum, prices: Floats) -> Solution:
-        if np.isfinite(prices).all():
-            verdict = replace(verdict, candidate=verdict.candidate._replace(prices=self.question.sign * prices))
+    def _solution(self, verdict: Verdict, optimum: Optimum, prices: Floats, goal: str | None = None) -> Solution:
         stats = Stats(self.monitor.seconds, ())
-        return Solution(self.question, self.criterion, self.notation.lp, verdict, optimum.solver, stats)
+        known = self.question.sign * prices if np.isfinite(prices).all() else None
+        return Solution(self.question, self.criterion, verdict, optimum.solver, stats, _solver_prices=known, _goal=goal)
 
     def _failure(self, optimum: Optimum, failure: str | None) -> LpmdpError:
         finding = f"{optimum.solver}'s optimum failed its check on the model: {failure}."

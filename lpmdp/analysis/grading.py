@@ -10,7 +10,7 @@ import numpy as np
 from lpmdp.analysis.mistakes import Optimum, regret_or_nan
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
-from lpmdp.certify import limit_use, negligible_gap
+from lpmdp.certify import negligible_gap_of
 from lpmdp.criteria import Criterion
 from lpmdp.driver.solving import solve
 from lpmdp.errors import ModelError, UnsupportedError
@@ -21,8 +21,12 @@ from lpmdp.model.by_state import numbers
 from lpmdp.model.labelled import aligned
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy
+from lpmdp.quantities import EachPeriod, Limit
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, TERMS
+from lpmdp.verify.arithmetic import Arithmetic
+from lpmdp.verify.bounds import Estimate
+from lpmdp.verify.check import limit_excess
 
 
 def check(
@@ -67,11 +71,11 @@ def check(
     periods = criterion.periods
     values = None if values is None else _read_values(mdp, values, periods)
     policy = None if policy is None else as_policy(mdp, policy, periods)
-    if solution.verdict.evaluation is not None:
+    if solution.question.limits or solution.certificate.kind == "solver":
         if q is not None:
             raise UnsupportedError("With limits there is no one optimal Q-table. Check the policy instead.")
         return _from_start(solution, values, policy, tolerance)
-    if not solution.occupancy_lp.modest and solution.method == "inexact_policy_iteration":
+    if solution.method == "inexact_policy_iteration":
         # The default is accurate on the scale of the largest value, and here each state is judged on its own.
         solution = solve(mdp, criterion, **{**question, "method": "policy_iteration", "initial": solution})
 
@@ -92,7 +96,9 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     question, certificate = solution.question, solution.certificate
     report = Report(solution)
     size = solution.evaluation.size_of(question.objective)
-    allowed_error = max((tolerance + TERMS) * size, 2 * negligible_gap(solution.occupancy_lp, size > 0))
+    allowed_error = max(
+        (tolerance + TERMS) * size, 2 * negligible_gap_of(question, solution.criterion, solution.proof, size > 0)
+    )
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
         wrong = not error - certificate.gap <= allowed_error
@@ -106,10 +112,10 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     unproven = False
     for name, limit in question.limits.items():
         # Another solver's policy meets a binding limit only to that solver's accuracy.
-        use = limit_use(limit, evaluation, max(tolerance, DEFAULT))
-        unproven |= not use.met
-        if use.broken:
-            broken[name] = use.value
+        used, met, is_broken = _limit_use(limit, evaluation, max(tolerance, DEFAULT))
+        unproven |= not met
+        if is_broken:
+            broken[name] = used
     earned, error_bound = map(float, evaluation.estimate(question.objective))
     regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not formulation_of(solution.criterion).admits(policy, question.start):
@@ -120,6 +126,16 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     return replace(
         report, regret=regret, broken=broken, falls_short=falls_short, unproven=int(report.unproven or unproven)
     )
+
+
+def _limit_use(limit: Limit, evaluation: Evaluation, tolerance: float) -> tuple[Any, bool, bool]:
+    """What a policy uses of a limit, and whether that is proven to meet it, and to break it. It may be neither."""
+    measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
+    used, error = evaluation.estimate(measured)
+    size = evaluation.size_of(measured)
+    with np.errstate(invalid="ignore"):
+        most, least = (limit_excess(limit, Estimate(used, e, size), Arithmetic(), tolerance) for e in (error, -error))
+    return used if limit.each_period else float(used), bool(most <= 0), not least <= 0
 
 
 def _read_values(mdp: MDP, values: Any, periods: int | None) -> Floats:

@@ -13,15 +13,18 @@ import numpy as np
 
 from lpmdp.analysis.report import Mistake, Report
 from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria import Average
 from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.evaluator import Estimate
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy, Policy
+from lpmdp.proof.optimality import without_limits
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution import Solution
-from lpmdp.tolerances import EVALUATION, TERMS, UNDERFLOW
+from lpmdp.tolerances import DEFAULT, EVALUATION, TERMS, UNDERFLOW
+from lpmdp.verify.check import Verdict, check
 
 _MAX_REEVALUATIONS = 3  # of a policy, each started in a state whose error bound is still too wide
 _ERROR_BOUND_SHARE = 0.01  # an error bound above this share of the allowed error is refined
@@ -40,7 +43,7 @@ class Optimum:
         self._periods = solution.criterion.periods or 1
         self._tolerance = tolerance + TERMS
         self._values = self._sign * np.atleast_2d(solution.values)
-        self._is_average = solution.verdict.candidate.dp_result.bias is not None
+        self._is_average = isinstance(solution.criterion, Average)
         self._scale = self._sizes()
         # Where nothing is ever earned there is no scale, and an iterative method only comes near to 0.
         least = min(1.0, float(np.median(self._scale[self._scale > 0].tolist() or 1)))
@@ -236,17 +239,26 @@ class Optimum:
     @cached_property
     def _error_bound(self) -> Floats:
         """The proven error of each optimal value."""
-        lp, verdict = self._solution.occupancy_lp, self._solution.verdict
-        assert verdict.errors is not None
-        places = np.atleast_2d(lp.places())[:, : self._mdp.n_states]
-        places[self._periods :] = -1  # the terminal values are given
-        error_bound = np.append(verdict.errors, 0.0)[places]
+        solution = self._solution
+        error_bound = self._errors_of(solution._verdict)
         if (coarse := error_bound > _ERROR_BOUND_SHARE * self._allowed_error).any():
             goal = _ERROR_BOUND_SHARE * float(self._allowed_error[coarse].min())
             with suppress(UnsupportedError):
-                finer = np.maximum(*lp.enclose(lp.reward([1.0]), verdict.candidate.dp_result, goal))
-                error_bound = np.minimum(error_bound, np.append(finer, 0.0)[places])
+                proofs = iter([solution.proof])  # given a policy, backward induction bounds each state on its own scale
+                if solution._candidate is not None:
+                    lp = formulation_of(solution.criterion).pose(solution.question)
+                    proofs = without_limits(lp, solution._candidate.dp_result, goal)
+                for proof in proofs:
+                    verdict = check(solution.question, solution.criterion, proof, DEFAULT)
+                    error_bound = np.fmin(error_bound, self._errors_of(verdict))
+                    if (error_bound <= _ERROR_BOUND_SHARE * self._allowed_error).all():
+                        break
         return error_bound
+
+    def _errors_of(self, verdict: Verdict) -> Floats:
+        errors = np.broadcast_to(verdict.errors, self._values.shape).copy()
+        errors[self._periods :] = 0  # the terminal values are given
+        return errors
 
     def _sizes(self) -> Floats:
         """Each state's scale: a lower bound on the optimal policy's value with rewards taken by absolute value."""

@@ -133,7 +133,7 @@ def cross_check(
     failures: dict[str, LpmdpError] = {}
     for method in (*LP_METHODS, *(["auto"] if question.limits else _DP_METHODS)):
         first = solutions.get(_DP_METHODS[0])
-        if first is not None and first.occupancy_lp.method_name(method) == first.method:
+        if first is not None and criterion.periods is not None and method not in LP_METHODS:
             solutions[method] = first  # the criterion has one method for all of these
             continue
         try:
@@ -201,7 +201,7 @@ def _lagrangian_witnesses(
         name = lp.method_name(method)
         # A ray that breaks even at one solution's prices may gain by rounding. Then the next solution's are tried.
         witness = Witness(name, "skipped", note="At these prices a loop gains for ever, by rounding.")
-        for prices in (solution.verdict.candidate.prices for solution in solutions):
+        for prices in (solution.proof.prices for solution in solutions if solution.proof.prices is not None):
             priced = float(np.abs(prices * levels).sum())
             accuracy = 0.0 if method == "policy_iteration" else tolerance * (size / (size + priced) if size else 1)
             with suppress(UnboundedRay), Monitor(time_limit, progress) as monitor:

@@ -10,7 +10,7 @@ import click
 import lpmdp
 from lpmdp.cli.failures import INTERRUPTED, NO_ANSWER, Program
 from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, TIME_LIMIT, once
-from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -39,7 +39,12 @@ def solve(method: str | None, deterministic: bool, **flags: Any) -> None:
     options = {"method": method and method.replace("-", "_"), "deterministic": deterministic}
     question = asked.question | {name: value for name, value in options.items() if value}
     if isinstance(asked.model, lpmdp.MDP):
-        solution = lpmdp.solve(asked.model, asked.criterion, **question)
+        try:
+            solution = lpmdp.solve(asked.model, asked.criterion, **question)
+        except InfeasibleError as error:
+            if error.proof is not None and str(flags["output"]).lower().endswith(".npz"):
+                lpmdp.write_result(error, flags["output"])
+            raise
         _show(flags, solution, solution.to_dict(policy=False))
         return
     from lpmdp import pomdp
@@ -91,6 +96,22 @@ def check(**flags: Any) -> None:
     report = lpmdp.check(asked.mdp, asked.criterion, **answers, **asked.question)
     _show(flags, report, report.to_dict())
     _finish(0 if report.ok else NO_ANSWER)
+
+
+@main.command()
+@QUESTION
+@MODEL
+@click.argument("proof")
+@click.option("--exact", is_flag=True, help="Computes in fractions, with no rounding.")
+@once("--tolerance", type=float, metavar="X", help="The relative error allowed: 1e-8.")
+@JSON
+def verify(proof: str, exact: bool, **flags: Any) -> None:
+    """Checks a PROOF, from solve -o PROOF.npz, against the model and the question."""
+    from lpmdp.cli.proofs import findings
+
+    stored, asked = lpmdp.read_proof(proof), _request(flags)
+    certificate = lpmdp.verify(asked.mdp, asked.criterion, stored, exact=exact, **asked.question)
+    _show(flags, *findings(stored.claim, certificate, exact))
 
 
 @main.command()

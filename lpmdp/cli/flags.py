@@ -60,6 +60,11 @@ QUESTION = _together(
 TIME_LIMIT = once("--time-limit", type=float, metavar="SECONDS", help="Gives up after this long.")
 JSON = option("--json", "as_json", is_flag=True, help="Prints one JSON object in place of the text.")
 FILES = _together(
-    once("--output", "-o", metavar="FILE", help="Writes the result as .csv, .tsv, .xlsx, .parquet or .json."),
+    once(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Writes the result (.csv, .tsv, .xlsx, .parquet, .json) or its proof (.npz).",
+    ),
     once("--plot", metavar="FILE", help="Draws the result as .png, .svg or .pdf."),
 )

@@ -48,5 +48,5 @@ def ban_prices(
         prices = prices + direction * (gain / (direction @ excess) * (1 + PRICE_MARGIN))
     if pricer.dp_result is None:
         return None
-    proven = dual_bound(lp, 1.0, prices, pricer.dp_result, DEFAULT * size / 2)
+    proven = dual_bound(lp, 1.0, prices, pricer.dp_result, DEFAULT * size / 2)[0]
     return Candidate(pricer.dp_result, prices) if proven - bound <= DEFAULT * size else None

@@ -18,6 +18,7 @@ from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ConvergenceError, InfeasibleError
 from lpmdp.lp.result import Stop, Unbounded
 from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.verify.proof import Proof
 
 _MET = 1e-11  # a relative violation this small is rounding, and leaves nearly all of the limits' tolerance unused
 _PROVEN = 0.9 * LIMIT  # a proof must show this violation. It is below `LIMIT`, so that no violation is left undecided
@@ -104,19 +105,20 @@ def _raise_if_infeasible(search: DantzigWolfe) -> None:
     if search.centre.bound < -tolerated and not pool.exact:
         search.recentre(prices, 0.0)
     margin = -search.centre.bound - tolerated
-    if margin > 0 and _farkas_bound(pool, prices, margin / 2) < -tolerated:
+    bound, proof = _farkas_bound(pool, prices, margin / 2) if margin > 0 else (np.inf, None)
+    if bound < -tolerated:
         rows = pool.pricers[0].lp.rows[1:]
         names = list(dict.fromkeys(row.name for row, price in zip(rows, prices) if price))
-        raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names)
+        raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names, proof=proof)
 
 
-def _farkas_bound(pool: ColumnPool, prices: Floats, goal: float) -> float:
-    """The proven Lagrangian bound with no objective, which is the sum of the blocks' own. It may err by ``goal``."""
-    bound = 0.0
+def _farkas_bound(pool: ColumnPool, prices: Floats, goal: float) -> tuple[float, Proof | None]:
+    """The proven Lagrangian bound with no objective, to within about ``goal``, and its proof if there is one block."""
+    bounds = []
     for pricer in pool.pricers:
         try:
             dp_result = pricer.optimise(np.append(0.0, -prices), 0.0)
         except UnboundedRay:
-            return np.inf
-        bound += dual_bound(pricer.lp, 0.0, prices, dp_result, goal / len(pool.pricers))
-    return bound
+            return np.inf, None
+        bounds.append(dual_bound(pricer.lp, 0.0, prices, dp_result, goal / len(pool.pricers)))
+    return sum(bound for bound, _ in bounds), bounds[0][1] if len(bounds) == 1 else None

@@ -102,7 +102,8 @@ class Proposer:
             rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
             refusal = yield Candidate(dp_result, prices, lp.policy(rule), rule, last_resort=last_resort)
             if refusal is Refusal.GAP and isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
-                lp.upper_bound(lp.reward([1.0, *-prices]), dp_result, 0.0)  # raises a ray that just breaks even
+                # This raises a ray that just breaks even.
+                lp.witnesses(lp.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)
         except UnboundedRay as ray:
             self._search.pool.master.add([Column.of_ray(lp, 0, ray)])
             return Refusal.GAP

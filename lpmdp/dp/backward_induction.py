@@ -1,7 +1,6 @@
 """Backward induction for a finite horizon, and a policy's evaluation and state distribution period by period.
 
-From the terminal values, ``v[t] = max_a (r[t] + discount * P v[t + 1])``. The result is exact but for rounding, which
-`induction_error` bounds in advance and `enclose_schedule` bounds by directed rounding.
+From the terminal values, ``v[t] = max_a (r[t] + discount * P v[t + 1])``. The result is exact but for rounding.
 """
 
 from collections.abc import Callable
@@ -25,8 +24,6 @@ class Schedule:
     at: Callable[[int], Floats]
     final: Floats
     constant: bool = False
-    weights: tuple[float, ...] = ()
-    """The coefficients with which it combines the question's objective and limits."""
 
     def __abs__(self) -> "Schedule":
         return Schedule(self.periods, lambda t: np.abs(self.at(t)), np.abs(self.final), self.constant)
@@ -51,16 +48,16 @@ def backward_induction(bellman: BellmanOperator, reward: Schedule) -> tuple[Ints
     return choice, values
 
 
-def follow_backward(bellman: BellmanOperator, reward: Schedule, rule: DecisionRule, nudge: float = 0.0) -> Floats:
-    """A policy's values in each period. Each term is first shifted by ``nudge`` times its size, to round one way."""
+def follow_backward(bellman: BellmanOperator, reward: Schedule, rule: DecisionRule) -> Floats:
+    """A policy's values in each period."""
     dynamics = bellman.dynamics
     values = np.empty((reward.periods + 1, dynamics.n_states))
     values[-1] = reward.final
     for t in reversed(range(reward.periods)):
         monitor.check()
         now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
-        later = bellman.expect(_nudged(values[t + 1], nudge), now.pairs)
-        values[t] = now.mean(_nudged(reward.at(t)[now.pairs], nudge) + later)
+        later = bellman.expect(values[t + 1], now.pairs)
+        values[t] = now.mean(reward.at(t)[now.pairs] + later)
     return values
 
 
@@ -74,40 +71,3 @@ def follow_forward(bellman: BellmanOperator, periods: int, rule: DecisionRule, s
         now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
         distribution[t + 1] = bellman.inflow(now.pairs, now.spread(distribution[t]))
     return distribution
-
-
-def induction_error(bellman: BellmanOperator, reward: Schedule, values: Floats, goal: float) -> float:
-    """A bound on the rounding error of `backward_induction`, which is its only error.
-
-    A cheap bound from the rewards alone is returned if it is well within ``goal``.
-    """
-    comm = bellman.comm
-    factor = 3 * reward.periods * bellman.rounding
-    final = comm.max(np.abs(reward.final))
-    if reward.constant:
-        error = factor * (reward.periods * comm.max(np.abs(reward.at(0))) + final)
-        if error <= goal / 100:
-            return error
-    return factor * max(comm.max(values), -comm.min(values), final)
-
-
-def enclose_schedule(
-    bellman: BellmanOperator, reward: Schedule, rule: DecisionRule, values: Floats
-) -> tuple[Floats, Floats]:
-    """Proves how far the optimal values may lie above ``values``, and how far the rule's may lie below.
-
-    It repeats the induction rounded up, and follows the rule rounded down.
-    """
-    periods = reward.periods
-    choice = np.empty(values.shape[1], np.intp)
-    above, upper = np.empty_like(values), reward.final
-    for t in reversed(range(periods)):
-        monitor.check()
-        bellman.backup(_nudged(reward.at(t), bellman.rounding), _nudged(upper, bellman.rounding), above[t], choice, 0)
-        upper = above[t]
-    below = values - follow_backward(bellman, reward, rule, -bellman.rounding)[:-1]
-    return np.maximum(above - values, 0).ravel(), np.maximum(below, 0).ravel()
-
-
-def _nudged(terms: Floats, nudge: float) -> Floats:
-    return terms * (1 + nudge * np.sign(terms)) if nudge else terms

@@ -2,10 +2,12 @@
 
 Let ``a`` be the advantages of values ``v``. Every policy that ends earns ``v`` plus what it collects of ``a``. So if
 some ``w`` has ``a + discount * P w <= w`` for every pair, ``v + w`` is feasible for the primal LP and bounds the
-optimum. How ``w`` is found does not matter: only the check of that inequality, rounded against us, is trusted.
+optimum. This module finds such a ``w``, which `lpmdp.verify` then checks again with its own arithmetic.
 """
 
 from contextlib import suppress
+from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,14 +16,34 @@ from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay, keep_proper
+from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.quotient import Quotient
-from lpmdp.tolerances import NOISE
+from lpmdp.tolerances import EPSILON, NOISE
 
 _ROUNDS = 6
+_GAIN_ROOM = 32 * EPSILON
 _PLATEAU_WIDTHS = (4e-15, 1e-13, 1e-11)  # relative differences within which values are merged as equal, tried in turn
+
+
+class Bound(NamedTuple):
+    """``values + correction`` is feasible for the primal LP, and lies at most ``error`` above the values proposed."""
+
+    values: Floats
+    correction: Floats
+    error: Floats
+
+    def at(self, states: Ints) -> "Bound":
+        return Bound(self.values[states], self.correction[states], self.error[states])
+
+
+def with_room(bellman: BellmanOperator) -> BellmanOperator:
+    """The operator with a wider allowance for rounding, so that what it proves also passes the checker's own sums."""
+    wider = copy(bellman)
+    wider.rounding = 1.25 * (bellman.rounding + 4 * EPSILON)
+    return wider
 
 
 def enclose(
@@ -32,57 +54,66 @@ def enclose(
     goal: float,
     loops: bool = False,
     error_bound: Floats | float = 0.0,
-) -> tuple[Floats, Floats]:
-    """How far the optimal values may lie above ``values``, and how far those of the policy may lie below.
+    both_sides: bool = True,
+) -> tuple[Bound, Bound]:
+    """A bound on the optimal values, and one on the policy's values for the negated reward.
 
     Cheap bounds come first, and the first within ``goal`` is returned. The last resort bounds each state on
     its own scale. The policy must be proper; ``loops`` says that some others are not. ``error_bound`` is the
     uncertainty of the rewards.
     """
     n, comm = len(values), bellman.comm
+
+    def symmetric(correction: Floats) -> tuple[Bound, Bound]:
+        return Bound(values, correction, correction.clip(0)), Bound(-values, correction, correction.clip(0))
+
     if bellman.discount < 1:
-        excess, shortfall = bellman.residuals(reward, values, choice)
+        excess, shortfall = with_room(bellman).residuals(reward, values, choice)
         size = max(comm.max(excess), -comm.min(shortfall), 0.0)
         size += comm.max_scalar(error_bound if isinstance(error_bound, float) else error_bound.max())
-        if (bound := size / (1 - bellman.discount) * (1 + NOISE)) <= goal:
-            uniform = np.full(n, bound)
-            return uniform, uniform
-    advantage, error = bellman.advantages(reward, values)
+        if (bound := size / (1 - bellman.discount) * (1 + 8 * bellman.rounding)) <= goal:
+            return symmetric(np.full(n, bound))
+    advantage, error = with_room(bellman).advantages(reward, values)
     error += error_bound
     gain, loss = advantage + error, (error - advantage)[choice]
 
     either = gain.copy()
     either[choice] = played = np.maximum(gain[choice], loss)
     if comm.max(either) <= 0:
-        return np.zeros(n), np.zeros(n)
+        return symmetric(np.zeros(n))
     if (both := _cheap_bound(bellman, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
-        return both, both
-    chain = bellman.for_rule(DecisionRule(choice)) if bellman.has_choices else bellman
+        return symmetric(both)
     above = _upper_bound(bellman, reward + error_bound, gain, choice, values, goal, loops)
+    if not both_sides:
+        return above, symmetric(np.full(n, np.inf))[1]
+    chain = bellman.for_rule(DecisionRule(choice)) if bellman.has_choices else bellman
     return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
 
 
 def _upper_bound(
     bellman: BellmanOperator, reward: Floats, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
-) -> Floats:
-    """How far the optimum may lie above values whose advantages are at most ``gain``."""
-    bound: Floats = np.full(len(values), np.inf)
+) -> Bound:
+    """The best bound found on the optimum, for values whose advantages are at most ``gain``."""
+    nothing = np.full(len(values), np.inf)
+    found = [Bound(values, nothing, nothing)]
     if bellman.discount == 1:
         for tie in _PLATEAU_WIDTHS:
             if (merged := _quotient_bound(bellman, reward, values, tie, goal)) is None:
                 break
-            if (bound := np.minimum(bound, merged)).max() <= goal:
-                return bound
+            if merged.error.max() <= goal:
+                return merged
+            found.append(merged)
     try:
-        return bound.clip(max=_solved_bound(bellman, gain, choice, values, goal, loops))
+        correction = _solved_bound(bellman, gain, choice, values, goal, loops)
+        found.append(Bound(values, correction, correction.clip(0)))
     except UnboundedRay as loop:
         # A loop with no positive reward is unbounded only through the margins that were added for rounding.
-        if np.isfinite(bound).all() or reward[loop.pairs].max() <= 0:
-            return bound
-        raise
+        if not np.isfinite(found[-1].error).all() and reward[loop.pairs].max() > 0:
+            raise
+    return min(found[::-1], key=lambda bound: bellman.comm.max(bound.error))
 
 
-def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float, goal: float) -> Floats | None:
+def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float, goal: float) -> Bound | None:
     """A bound from the quotient model that merges states of nearly equal value, or ``None`` if that gives none.
 
     On such a plateau a policy can stay for so long that no per-step margin for rounding is small enough. Letting it
@@ -110,11 +141,11 @@ def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, ti
     loops = bool(merged.graph.end_components()[1].any())
     try:
         choice = keep_proper(merged, reward, merged.improver(reward)(top, choice).choice, choice, top)
-        gain = np.add(*merged.advantages(reward, top))
-        bound: Floats = _solved_bound(merged, gain, choice, top, goal, loops)[image] + (top[image] - values)
+        gain = np.add(*with_room(merged).advantages(reward, top))
+        correction = _solved_bound(merged, gain, choice, top, goal, loops)[image]
     except UnboundedRay:
         return None
-    return bound * (1 + NOISE)
+    return Bound(top[image], correction, (correction.clip(0) + (top[image] - values)) * (1 + NOISE))
 
 
 def _cheap_bound(
@@ -144,7 +175,7 @@ def _cheap_bound(
             stopping = StoppingRule(residual=margin / 2, give_up_above=10 * goal)
             bound = iterate(bellman, gain + margin, stopping, choice=choice, loops=loops)[1]
             if comm.max(bound) <= goal and _proves(bellman, gain, bound, choice):
-                return np.maximum(bound, 0)
+                return bound
     return None
 
 
@@ -160,18 +191,76 @@ def _solved_bound(
         choice, bound = iterate(
             bellman, gain + margin[bellman.dynamics.pair_state], stopping, None, bound, choice, loops
         )
-        excess = bellman.residuals(gain, bound, choice)[0]
+        excess = with_room(bellman).residuals(gain, bound, choice)[0]
         if bellman.comm.all(excess <= 0):
-            return np.maximum(bound, 0)
+            return bound
         if bellman.comm.max(bound) > stopping.give_up_above:
             break
         margin = 2 * margin + 4 * (np.maximum(excess, 0) + bellman.improver(gain)(bound, choice).noise)
     if bellman.discount < 1:
         assert bound is not None
-        return (bound + bellman.comm.max(excess) / (1 - bellman.discount) * (1 + NOISE)).clip(0)
+        return bound + bellman.comm.max(excess) / (1 - bellman.discount) * (1 + NOISE)
     return np.full(len(choice), np.inf)
 
 
 def _proves(bellman: BellmanOperator, gain: Floats, bound: Floats, choice: Ints) -> bool:
     """Whether ``gain + discount * P bound <= bound`` holds for every pair, whatever the rounding."""
-    return bellman.comm.all(bellman.residuals(gain, bound, choice)[0] <= 0)
+    return bellman.comm.all(with_room(bellman).residuals(gain, bound, choice)[0] <= 0)
+
+
+class GainBound(NamedTuple):
+    """An upper bound on each group's gain, and the relative values that show it: one row, or several to be added."""
+
+    gain: Floats
+    bias: Floats
+
+    @property
+    def padded(self) -> Floats:
+        """The bound with room for the checker's comparison of it with each pair's ``r + P h - h``."""
+        return self.gain + _GAIN_ROOM * np.abs(self.gain)
+
+    def least(self, other: "GainBound", groups: Groups) -> "GainBound":
+        """The better of two bounds in each group."""
+        better = ~(self.gain <= other.gain)
+        if not better.any():
+            return self
+        rows = max(len(self.bias), len(other.bias))
+        mine, theirs = (np.pad(bound.bias, [(0, rows - len(bound.bias)), (0, 0)]) for bound in (self, other))
+        return GainBound(np.where(better, other.gain, self.gain), np.where(better[groups.labels], theirs, mine))
+
+
+def plain_gain_bound(bellman: BellmanOperator, groups: Groups, best_reward: Floats) -> GainBound:
+    """The bound for a bias of 0: no gain exceeds the best reward."""
+    best = groups.greatest(best_reward)
+    return GainBound(best + with_room(bellman).rounding * np.abs(best), np.zeros((1, len(best_reward))))
+
+
+def enclose_gains(
+    bellman: BellmanOperator,
+    groups: Groups,
+    reward: Floats,
+    choice: Ints,
+    bias: Floats,
+    goal: Floats | float,
+    error_bound: Floats | float = 0.0,
+) -> tuple[GainBound, GainBound]:
+    """Odoni's bounds in each group: on the optimal gain, and on the policy's gain for the negated reward."""
+    excess, shortfall = with_room(bellman).residuals(reward, bias, choice)
+    high = GainBound(groups.greatest(excess + error_bound), bias[None])
+    low = GainBound(groups.greatest(error_bound - shortfall), -bias[None])
+    if (done := high.gain + low.gain <= goal).all():
+        return high, low
+    enough = np.where(done, np.inf, 0.0)
+
+    def refined(operator: BellmanOperator, gain: Floats, first: Ints | None, bound: GainBound) -> GainBound:
+        """The rounding of large relative values hides the gain. A second set, for their advantages, recovers it."""
+        best, _, correction = relative_values(operator, groups, gain, StoppingRule(), None, first, enough)
+        excess = with_room(operator).residuals(gain, correction, best)[0]
+        return bound.least(GainBound(groups.greatest(excess), np.vstack([bound.bias, correction])), groups)
+
+    advantage, error = with_room(bellman).advantages(reward, bias)
+    chain = bellman.for_rule(DecisionRule(choice))
+    return (
+        refined(bellman, advantage + error + error_bound, choice, high),
+        refined(chain, (error + error_bound - advantage)[choice], None, low),
+    )

@@ -184,32 +184,6 @@ def _narrow_gain_bounds(
         bias = _centred(groups, bias)
 
 
-def enclose_gains(
-    bellman: BellmanOperator,
-    groups: Groups,
-    reward: Floats,
-    choice: Ints,
-    bias: Floats,
-    goal: Floats | float,
-    error_bound: Floats | float = 0.0,
-) -> tuple[Floats, Floats]:
-    """Proven bounds for each group: a lower one on the policy's gain, and an upper one on the optimal gain."""
-    excess, shortfall = bellman.residuals(reward, bias, choice)
-    low, high = groups.least(shortfall - error_bound), groups.greatest(excess + error_bound)
-    if (done := high - low <= goal).all():
-        return low, high
-    enough = np.where(done, np.inf, 0.0)
-    # The rounding of large relative values hides the gain. A second set, solved with the first's advantages as rewards,
-    # is small and recovers it.
-    advantage, error = bellman.advantages(reward, bias)
-    gain, own = advantage + error + error_bound, (advantage - error - error_bound)[choice]
-    best, _, correction = relative_values(bellman, groups, gain, StoppingRule(), None, choice, enough)
-    high = np.minimum(high, groups.greatest(bellman.residuals(gain, correction, best)[0]))
-    chain = bellman.for_rule(DecisionRule(choice))
-    only, _, correction = relative_values(chain, groups, own, StoppingRule(), None, None, enough)
-    return np.maximum(low, groups.least(chain.residuals(own, correction, only)[1])), high
-
-
 def _centred(groups: Groups | None, values: Floats) -> Floats:
     """The values with each group's best at 0. The states that matter are near the best, so they keep their digits."""
     return values if groups is None else values - groups.greatest(values)[groups.labels]

@@ -12,49 +12,22 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.certify import Candidate, Certificate, Verdict, check_limits
+from lpmdp.certify import check_policy, with_solver_bound
 from lpmdp.constrained.recovery import Unattained
 from lpmdp.criteria import Criterion
 from lpmdp.driver.infeasibility import InfeasibleSet, NeedsRandomising
 from lpmdp.driver.options import UnusableGuess
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
-from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
-from lpmdp.formulations.occupancy_lp import DPResult
 from lpmdp.integer.branch_and_cut import BranchAndCut
 from lpmdp.monitor import Monitor, OutOfTime
-from lpmdp.policy import AnyPolicy, Policy
-from lpmdp.policy.rule import DecisionRule
+from lpmdp.policy import Policy
 from lpmdp.quantities import EachPeriod, Limit, Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import LIMIT
-
-_NO_DP_RESULT = DPResult(DecisionRule(np.zeros(0, int)), np.zeros(0))
-
-
-def check_policy(question: Question, criterion: Criterion, policy: AnyPolicy) -> Verdict:
-    """Evaluates a solver's policy on the model, and checks its limits. The certificate has no bound yet."""
-    evaluation = Evaluation(question.mdp, policy, criterion, question.start)
-    candidate = Candidate(_NO_DP_RESULT, policy=policy)
-    with np.errstate(invalid="ignore"):
-        usage, failure = check_limits(question, evaluation)
-    if failure is None and not formulation_of(criterion).admits(policy, question.start):
-        failure = f"the policy does not do what {criterion} requires"
-    if failure is not None:
-        return Verdict(candidate, np.nan, Certificate(question.sign * inf, inf, inf, "solver"), failure)
-    earned, error_bound = map(float, evaluation.estimate(question.objective))
-    values, errors = evaluation.by_state(question.objective)
-    certificate = Certificate(earned, error_bound, float(errors[np.isfinite(values)].max(initial=0)), "solver")
-    failure = None if np.isfinite(earned) else f"the policy's total of {question.objective} is not finite"
-    return Verdict(candidate, earned, certificate, failure, evaluation=evaluation, usage=usage)
-
-
-def with_solver_bound(verdict: Verdict, sign: int, bound: float) -> Verdict:
-    """The verdict with the solver's bound."""
-    gap = max(sign * (bound - verdict.objective), verdict.certificate.gap)
-    return replace(verdict, certificate=replace(verdict.certificate, bound=verdict.objective + sign * gap, gap=gap))
+from lpmdp.verify.check import Verdict
 
 
 class DeterministicSolver:
@@ -85,22 +58,18 @@ class DeterministicSolver:
                     "compared. Use Total(until=label), Average(), Discounted(...) or Horizon(periods)."
                 ) from error
         if relaxed is not None and not question.limits and isinstance(relaxed.policy, Policy):
-            relaxed.randomised = relaxed
-            return relaxed
-        if relaxed is not None and question.limits:
-            lp = relaxed.occupancy_lp
-        else:
-            lp = formulation_of(self.criterion).pose(posed, question.limits)
+            return replace(relaxed, randomised=relaxed)
+        lp = formulation_of(self.criterion).pose(posed, question.limits)
         verdicts: dict[Policy, Verdict] = {}
 
         def check_incumbent(policy: Policy) -> tuple[float, float] | None:
             verdict = check_policy(question, self.criterion, policy)
-            if verdict.failure is not None or verdict.evaluation is None:
+            if verdict.failure is not None:
                 return None
             for worse in [known for known in verdicts if known is not search.best]:
                 del verdicts[worse]
             verdicts[policy] = verdict
-            size = max(verdict.evaluation.size_of(question.objective), abs(verdict.objective))
+            size = max(verdict.size, abs(verdict.objective))
             return question.sign * verdict.objective, size
 
         bound = inf if relaxed is None else question.sign * relaxed.certificate.bound
@@ -111,8 +80,8 @@ class DeterministicSolver:
                 shape = (lp.periods or 1, question.mdp.n_pairs)
                 plays = [np.broadcast_to(layer.pair_probabilities, shape) for layer in relaxed.policy.layers.flat]
                 search.round(np.sum(plays, axis=0).ravel())
-                if (candidate := relaxed.verdict.candidate).rule is not None:
-                    search.improve(candidate.rule, candidate.prices)
+                if (optimum := relaxed._candidate) is not None and optimum.rule is not None:
+                    search.improve(optimum.rule, optimum.prices)
             search.run()
         except ConvergenceError as error:
             error.bounds = in_users_sense(question, search.incumbent_value, max(search.bound, search.incumbent_value))
@@ -132,9 +101,7 @@ class DeterministicSolver:
             raise kind("No deterministic policy without memory has a finite total.", list(question.limits))
         verdict = with_solver_bound(verdicts[search.best], question.sign, float(question.sign * search.bound))
         stats = Stats(self._monitor.seconds, tuple(self._monitor.errors[relaxation_iterations:]))
-        solution = Solution(question, self.criterion, lp, verdict, "mixed_integer", stats)
-        solution.randomised = relaxed
-        return solution
+        return Solution(question, self.criterion, verdict, "mixed_integer", stats, randomised=relaxed)
 
 
 class DeterministicInfeasibleSet(InfeasibleSet):

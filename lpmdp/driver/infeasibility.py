@@ -87,7 +87,7 @@ class InfeasibleSet:
                 remark += self._without_remedy(obstacles)
         except OutOfTime:
             remark += " The time limit ran out during the search for a smaller clash and its remedies."
-        return InfeasibleError(self._message(clash, printed) + remark, clash, relaxations)
+        return InfeasibleError(self._message(clash, printed) + remark, clash, relaxations, error.proof)
 
     def holds(self, names: Sequence[str]) -> bool:
         """Whether a policy that meets these limits is easily found."""

@@ -16,6 +16,7 @@ from lpmdp.model.names import unknown
 from lpmdp.policy.forms import as_policy
 from lpmdp.question import Question
 from lpmdp.solution import Solution
+from lpmdp.tolerances import require_tolerance
 
 LP_METHODS = ("primal_lp", "dual_lp")
 METHODS = ("auto", *LP_METHODS, *stopping.METHODS)
@@ -28,8 +29,7 @@ def stopping_rule_for(
         raise unknown("method", method, METHODS)
     if question.limits and method in stopping.METHODS:
         raise UnsupportedError(f"The method {method!r} cannot take limits. Use 'auto', 'dual_lp' or 'primal_lp'.")
-    if not isinstance(tolerance, float | Real) or not 0 < tolerance < 1:
-        raise ModelError(f"The tolerance is {tolerance!r}. Give a relative error between 0 and 1, such as 1e-8.")
+    require_tolerance(tolerance)
     if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) >= 0):
         raise ModelError(f"The time limit is {time_limit!r}. Give a number of seconds, or None.")
     if sweeps is None:

@@ -16,12 +16,15 @@ from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import LP_METHODS, first_guess
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.formulations import formulation_of
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.methods.whole_lp import WholeLP
-from lpmdp.monitor import Monitor
+from lpmdp.monitor import Monitor, report
+from lpmdp.proof.optimality import infeasible_by_graph, outline_of
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
+from lpmdp.verify.check import check
 
 UNKNOWN = (-inf, inf)
 
@@ -50,10 +53,18 @@ def answer(
     initial: Any = None,
 ) -> Solution:
     """Solves by ``stopping.method``. An `InfeasibleError` from here is proven, but not yet explained."""
-    lp = formulation_of(criterion).pose(question, question.limits)
+    lp = _posed(question, criterion, stopping.tolerance)
     method = stopping.method
     whole_lp = None
     guess = WarmStart() if initial is None else first_guess(question, lp, initial)
+    if criterion.periods and not question.limits and method not in LP_METHODS and lp.product.copies == 1:
+        # The checker's own pass is backward induction, so nothing need be proposed.
+        verdict = check(question, criterion, outline_of(lp), stopping.tolerance)
+        if verdict.failure is None and verdict.tight:
+            report(verdict.certificate.gap)
+            return Solution(
+                question, criterion, verdict, lp.method_name(method), Stats(monitor.seconds, tuple(monitor.errors))
+            )
     if method in LP_METHODS:
         whole_lp = WholeLP(question, lp, method.removesuffix("_lp"), warm_start)
         candidates = whole_lp.candidates(stopping, guess)
@@ -63,7 +74,7 @@ def answer(
         method, candidates = lp.method_name(method), by_dynamic_programming(lp, stopping, guess.dp_result)
     monitor.bounds = UNKNOWN
     try:
-        verdict = Certifier(question, criterion, lp, stopping.tolerance).first(candidates)
+        candidate, verdict = Certifier(lp, stopping.tolerance).first(candidates)
     except ConvergenceError as error:
         if error.bounds == UNKNOWN:
             error.bounds = in_users_sense(question, *np.add(monitor.bounds, lp.constants[0]))
@@ -81,6 +92,28 @@ def answer(
                 f"{question.objective}. Loosen the limits, or use Average(), Discounted(...) or Horizon(periods)."
             ) from None
         raise
-    repair = verdict.candidate.repair
+    repair = candidate.repair
     stats = Stats(monitor.seconds, tuple(monitor.errors), () if repair is None else (repair,))
-    return Solution(question, criterion, lp, verdict, method, stats, None if whole_lp is None else whole_lp.result)
+    return Solution(
+        question,
+        criterion,
+        verdict,
+        method,
+        stats,
+        None if whole_lp is None else whole_lp.result,
+        _candidate=candidate._replace(policy=None),
+    )
+
+
+def _posed(question: Question, criterion: Criterion, tolerance: float) -> OccupancyLP:
+    """The question's LP. If the graph shows that it has no policy, the checker must agree."""
+    try:
+        return formulation_of(criterion).pose(question, question.limits)
+    except InfeasibleError as error:
+        verdict = check(question, criterion, infeasible_by_graph(question, criterion), tolerance)
+        if verdict.failure is not None:
+            raise ConvergenceError(
+                f"It seems that no policy will do, but {verdict.failure}. Loosen the limits a little."
+            ) from error
+        error.proof = verdict.proof
+        raise

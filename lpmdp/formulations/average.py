@@ -4,19 +4,8 @@ With probability 1 a run either ends, with a gain of 0, or from some time on pla
 component. The states of a component reach each other, so staying in it has one optimal gain. `_LP.optimise` finds those
 gains, and then chooses where to stay by a stochastic shortest path problem, `ComponentChoice`.
 
-The proof takes the proposed rule, gains and bias ``h``. It is valid for any ``h``: a poor one only makes it loose.
-
-1. Upper bound in a component (Odoni's bound). Let ``u`` be the largest ``r + P h - h`` over its pairs, rounded up. Over
-   ``n`` steps inside it the terms ``P h - h`` telescope in expectation, so any policy earns at most
-   ``n * u + max h - min h``. Its gain there is at most ``u``.
-2. Upper bound in every state. A policy's gain is therefore at most the expected ``u`` of the component in which it
-   stays. The greatest such expectation is the optimum of the shortest path problem in which staying pays ``u``, and
-   `lpmdp.dp.bounds.enclose` bounds that from above.
-3. Lower bound. The rule's own Markov chain is evaluated by `Recurrence`. By the same telescoping sum, its gain in a
-   recurrent class is at least the smallest ``r + P h - h`` there. A transient state averages the classes' gains by the
-   probabilities of absorption.
-
-Steps 1 and 2 are `_LP.ceiling`, and `_LP.enclose` adds step 3. The optimal gain lies between the two bounds.
+The witnesses follow the same two steps: Odoni's bound on the gain of each component, and a bound on the shortest path
+problem in which staying pays that much. `lpmdp.verify.bounds` says why they are enough, and checks them.
 """
 
 from collections.abc import Sequence
@@ -27,13 +16,13 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.criteria import Average
-from lpmdp.dp.bounds import enclose
+from lpmdp.dp.bounds import GainBound, enclose, enclose_gains, plain_gain_bound, with_room
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.occupancy import Occupancy
-from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, stationary, visits
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
@@ -50,7 +39,8 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
+from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.verify.proof import Values, Witness
 
 _ROUGH_TOLERANCE = 0.05
 """The relative accuracy of a first pass, which need only show which components are clearly better left."""
@@ -66,15 +56,17 @@ class AverageFormulation(Formulation[Average]):
     def needs_start(self, mdp: MDP) -> bool:
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.termination is not None
 
-    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(
+        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+    ) -> float | Mask | None:
         cost = side * product.metric_rewards(row.quantity)
         forbidden = above_least_cost(cost, ceiling_of(row, side), Fraction(1), graph)
         if forbidden is None:
-            return False
-        costlier, ending_early = forbidden
+            return None
+        least, costlier, ending_early = forbidden
         ban.not_for_ever |= costlier
         ban.never |= ending_early
-        return True
+        return least
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban)
@@ -107,7 +99,7 @@ class _LP(TabularLP):
         super().__init__(product, rows, start, ban)
         self.dynamics, self.start = product.dynamics, start
         self.table = [product.metric_rewards(row.quantity) for row in rows]
-        graph = Graph(self.dynamics)
+        graph = self.graph
         self.end_component_pairs = graph.end_components()[1]
         if ban is not None:
             may_stay = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
@@ -123,7 +115,7 @@ class _LP(TabularLP):
         self._one_component = self._classes.max() == 0 and self.dynamics.termination is None
         if self._inside.any():
             inner, self._pairs, self._states = self.dynamics.restricted(self._inside)
-            self._inner = self.bellman if inner is self.dynamics else bellman_for(inner, 1.0)
+            self._inner = bellman_like(self.bellman, inner)
             self._groups = Groups(self._classes[self._states])
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
@@ -148,47 +140,55 @@ class _LP(TabularLP):
             choice = self._improve_bias(reward, stopping, choice, values, bias)
         return DPResult(DecisionRule(choice), values, bias)
 
-    def enclose(self, reward: Floats, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        """Both sides of the proof in the module's docstring."""
+    def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         rule, values, bias = dp_result
-        # Step 3: what the rule itself earns.
-        earned = Recurrence(self.bellman.for_rule(rule)).gains(reward[rule.pairs], 0.0, None, goal / 2, bias)[0]
-        return self.upper_bound(reward, dp_result, goal), np.maximum(values - earned.values + earned.error, 0)
-
-    def upper_bound(self, reward: Floats, dp_result: DPResult, goal: float) -> Floats:
-        """How far the optimal gain may lie above the claimed one: steps 1 and 2 of the proof."""
-        _, values, bias = dp_result
         assert bias is not None
-        if not self._inside.any():  # every policy ends, and has a gain of 0
-            return np.maximum(-values, 0)
+        above = self._upper_witness(reward, values, bias, goal)
+        if not both_sides:
+            return above, above
+        chain = Recurrence(self.bellman.for_rule(rule))
+        return above, chain.proven_gains(reward[rule.pairs], 0.0, None, goal / 2, bias).below
 
-        # Step 1: bound each component's gain. Every candidate below is a valid bound, so the least is kept.
-        groups = self._groups
+    def _upper_witness(self, reward: Floats, values: Floats, bias: Floats, goal: float) -> Witness:
+        n, graph = len(values), self.bellman.graph
+        ranks = () if self._inside.all() else (graph.settling_order(self._classes, ~self._inside & self._may_stay),)
+        if not self._inside.any():  # every policy ends, and has a gain of 0
+            return Witness(np.zeros(n), ranks=ranks)
+
+        # Step 1: bound each component's gain.
+        groups, inner = self._groups, self._inner
         inner_reward, inner_bias = reward[self._pairs], bias[self._states]
-        greedy = self._inner.improver(inner_reward)(inner_bias, None).choice
+        greedy = inner.improver(inner_reward)(inner_bias, None).choice
+        odoni = groups.greatest(with_room(inner).residuals(inner_reward, inner_bias, greedy)[0])
+        bound = GainBound(odoni, inner_bias[None]).least(
+            plain_gain_bound(inner, groups, inner.greatest(inner_reward)), groups
+        )
         claimed = groups.least(values[self._states])
-        upper = groups.greatest(self._inner.residuals(inner_reward, inner_bias, greedy)[0])
-        upper = np.minimum(upper, groups.greatest(self._inner.greatest(inner_reward)))  # the bound for h = 0
-        too_loose = upper - claimed > goal
-        if too_loose.any():
+        if (too_loose := bound.gain - claimed > goal).any():
             goals = np.where(too_loose, goal, np.inf)
-            upper = np.minimum(upper, enclose_gains(self._inner, groups, inner_reward, greedy, inner_bias, goals)[1])
-            if not self._inner.has_choices:
-                gains, error = self._chain.gains(inner_reward, 0.0, bias=inner_bias)[0]
-                upper = np.minimum(upper, groups.greatest(gains + error + EPSILON * np.abs(gains)))
+            bound = bound.least(enclose_gains(inner, groups, inner_reward, greedy, inner_bias, goals)[0], groups)
+            if not inner.has_choices and (bound.gain - claimed > goal).any():
+                bound = self._chain.tightened(bound, inner_reward)
+        bias = np.zeros((len(bound.bias), n))
+        bias[:, self._states] = bound.bias
+        # No state does better than the best component, or than the 0 of an episode that ends.
+        best = bound.gain.max() if self.dynamics.termination is None else bound.gain.max(initial=0)
+        uniform = Witness(np.full(n, best), None, bias[0] if len(bias) == 1 else bias, ranks)
         if self._one_component:
-            return (float(upper[0]) - values).clip(0)
+            return uniform
 
         # Step 2: bound the best choice of component, when staying in each pays its bound.
         quotient = self._component_choice
-        stay_rewards = quotient.rewards(upper)
-        quotient_values = values[quotient.states]
+        stay_rewards, quotient_values = quotient.rewards(bound.padded), values[quotient.states]
         choice = quotient.bellman.improver(stay_rewards)(quotient_values, None).choice
-        above = enclose(quotient.bellman, stay_rewards, choice, quotient_values, goal)[0]
-        lifted: Floats = above[quotient.image] + (quotient_values[quotient.image] - values)
-        # Nor can any state do better than the best component, or than the 0 of an episode that ends.
-        best = upper.max() if self.dynamics.termination is None else max(upper.max(), 0.0)
-        return np.minimum(lifted, (best - values) * (1 + EPSILON)).clip(0)
+        above = enclose(quotient.bellman, stay_rewards, choice, quotient_values, goal, both_sides=False)[0]
+        if (best - quotient_values).max() <= above.error.max():
+            return uniform
+        return replace(uniform, values=above.values[quotient.image], correction=above.correction[quotient.image])
+
+    @property
+    def _may_stay(self) -> Mask | bool:
+        return self.excluded is None or ~self.excluded
 
     def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
         return Recurrence(self.bellman.for_rule(rule)).shares(self.start, tolerance, guess)
@@ -255,7 +255,7 @@ class _LP(TabularLP):
 
     @cached_property
     def _component_choice(self) -> ComponentChoice:
-        return ComponentChoice(self.bellman.graph, self._classes, self._inside, maximal=self.ban is None)
+        return ComponentChoice(self.bellman, self._classes, self._inside, maximal=self.ban is None)
 
     def _solve_components(
         self, reward: Floats, stopping: StoppingRule, bias: Floats | None, choice: Ints | None
@@ -337,6 +337,9 @@ class _Evaluator(PolicyEvaluator):
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]
+
+    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
+        return self._recurrence.proven_gains(*self._reward(quantity, absolute), self.start)
 
     def occupancy(self) -> Occupancy:
         return self.flow(self._recurrence.proven_shares(self.start))

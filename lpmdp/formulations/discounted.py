@@ -17,26 +17,29 @@ from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
-from lpmdp.formulations.stationary import StationaryLP, chain_values, mean_reward
+from lpmdp.formulations.stationary import ChainValues, StationaryLP, mean_reward
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.verify.proof import Values
 
 
 class DiscountedFormulation(Formulation[Discounted]):
-    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(
+        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+    ) -> float | Mask | None:
         cost = side * product.metric_rewards(row.quantity, self.criterion.discount)
         if not self.criterion.discount:
-            return False
+            return None
         steps = 1 / (1 - Fraction(self.criterion.discount))
         forbidden = above_least_cost(cost, ceiling_of(row, side), steps, graph)
         if forbidden is None:
-            return False
-        costlier, ending_early = forbidden
+            return None
+        least, costlier, ending_early = forbidden
         ban.never |= costlier | ending_early
-        return True
+        return least
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban, self.criterion.discount)
@@ -81,9 +84,15 @@ class _Evaluator(PolicyEvaluator):
         self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves=2 if rule.weights is None else 4)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        return self._solved(quantity, absolute).estimate()
+
+    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
+        return self._solved(quantity, absolute).proven()
+
+    def _solved(self, quantity: Quantity, absolute: bool) -> ChainValues:
         reward = self.product.metric_rewards(quantity, self._bellman.discount)
         reward = np.abs(reward) if absolute else reward
-        return chain_values(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start)
+        return ChainValues(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start)
 
     def occupancy(self) -> Occupancy:
         return self.flow(proven_visits(self._bellman, self.start))

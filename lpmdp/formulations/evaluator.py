@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Ints
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
+from lpmdp.verify.proof import Values
 
 
 class Estimate(NamedTuple):
@@ -47,6 +48,14 @@ class PolicyEvaluator(ABC):
 
         If ``absolute``, each reward counts by its absolute value.
         """
+
+    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
+        """`values` with witnesses for the checker, under a criterion that needs them."""
+        raise NotImplementedError
+
+    def rank(self) -> Ints:
+        """Each state's distance from the end of the episode or a closed class, which shows that it is transient."""
+        raise NotImplementedError
 
     @abstractmethod
     def occupancy(self) -> Occupancy:

@@ -22,6 +22,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question, Row
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.verify.proof import TightLimit
 
 C = TypeVar("C", bound=Criterion)
 
@@ -35,16 +36,19 @@ class Formulation(ABC, Generic[C]):
 
         The limits named in ``presolve`` are enforced by removing pairs, where that is possible: see `Ban`.
         """
-        rows, product = question.rows(self.periods), self._product(question)
-        ban = self._ban(product, rows, question.start, presolve)
-        return self.lp(product, rows if ban is None else ban.with_slack_bounds(rows), question.start, ban)
+        rows, product = question.rows(self.periods), self.product(question)
+        ban = self.ban(product, rows, question.start, presolve)
+        lp = self.lp(product, rows if ban is None else ban.with_slack_bounds(rows), question.start, ban)
+        lp.question, lp.criterion = question, self.criterion
+        return lp
 
     def presolves_limits(self, question: Question) -> bool:
         """Whether the presolve applies to any of the question's limits."""
         rows = question.rows(self.periods)
-        return self._ban(self._product(question), rows, question.start, question.limits) is not None
+        return self.ban(self.product(question), rows, question.start, question.limits) is not None
 
-    def _product(self, question: Question) -> ProductMDP:
+    def product(self, question: Question) -> ProductMDP:
+        """The model with as much memory as the question's probabilities need."""
         mdp = question.mdp
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         for quantity in quantities:
@@ -56,18 +60,23 @@ class Formulation(ABC, Generic[C]):
             ends = next(iter(events)).decided(mdp)
         return ProductMDP.tracking(mdp, quantities, ends)
 
-    def _ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
+    def ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
         if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
             return None
         graph, n_pairs = Graph(product.dynamics), product.dynamics.n_pairs
         ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
-        for index, row in enumerate(rows[1:]):
+        for index, row in enumerate(rows[1:], 1):
             for side in [row.side] if row.side else [1, -1]:
-                if row.name in names and self.presolve_row(ban, product, graph, row, side, start):
-                    ban.sides[index] = side
+                if (
+                    row.name in names
+                    and (reason := self.presolve_row(ban, product, graph, row, side, start)) is not None
+                ):
+                    ban.limits.append(
+                        TightLimit(index, side, *((reason, None) if np.isscalar(reason) else (0.0, reason)))
+                    )
                     break
-        ban.names.extend(dict.fromkeys(rows[index + 1].name for index in ban.sides))
-        return ban if ban.sides else None
+        ban.names.extend(dict.fromkeys(rows[limit.row].name for limit in ban.limits))
+        return ban if ban.limits else None
 
     def admits(self, policy: AnyPolicy, start: Floats) -> bool:
         """Whether the policy is among those that the criterion compares."""
@@ -82,10 +91,13 @@ class Formulation(ABC, Generic[C]):
         return True
 
     @abstractmethod
-    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(
+        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+    ) -> float | Mask | None:
         """Presolves the row, read as a ceiling on ``side`` times its terms.
 
-        If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns True.
+        If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns why: the least cost,
+        which every step must pay, or the states in which a payoff that it demands is still to come.
         """
 
     @abstractmethod

@@ -1,7 +1,6 @@
 """The expected sum over a finite horizon, by backward induction: ``v_t = max(r_t + discount * P v_{t+1})``.
 
-The recursion is exact but for rounding, which has an a priori bound. Values from any other source, or for which that
-bound is too coarse, are proven by running the recursion rounded up, and for the policy rounded down.
+The recursion is exact but for rounding. The checker runs its own, in `lpmdp.verify.induction`, and needs no witness.
 """
 
 from collections.abc import Sequence
@@ -20,10 +19,8 @@ from lpmdp.criteria import Horizon
 from lpmdp.dp.backward_induction import (
     Schedule,
     backward_induction,
-    enclose_schedule,
     follow_backward,
     follow_forward,
-    induction_error,
 )
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.stopping import StoppingRule
@@ -42,7 +39,9 @@ from lpmdp.tolerances import EPSILON
 class HorizonFormulation(Formulation[Horizon]):
     periods: int
 
-    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(
+        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+    ) -> float | Mask | None:
         quantity = row.quantity
         ceiling = ceiling_of(row, side)
         matrix = product.dynamics.matrix
@@ -52,16 +51,16 @@ class HorizonFormulation(Formulation[Horizon]):
             losing, pending = almost_sure
             ban.never |= losing
             ban.never[-1] |= matrix @ pending.astype(float) > 0
-            return True
+            return pending
         if row.period is not None:
             cost = side * product.metric_rewards(quantity)
             forbidden = above_least_cost(cost if cost.ndim == 1 else cost[row.period], ceiling, Fraction(1), graph)
             if forbidden is None:
-                return False
-            costlier, ending_early = forbidden
+                return None
+            least, costlier, ending_early = forbidden
             ban.never[row.period] |= costlier
             ban.never[: row.period] |= ending_early
-            return True
+            return least
         cost = np.atleast_2d(side * product.metric_rewards(quantity, self.criterion.discount))[: self.periods]
         final = side * _final(self.criterion, product, quantity)
         if self.criterion.discount and is_zero_ceiling(product, row, side, start):
@@ -69,14 +68,14 @@ class HorizonFormulation(Formulation[Horizon]):
             if min(cost.min(), chance.min(), final.min()) >= 0:
                 ban.never |= (cost > 0) | (chance > 0)
                 ban.never[-1] |= matrix @ (final > 0).astype(float) > 0
-                return True
+                return 0.0
         plain_sum = self.criterion.discount == 1 and not quantity.events and not final.any()
         if not plain_sum or (forbidden := above_least_cost(cost, ceiling, Fraction(self.periods), graph)) is None:
-            return False
-        costlier, ending_early = forbidden
+            return None
+        least, costlier, ending_early = forbidden
         ban.never |= costlier
         ban.never[:-1] |= ending_early
-        return True
+        return least
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return _LP(product, rows, start, ban, self.criterion)
@@ -106,7 +105,6 @@ class _LP(TransientLP):
     """
 
     periods: int
-    _last_induction: tuple[tuple[float, ...], DPResult | None] = (), None
 
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, horizon: Horizon):
         super().__init__(product, rows, start, ban)
@@ -179,26 +177,14 @@ class _LP(TransientLP):
 
         if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
             same = at(0)
-            return Schedule(self.periods, lambda t: same, final, True, tuple(weights))
-        return Schedule(self.periods, at, final, False, tuple(weights))
+            return Schedule(self.periods, lambda t: same, final, True)
+        return Schedule(self.periods, at, final)
 
     def optimise(self, reward: Schedule, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         choice, values = backward_induction(self.bellman, reward)
         if stopping.final:
             monitor.report(0.0)
-        dp_result = DPResult(DecisionRule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
-        self._last_induction = reward.weights, dp_result
-        return dp_result
-
-    def enclose(self, reward: Schedule, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        shape = self.periods, self._n_states
-        weights, induced = self._last_induction
-        # The result of our own backward induction needs only its rounding bound. Any other is checked in full.
-        is_induced = dp_result is induced and weights == reward.weights
-        if is_induced and (error := induction_error(self.bellman, reward, dp_result.values, goal)) <= goal:
-            uniform = np.broadcast_to(error, dp_result.values.shape)
-            return uniform, uniform
-        return enclose_schedule(self.bellman, reward, dp_result.rule, dp_result.values.reshape(shape))
+        return DPResult(DecisionRule(frozen(choice).ravel()), frozen(values)[:-1].ravel())
 
     def at_start(self, values: Floats) -> float:
         return self.comm.add(expectation(self.start[: self._n_states], values[: self._n_states]))

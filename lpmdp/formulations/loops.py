@@ -15,10 +15,10 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.dp.bounds import enclose
+from lpmdp.dp.bounds import enclose, enclose_gains
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay
-from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.stationary import chain_values
 from lpmdp.graph.analysis import Graph
@@ -38,7 +38,7 @@ class GainClasses(NamedTuple):
     potential: Floats
     """A potential ``h`` with ``r + P h - h = 0`` on the cancelling pairs."""
     potential_error: Floats
-    """How far it may be from a potential for which that holds exactly."""
+    """What must be added to it, to be above an exact potential and to leave no pair more than its share of rounding."""
 
 
 class UndecidedGain(Exception):
@@ -87,7 +87,7 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> GainClasses:
 def _solve_gains(bellman: BellmanOperator, groups: Groups, reward: Floats) -> tuple[Ints, Mask, Floats]:
     """The optimal pairs where the gain is proven positive, the pairs with no clear disadvantage, and the bias."""
     choice, _, bias = relative_values(bellman, groups, reward, StoppingRule())
-    low = enclose_gains(bellman, groups, reward, choice, bias, np.inf)[0]
+    low = -enclose_gains(bellman, groups, reward, choice, bias, np.inf)[1].gain
     advantage, error = bellman.advantages(reward, bias)
     error = CANCELLED * (error / bellman.rounding + np.abs(bias)[bellman.dynamics.pair_state])
     gaining = (low > groups.greatest(error[choice]))[groups.labels]
@@ -110,10 +110,12 @@ def _prove_cancelling(
         potential[members] = Groups(zero_classes[members]).greatest(bias[members])[zero_classes[members]]
     advantage, error = bellman.advantages(reward, potential)
     allowed_error = CANCELLED_ON_OWN_SCALE * error / bellman.rounding
-    if not (np.abs(advantage) <= allowed_error).all():
-        if len(gaining := _positive_component(graph, zero_classes, zero_pairs, advantage - allowed_error)):
+    spread = np.zeros(len(potential))  # moves a loop's rounding from its small rewards to its large ones
+    if not (np.abs(advantage) <= allowed_error / 2).all():
+        gaining, spread = _positive_component(graph, zero_classes, zero_pairs, advantage - allowed_error / 2)
+        if len(gaining):
             return gaining, potential, error
-        if len(negative := _positive_component(graph, zero_classes, zero_pairs, -advantage - allowed_error)):
+        if len(negative := _positive_component(graph, zero_classes, zero_pairs, -advantage - allowed_error)[0]):
             raise UndecidedGain(pair_state[negative])
 
     # An exact potential differs from this one by the advantages collected on the way to a fixed anchor state.
@@ -122,11 +124,11 @@ def _prove_cancelling(
     arrived = graph.pair_mask(anchors)[toward_anchor]
     chain = bellman_like(bellman, DecisionRule(toward_anchor).chain(bellman.dynamics).ending_at(arrived))
     collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[toward_anchor]))
-    return np.zeros(0, np.intp), potential, collected.values + collected.error
+    return np.zeros(0, np.intp), potential, spread + groups.greatest(collected.values + collected.error)[groups.labels]
 
 
-def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, reward: Floats) -> Ints:
-    """The pairs of an end component with a positive gain, or none if there is proven to be no such component.
+def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, reward: Floats) -> tuple[Ints, Floats]:
+    """The pairs of an end component with a positive gain, or none and the proof that there is no such component.
 
     The proof is a finite bound on the optimal stopping problem, in which every state may also end the episode.
     """
@@ -142,12 +144,12 @@ def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, rewa
         )
     except UnboundedRay as ray:
         played = quotient.lift(ray.choice)
-        return played[np.isin(quotient.image, quotient.dynamics.pair_state[ray.pairs])]
+        return played[np.isin(quotient.image, quotient.dynamics.pair_state[ray.pairs])], np.zeros(0)
     with suppress(UnboundedRay):
-        if np.isfinite(
-            enclose(bellman, quotient_reward, choice, values, float(np.abs(quotient_reward).max()), loops=True)[0]
-        ).all():
-            return np.zeros(0, np.intp)
+        goal = float(np.abs(quotient_reward).max())
+        bound = enclose(bellman, quotient_reward, choice, values, goal, loops=True, both_sides=False)[0]
+        if np.isfinite(bound.error).all():
+            return np.zeros(0, np.intp), (bound.values + bound.correction)[quotient.image]
     raise UndecidedGain(np.arange(len(classes)))
 
 

@@ -2,13 +2,13 @@
 
 This is the dual LP of an MDP, and without limits its vertices are the deterministic policies. Every method works
 through this interface: it can have the matrices, optimise any weighted sum of the rows by dynamic programming, and get
-proven bounds on that optimum.
+witnesses of that optimum for the checker.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from lpmdp.backends.size import is_modest
 from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.presolve import Ban
+from lpmdp.graph.analysis import Graph
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.question import Row
+from lpmdp.question import Question, Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
+from lpmdp.verify.proof import Witness
 
 
 class DPResult(NamedTuple):
@@ -69,17 +71,9 @@ class OccupancyLP(ABC):
     period_discounts: Floats | float = 1.0
     """The factor that turns each period's flow into discounted visits."""
 
-    _arguments: tuple[Any, ...]
-
-    def __new__(cls, *arguments: Any) -> Self:
-        lp = super().__new__(cls)
-        lp._arguments = arguments
-        return lp
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles the constructor's arguments only, so that Bellman operators and factorisations are left out."""
-        mdp = self.product.mdp
-        return type(self), tuple(x.tabulated(mdp) if isinstance(x, Criterion) else x for x in self._arguments)
+    question: Question
+    criterion: Criterion
+    """What the LP was posed for."""
 
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None):
         self.product, self.rows, self.ban, self.comm = product, rows, ban, product.mdp.dynamics.comm
@@ -99,13 +93,6 @@ class OccupancyLP(ABC):
     @abstractmethod
     def optimise(self, reward: Any, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         """A rule that is optimal in every state, ignoring limits. Raises `UnboundedRay` if the reward is unbounded."""
-
-    @abstractmethod
-    def enclose(self, reward: Any, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        """Proven bounds on how far the optimum lies above ``dp_result.values``, and its rule's values below them.
-
-        ``goal`` is the error bound at which to stop refining.
-        """
 
     @abstractmethod
     def visits(
@@ -144,9 +131,23 @@ class OccupancyLP(ABC):
         """
         return self.visits(rule, tolerance, guess)
 
-    def upper_bound(self, reward: Any, dp_result: DPResult, goal: float) -> Floats:
-        """The upper bound of `enclose`, which is all that a Lagrangian bound needs."""
-        return self.enclose(reward, dp_result, goal)[0]
+    def witnesses(self, reward: Any, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
+        """Witnesses over the product MDP, within about ``goal`` of the result's values. A horizon needs none.
+
+        The first bounds the optimum, and the second, if ``both_sides``, what the result's rule collects of the negated
+        reward. Raises `UnboundedRay` if the reward turns out to be unbounded.
+        """
+        raise NotImplementedError
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The product MDP's graph."""
+        return Graph(self.product.dynamics)
+
+    @property
+    def outside(self) -> Mask | None:
+        """The product MDP's states that the LP leaves out, if there are any."""
+        return self.unsafe
 
     def at_start(self, values: Floats) -> float:
         """The expectation of these values in the first state."""
@@ -181,7 +182,7 @@ class OccupancyLP(ABC):
         """Whether the rule that mixes these flows moves between them too rarely for float64 to measure."""
         return False
 
-    def with_exact_zeros(self, reward: Any, dp_result: DPResult, error: Floats) -> Floats:
+    def with_exact_zeros(self, reward: Any, dp_result: DPResult, error: float) -> Floats:
         """The result's values, with those within ``error`` of 0 set to 0 where the graph proves that they are."""
         return dp_result.values
 

@@ -18,6 +18,7 @@ from lpmdp.quantities import Event
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import CANCELLED, LIMIT
+from lpmdp.verify.proof import TightLimit
 
 
 @dataclass(eq=False)
@@ -30,16 +31,21 @@ class Ban:
         Pairs that may not be played. With a horizon it has a row for each period.
     not_for_ever
         Pairs that may be played, but only finitely often.
-    sides
-        For each limit row that the ban enforces, counted from 0: 1 if it is a ceiling, and -1 if it is a floor.
+    limits
+        The rows that the ban enforces, each with the reason that it leaves no room.
     names
         The limits of those rows.
     """
 
     never: Mask
     not_for_ever: Mask
-    sides: dict[int, int] = field(default_factory=dict)
+    limits: list[TightLimit] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
+
+    @property
+    def sides(self) -> dict[int, int]:
+        """For each of those rows, counted from the first limit's: 1 if it is a ceiling, and -1 if it is a floor."""
+        return {limit.row - 1: limit.side for limit in self.limits}
 
     def with_slack_bounds(self, rows: Sequence[Row]) -> list[Row]:
         """The rows, with the bound of each one that the ban enforces moved so far that it cannot bind."""
@@ -76,15 +82,15 @@ def ceiling_of(row: Row, side: int) -> Fraction:
     return side * (Fraction(row.bound) - Fraction(row.quantity.constant))
 
 
-def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, graph: Graph) -> tuple[Mask, Mask] | None:
-    """The pairs to forbid if the ceiling can be met only by paying the least cost in each of ``steps`` steps.
+def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, graph: Graph) -> tuple[float, Mask, Mask] | None:
+    """The least cost and the pairs to forbid, if the ceiling needs that cost in each of ``steps`` steps.
 
     They are the costlier pairs and, if that cost is negative, those that may end the episode. Otherwise it is None.
     """
     least = min(cost.min(), 0.0) if graph.terminating.any() else cost.min()  # an episode that has ended costs 0
     if not 0 <= Fraction(least) * steps - ceiling <= LIMIT / 2 * abs(ceiling):
         return None
-    return cost > least, graph.terminating & (least < 0)
+    return float(least), cost > least, graph.terminating & (least < 0)
 
 
 def is_zero_ceiling(product: ProductMDP, row: Row, side: int, start: Floats) -> bool:

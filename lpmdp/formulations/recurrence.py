@@ -7,22 +7,35 @@ probabilities of absorption. Gains and `Recurrence.proven_shares` come with prov
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, add_up
+from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.backends.size import is_modest
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.dp.bounds import GainBound, enclose_gains, plain_gain_bound
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.relative_values import Groups, relative_values
+from lpmdp.dp.slow_chains import long_gain_bound
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import stationary, visits
 from lpmdp.formulations.evaluator import Estimate
-from lpmdp.formulations.stationary import chain_values
+from lpmdp.formulations.stationary import ChainValues, chain_values
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
+from lpmdp.verify.proof import Values, Witness
+
+
+class _ClassGains(NamedTuple):
+    gain: Floats
+    error: Floats
+    bias: Floats
+    above: GainBound
+    below: GainBound
+    is_loose: Mask
 
 
 class Recurrence:
@@ -52,29 +65,76 @@ class Recurrence:
         return bellman_like(self.chain, self.chain.dynamics.ending_at(self.closed))
 
     def gains(
-        self,
-        reward: Floats,
-        error_bound: Floats | float,
-        start: Floats | None = None,
-        goal: float | None = None,
-        bias: Floats | None = None,
+        self, reward: Floats, error_bound: Floats | float, start: Floats | None = None, bias: Floats | None = None
     ) -> tuple[Estimate, Floats]:
         """Each state's gain, accurate on the scale of the start's, and relative values in the closed classes."""
         n = len(reward)
         closed = self.closed
         if not closed.any():
             return Estimate(np.zeros(n), np.zeros(n)), np.zeros(0)
-        gain, error, bias = self._class_gains(
-            reward[closed], np.broadcast_to(error_bound, n)[closed], goal, None if bias is None else bias[closed]
-        )
-        if self.single:
-            return Estimate(np.full(n, gain[0]), np.full(n, error[0])), bias
-        payoff, payoff_error = np.zeros((2, n))
-        payoff[closed] = gain[self.groups.labels]
-        payoff_error[closed] = error[self.groups.labels]
-        if closed.all():
-            return Estimate(payoff, payoff_error), bias
-        return chain_values(self.entry, payoff, payoff_error, start), bias
+        reward, error_bound = reward[closed], np.broadcast_to(error_bound, n)[closed]
+        found = self._class_gains(reward, error_bound, None, None if bias is None else bias[closed])
+        gain, error, bias = found.gain, found.error, found.bias
+        if found.is_loose.any() and (elimination := self._cycles.elimination) is not None:
+            # Renewal-reward: the gain is the expected reward of one cycle, divided by its expected length.
+            earned, earned_error = elimination.values(reward, error_bound)
+            length = elimination.steps[self._references]
+            exact = earned[self._references] / length
+            exact_error = earned_error[self._references] / length + elimination.accuracy * np.abs(exact)
+            exact_error *= 1 + 4 * elimination.accuracy  # the length is itself only that accurate
+            better = exact_error < error
+            gain, error = np.where(better, exact, gain), np.where(better, exact_error, error)
+            labels = self.groups.labels
+            bias = np.where(better[labels], elimination.values(reward - gain[labels])[0], bias)
+        if self.single or closed.all():
+            return Estimate(self._by_state(gain), self._by_state(error)), bias
+        return chain_values(self.entry, self._by_state(gain), self._by_state(error), start), bias
+
+    def proven_gains(
+        self,
+        reward: Floats,
+        error_bound: Floats | float,
+        start: Floats | None = None,
+        goal: float | None = None,
+        bias: Floats | None = None,
+    ) -> Values:
+        """`gains` with witnesses for the checker."""
+        n, closed = len(reward), self.closed
+        ranks = () if closed.all() else (self.chain.graph.distances(closed | self.chain.graph.terminating),)
+        if not closed.any():
+            nothing = Witness(np.zeros(n), ranks=ranks)
+            return Values(nothing.values, nothing, nothing)
+        reward, error_bound = reward[closed], np.broadcast_to(error_bound, n)[closed]
+        found = self._class_gains(reward, error_bound, goal, None if bias is None else bias[closed])
+        gain, above, below = found.gain, found.above, found.below
+        if found.is_loose.any():
+            above, below = self.tightened(above, error_bound + reward), self.tightened(below, error_bound - reward)
+            gain = np.where(found.is_loose, (above.gain - below.gain) / 2, gain)
+        payoff, error = self._by_state(gain), self._by_state(np.maximum(above.padded - gain, below.padded + gain))
+        if self.single or closed.all():
+            carried = Values(payoff, Witness(payoff, error), Witness(-payoff, error))
+        else:
+            carried = ChainValues(self.entry, payoff, error, start).proven()
+
+        def witness(side: Witness, bound: GainBound, own: Floats) -> Witness:
+            """In the closed classes the bound is exactly constant, as it must be in a chain that goes on there."""
+            assert side.correction is not None
+            bias = np.zeros((len(bound.bias), n))
+            bias[:, closed] = bound.bias
+            values, correction = (
+                _with_constant(side.values, closed, own),
+                _with_constant(side.correction, closed, error),
+            )
+            return Witness(values, correction, bias[0] if len(bias) == 1 else bias, ranks)
+
+        values = np.where(closed, payoff, carried.values)
+        return Values(values, witness(carried.above, above, payoff), witness(carried.below, below, -payoff))
+
+    def tightened(self, bound: GainBound, reward: Floats) -> GainBound:
+        """A bound on each class's gain, improved by state elimination if that is possible."""
+        if (cycles := self._cycles.elimination) is None:
+            return bound
+        return bound.least(long_gain_bound(self.inner, self.groups, cycles, self._references, reward), self.groups)
 
     def bias(self, reward: Floats, error_bound: Floats | float = 0.0, proven: bool = True) -> Floats:
         """The expected total of ``r - gain``, which averages to 0 in each closed class.
@@ -115,31 +175,30 @@ class Recurrence:
 
     def _class_gains(
         self, reward: Floats, error_bound: Floats, goal: float | None, bias: Floats | None
-    ) -> tuple[Floats, Floats, Floats]:
-        """Each class's gain and its error bound, and relative values."""
+    ) -> "_ClassGains":
+        """Each class's gain by relative value iteration, with Odoni's bounds."""
         groups, inner = self.groups, self.inner
         stopping = StoppingRule(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
         choice, gain, bias = relative_values(inner, groups, reward, stopping, bias)
         goal = EVALUATION * np.abs(gain).min() if goal is None else goal
-        low, high = enclose_gains(inner, groups, reward, choice, bias, goal, error_bound)
-        least, most = groups.least(reward - error_bound), groups.greatest(reward + error_bound)
-        low, high = np.maximum(low, least), np.minimum(high, most)
-        gain = np.clip(gain, low, high)
-        error = np.maximum(high - gain, gain - low)
+        above, below = enclose_gains(inner, groups, reward, choice, bias, goal, error_bound)
+        most, least = (
+            plain_gain_bound(inner, groups, error_bound + reward),
+            plain_gain_bound(inner, groups, error_bound - reward),
+        )
+        above, below = above.least(most, groups), below.least(least, groups)
+        gain = np.clip(gain.clip(groups.least(reward), groups.greatest(reward)), -below.gain, above.gain)
+        error = np.maximum(above.gain - gain, gain + below.gain)
+        mixed_signs = (least.gain > 0) & (most.gain > 0)
+        cancellation_error = np.where(mixed_signs, TERMS * np.maximum(most.gain, least.gain), 0.0)
+        is_loose = error > np.maximum(np.maximum(EVALUATION * np.abs(gain), goal), cancellation_error)
+        return _ClassGains(gain, error, bias, above, below, is_loose)
 
-        mixed_signs = (least < 0) & (most > 0)
-        cancellation_error = np.where(mixed_signs, TERMS * np.maximum(most, -least), 0.0)
-        too_loose = error > np.maximum(np.maximum(EVALUATION * np.abs(gain), goal), cancellation_error)
-        if not too_loose.any() or (elimination := self._cycles.elimination) is None:
-            return gain, error, bias
-        # Renewal-reward: the gain is the expected reward of one cycle, divided by its expected length.
-        earned, earned_error = elimination.values(reward, error_bound)
-        length = elimination.steps[self._references]
-        exact = earned[self._references] / length
-        exact_error = (earned_error[self._references] / length + elimination.accuracy * np.abs(exact)) * 1.01
-        better = exact_error < error
-        gain, error = np.where(better, exact, gain), np.where(better, exact_error, error)
-        return gain, error, np.where(better[groups.labels], elimination.values(reward - gain[groups.labels])[0], bias)
+    def _by_state(self, by_class: Floats) -> Floats:
+        """Each recurrent state's entry, and 0 in the others unless all end in one class."""
+        by_state = np.full(len(self.closed), by_class[0] if self.single else 0.0)
+        by_state[self.closed] = by_class[self.groups.labels]
+        return by_state
 
     def _class_shares(self, mass: Floats, entrywise: bool = False) -> Occupancy:
         """The share of time in each recurrent state: its visits in one cycle, scaled to its class's ``mass``."""
@@ -179,3 +238,10 @@ class Recurrence:
         matrix.eliminate_zeros()
         matrix.sort_indices()
         return bellman_like(self.inner, Dynamics(matrix, dynamics.offsets, dynamics.matrix @ ending))
+
+
+def _with_constant(terms: Floats, states: Mask, constant: Floats) -> Floats:
+    """Values in one row or several, whose sum is exactly ``constant`` in these states."""
+    changed = np.where(states, 0.0, terms)
+    np.atleast_2d(changed)[0, states] = constant[states]
+    return changed

@@ -7,7 +7,8 @@ pays, so a state's optimal total is its optimal gain. The quotient has no end co
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.bellman.compiled import bellman_like
+from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.graph.analysis import Graph
 from lpmdp.reductions.quotient import Quotient
 
@@ -26,8 +27,8 @@ class ComponentChoice:
         A state of the model for each state of the quotient.
     """
 
-    def __init__(self, graph: Graph, classes: Ints, inside: Mask, maximal: bool):
-        first = Quotient(graph, classes, inside, stay_actions=True)
+    def __init__(self, bellman: BellmanOperator, classes: Ints, inside: Mask, maximal: bool):
+        first = Quotient(bellman.graph, classes, inside, stay_actions=True)
         self._quotients = [first]
         self.image, self.states = first.image, first.states
         self._stay_actions = first.dynamics.offsets[first.image[first.representatives]]
@@ -41,7 +42,7 @@ class ComponentChoice:
                 numbers = np.zeros(first.dynamics.n_pairs, np.intp)
                 numbers[second.pairs] = np.arange(len(second.pairs))
                 self._stay_actions = numbers[self._stay_actions]
-        self.bellman = bellman_for(self._quotients[-1].dynamics, 1.0)
+        self.bellman = bellman_like(bellman, self._quotients[-1].dynamics)
 
     def rewards(self, gains: Floats) -> Floats:
         """What each pair earns, given each component's gain."""

@@ -10,7 +10,7 @@ improper one loses without bound. These steps bring the product MDP to that form
 4. With ``until``, turn end components whose rewards cancel into zero-reward ones by potential-based shaping.
 5. For each reward that is optimised, collapse its zero-reward end components to single states.
 
-`lpmdp.dp.bounds` proves the values of the result, and the errors of the shaping are added to its bounds.
+None of this is trusted: the witnesses that `lpmdp.dp.bounds` finds for the result are mapped back, and checked there.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,9 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.dp.bounds import enclose
+from lpmdp.dp.bounds import Bound, enclose, with_room
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.perturbation import without_long_episodes
 from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray
@@ -34,13 +34,12 @@ from lpmdp.formulations.loops import GainClasses, UndecidedGain, classify, viabl
 from lpmdp.formulations.occupancy_lp import DPResult
 from lpmdp.formulations.presolve import Ban
 from lpmdp.formulations.stationary import StationaryLP, outflow
-from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.quotient import Quotient
-from lpmdp.tolerances import EPSILON
+from lpmdp.verify.proof import Witness
 
 _OTHER_CRITERIA = "Average(), Discounted(...) and Horizon(periods) are always defined."
 
@@ -65,7 +64,7 @@ class ShortestPathLP(StationaryLP):
 
     def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, until: str | None):
         super().__init__(product, rows, start, ban)
-        self._graph = graph = Graph(product.dynamics)
+        graph = self.graph
         self._until = until
         self._starts = product.lift_start(start) > 0
         pair_state = product.dynamics.pair_state
@@ -94,6 +93,7 @@ class ShortestPathLP(StationaryLP):
         self._potential = np.zeros(len(self._starts))
         self._positive = np.zeros_like(inside)
         self._potential_error = np.zeros(len(self._starts))
+        self._cancelling: Mask | None = None
         self._error_bound: Floats | None = None  # the error of each shaped reward
         if (inside & ~self._zero_pairs).any():
             if len(rows) == 1:
@@ -109,7 +109,7 @@ class ShortestPathLP(StationaryLP):
 
     def _reaching_label(self) -> Mask:
         """The pairs that keep it possible to reach the label surely."""
-        graph = self._graph
+        graph = self.graph
         allowed = ~self.product.ending_elsewhere
         if not allowed.all() or graph.end_components()[1].any():
             allowed = graph.almost_surely(graph.terminating, allowed)
@@ -122,7 +122,7 @@ class ShortestPathLP(StationaryLP):
 
     def _finite_optimum_pairs(self, allowed: Mask, inside: Mask, table: list[Floats]) -> Mask:
         """Without limits: the pairs of the states with a finite optimum. It records the other states' values."""
-        graph, pair_state = self._graph, self._graph.dynamics.pair_state
+        graph, pair_state = self.graph, self.graph.dynamics.pair_state
         try:
             classified = classify(graph, inside, table[0])
         except UndecidedGain as undecided:
@@ -162,16 +162,15 @@ class ShortestPathLP(StationaryLP):
         """Potential-based shaping: ``r + P h - h``, which is 0 on the cancelling pairs.
 
         It lowers a proper policy's value by ``h``, so the start's ``h`` moves into the objective's constant. The
-        potential and the error bounds are recorded for `unfold` and `enclose`.
+        potential and the error bounds are recorded for `unfold` and `witnesses`.
         """
-        dynamics = self._graph.dynamics
+        dynamics = self.graph.dynamics
         error = classified.potential_error
-        shaped, rounding = bellman_for(dynamics, 1.0).advantages(reward, classified.potential)
+        shaped, rounding = with_room(bellman_for(dynamics, 1.0)).advantages(reward, classified.potential)
         # The potential's error at a state counts only as often as the state is entered or left.
         error_bound = abs(outflow(dynamics, 1.0)).T @ error + rounding
-        self._potential = classified.potential
-        self._potential_error = error + EPSILON * np.abs(classified.potential)
-        members = self._graph.states_of(classified.cancelling)
+        self._potential, self._potential_error, self._cancelling = classified.potential, error, classified.cancelling
+        members = self.graph.states_of(classified.cancelling)
         touching = members[dynamics.pair_state] | (dynamics.matrix @ members.astype(float) > 0)
         self._error_bound = np.where(classified.cancelling | ~touching, 0.0, error_bound)
         self.constants[0] += (self.product.lift_start(self._model_start) * classified.potential).sum()
@@ -181,10 +180,10 @@ class ShortestPathLP(StationaryLP):
         """With limits: the pairs of the policies whose totals are all finite, if no other policy can compete."""
         if self._until:
             with suppress(UndecidedGain):  # the proof for the priced reward will then decide
-                if (classified := classify(self._graph, inside, table[0])).cancelling.any():
+                if (classified := classify(self.graph, inside, table[0])).cancelling.any():
                     table[0] = self._shaped(table[0], classified)
             return allowed
-        graph = self._graph
+        graph = self.graph
         safe = graph.almost_surely(graph.terminating | self._zero_pairs, allowed)
         # An end component that can be left and that changes the objective is not refused here: the priced reward will
         # show whether staying in it loses.
@@ -205,7 +204,7 @@ class ShortestPathLP(StationaryLP):
         return safe & graph.reachable(self._starts, safe)[graph.dynamics.pair_state]
 
     def _require_start(self, safe: Mask, inside: Mask) -> None:
-        if (self._starts & ~self._graph.states_of(safe)).any():
+        if (self._starts & ~self.graph.states_of(safe)).any():
             policies, remedy = "every policy", "Make those states terminal, or start elsewhere."
             if self.ban is not None:
                 policies, remedy = "every policy that meets the limits", "Loosen them, or make those states terminal."
@@ -216,11 +215,11 @@ class ShortestPathLP(StationaryLP):
 
     def _traps(self, safe: Mask, inside: Mask) -> Mask:
         """The reachable states of end components from which no policy has a finite total."""
-        return self._graph.reachable(self._starts) & self._graph.states_of(inside) & ~self._graph.states_of(safe)
+        return self.graph.reachable(self._starts) & self.graph.states_of(inside) & ~self.graph.states_of(safe)
 
     def _restrict(self, allowed: Mask, inside: Mask, table: list[Floats], start: Floats) -> None:
         """Builds the LP's dynamics from the allowed pairs, with one stay action for each zero-reward end component."""
-        graph, dynamics = self._graph, self._graph.dynamics
+        graph, dynamics = self.graph, self.graph.dynamics
         kept = graph.states_of(allowed)
         self._states = np.flatnonzero(kept)
         image = np.cumsum(kept) - 1
@@ -269,23 +268,42 @@ class ShortestPathLP(StationaryLP):
             choice, values = self._confine_to_stays(quotient.lift(choice)), values[quotient.image]
         return DPResult(DecisionRule(choice), values)
 
-    def enclose(self, reward: Floats, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
+    def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         _, quotient, bellman, loops, costless = self._collapse(reward)
         choice, values = dp_result.rule.pairs, dp_result.values
-        if not self.admits(dp_result.rule) or (quotient is not None and not quotient.represents(choice, values)):
-            return np.full(len(values), np.inf), np.full(len(values), np.inf)
         with self._lifting_rays(reward):
             error_bound = np.zeros(len(reward)) if self._error_bound is None else self._error_bound
             if quotient is not None:
                 reward, error_bound = reward[quotient.pairs], error_bound[quotient.pairs]
                 choice, values = quotient.project(choice), values[quotient.states]
-            above, below = enclose(bellman, reward, choice, values, goal, loops, error_bound)
-        if (choice[bellman.dynamics.pair_state[costless]] != costless).any():
-            below = np.full(len(below), np.inf)
+            if loops and improper_states(bellman.graph, choice).any():
+                choice = bellman.graph.attractor_policy(bellman.graph.terminating)
+            above, below = enclose(bellman, reward, choice, values, goal, loops, error_bound, both_sides)
+        if len(costless):  # these states are worth exactly 0, which no state exceeds
+            free = bellman.graph.states_of(bellman.graph.pair_mask(costless))
+            above = Bound(*(np.where(free | (above.values + above.correction > 0), 0.0, part) for part in above))
+            below = Bound(*(np.where(free, 0.0, part) for part in below))
         if quotient is not None:
-            above, below = above[quotient.image], below[quotient.image]
-        error = self._potential_error[self._states]
-        return above + error, below + error
+            above, below = above.at(quotient.image), below.at(quotient.image)
+        upper, lower = (
+            Witness(self._spread(b.values, np.nan), self._spread(b.correction, 0.0)) for b in (above, below)
+        )
+        if self._cancelling is None:
+            return upper, lower
+        shaped = np.vstack([self._potential, upper.values, self._potential_error])
+        return Witness(shaped, upper.correction, cancelling=self._cancelling), lower
+
+    @property
+    def outside(self) -> Mask | None:
+        return None if len(self._states) == len(self._starts) else self._spread(np.zeros(len(self._states)), 1.0) > 0
+
+    def _spread(self, values: Floats, elsewhere: float) -> Floats:
+        """An array over the LP's states, as one over the product MDP's."""
+        if len(self._states) == len(self._starts):
+            return values
+        spread = np.full(len(self._starts), elsewhere)
+        spread[self._states] = values
+        return spread
 
     def magnitudes(self, values: Floats) -> Floats:
         return np.abs(values + self._potential[self._states])
@@ -334,7 +352,7 @@ class ShortestPathLP(StationaryLP):
     @cached_property
     def _outside_choice(self) -> Ints:
         """The choice in states outside the LP: toward a positive gain if there is one, or else toward an end."""
-        graph = self._graph
+        graph = self.graph
         choice = graph.dynamics.offsets[:-1].copy()
         if len(self._states) < len(choice):
             goals = graph.terminating | self._zero_pairs
@@ -362,7 +380,7 @@ class ShortestPathLP(StationaryLP):
                 classes, inside = bellman.graph.end_components(inside)
             if inside.any():
                 quotient = Quotient(bellman.graph, classes, inside)
-                bellman, zeros = bellman_for(quotient.dynamics, 1.0), zeros[quotient.pairs]
+                bellman, zeros = bellman_like(bellman, quotient.dynamics), zeros[quotient.pairs]
             graph = bellman.graph
             costless = np.zeros(0, int)
             if costs_only and (zeros & ~graph.terminating).any():
@@ -371,6 +389,7 @@ class ShortestPathLP(StationaryLP):
                 costless = costless[costless >= 0]
                 if (cut := bellman.dynamics.ending_at(graph.pair_mask(costless))) is not bellman.dynamics:
                     bellman = bellman_for(cut, 1.0, bellman.solver_state)
+                    bellman.rounding = self.bellman.rounding
             self._collapsed = _Collapsed(
                 key, quotient, bellman, bool((self._in_end_component & ~inside).any()), costless
             )

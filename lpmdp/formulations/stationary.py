@@ -17,6 +17,7 @@ from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import exact_zeros, iterate
 from lpmdp.dp.occupancy import Occupancy, proven_visits
+from lpmdp.dp.slow_chains import long_enclosure
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import Unmeasurable, visits
 from lpmdp.formulations.evaluator import Estimate
@@ -24,6 +25,7 @@ from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP, 
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.verify.proof import Values, Witness
 
 
 class TabularLP(OccupancyLP):
@@ -101,8 +103,11 @@ class StationaryLP(TabularLP, TransientLP):
         choice, values = iterate(self.bellman, reward, stopping, self.start, *first)
         return DPResult(DecisionRule(choice), values)
 
-    def enclose(self, reward: Floats, dp_result: DPResult, goal: float) -> tuple[Floats, Floats]:
-        return enclose(self.bellman, reward, dp_result.rule.pairs, dp_result.values, goal)
+    def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
+        above, below = enclose(
+            self.bellman, reward, dp_result.rule.pairs, dp_result.values, goal, both_sides=both_sides
+        )
+        return Witness(above.values, above.correction), Witness(below.values, below.correction)
 
     def polish(self, reward: Floats, dp_result: DPResult) -> DPResult:
         """Iterative refinement: a second solve, with the advantages as rewards, finds what rounding hid."""
@@ -113,7 +118,7 @@ class StationaryLP(TabularLP, TransientLP):
         )
         return DPResult(correction.rule, dp_result.values + correction.values)
 
-    def with_exact_zeros(self, reward: Floats, dp_result: DPResult, error: Floats) -> Floats:
+    def with_exact_zeros(self, reward: Floats, dp_result: DPResult, error: float) -> Floats:
         return _with_zeros(self.bellman, reward, dp_result.rule.pairs, dp_result.values, error)
 
     def evaluate(
@@ -171,39 +176,67 @@ def mean_reward(bellman: BellmanOperator, rule: DecisionRule, reward: Floats) ->
 def chain_values(
     bellman: BellmanOperator, reward: Floats, error_bound: Floats | float = 0.0, start: Floats | None = None
 ) -> Estimate:
-    """Solves ``v = r + discount * P v`` with proven error bounds, accurate on the scale of the start's value.
+    """Solves ``v = r + discount * P v`` with proven error bounds, accurate on the scale of the start's value."""
+    return ChainValues(bellman, reward, error_bound, start).estimate()
 
-    The chain must be discounted or end. If its episodes are too long for residuals to prove that accuracy, it is solved
-    by state elimination. ``error_bound`` is the uncertainty of the rewards.
+
+class ChainValues:
+    """The values of a chain that is discounted or ends. ``error_bound`` is the uncertainty of the rewards.
+
+    If its episodes are too long for residuals in float64 to prove them, it is solved by state elimination.
     """
-    comm = bellman.comm
-    values = None
 
-    def size(array: Floats) -> float:
-        return comm.max(array) if start is None else comm.add(expectation(start, array))
+    def __init__(
+        self, bellman: BellmanOperator, reward: Floats, error_bound: Floats | float = 0.0, start: Floats | None = None
+    ):
+        self._bellman, self._reward, self._error_bound, self._start = bellman, reward, error_bound, start
+        comm, values = bellman.comm, None
+        for tolerance in (0.0,) if is_modest(bellman.dynamics) else (EVALUATION / 10, 0.0):
+            choice, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
+            goal = EVALUATION * self._size(np.abs(values))
+            self._above, self._below = enclose(bellman, reward, choice, values, goal, error_bound=error_bound)
+            error = np.maximum(self._above.error, self._below.error)
+            if self._size(error) <= goal:
+                break
+        assert values is not None
+        self._values = values = _with_zeros(bellman, reward, choice, values, error)
+        self._earning: Mask | None = None  # the states that can reach a reward, if some cannot
+        if not (comm.all(values) or comm.all(reward)):
+            self._earning = bellman.graph.reaching((reward != 0) | (error_bound != 0))
+        self._error = self._zeroed(error)
+        self.is_loose = not self._size(self._error) <= goal
+        if self.is_loose and comm.min(reward) < 0 < comm.max(reward):  # what cancels leaves its rounding behind
+            self.is_loose = not self._size(self._error) <= TERMS * comm.max(np.abs(values))
 
-    for tolerance in (0.0,) if is_modest(bellman.dynamics) else (EVALUATION / 10, 0.0):
-        choice, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
-        goal = EVALUATION * size(np.abs(values))
-        error = np.maximum(*enclose(bellman, reward, choice, values, goal, error_bound=error_bound))
-        if size(error) <= goal:
-            break
-    assert values is not None
-    values = _with_zeros(bellman, reward, choice, values, error)
-    if not (comm.all(values) or comm.all(reward)):
-        error = np.where(bellman.graph.reaching((reward != 0) | (error_bound != 0)), error, 0)
-    if not size(error) <= goal:
-        largest = comm.max(np.abs(values))
-        mixed_signs = comm.min(reward) < 0 < comm.max(reward)
-        cancellation_error = TERMS * largest * float(mixed_signs)
-        if not size(error) <= cancellation_error and bellman.elimination is not None:
-            exact, exact_error = bellman.elimination.values(reward, error_bound)
-            exact_error = np.where(bellman.graph.reaching((reward != 0) | (error_bound != 0)), exact_error, 0)
-            values, error = np.where(error <= exact_error, values, exact), np.fmin(error, exact_error)
-    return Estimate(values, error)
+    def estimate(self) -> Estimate:
+        if not self.is_loose or self._bellman.elimination is None:
+            return Estimate(self._values, self._error)
+        exact, error = self._bellman.elimination.values(self._reward, self._error_bound)
+        error = self._zeroed(error)
+        return Estimate(np.where(self._error <= error, self._values, exact), np.fmin(self._error, error))
+
+    def proven(self) -> Values:
+        """The values with witnesses for the checker."""
+        if self.is_loose and (found := long_enclosure(self._bellman, self._reward, self._error_bound)) is not None:
+            values, correction = found
+            if not self._size(self._error) <= self._size(correction.sum(axis=0)):
+                return Values(values[::-1].sum(axis=0), Witness(values, correction), Witness(-values, correction))
+        above, below = (
+            Witness(self._zeroed(bound.values), self._zeroed(bound.correction)) for bound in (self._above, self._below)
+        )
+        return Values(self._values, above, below)
+
+    def _zeroed(self, array: Floats) -> Floats:
+        return array if self._earning is None else np.where(self._earning, array, 0.0)
+
+    def _size(self, array: Floats) -> float:
+        comm = self._bellman.comm
+        return comm.max(array) if self._start is None else comm.add(expectation(self._start, array))
 
 
-def _with_zeros(bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, error: Floats) -> Floats:
+def _with_zeros(
+    bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, error: Floats | float
+) -> Floats:
     if (zeros := exact_zeros(bellman, reward, choice, values, error)) is not None:
         values = values.copy()
         values[zeros] = 0

@@ -4,28 +4,31 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Mask
+from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.criteria import Total
+from lpmdp.dp.bounds import enclose_gains
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import improper_states
-from lpmdp.dp.relative_values import Groups, enclose_gains, relative_values
+from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.presolve import Ban, almost_sure_target, is_zero_ceiling
 from lpmdp.formulations.shortest_path import ShortestPathLP
-from lpmdp.formulations.stationary import chain_values, mean_reward
+from lpmdp.formulations.stationary import ChainValues, mean_reward
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy, Mixture
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.verify.proof import Values
 
 
 class TotalFormulation(Formulation[Total]):
@@ -41,20 +44,22 @@ class TotalFormulation(Formulation[Total]):
         failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
         return graph.reaching(failing, played)[: policy.mdp.n_states]
 
-    def presolve_row(self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> bool:
+    def presolve_row(
+        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
+    ) -> float | Mask | None:
         almost_sure = almost_sure_target(product, graph, row, side, start)
         if almost_sure is not None:
             losing, pending = almost_sure
             ban.never |= losing
             ban.not_for_ever |= pending[product.dynamics.pair_state]
-            return True
+            return pending
         if not is_zero_ceiling(product, row, side, start):
-            return False
+            return None
         cost = side * product.undiscounted_rewards(row.quantity)
         if cost.min() < 0:
-            return False
+            return None
         ban.never |= cost > 0
-        return True
+        return 0.0
 
     def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
         return ShortestPathLP(product, rows, start, ban, self.criterion.until)
@@ -77,6 +82,21 @@ class _Evaluator(PolicyEvaluator):
         self._bellman = bellman_like(whole, whole.dynamics.ending_at(self._closed))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+        solved, divergent = self._solved(quantity, absolute)
+        values, error = solved.estimate()
+        return Estimate(values + divergent, np.where(divergent == 0, error, 0))
+
+    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
+        solved, divergent = self._solved(quantity, absolute)
+        found = solved.proven()
+        above, below = (replace(witness, values=witness.values + divergent) for witness in (found.above, found.below))
+        return Values(found.values + divergent, above, below)
+
+    def rank(self) -> Ints:
+        return self._whole.graph.distances(self._closed | self._whole.graph.terminating)
+
+    def _solved(self, quantity: Quantity, absolute: bool) -> tuple[ChainValues, Floats]:
+        """The finite part of the values, and each state's infinite part: 0, an infinity or NaN."""
         rule = self.rule
         pair_reward = self.product.undiscounted_rewards(quantity)
         pair_reward = np.abs(pair_reward) if absolute else pair_reward
@@ -86,8 +106,7 @@ class _Evaluator(PolicyEvaluator):
             rising, falling = (self._whole.graph.reaching(signs) for signs in self._diverging(pair_reward))
             divergent = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
         finite = divergent == 0
-        values, error = chain_values(self._bellman, reward * finite, error_bound * finite, self._scale(finite))
-        return Estimate(values + divergent, np.where(finite, error, 0))
+        return ChainValues(self._bellman, reward * finite, error_bound * finite, self._scale(finite)), divergent
 
     def occupancy(self) -> Occupancy:
         return self.flow(proven_visits(self._bellman, self.start))
@@ -108,6 +127,6 @@ class _Evaluator(PolicyEvaluator):
             reward = rule.mean(played)[closed]
             error_bound = self._whole.rounding * rule.mean(np.abs(played))[closed]
             choice, _, bias = relative_values(bellman, groups, reward, StoppingRule())
-            low, high = enclose_gains(bellman, groups, reward, choice, bias, np.inf, error_bound)
-            rising, falling = rising & (high >= 0), falling & (low <= 0)
+            above, below = enclose_gains(bellman, groups, reward, choice, bias, np.inf, error_bound)
+            rising, falling = rising & (above.gain >= 0), falling & (below.gain >= 0)
         return closed & rising[self._classes], closed & falling[self._classes]

@@ -147,6 +147,24 @@ class Graph:
         """
         return self._end_components if allowed is None or allowed.all() else self._decompose(allowed)
 
+    def settling_order(self, classes: Ints, exits: Mask, blocked: Mask | None = None, ending: bool = True) -> Ints:
+        """Ranks the states so that each pair of ``exits`` may lead to a lower rank, or if ``ending`` may terminate.
+
+        The states of one of the ``classes`` share their rank. A ``blocked`` state gets -1, and so does any state for
+        which that leaves no such rank.
+        """
+        n, pair_state = len(classes), self.dynamics.pair_state
+        group = np.where(classes >= 0, classes + n, np.arange(n))
+        exits = exits & ~self.terminating if ending else exits.copy()
+        remaining = np.bincount(group[pair_state[exits]], minlength=2 * n)
+        if blocked is not None:
+            remaining[group[blocked]] = len(exits) + 1
+        members = np.argsort(group, kind="stable")
+        rank = np.full(n, -1)
+        firsts = group[members].searchsorted(np.arange(2 * n + 1))
+        self._run(searches.settle, self._predecessors, group, members, firsts, exits, remaining, rank)
+        return rank
+
     @cached_property
     def _end_components(self) -> tuple[Ints, Mask]:
         return self._decompose(self._mask(None))

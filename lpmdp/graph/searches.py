@@ -101,6 +101,41 @@ def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, remaining:
 
 
 @kernel
+def settle(
+    pair_state: Ints,
+    ends: Ints,
+    sources: Ints,
+    group: Ints,
+    members: Ints,
+    firsts: Ints,
+    exits: Mask,
+    remaining: Ints,
+    rank: Ints,
+) -> None:
+    """Ranks each group of states once all of its ``exits`` may lead to a group that has been ranked.
+
+    Group ``g`` has the states ``members[firsts[g]:firsts[g + 1]]``, and ``remaining[g]`` exits that may not yet.
+    """
+    queue = np.empty(len(rank), np.int64)
+    head = tail = 0
+    for number in range(len(remaining)):
+        if remaining[number] == 0 and firsts[number] < firsts[number + 1]:
+            queue[tail] = number
+            tail += 1
+    while head < tail:
+        for state in members[firsts[queue[head]] : firsts[queue[head] + 1]]:
+            rank[state] = head
+            for k in range(ends[state], ends[state + 1]):
+                if exits[sources[k]]:
+                    exits[sources[k]], number = False, group[pair_state[sources[k]]]
+                    remaining[number] -= 1
+                    if remaining[number] == 0:
+                        queue[tail] = number
+                        tail += 1
+        head += 1
+
+
+@kernel
 def closest_pairs(
     offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, far: int, choice: Ints
 ) -> None:

@@ -2,7 +2,10 @@
 
 import json
 import math
+import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -52,9 +55,13 @@ def write_npz(model: Any, path: Path) -> None:
             header[f"{kind}_range"] = [source.start, source.stop, source.step]
         else:
             header[f"{kind}_names"] = list(source)
+    write_archive(path, header, arrays)
+
+
+def write_archive(path: str | os.PathLike[str], header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
     arrays[_HEADER] = np.frombuffer(dumps(header).encode(), np.uint8)
     with atomic(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, **arrays)
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def _outcome_arrays(mdp: MDP) -> dict[str, NDArray[Any]]:
@@ -74,23 +81,16 @@ def _outcome_arrays(mdp: MDP) -> dict[str, NDArray[Any]]:
 
 def read_npz(path: Path, **options: Unpack[Options]) -> Any:
     """The MDP or POMDP in a file that `write_npz` wrote."""
-    with path.open("rb") as file:
-        try:
-            arrays = _arrays(zipfile.ZipFile(file), path.stat().st_size)
-            header = json.loads(arrays[_HEADER].tobytes())
-            if header["version"] not in VERSIONS:
-                raise ModelError(
-                    f"The file has format version {quoted(header['version'])}, and this lpmdp reads up to "
-                    f"{VERSIONS[-1]}. Upgrade lpmdp."
-                )
-            draft = _draft(header, arrays)
-            n_states, n_actions = len(draft.pairs.states), len(draft.pairs.actions)
-            observations = _names("observation", header, arrays) if "sensor_data" in arrays else None
-            sensor = observations and _matrix("sensor", arrays, n_actions * n_states, len(observations))
-        except ModelError:
-            raise
-        except _DAMAGE as error:
-            raise ModelError(f"This is not a whole .npz file from lpmdp ({error!r}). Write it again.") from None
+    with opened_archive(path) as (header, arrays):
+        if "proof" in header:
+            raise ModelError(
+                "This file holds a proof, not a model. Open it with read_proof, or give it to lpmdp verify."
+            )
+        require_version(header, VERSIONS)
+        draft = _draft(header, arrays)
+        n_states, n_actions = len(draft.pairs.states), len(draft.pairs.actions)
+        observations = _names("observation", header, arrays) if "sensor_data" in arrays else None
+        sensor = observations and _matrix("sensor", arrays, n_actions * n_states, len(observations))
     mdp = MDP(draft, **options)
     if not observations:
         return mdp
@@ -98,6 +98,27 @@ def read_npz(path: Path, **options: Unpack[Options]) -> Any:
 
     blocks: Any = sensor
     return POMDP(mdp, [blocks[a * n_states : (a + 1) * n_states] for a in range(n_actions)], observations=observations)
+
+
+@contextmanager
+def opened_archive(path: Path) -> Iterator[tuple[Any, dict[str, NDArray[Any]]]]:
+    """The header and the arrays. Whatever goes wrong in using them is reported as damage to the file."""
+    with path.open("rb") as file:
+        try:
+            arrays = _arrays(zipfile.ZipFile(file), path.stat().st_size)
+            yield json.loads(arrays[_HEADER].tobytes()), arrays
+        except ModelError:
+            raise
+        except _DAMAGE as error:
+            raise ModelError(f"This is not a whole .npz file from lpmdp ({error!r}). Write it again.") from None
+
+
+def require_version(header: Any, known: tuple[int, ...]) -> None:
+    if header["version"] not in known:
+        raise ModelError(
+            f"The file has format version {quoted(header['version'])}, and this lpmdp reads up to {known[-1]}. "
+            "Upgrade lpmdp."
+        )
 
 
 def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, NDArray[Any]]:

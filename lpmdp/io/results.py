@@ -15,6 +15,7 @@ from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
 from lpmdp.io.frames import SUFFIXES, read_frame
 from lpmdp.io.json_names import name_from
+from lpmdp.io.proofs import read_proof, write_proof
 from lpmdp.model import MDP
 from lpmdp.model.cells import distinct
 from lpmdp.policy import AnyPolicy
@@ -22,10 +23,12 @@ from lpmdp.policy.choices import find_pairs
 from lpmdp.policy.forms import recognise
 from lpmdp.policy.rows import Rows, policy_from_rows
 from lpmdp.policy.tables import by_state_and_action
+from lpmdp.proof.policies import policy_of
 from lpmdp.question import require_model
 from lpmdp.solution.frames import jsonable
+from lpmdp.verify.proof import Proof
 
-_WRITTEN = (*SUFFIXES, ".json")
+_WRITTEN = (*SUFFIXES, ".json", ".npz")
 _INFINITIES = {
     sign + word: float(sign + "inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")
 }
@@ -35,8 +38,17 @@ def write_result(result: Any, path: str | os.PathLike[str]) -> None:
     """Writes a solution, or any other result with a ``to_frame()``, in the format that the suffix names.
 
     A table (``.csv``, ``.tsv``, ``.txt``, ``.xlsx``, ``.parquet``) holds ``to_frame()``. A ``.json`` file holds a
-    solution's ``to_dict()``, or a list for each column. A failure leaves an old file whole.
+    solution's ``to_dict()``, or a list for each column. An ``.npz`` file holds the proof of a solution or of an
+    `InfeasibleError`, for `read_proof`. A failure leaves an old file whole.
     """
+    if isinstance(path, str | os.PathLike) and result_suffix(path) == ".npz":
+        if not isinstance(proof := getattr(result, "proof", result), Proof):
+            raise ModelError(
+                f"An .npz file holds a proof, and this {type(result).__name__} has none. Write a solution, or use "
+                "another format, such as .csv or .json. A model is written by lpmdp.write."
+            )
+        write_proof(proof, path)
+        return
     if not hasattr(result, "to_frame") and not hasattr(result, "iloc"):
         raise ModelError(f"write_result takes a result, such as a solution, and a path, not a {type(result).__name__}.")
     as_json = result_suffix(path) == ".json"
@@ -69,13 +81,15 @@ def read_policy(mdp: MDP, path: str | os.PathLike[str], periods: int | None = No
     Parameters
     ----------
     path
-        What `write_result` wrote; any table with ``state`` and ``action``, and perhaps ``probability`` and ``period``;
-        JSON with such a table, a list, or an object from states to actions; or an array in ``.npy``.
+        What `write_result` wrote, a proof too; any table with ``state`` and ``action``, and perhaps ``probability`` and
+        ``period``; JSON with such a table, a list, or an object from states to actions; or an array in ``.npy``.
     periods
         The horizon, if a list or an array has an item for each period.
     **options
         ``sheet`` and ``encoding``, for a table.
     """
+    if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".npz":
+        return _policy_in(mdp, read_proof(path))
     with _opened(mdp, path, ("state", "action"), options) as content:
         return policy_from_rows(mdp, content) if hasattr(content, "iloc") else recognise(mdp, content, periods)
 
@@ -193,3 +207,23 @@ def _numbers(rows: Rows, column: str, used: Ints) -> Floats:
     numbers = np.array([_INFINITIES.get(str(cell).lower().removeprefix("'"), 0.0) for cell in cells])[codes]
     numbers[numbers == 0] = rows.numbers(column, used[numbers == 0])
     return numbers
+
+
+def _policy_in(mdp: MDP, proof: Proof) -> AnyPolicy:
+    require_model(mdp)
+    if not proof.policy:
+        raise ModelError("This proof shows that no policy meets the limits, so it holds none.")
+    copies = 1 << len(proof.memory)
+    periods = (
+        None if proof.policy[0].totals else int(proof.policy[0].pairs.max(initial=0)) // (copies * mdp.n_pairs) + 1
+    )
+    for part in proof.policy:
+        layer, pair = np.divmod(part.pairs.ravel(), mdp.n_pairs)
+        steps = np.diff(
+            layer * mdp.n_states + mdp.pair_state[pair], prepend=-1, append=(periods or 1) * copies * mdp.n_states
+        )
+        chances = np.ones(len(pair)) if part.probabilities is None else part.probabilities
+        covers = steps.max() == 1 == steps[0] == steps[-1] and steps.min() >= (part.probabilities is None)
+        if not (covers and chances.shape == part.pairs.shape == pair.shape and (chances > 0).all()):
+            raise ModelError("The proof's policy does not fit this model. Give the model that it was made for.")
+    return policy_of(proof, mdp, periods)

@@ -25,6 +25,8 @@ _FILL_PER_ENTRY, _LEAST_FILL = 40, 10**7
 _WORK_BETWEEN_CHECKS = 10**7
 _INTERPRETED_STATES = 60  # with fewer, Python finishes before a compiled kernel has loaded
 
+_DIGIT_BITS = 50  # so that the difference of two digits is exact
+
 _exact_kernel = partial(Kernel, fastmath=False)
 
 
@@ -39,8 +41,8 @@ class StateElimination:
         The expected discounted length of an episode from each state.
     """
 
-    def __init__(self, order: Ints, factors: tuple[Any, ...], rounding: float):
-        self._order, self._factors = order, factors
+    def __init__(self, order: Ints, factors: tuple[Any, ...], exits: Floats, rounding: float):
+        self._order, self._factors, self._exits = order, factors, exits
         starts, splits = factors[:2]
         lower = int((splits - starts[:-1]).sum())
         self.accuracy = (4 * lower + int(starts[-1])) * EPSILON + 3 * len(order) * rounding
@@ -72,7 +74,7 @@ class StateElimination:
             factors = starts, splits, columns, entries, pivots
             done, spent = _run(_eliminate, n, *chain, *factors, exits, row, seen, done, _WORK_BETWEEN_CHECKS)
             work += spent
-        elimination = cls(order, factors, rounding)
+        elimination = cls(order, factors, exits, rounding)
         return elimination if elimination.steps.max() * UNDERFLOW < EPSILON else None
 
     def values(self, reward: Floats, reward_error: Floats | float = 0.0) -> tuple[Floats, Floats]:
@@ -84,13 +86,42 @@ class StateElimination:
             error += (1 + self.accuracy) * self._solve(np.broadcast_to(reward_error, len(reward)), transposed=False)
         return gains - losses, error
 
+    def long_values(self, reward: Floats) -> Floats:
+        """The total reward from each state, as rows whose exact sum has as many digits as the episodes' length needs.
+
+        Values of a slow chain are nearly equal, and their residuals depend on their differences. So the back
+        substitution is made in integers, and each row holds 50 bits of the result.
+        """
+        starts, splits, columns, entries, _ = self._factors
+        collected = reward[self._order].astype(float)
+        _run(_substitute_forward, len(reward), *self._factors, collected)
+        sizes = self._solve(np.abs(reward), transposed=False)
+        least = sizes[sizes > 0].min(initial=1.0) * EPSILON**2 / self.steps.max()
+        unit = max(int(np.frexp(max(least, UNDERFLOW))[1]), int(np.frexp(sizes.max())[1]) - 1000)
+        totals = [int(amount) for amount in np.ldexp(collected, -unit)]
+        for state in reversed(range(len(totals))):
+            later = slice(splits[state], starts[state + 1])
+            ratios = [chance.as_integer_ratio() for chance in (*entries[later].tolist(), float(self._exits[state]))]
+            common = max(denominator for _, denominator in ratios)
+            weights = [numerator * (common // denominator) for numerator, denominator in ratios]
+            following = sum(weight * totals[target] for weight, target in zip(weights, columns[later].tolist()))
+            totals[state] += following // sum(weights)
+        shifts = range(0, max(abs(total) for total in totals).bit_length() + 1, _DIGIT_BITS)
+        rows = np.empty((len(shifts), len(totals)))
+        signs = np.array([-1.0 if total < 0 else 1.0 for total in totals])
+        for row, shift in zip(rows, reversed(shifts)):
+            digits = [(abs(total) >> shift) % (1 << _DIGIT_BITS) for total in totals]
+            row[self._order] = signs * np.ldexp(np.array(digits, float), shift + unit)
+        return rows
+
     def visits(self, start: Floats) -> Floats:
         """The expected discounted visits to each state."""
         return self._solve(start, transposed=True)
 
     def _solve(self, right: Floats, transposed: bool) -> Floats:
         ordered, solution = right[self._order].astype(float), np.empty(len(right))
-        _run(_substitute_transposed if transposed else _substitute, len(right), *self._factors, ordered)
+        for kernel in [_substitute_transposed] if transposed else [_substitute_forward, _substitute_backward]:
+            _run(kernel, len(right), *self._factors, ordered)
         solution[self._order] = ordered
         return solution
 
@@ -179,11 +210,19 @@ def _eliminate(
 
 
 @_exact_kernel
-def _substitute(starts: Ints, splits: Ints, columns: Ints, entries: Floats, pivots: Floats, vector: Floats) -> None:
+def _substitute_forward(
+    starts: Ints, splits: Ints, columns: Ints, entries: Floats, pivots: Floats, vector: Floats
+) -> None:
     for state in range(len(vector)):
         for k in range(starts[state], splits[state]):
             vector[state] += entries[k] * vector[columns[k]]
         vector[state] /= pivots[state]
+
+
+@_exact_kernel
+def _substitute_backward(
+    starts: Ints, splits: Ints, columns: Ints, entries: Floats, pivots: Floats, vector: Floats
+) -> None:
     for state in range(len(vector) - 1, -1, -1):
         for k in range(splits[state], starts[state + 1]):
             vector[state] += entries[k] * vector[columns[k]]

@@ -15,9 +15,11 @@ from lpmdp.certify import Candidate, Candidates
 from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.constrained.warm_start import WarmStart
+from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import UnsupportedError
+from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.lp.whole import Answer, Scaled, Start, typical_size
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
@@ -47,7 +49,7 @@ class LinearProgram(Picklable):
 
     form: str
     _question: Question
-    _lp: OccupancyLP
+    _criterion: Criterion
     _answer: Answer
 
     @property
@@ -57,6 +59,11 @@ class LinearProgram(Picklable):
     @property
     def iterations(self) -> int:
         return self._answer.iterations
+
+    @cached_property
+    def _lp(self) -> OccupancyLP:
+        """Posed again on first use, so that the result holds no solver."""
+        return formulation_of(self._criterion).pose(self._question, self._question.limits)
 
     @property
     def objective(self) -> float:
@@ -120,7 +127,7 @@ class WholeLP:
             answer = answer._replace(
                 flow=answer.flow * np.nan, values=answer.values * np.nan, prices=answer.prices * np.nan
             )
-        self.result = LinearProgram(self._form, self._question, lp, answer)
+        self.result = LinearProgram(self._form, self._question, lp.criterion.tabulated(lp.question.mdp), answer)
         if answer.status == "Optimal":
             with suppress(UnboundedRay):
                 yield self._with_limits(answer, exact, warm) if limited else self._without_limits(answer, exact)

@@ -56,6 +56,12 @@ class Layers(Generic[M]):
         """The policies, numbered by ``component * 2**len(events) + memory``."""
         return [policy for component in self.policies for policy in component]
 
+    def remembering(self, events: Sequence[Event]) -> list[M]:
+        """What the first component plays for each memory of these events, which must include its own."""
+        bits = [events.index(event) for event in self.events]
+        memories = range(1 << len(events))
+        return [self.policies[0][sum((m >> bit & 1) << k for k, bit in enumerate(bits))] for m in memories]
+
 
 class Runnable(Picklable, ABC):
     """What the three kinds of policy share."""

@@ -44,12 +44,7 @@ class Mixture(Composite):
     def layers(self) -> Layers[Policy]:
         parts = [policy.layers for policy in self.policies]
         events = tuple(dict.fromkeys(event for part in parts for event in part.events))
-
-        def played(part: Layers[Policy], memory: int) -> Policy:
-            bits = (memory >> events.index(event) & 1 for event in part.events)
-            return part.policies[0][sum(bit << k for k, bit in enumerate(bits))]
-
-        return Layers(self.weights, events, [[played(part, m) for m in range(1 << len(events))] for part in parts])
+        return Layers(self.weights, events, [part.remembering(events) for part in parts])
 
     def at(self, period: int) -> "Mixture":
         """What is played in one period, counted from 0."""

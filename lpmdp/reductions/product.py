@@ -26,6 +26,14 @@ from lpmdp.quantities import Event, Quantity
 _MOST_ENTRIES = 2**29  # a product beyond this would not fit in memory, nor in 32-bit indices
 
 
+def constant_term(mdp: MDP, quantity: Quantity) -> Floats | float:
+    """The part of the quantity that each start state gives before any step: its constant, and events true there."""
+    total: Floats | float = quantity.constant
+    for event, weight in quantity.events.items():
+        total = total + weight * event.happens(mdp)
+    return total
+
+
 class ProductMDP(Picklable):
     """A copy of the model for each memory: a bit for each of ``events``, set once it has been decided.
 
@@ -108,11 +116,7 @@ class ProductMDP(Picklable):
         )
 
     def constant_term(self, quantity: Quantity) -> Floats | float:
-        """The part of the quantity that each start state gives before any step: its constant, and events true there."""
-        total: Floats | float = quantity.constant
-        for event, weight in quantity.events.items():
-            total = total + weight * event.happens(self.mdp)
-        return total
+        return constant_term(self.mdp, quantity)
 
     def name(self, states: Ints) -> str:
         """Text that names these states, for a message."""
@@ -153,13 +157,23 @@ class ProductMDP(Picklable):
     def of(
         cls, policy: Policy | MemoryPolicy, periods: int | None, ends: Mask | None
     ) -> tuple["ProductMDP", DecisionRule]:
-        """The inverse of `policy`."""
-        events, layers = (policy.events, policy.policies) if isinstance(policy, MemoryPolicy) else ((), (policy,))
-        product = cls(policy.mdp, events, ends)
-        if not events and layers[0].periods == periods:
-            return product, layers[0].rule
+        """The product with the policy's own memory, and its rule there."""
+        product = cls(policy.mdp, policy.layers.events, ends)
+        return product, product.rule_of(policy, periods)
+
+    def following(self, event: Event) -> Mask:
+        """The states that decide the event, and those that may come after them. The product must have one copy."""
+        decided = event.decided(self.mdp)
+        final = self.mdp.terminal if self.ends is None else self.mdp.terminal | self.ends
+        return decided if final[decided].all() else Graph(self.dynamics).reachable(decided)
+
+    def rule_of(self, policy: Policy | MemoryPolicy, periods: int | None) -> DecisionRule:
+        """The inverse of `policy`. The product must remember all that the policy does."""
+        if isinstance(policy, Policy) and self.copies == 1 and policy.periods == periods:
+            return policy.rule
+        layers = policy.layers.remembering(self.events)
         blocks = [layer.at(period).rule for period in range(periods or 1) for layer in layers]
-        return product, DecisionRule.joined(blocks, policy.mdp.n_pairs)
+        return DecisionRule.joined(blocks, self.mdp.n_pairs)
 
     def _arrivals(self, event: Event) -> Floats:
         """Each pair's probability of making the event happen. It is 0 in states that decide it or end the episode."""
@@ -172,7 +186,7 @@ class ProductMDP(Picklable):
 
     def _may_recur(self, event: Event) -> bool:
         """Whether the event's label can be entered after the event has been decided."""
-        if self.ends is not None and self.ends[event.decided(self.mdp)].all():
-            return False
-        later = Graph(self.dynamics).reachable(event.decided(self.mdp))
-        return bool(self._arrivals(event)[later[self.mdp.pair_state]].any())
+        later = self.following(event)
+        return bool(
+            (later & ~event.decided(self.mdp)).any() and self._arrivals(event)[later[self.mdp.pair_state]].any()
+        )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.certify import Candidate, negligible_gap
+from lpmdp.certify import Candidate, negligible_gap_of
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
 from lpmdp.criteria import Criterion
@@ -18,30 +18,24 @@ from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question
 from lpmdp.tolerances import DEFAULT
+from lpmdp.verify.check import Verdict
 
 
 class Prices(Picklable):
-    """The certified candidate's prices. Those of limits that the presolve removed are computed on first use.
+    """The prices of a certified candidate. Those of limits that the presolve removed are computed on first use.
 
-    ``bound`` is the proven bound on the objective as it is maximised, and ``size`` is the size of the objective's
-    terms.
+    It holds only arrays, and poses the LP again when more is asked of it.
     """
 
-    def __init__(
-        self,
-        question: Question,
-        criterion: Criterion,
-        lp: OccupancyLP,
-        candidate: Candidate,
-        bound: float,
-        size: float,
-    ):
+    def __init__(self, question: Question, criterion: Criterion, candidate: Candidate, verdict: Verdict):
         self._question, self._criterion = question, criterion.tabulated(question.mdp)
-        self._certified, self._bound, self._size = (lp, candidate), bound, size
+        self._candidate, self._verdict = candidate, verdict
 
     @cached_property
     def by_row(self) -> Floats:
         """Each limit row's price, for the maximised objective. One that float64 cannot prove finite is infinite."""
+        if not self._verdict.proof.tight:
+            return self._candidate.prices
         lp, candidate = self._proof
         prices = candidate.prices.copy()
         if lp.ban is not None:
@@ -67,11 +61,14 @@ class Prices(Picklable):
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:
         """An LP, and a candidate whose prices prove the bound on it. If possible it is the LP without the presolve."""
-        lp, candidate = self._certified
+        question, formulation = self._question, formulation_of(self._criterion)
+        lp = formulation.pose(question, question.limits)
         if lp.ban is not None:
-            size = self._size or negligible_gap(lp) / DEFAULT
+            verdict = self._verdict
+            size = verdict.size or negligible_gap_of(question, self._criterion, verdict.proof) / DEFAULT
+            bound = question.sign * verdict.certificate.bound
             with suppress(LpmdpError):
-                unreduced = formulation_of(self._criterion).pose(self._question)
-                if (priced := ban_prices(unreduced, lp.ban.sides, candidate.prices, self._bound, size)) is not None:
+                unreduced = formulation.pose(question)
+                if (priced := ban_prices(unreduced, lp.ban.sides, self._candidate.prices, bound, size)) is not None:
                     return unreduced, priced
-        return lp, candidate
+        return lp, self._candidate

@@ -1,30 +1,36 @@
 """A certified answer."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Floats, frozen
-from lpmdp.certify import Verdict
-from lpmdp.criteria import Criterion
-from lpmdp.errors import UnsupportedError
+from lpmdp.certify import Candidate
+from lpmdp.criteria import Average, Criterion
+from lpmdp.errors import ProofError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
-from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import LinearProgram
+from lpmdp.model import MDP
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.tables import by_state_and_action
+from lpmdp.proof.policies import policy_of
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question
+from lpmdp.reductions.product import constant_term
 from lpmdp.solution import frames, summary
 from lpmdp.solution.parts import LimitResult, Stats
 from lpmdp.solution.prices import Prices
 from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.verify.check import Certificate, Verdict
+from lpmdp.verify.proof import Proof
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Solution(Picklable):
     """An optimal policy, with the proof that it is one. It exists only if that proof was checked.
 
@@ -33,47 +39,65 @@ class Solution(Picklable):
 
     Attributes
     ----------
-    goal
-        The objective in words.
-    objective
-        What the policy earns from the start.
-    certificate
-        The proven bound on the optimum, and the errors.
     method, stats, lp
         What ran. For the LP methods, ``lp`` holds HiGHS's unrepaired numbers.
     randomised
         With ``deterministic=True``, the solution without that restriction, if there is one.
     """
 
+    question: Question
+    criterion: Criterion
+    _verdict: Verdict
+    method: str
+    stats: Stats
+    lp: LinearProgram | None = None
     randomised: "Solution | None" = None
+    _candidate: Candidate | None = None
+    """The arrays that the method proposed, from which prices and finer bounds are found on demand."""
+    _solver_prices: Floats | None = None
+    _goal: str | None = None
 
-    def __init__(
-        self,
-        question: Question,
-        criterion: Criterion,
-        occupancy_lp: OccupancyLP,
-        verdict: Verdict,
-        method: str,
-        stats: Stats,
-        lp: LinearProgram | None = None,
-    ):
-        self.question, self.criterion, self.method, self.stats, self.lp = question, criterion, method, stats, lp
-        self.mdp, self.start = question.mdp, question.start
-        self.objective, self.certificate = verdict.objective, verdict.certificate
-        self.occupancy_lp, self.verdict = occupancy_lp, verdict
-        self.goal = f"{'Maximize' if question.sign > 0 else 'Minimize'} {question.objective}"
+    def __post_init__(self) -> None:
+        if self._verdict.failure is not None:
+            raise ProofError(f"A solution needs a proof that holds, but {self._verdict.failure}.")
+
+    @property
+    def mdp(self) -> MDP:
+        return self.question.mdp
+
+    @property
+    def start(self) -> Floats:
+        return self.question.start
+
+    @property
+    def goal(self) -> str:
+        """The objective in words."""
+        return self._goal or f"{'Maximize' if self.question.sign > 0 else 'Minimize'} {self.question.objective}"
+
+    @property
+    def objective(self) -> float:
+        """What the policy earns from the start."""
+        return self._verdict.objective
+
+    @property
+    def certificate(self) -> Certificate:
+        """The proven bound on the optimum, and the errors."""
+        return self._verdict.certificate
+
+    @property
+    def proof(self) -> Proof:
+        """The arrays from which `lpmdp.verify` finds the certificate again. `write_result` stores them as ``.npz``."""
+        return self._verdict.proof
 
     @cached_property
     def policy(self) -> AnyPolicy:
         """What to do in every state."""
-        candidate = self.verdict.candidate
-        policy: AnyPolicy = candidate.policy or self.occupancy_lp.policy(candidate.dp_result.rule, everywhere=True)
-        return policy
+        return policy_of(self.proof, self.mdp, self.criterion.periods)
 
     @cached_property
     def evaluation(self) -> Evaluation:
         """The policy, evaluated on the model."""
-        return self.verdict.evaluation or Evaluation(self.mdp, self.policy, self.criterion, self.start)
+        return Evaluation(self.mdp, self.policy, self.criterion, self.start)
 
     def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
         """What the policy collects of any quantity from the start."""
@@ -89,16 +113,18 @@ class Solution(Picklable):
     @cached_property
     def values(self) -> Floats:
         """The optimum from every state, or with limits the policy's own value. Under `Average`, the gain."""
-        if self._optimal_everywhere:
-            return self.lagrangian_values
-        return frozen(self.evaluation.by_state(self.question.objective).values)
+        values = self._verdict.values[..., : self.mdp.n_states]
+        constant = constant_term(self.mdp, self.question.objective)
+        if self.question.sign < 0:
+            return frozen(constant - values)
+        return frozen(values + constant if np.any(constant) else values.view())
 
     @cached_property
     def lagrangian_values(self) -> Floats:
         """The primal LP's variables: the optimum from each state if every limit were paid for at its price."""
         if self.certificate.kind == "solver":
             raise UnsupportedError("Only the plain LP has these. Use values, or randomised.lagrangian_values.")
-        return frozen(self._prices.values())
+        return self.values if self._prices is None else frozen(self._prices.values())
 
     @cached_property
     def bias(self) -> Floats:
@@ -108,16 +134,15 @@ class Solution(Picklable):
     @cached_property
     def pair_q(self) -> Floats:
         """`q` for each of ``mdp.pairs``."""
-        mdp, lp, objective = self.mdp, self.occupancy_lp, self.question.objective
-        dp_result = self.verdict.candidate.dp_result
-        if not self._optimal_everywhere or dp_result.bias is not None:
+        mdp, objective, sign = self.mdp, self.question.objective, self.question.sign
+        if not self._optimal_everywhere or isinstance(self.criterion, Average):
             return self.evaluation.pair_q_of(objective)
-        q = formulation_of(self.criterion).q(
-            lp.product, objective, self.question.sign * lp.unfold(dp_result.values), None
-        )
+        formulation = formulation_of(self.criterion)
+        product = formulation.product(self.question)
+        q = formulation.q(product, objective, sign * self._verdict.values, None)
         if self.criterion.ends(mdp) is not None:  # a pair that may end the episode short of its goal is not allowed
-            q = np.where(lp.product.ending_elsewhere, -self.question.sign * np.inf, q)
-        constant = np.broadcast_to(lp.product.constant_term(objective), mdp.n_states)
+            q = np.where(product.ending_elsewhere, -sign * np.inf, q)
+        constant = np.broadcast_to(constant_term(mdp, objective), mdp.n_states)
         return frozen(q[..., : mdp.n_pairs] + constant[mdp.pair_state])
 
     @cached_property
@@ -162,11 +187,10 @@ class Solution(Picklable):
     def limits(self) -> Mapping[str, LimitResult]:
         """Each limit's use, slack and price, by name."""
         results = {}
-        names = np.array([row.name for row in self.occupancy_lp.rows[1:]], object)
-        certified = self.certificate.kind == "duality"
-        prices = self._prices.by_row if certified else self.verdict.candidate.prices
+        names = np.array([row.name for row in self.question.rows(self.criterion.periods)[1:]], object)
+        prices = self._solver_prices if self._prices is None else self._prices.by_row
         for name, limit in self.question.limits.items():
-            value = self.verdict.usage[name]
+            value = self._verdict.usage[name]
             bound = np.broadcast_to(limit.bound, np.shape(value))
             slack = {"<=": bound - value, ">=": value - bound, "==": 0.0 * bound}[limit.relation]
             slack = np.where(slack > LIMIT * np.abs(bound), slack, 0.0)
@@ -174,10 +198,10 @@ class Solution(Picklable):
                 frozen(np.array(x)) if limit.each_period else float(x) for x in (value, bound, slack)
             ]
             price = ranging = None
-            if len(prices):
+            if prices is not None:
                 price = self.question.sign * prices[names == name] + 0.0
                 price = frozen(price) if limit.each_period else float(price[0])
-                if certified:
+                if self._prices is not None:
                     ranging = partial(self._prices.ranges, np.flatnonzero(names == name), bounded)
             results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
         return ReadOnlyMapping(results)
@@ -206,11 +230,11 @@ class Solution(Picklable):
         return summary.describe(self).html()
 
     @cached_property
-    def _prices(self) -> Prices:
-        question, bound = self.question, self.question.sign * self.certificate.bound
-        size = 0.0 if self.occupancy_lp.ban is None else self.evaluation.size_of(question.objective)
-        return Prices(question, self.criterion, self.occupancy_lp, self.verdict.candidate, bound, size)
+    def _prices(self) -> Prices | None:
+        if self._candidate is None or not self.question.limits:
+            return None
+        return Prices(self.question, self.criterion, self._candidate, self._verdict)
 
     @property
     def _optimal_everywhere(self) -> bool:
-        return self.verdict.evaluation is None
+        return not self.question.limits and self.certificate.kind == "duality"

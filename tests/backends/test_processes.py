@@ -55,7 +55,7 @@ def test_a_forked_child_can_solve():
 def test_the_time_limit_keeps_the_bounds_found():
     mdp = gallery.queue(40)
     with pytest.raises(lpmdp.ConvergenceError, match="time limit") as error:
-        solve(mdp, Discounted(0.9999), method="value_iteration", time_limit=0.02)
+        solve(mdp, Discounted(0.9999), method="value_iteration", time_limit=0.002)
     assert error.value.bounds[0] <= solve(mdp, Discounted(0.9999)).objective <= error.value.bounds[1]
 
 

@@ -119,7 +119,7 @@ def in_the_script():
 
 def in_the_solver():
     if LAST:
-        CompiledBellman.residuals = lambda *arguments: throw(MemoryError("my mistake"))
+        CompiledBellman.improver = lambda *arguments: throw(MemoryError("my mistake"))
     asked()()
 
 

@@ -145,7 +145,7 @@ def test_a_floor_that_only_a_ratio_meets_stays_an_ordinary_limit():
     mdp = MDP.from_pairs(
         [[0.5, 0.5], [0.25, 0.75]], [0, 0], [0, 1], [-1, -2], metrics={"a": [0.05, 0.1]}, terminal=[1], start=0
     )
-    assert solve(mdp, Total(), limits=[expected("a") >= 0.1 / 0.75]).occupancy_lp.ban is None
+    assert solve(mdp, Total(), limits=[expected("a") >= 0.1 / 0.75]).proof.tight == ()
 
 
 def test_a_lake_that_pays_one_at_its_goal():

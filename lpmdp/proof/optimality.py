@@ -1,0 +1,145 @@
+"""Proofs that a policy is optimal or feasible, or that none is.
+
+Each function yields the cheapest proof first, and then fuller ones for as long as the checker asks for more.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.criteria import Criterion, Discounted, Total
+from lpmdp.dp.proper import UnboundedRay
+from lpmdp.errors import ProofError
+from lpmdp.formulations import formulation_of
+from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.graph.analysis import Graph
+from lpmdp.policy import AnyPolicy
+from lpmdp.proof.graph_witnesses import find_lost, recurrence_ranks, settled_states
+from lpmdp.proof.policies import evaluated, policy_values
+from lpmdp.question import Question
+from lpmdp.reductions.product import ProductMDP
+from lpmdp.verify.arithmetic import Arithmetic
+from lpmdp.verify.exclusion import costs_of
+from lpmdp.verify.problem import Problem
+from lpmdp.verify.proof import Component, Proof, Values, Witness
+
+
+def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterator[Proof]:
+    """Proofs that the result's rule is optimal in every state, to within about ``goal``."""
+    product, criterion, reward = lp.product, lp.criterion, lp.reward([1.0])
+    rule = lp.lift(dp_result.rule)
+    visited = None
+    if product.copies > 1:  # the memory is dropped if it makes no difference from any of the model's states
+        rule = product.rule_of(lp.policy(dp_result.rule, everywhere=True), lp.periods)
+        visited = product.reached(rule, lp.periods, product.lift_start(np.ones(product.mdp.n_states)) > 0)
+    outline, policy = outline_of(lp), Component(1.0, rule.pairs)
+    if lp.periods is not None:
+        yield replace(outline, policy=(policy,))
+        return
+    values = lp.unfold(lp.with_exact_zeros(reward, dp_result, goal))
+
+    def proof(above: Witness, below: Witness) -> Proof:
+        if visited is not None:
+            below = replace(below, values=np.where(visited, below.values, np.nan))
+        return replace(outline, policy=(replace(policy, totals=(Values(values, above, below),)),), bound=above)
+
+    if isinstance(criterion, Discounted):  # the contraction alone often proves enough
+        yield proof(Witness(dp_result.values), Witness(-dp_result.values))
+    above, below = lp.witnesses(reward, dp_result, goal, both_sides=True)
+    if above.cancelling is None:
+        yield proof(above, below)
+    if isinstance(criterion, Total):
+        evaluator = formulation_of(criterion).evaluator(product, rule, lp.question.start)
+        above = _with_ranks(lp, outline, above, [1.0])
+        if above.cancelling is None:
+            yield proof(above, replace(below, ranks=(evaluator.rank(),)))
+        below = policy_values(evaluator, criterion, lp.rows[0].quantity).below
+        yield proof(above, replace(below, values=np.where(np.isfinite(values), below.values, np.nan)))
+
+
+def with_limits(
+    lp: OccupancyLP, policy: AnyPolicy, prices: Floats, dp_result: DPResult, tolerance: float
+) -> Iterator[Proof]:
+    """Proofs that the policy meets the limits, and that at these prices the result's values bound the optimum."""
+    sides = evaluated(lp.question, lp.criterion, lp.product, policy)
+    components = next(sides)
+    earned = 0.0
+    for part in components if lp.periods is None else ():
+        starts = lp.question.start > 0
+        earned += part.weight * lp.comm.sum(lp.question.start[starts] * part.totals[0].values[: len(starts)][starts])
+    for bound in lagrangian_bounds(lp, 1.0, prices, dp_result, tolerance * abs(earned + lp.constants[0]) / 2):
+        yield replace(bound, policy=components)
+    for components in sides:
+        yield replace(bound, policy=components)
+
+
+def lagrangian_bounds(
+    lp: OccupancyLP, objective_weight: float, prices: Floats, dp_result: DPResult, goal: float
+) -> Iterator[Proof]:
+    """Proofs with no policy, of a bound at these prices. With no weight on the objective they claim infeasibility."""
+    outline = replace(outline_of(lp), claim="optimal" if objective_weight else "infeasible", prices=prices)
+    weights, above = [objective_weight, *-prices], None
+    if lp.periods is None:
+        with suppress(UnboundedRay):
+            above = lp.witnesses(lp.reward(weights), dp_result, goal, both_sides=False)[0]
+    if above is not None and lp.unsafe is not None:
+        above = replace(above, values=np.where(lp.unsafe, np.nan, above.values))
+    yield replace(outline, bound=above)
+    if above is not None and isinstance(lp.criterion, Total) and lp.criterion.until is None:
+        yield replace(outline, bound=_with_ranks(lp, outline, above, weights))
+
+
+def of_policy(question: Question, criterion: Criterion, policy: AnyPolicy) -> Iterator[Proof]:
+    """Proofs of what a policy earns, and that it meets the limits."""
+    product = formulation_of(criterion).product(question)
+    if not set(policy.layers.events) <= set(product.events):
+        product = ProductMDP(question.mdp, tuple(dict.fromkeys(product.events + policy.layers.events)), product.ends)
+    for components in evaluated(question, criterion, product, policy):
+        yield Proof("feasible", product.events, settled_states(question, product), components)
+
+
+def infeasible_by_graph(question: Question, criterion: Criterion) -> Proof:
+    """The proof that the graph alone leaves no policy from the start."""
+    formulation, rows = formulation_of(criterion), question.rows(criterion.periods)
+    product = formulation.product(question)
+    ban = formulation.ban(product, rows, question.start, question.limits)
+    tight = () if ban is None else tuple(ban.limits)
+    proof = Proof(
+        "infeasible", product.events, settled_states(question, product), (), np.zeros(len(rows) - 1), None, tight
+    )
+    if criterion.periods is not None:
+        return proof
+    return _with_lost(question, criterion, proof, Graph(product.dynamics), np.ones(product.dynamics.n_states, bool))
+
+
+def outline_of(lp: OccupancyLP) -> Proof:
+    """What every proof for this LP has: its memory, and what the graph excludes."""
+    tight = () if lp.ban is None else tuple(lp.ban.limits)
+    proof = Proof("optimal", lp.product.events, settled_states(lp.question, lp.product), tight=tight)
+    if lp.periods is not None or (outside := lp.outside) is None:
+        return proof
+    dynamics = lp.product.dynamics
+    if not ((dynamics.matrix @ outside.astype(float) > 0) & ~outside[dynamics.pair_state]).any():
+        return proof
+    return _with_lost(lp.question, lp.criterion, proof, lp.graph, outside)
+
+
+def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: np.ndarray) -> Proof:
+    with suppress(ProofError):  # the checker will say so again
+        problem = Problem(question, criterion, proof, Arithmetic())
+        return replace(proof, lost=find_lost(problem, graph, candidates, shape=not question.limits))
+    return proof
+
+
+def _with_ranks(lp: OccupancyLP, outline: Proof, above: Witness, weights: list[float]) -> Witness:
+    """Under ``Total()``: the witness, with ranks for the pairs that earn nothing of the weighted reward."""
+    if lp.criterion.ends(lp.product.mdp) is not None:
+        return above
+    problem = Problem(lp.question, lp.criterion, outline, Arithmetic())
+    free = problem.combined([problem.rewards(row.quantity) for row in problem.rows], weights) == 0
+    if lp.ban is not None:
+        free &= ~lp.ban.never & ~lp.ban.not_for_ever
+    return replace(above, ranks=recurrence_ranks(lp.graph, free, costs_of(problem))[0])

@@ -1,0 +1,92 @@
+"""A policy's side of a proof, and the way back from a proof to the user's policy."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lpmdp.arrays import Floats, frozen
+from lpmdp.criteria import Criterion, Total
+from lpmdp.formulations import formulation_of
+from lpmdp.formulations.evaluator import PolicyEvaluator
+from lpmdp.model import MDP
+from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Question
+from lpmdp.reductions.product import ProductMDP
+from lpmdp.verify.proof import Component, Proof, Values, Witness
+
+
+def evaluated(
+    question: Question, criterion: Criterion, product: ProductMDP, policy: AnyPolicy
+) -> Iterator[tuple[Component, ...]]:
+    """The policy with its values for the objective and each limit, and then with the sizes of their terms too."""
+    parts = zip(policy.weights.tolist(), policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
+    rules = [(weight, product.rule_of(part, criterion.periods)) for weight, part in parts if weight > 0]
+    components = [Component(weight, rule.pairs, rule.weights) for weight, rule in rules]
+    if criterion.periods is not None:
+        yield tuple(components)
+        return
+    quantities = [row.quantity for row in question.rows(None)]
+    evaluators = [formulation_of(criterion).evaluator(product, rule, question.start) for _, rule in rules]
+    components = [
+        replace(
+            part,
+            totals=tuple(policy_values(evaluator, criterion, quantity) for quantity in quantities),
+            arrival=_arrival(evaluator) if criterion.ends(question.mdp) is not None else None,
+        )
+        for part, evaluator in zip(components, evaluators)
+    ]
+    yield tuple(components)
+
+    def with_size(evaluator: PolicyEvaluator, quantity: Quantity, values: Values) -> Values:
+        played = product.undiscounted_rewards(quantity)[evaluator.rule.pairs]
+        if product.dynamics.comm.min(played) >= 0 or product.dynamics.comm.max(played) <= 0:
+            return values
+        return replace(values, size=policy_values(evaluator, criterion, quantity, absolute=True).below)
+
+    sized = [
+        replace(part, totals=tuple(with_size(evaluator, *total) for total in zip(quantities, part.totals)))
+        for part, evaluator in zip(components, evaluators)
+    ]
+    if any(total.size is not None for part in sized for total in part.totals):
+        yield tuple(sized)
+
+
+def policy_values(
+    evaluator: PolicyEvaluator, criterion: Criterion, quantity: Quantity, absolute: bool = False
+) -> Values:
+    values = evaluator.proven(quantity, absolute)
+    if not isinstance(criterion, Total):
+        return values
+    ranks = (evaluator.rank(),)
+    return replace(values, above=replace(values.above, ranks=ranks), below=replace(values.below, ranks=ranks))
+
+
+def policy_of(proof: Proof, mdp: MDP, periods: int | None) -> AnyPolicy:
+    """The proof's policy in the user's form. It has a memory only if it plays differently for some memory."""
+
+    def played(part: Component) -> Policy | MemoryPolicy:
+        if not proof.memory:
+            if part.probabilities is None:
+                return Policy(mdp, DecisionRule(part.pairs), periods)
+            period, pair = np.divmod(part.pairs, mdp.n_pairs)
+            states = period * mdp.n_states + mdp.pair_state[pair]
+            return Policy(mdp, DecisionRule(part.pairs, part.probabilities, states), periods)
+        table = np.zeros((periods or 1, 1 << len(proof.memory), mdp.n_pairs))
+        table.ravel()[part.pairs] = 1.0 if part.probabilities is None else part.probabilities
+        layers: Floats = table.transpose(1, 0, 2) if periods else table[0]
+        if (layers == layers[0]).all():
+            return Policy.from_pair_probabilities(mdp, layers[0])
+        return MemoryPolicy(proof.memory, tuple(Policy.from_pair_probabilities(mdp, layer) for layer in layers))
+
+    if len(proof.policy) == 1:
+        return played(proof.policy[0])
+    return Mixture(frozen(np.array([part.weight for part in proof.policy])), tuple(map(played, proof.policy)))
+
+
+def _arrival(evaluator: PolicyEvaluator) -> Witness:
+    """Values of 0 in the states that the policy may visit, and ranks that lead from each to the end."""
+    reached = evaluator.product.reached(evaluator.rule, None, evaluator.start > 0)
+    return Witness(np.where(reached, 0.0, np.nan), ranks=(evaluator.rank(),))

@@ -1,0 +1,130 @@
+"""The passes of `Transitions` as compiled loops, for large models in float64. They share nothing with the solvers'.
+
+``matrix`` is ``(begins, ends, targets, probabilities)``, and each thread takes the rows from ``first`` to ``last``.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.blocks import Blocks, run, split
+from lpmdp.backends.jit import lean_kernel, scalar_kernel
+from lpmdp.backends.views import ONE, Index, fixed, unsigned
+from lpmdp.tolerances import EPSILON, UNDERFLOW
+from lpmdp.verify.transitions import Transitions
+
+Matrix = tuple[Index, Index, Index, Floats]
+
+_WIDE = 16  # entries from which a row is worth summing by vector code, or skipping
+
+
+class CompiledTransitions(Transitions):
+    def advantages(self, reward: Floats, values: Floats, discount: float, sign_only: bool = False) -> Any:
+        if values.ndim > 1:
+            return super().advantages(reward, values, discount)
+        values, upper = fixed(self.comm.extend(values)), np.empty(len(self.state))
+        most = np.inf  # a bound on discount * P v, by which rows are skipped
+        if sign_only:
+            most = discount * (values.max() if self.termination is None else values.max(initial=0))
+        rows = unsigned(self.state), fixed(np.zeros(0) if self.termination is None else self.termination), fixed(reward)
+        numbers = float(discount), 1.0 - discount, float(most), self.spare
+        run(_advantages, self._blocks, self._matrix, rows, numbers, values, upper)
+        return upper
+
+    def expect(self, values: Floats) -> Floats:
+        means = np.empty(len(self.state))
+        run(_expect, self._blocks, self._matrix, fixed(self.comm.extend(values)), means)
+        return means
+
+    def backup(self, reward: Floats, following: Floats, discount: float) -> tuple[Floats, Ints]:
+        found = np.empty(self.n_states), np.empty(self.n_states, np.intp)
+        terms = unsigned(self.offsets), fixed(reward), float(discount), fixed(self.comm.extend(following))
+        run(_backup, split(self.n_states, self._work), self._matrix, terms, found)
+        return found
+
+    def highest(self, labels: Ints) -> Ints:
+        highest = np.empty(len(self.state), np.int64)
+        run(_highest, self._blocks, self._matrix, fixed(self.comm.extend(labels.astype(np.int64))), highest)
+        return highest
+
+    @cached_property
+    def _matrix(self) -> Matrix:
+        return unsigned(self.begins), unsigned(self.ends), unsigned(self.targets), fixed(self.probabilities)
+
+    @cached_property
+    def _work(self) -> int:
+        return int(self.ends.sum() - self.begins.sum())
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return split(len(self.state), self._work)
+
+
+@lean_kernel
+def _run_sums(probabilities: Floats, values: Floats, own: float) -> tuple[float, float, bool]:
+    total, size, uneven = 0.0, 0.0, False
+    for k in range(len(probabilities)):
+        move = probabilities[k] * (values[k] - own)
+        total, size, uneven = total + move, size + abs(move), uneven | (values[k] != own)
+    return total, size, uneven
+
+
+@scalar_kernel
+def _sums(matrix: Matrix, row: int, values: Floats, own: float) -> tuple[float, float, bool]:
+    """The sum of a row's ``p (v' - own)``, the sum of their absolute values, and whether any ``v'`` differs."""
+    begin, end, targets, probabilities = matrix[0][row], matrix[1][row], matrix[2], matrix[3]
+    if end - begin >= _WIDE and targets[end - ONE] - targets[begin] == end - ONE - begin:  # consecutive targets
+        total, size, uneven = _run_sums(probabilities[begin:end], values[targets[begin] :], own)
+        return total, size, uneven
+    total, size, uneven = 0.0, 0.0, False
+    for k in range(begin, end):
+        move = probabilities[k] * (values[targets[k]] - own)
+        total, size, uneven = total + move, size + abs(move), uneven | (values[targets[k]] != own)
+    return total, size, uneven
+
+
+@scalar_kernel
+def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: Floats, first: int, last: int) -> None:
+    state, termination, reward = rows
+    discount, complement, most, spare = numbers
+    for row in range(np.uint32(first), np.uint32(last)):
+        width, own = matrix[1][row] - matrix[0][row], values[state[row]]
+        if width >= _WIDE:
+            upper[row] = reward[row] + most - own + spare * EPSILON * (abs(reward[row]) + abs(most) + abs(own))
+            if upper[row] < 0:
+                continue
+        total, size, uneven = _sums(matrix, row, values, own)
+        ending = termination[row] if len(termination) else 0.0
+        stopped = (complement + discount * ending) * own
+        size = abs(reward[row]) + discount * size + abs(stopped)
+        size += UNDERFLOW * ((discount == 1) & (uneven | ((ending != 0) & (own != 0))))
+        upper[row] = reward[row] + discount * total - stopped + (width + spare) * EPSILON * size
+
+
+@scalar_kernel
+def _expect(matrix: Matrix, values: Floats, means: Floats, first: int, last: int) -> None:
+    for row in range(np.uint32(first), np.uint32(last)):
+        means[row] = _sums(matrix, row, values, 0.0)[0]
+
+
+@scalar_kernel
+def _backup(matrix: Matrix, terms: Any, found: tuple[Floats, Ints], first: int, last: int) -> None:
+    offsets, reward, discount, following = terms
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick = -np.inf, offsets[state]
+        for row in range(offsets[state], offsets[state + ONE]):
+            q = reward[row] + discount * _sums(matrix, row, following, 0.0)[0]
+            best, pick = (q, row) if q > best else (best, pick)
+        found[0][state], found[1][state] = best, pick
+
+
+@scalar_kernel
+def _highest(matrix: Matrix, labels: Ints, highest: Ints, first: int, last: int) -> None:
+    begins, ends, targets, _ = matrix
+    for row in range(np.uint32(first), np.uint32(last)):
+        top = -1
+        for k in range(begins[row], ends[row]):
+            top = max(top, labels[targets[k]])
+        highest[row] = top

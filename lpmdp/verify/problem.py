@@ -1,0 +1,195 @@
+"""The question as rewards on the product of the model with a memory of events.
+
+A probability is an expected total: a pair earns its chance of entering the label while the event is undecided. An event
+with a bit of memory earns only while that bit is clear. For any other, the proof shows that it cannot happen twice.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lpmdp.arrays import Ints, Mask, Sparse
+from lpmdp.backends.size import is_small
+from lpmdp.criteria import Criterion
+from lpmdp.errors import ProofError
+from lpmdp.quantities import Event, Quantity, label_mask
+from lpmdp.question import Question
+from lpmdp.verify.arithmetic import Arithmetic, Numbers
+from lpmdp.verify.kernels import CompiledTransitions
+from lpmdp.verify.proof import Proof
+from lpmdp.verify.transitions import Transitions
+
+_SUM_TERMS = 24  # NumPy's pairwise sum rounds a term under 48 times, which also covers the start's own rounding
+
+
+class Problem:
+    """One question in one arithmetic.
+
+    Attributes
+    ----------
+    moves
+        The product's transitions, with a row for each of its pairs.
+    stops
+        The model's states in which the sum stops, besides the terminal ones.
+    rows
+        The objective as it is maximised, and then the limits.
+    """
+
+    def __init__(self, question: Question, criterion: Criterion, proof: Proof, arithmetic: Arithmetic):
+        self.question, self.criterion, self.proof, self.arithmetic = question, criterion, proof, arithmetic
+        self.mdp = mdp = question.mdp
+        self.comm, self.rows = mdp.dynamics.comm, question.rows(criterion.periods)
+        self.discount = arithmetic.number(getattr(criterion, "discount", 1))
+        self.until: str | None = getattr(criterion, "until", None)
+        self.copies = 1 << len(proof.memory)
+        self.stops = criterion.ends(mdp)
+        terms = [] if question.limits else list(question.objective.terms)
+        if self.stops is None and len(terms) == 1 and isinstance(terms[0], Event):
+            self.stops = terms[0].decided(mdp)  # nothing that follows can change the one probability
+        self._plain, self._endings = self._read_model()
+        self.moves = self._product() if proof.memory else self._plain
+        self._arrivals: dict[Event, Numbers] = {}
+        self.start = arithmetic.numbers(question.start)
+        if arithmetic.exact:
+            self.start = self.start / self.start.sum()
+        self._starts = self.start.nonzero()[0]
+        self._weights = self.start[self._starts]
+        self.sum_rounding = _SUM_TERMS * arithmetic.epsilon
+        self.start_rounding = min((self.comm.count(question.start) + 2) * arithmetic.epsilon, self.sum_rounding)
+
+    def require(self, holds: Any, failure: str) -> None:
+        if self.comm.any_rank(not holds):
+            raise ProofError(failure)
+
+    def sized(self, array: NDArray[Any] | None, kinds: str, length: int | None = None, ndim: int = 1) -> NDArray[Any]:
+        """An array of the proof, if it has one of these kinds of entry for each state, or else ``length`` of them."""
+        length = self.moves.n_states if length is None else length
+        fits = array is not None and array.dtype.kind in kinds and 1 <= array.ndim <= ndim and array.shape[-1] == length
+        self.require(fits, "it was made for a model of another size, or for another question")
+        assert array is not None
+        return array
+
+    def rank(self, array: Ints) -> Ints:
+        self.require(self.sized(array, "i").min() >= -1 and array.max() < len(array), "a rank is out of range")
+        return array
+
+    def tiled(self, array: Any) -> Any:
+        return array if self.copies == 1 else np.tile(array, self.copies)
+
+    def at_start(self, values: Any) -> Any:
+        """The mean over the start of an array by state, or of one number."""
+        if not isinstance(values, np.ndarray):
+            return values
+        return self.comm.add((self._weights * values[self._starts]).sum())
+
+    def constant(self, quantity: Quantity, absolute: bool = False) -> Any:
+        """What each of the model's states gives before any step: the quantity's constant, and the events true there."""
+        parts = [self.arithmetic.number(quantity.constant)]
+        for event, weight in quantity.events.items():
+            parts.append(self.arithmetic.number(weight) * self.arithmetic.numbers(event.happens(self.mdp)))
+        return sum(map(abs, parts) if absolute else parts)
+
+    def rewards(self, quantity: Quantity) -> Numbers:
+        """What each pair earns of the quantity, under a criterion that treats all periods alike."""
+        earned = self.metric_rewards(quantity, self.discount)
+        return earned + self.event_rewards(quantity) if quantity.events else earned
+
+    def metric_rewards(self, quantity: Quantity, discount: Any) -> Numbers:
+        """What each pair earns of the expected metrics, with a leading axis if they vary by period."""
+        mdp, numbers = self.mdp, self.arithmetic.numbers
+        parts = []
+        for name, weight in quantity.metrics.items():
+            if name in mdp.metrics:
+                part = numbers(mdp.metrics[name])
+            else:
+                inside = numbers(label_mask(mdp, name))
+                part = inside[mdp.pair_state] + (self._endings.expect(discount * inside) if self._endings else 0)
+            parts.append(part if weight == 1 else self.arithmetic.number(weight) * part)
+        earned = sum(parts[1:], parts[0]) if parts else self.arithmetic.zeros(mdp.n_pairs)
+        if self.stops is not None and parts:  # a terminal state still pays what it pays on arrival
+            earned = np.where((self.stops & ~mdp.terminal)[mdp.pair_state], 0, earned)
+        return self.tiled(earned)
+
+    def event_rewards(self, quantity: Quantity) -> Numbers:
+        weighted = [self.arithmetic.number(weight) * self.arrivals(event) for event, weight in quantity.events.items()]
+        return sum(weighted[1:], weighted[0])
+
+    def arrivals(self, event: Event) -> Numbers:
+        """Each pair's chance of making the event happen."""
+        if event not in self._arrivals:
+            mdp, decided, memory = self.mdp, event.decided(self.mdp), self.proof.memory
+            inside = self.arithmetic.numbers(event.happens(mdp))
+            chance = self._plain.expect(inside) + (self._endings.expect(inside) if self._endings else 0)
+            over = decided if self.stops is None else decided | self.stops
+            chance = np.where(over[mdp.pair_state], 0, chance)
+            if event not in memory:
+                settled = self.sized(dict(self.proof.settled).get(event), "b", mdp.n_states)
+                later = np.flatnonzero(settled[mdp.pair_state])
+                closed = settled[decided].all() and not self._plain.rows(later).may_enter(~settled).any()
+                self.require(closed and not chance[later].any(), f"{event} could be counted twice")
+            bit = 1 << memory.index(event) if event in memory else 0
+            self._arrivals[event] = np.concatenate([0 * chance if m & bit else chance for m in range(self.copies)])
+        return self._arrivals[event]
+
+    def ending_outside(self, states: Mask) -> Mask:
+        """The pairs that may end the episode anywhere but in these states of the model."""
+        mdp = self.mdp
+        final = mdp.terminal if self.stops is None else mdp.terminal | self.stops
+        ending = (final & ~states)[mdp.pair_state]
+        if self._endings:
+            ending |= self._endings.may_enter(~states) & ~final[mdp.pair_state]
+        return np.asarray(self.tiled(ending))
+
+    def combined(self, arrays: Sequence[Numbers], weights: Sequence[Any]) -> Numbers:
+        """A weighted sum, rounded up. A single term rounds only once, which the passes allow for."""
+        terms = [array if weight == 1 else weight * array for array, weight in zip(arrays, weights) if weight]
+        if len(terms) <= 1:
+            return terms[0] if terms else 0 * arrays[0]
+        total: Numbers = sum(terms) + len(terms) * self.arithmetic.epsilon * sum(map(abs, terms))
+        return total
+
+    def _read_model(self) -> tuple[Transitions, Transitions | None]:
+        """The model's transitions, and those that end the episode in a state that is not terminal."""
+        mdp, arithmetic = self.mdp, self.arithmetic
+        kind = Transitions if arithmetic.exact or is_small(mdp.dynamics) else CompiledTransitions
+
+        def read(matrix: Sparse, termination: Any) -> Transitions:
+            entries = matrix.indptr[:-1], matrix.indptr[1:], matrix.indices, arithmetic.numbers(matrix.data)
+            return kind(*entries, termination, mdp.pair_state, mdp.n_states, arithmetic, self.comm)
+
+        moves = read(mdp.transitions, mdp.dynamics.termination)
+        endings = None if mdp.endings is None else read(mdp.endings, None)
+        if arithmetic.exact:  # each row is divided by its exact sum
+            ones = arithmetic.zeros(mdp.n_states) + 1
+            ending = ones[mdp.pair_state] * mdp.terminal[mdp.pair_state] + (endings.expect(ones) if endings else 0)
+            sums = moves.expect(ones) + ending
+
+            def normalised(rows: Transitions) -> Transitions:
+                return replace(rows, probabilities=rows.probabilities / sums.repeat(rows.ends - rows.begins))
+
+            moves = replace(normalised(moves), termination=ending / sums if ending.any() else None)
+            endings = endings and normalised(endings)
+        return moves if self.stops is None else moves.ending_at(self.stops[mdp.pair_state]), endings
+
+    def _product(self) -> Transitions:
+        """A copy of the model for each memory. Leaving a state sets the bits of the events that it decides."""
+        mdp, plain = self.mdp, self._plain
+        labels = {label for event in self.proof.memory for label in event} - {None}
+        self.require(labels <= mdp.labels.keys(), "it remembers a label that the model lacks")
+        self.require(self.copies * max(len(plain.targets), mdp.n_pairs, 1000) <= 2**29, "it remembers too many events")
+        bits = sum(event.decided(mdp).astype(np.int64) << bit for bit, event in enumerate(self.proof.memory))
+        bits = np.asarray(bits)[mdp.pair_state].repeat(np.diff(mdp.transitions.indptr))
+        copy = np.arange(self.copies)[:, None]
+        return replace(
+            plain,
+            begins=(copy * len(bits) + plain.begins).ravel(),
+            ends=(copy * len(bits) + plain.ends).ravel(),
+            targets=((copy | bits) * mdp.n_states + plain.targets).ravel(),
+            probabilities=self.tiled(plain.probabilities),
+            termination=None if plain.termination is None else self.tiled(plain.termination),
+            state=(copy * mdp.n_states + plain.state).ravel(),
+            n_states=self.copies * mdp.n_states,
+        )

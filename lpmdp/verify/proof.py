@@ -1,0 +1,137 @@
+"""What a proof holds: plain arrays, none of which is trusted.
+
+The objective is maximised throughout, so a minimised one is negated. Arrays are over the model's states or pairs, once
+for each memory if the proof has one: copy ``m`` is for runs that have decided the events whose bits are in ``m``.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.pickling import Frozen
+from lpmdp.quantities import Event
+
+
+@dataclass(frozen=True, eq=False)
+class Witness(Frozen):
+    """A feasible point of the primal LP, which bounds from above what any policy collects of some reward.
+
+    Attributes
+    ----------
+    values
+        The bound in each state, or several rows whose exact sum it is. Nothing is claimed where it is not finite.
+    correction
+        A small vector to add, which float64 could not hold in ``values``.
+    bias
+        Under `Average`, the relative values. It too may have several rows.
+    ranks
+        Orders of the states that show which pairs can be played for ever: see `lpmdp.verify.exclusion.recurrent`.
+    cancelling
+        Under ``Total(until=...)``, the pairs of loops whose rewards cancel.
+    """
+
+    values: Floats
+    correction: Floats | None = None
+    bias: Floats | None = None
+    ranks: tuple[Ints, ...] = ()
+    cancelling: Mask | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Frozen):
+    """What a policy is claimed to collect from each state, with witnesses for the reward and for its negative.
+
+    ``size`` is a witness for minus the reward's absolute value, if the size of the terms is needed.
+    """
+
+    values: Floats
+    above: Witness
+    below: Witness
+    size: Witness | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Component(Frozen):
+    """A policy that is drawn at the start with probability ``weight``.
+
+    Attributes
+    ----------
+    pairs, probabilities
+        The pairs that it plays, in ascending order and numbered on through the periods, and their probabilities if it
+        randomises.
+    totals
+        Its values for the objective, and then for each limit. `Horizon` needs none.
+    arrival
+        Under ``Total(until=...)``, a witness for a reward of 0, finite where the policy is sure to reach the label.
+    """
+
+    weight: float
+    pairs: Ints
+    probabilities: Floats | None = None
+    totals: tuple[Values, ...] = ()
+    arrival: Witness | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TightLimit(Frozen):
+    """A limit's row, read as a ceiling on ``side`` times its terms, that leaves no room.
+
+    Either it needs the ``least`` cost at every step, or a payoff that is still to come in the states ``pending``.
+    """
+
+    row: int
+    side: int
+    least: float = 0.0
+    pending: Mask | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lost(Frozen):
+    """The states from which every policy breaks a limit, misses ``until`` or has an infinitely bad total.
+
+    Attributes
+    ----------
+    order
+        Each such state's place in the induction that shows it, and -1 for the other states.
+    ranks, potential
+        Show that no policy can afford to stay among them. The potential shapes an objective of both signs.
+    """
+
+    order: Ints
+    ranks: tuple[Ints, ...] = ()
+    potential: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Proof(Frozen):
+    """All that `lpmdp.verify` needs to check an answer, or that there is none, and nothing of the solver.
+
+    Attributes
+    ----------
+    claim
+        That ``policy`` is ``"optimal"``, or only ``"feasible"``, or that the limits are ``"infeasible"``.
+    memory
+        The events that each get a bit of memory.
+    settled
+        For each other event: a set of the model's states that holds all those that may follow its decision.
+    policy
+        A mixture. Under `Horizon` without limits it may be left empty, for the greedy policy of the checker's own pass.
+    prices
+        The multiplier of each limit's row.
+    bound
+        The witness for the objective less the limits at their prices. `Horizon` needs none.
+    tight, lost
+        What the graph excludes.
+    """
+
+    claim: Literal["optimal", "feasible", "infeasible"]
+    memory: tuple[Event, ...] = ()
+    settled: tuple[tuple[Event, Mask], ...] = ()
+    policy: tuple[Component, ...] = ()
+    prices: Floats | None = None
+    bound: Witness | None = None
+    tight: tuple[TightLimit, ...] = ()
+    lost: Lost | None = None
+
+    def __repr__(self) -> str:
+        return f"<Proof that {'the question is' if self.claim == 'infeasible' else 'a policy is'} {self.claim}>"

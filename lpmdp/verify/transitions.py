@@ -1,0 +1,159 @@
+"""Rows of transition probabilities, and every pass that the checker makes over them.
+
+The advantage of a row in state ``s``, ``r + discount * P v - v(s)``, is computed as::
+
+    r + discount * (sum p (v' - v(s)) - termination * v(s)) - (1 - discount) * v(s)
+
+so nothing cancels where the discount is near 1 or a state is left rarely.
+
+Rounding: in a row of ``n`` entries each term passes through at most ``n + 7`` roundings, in any order of summation. The
+stored probabilities are within ``n + 8`` more of a row that sums to exactly 1. So the error is less than
+``(n + 8) * epsilon`` of the terms' absolute sum. The same holds for ``r + discount * P v``.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from lpmdp.arrays import Ints, Mask
+from lpmdp.model.communicator import Communicator
+from lpmdp.verify.arithmetic import Arithmetic, Numbers, two_sum
+
+SPARE_TERMS = 8
+
+
+@dataclass(eq=False)
+class Transitions:
+    """Row ``i`` belongs to ``state[i]``, and has ``begins[i]:ends[i]`` of ``targets`` and ``probabilities``.
+
+    ``termination`` is each row's probability of ending the episode, and ``spare`` is the 8 of the rounding bound.
+    """
+
+    begins: Ints
+    ends: Ints
+    targets: Ints
+    probabilities: Numbers
+    termination: Numbers | None
+    state: Ints
+    n_states: int
+    arithmetic: Arithmetic
+    comm: Communicator
+    spare: int = SPARE_TERMS
+
+    def rows(self, chosen: Ints) -> Self:
+        termination = None if self.termination is None else self.termination[chosen]
+        shared = self.n_states, self.arithmetic, self.comm, self.spare
+        entries = self.begins[chosen], self.ends[chosen], self.targets, self.probabilities
+        return type(self)(*entries, termination, self.state[chosen], *shared)
+
+    def ending_at(self, rows: Mask) -> Self:
+        """The same rows, except that these end the episode."""
+        termination = self.arithmetic.zeros(len(rows)) if self.termination is None else self.termination
+        return replace(self, ends=np.where(rows, self.begins, self.ends), termination=np.where(rows, 1, termination))
+
+    def mixed(self, weights: Numbers, most_rows: int) -> Self:
+        """One row for each state: the mean of its rows, of which none has more than ``most_rows``."""
+        row, targets, probabilities = self._entries
+        columns = int(targets.max(initial=0)) + 1
+        keys = self.state[row].astype(np.int64) * columns + targets
+        order = keys.argsort(kind="stable")
+        first = np.diff(keys[order], prepend=-1) > 0
+        merged = self.arithmetic.add_up(first.cumsum() - 1, (probabilities * weights[row])[order], first.sum())
+        states, targets = np.divmod(keys[order][first], columns)
+        ends = states.searchsorted(np.arange(self.n_states + 1))
+        termination = None
+        if self.termination is not None:
+            termination = self.arithmetic.add_up(self.state, weights * self.termination, self.n_states)
+        entries = ends[:-1], ends[1:], targets, merged, termination
+        shared = self.n_states, self.arithmetic, self.comm, self.spare + most_rows
+        return type(self)(*entries, np.arange(self.n_states), *shared)
+
+    @cached_property
+    def terminating(self) -> Mask:
+        return np.zeros(len(self.state), bool) if self.termination is None else self.termination > 0
+
+    @cached_property
+    def rounding(self) -> Any:
+        """The relative error of the widest row, with that of shortening its result."""
+        widest = int(self.comm.max(self.ends - self.begins))
+        return (widest + self.spare) * self.arithmetic.epsilon + self.arithmetic.truncation
+
+    def advantages(self, reward: Numbers, values: Numbers, discount: Any, sign_only: bool = False) -> Numbers:
+        """An upper bound on each row's advantage. If ``sign_only``, one that is negative need not be close."""
+        advantage, size, error = self.advantage_terms(reward, values, discount)
+        upper: Numbers = advantage + ((self._widths + self.spare) * self.arithmetic.epsilon * size + error)
+        return upper
+
+    def advantage_terms(self, reward: Numbers, values: Numbers, discount: Any) -> tuple[Numbers, Numbers, Any]:
+        """Each row's advantage, the absolute sum of its terms, and any further error. ``values`` may have many rows."""
+        row, targets, probabilities = self._entries
+        add_up, count = self.arithmetic.add_up, len(self.state)
+        stop = 1 - discount if self.termination is None else 1 - discount + discount * self.termination
+        if values.ndim == 1:
+            own, error = values[self.state], 0
+            differences = self.comm.extend(values)[targets] - own[row]
+        else:
+            own, sources = values.sum(axis=0)[self.state], self.state[row]
+            differences = lost = 0 * probabilities
+            for part in values:
+                difference, lost_now = two_sum(self.comm.extend(part)[targets], -part[sources])
+                differences, lost_later = two_sum(differences, difference)
+                lost = lost + abs(lost_now) + abs(lost_later)
+            own_error = len(values) * self.arithmetic.epsilon * abs(values).sum(axis=0)[self.state]
+            error = 2 * add_up(row, probabilities * lost, count) + stop * own_error
+        moves, stopped = probabilities * differences, stop * own
+        size = abs(reward) + discount * add_up(row, abs(moves), count) + abs(stopped)
+        if discount == 1:  # an episode may be so long that what underflows in each step adds up
+            uneven = (add_up(row, differences != 0, count) > 0) | (self.terminating & (own != 0))
+            size = size + self.arithmetic.underflow * uneven
+        return reward + discount * add_up(row, moves, count) - stopped, size, error
+
+    def expect(self, values: Numbers) -> Numbers:
+        """``P v``."""
+        row, targets, probabilities = self._entries
+        return self.arithmetic.add_up(row, probabilities * self.comm.extend(values)[targets], len(self.state))
+
+    def backup(self, reward: Numbers, following: Numbers, discount: Any) -> tuple[Numbers, Ints]:
+        """Each state's largest ``r + discount * P following``, and the first row that has it."""
+        q = reward + self.expect(following if discount == 1 else discount * following)
+        best = np.maximum.reduceat(q, self.offsets[:-1])
+        rows = np.flatnonzero(~(q < best[self.state]))
+        return best, rows[rows.searchsorted(self.offsets[:-1])]
+
+    def inflow(self, amounts: Numbers) -> Numbers:
+        """What enters each state if these amounts, none negative, pass through the rows."""
+        row, targets, probabilities = self._entries
+        columns = len(self.comm.pad(np.zeros(self.n_states)))
+        return self.comm.fold(self.arithmetic.add_up_closely(targets, amounts[row] * probabilities, columns))
+
+    def highest(self, labels: Ints) -> Ints:
+        """The highest label among each row's successors, or -1 if that is more."""
+        row, targets, _ = self._entries
+        highest = np.full(len(self.state), -1, np.int64)
+        np.maximum.at(highest, row, self.comm.extend(labels.astype(np.int64))[targets])
+        return highest
+
+    def may_enter(self, states: Mask) -> Mask:
+        return self.highest(states.astype(np.int64)) > 0
+
+    def may_descend(self, rank: Ints) -> Mask:
+        """The rows that have a successor of lower rank than their own state."""
+        depth = rank.max() - rank
+        return np.asarray(self.highest(depth) > depth[self.state])
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return self.state.searchsorted(np.arange(self.n_states + 1, dtype=self.state.dtype))
+
+    @cached_property
+    def _widths(self) -> Ints:
+        return self.ends - self.begins
+
+    @cached_property
+    def _entries(self) -> tuple[Ints, Ints, Numbers]:
+        """The row, the target and the probability of each entry."""
+        row = np.arange(len(self.state)).repeat(self._widths)
+        position = np.arange(len(row)) + (self.ends - self._widths.cumsum())[row]
+        return row, self.targets[position].astype(np.intp), self.probabilities[position]
