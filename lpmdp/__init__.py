@@ -59,8 +59,9 @@ if TYPE_CHECKING:
         probability as probability,
     )
     from lpmdp.solution import Solution as Solution
-    from lpmdp.verify.check import Certificate as Certificate, verify as verify
+    from lpmdp.verify.check import verify as verify
     from lpmdp.verify.proof import Proof as Proof
+    from lpmdp.verify.verdict import Certificate as Certificate
 
 # Names load on first use, so that a program pays only for what it calls.
 _NAMES = {
@@ -78,7 +79,8 @@ _NAMES = {
     "pomdp": "POMDP",
     "quantities": "Limit Quantity each_period expected probability",
     "solution": "Solution",
-    "verify.check": "Certificate verify",
+    "verify.check": "verify",
+    "verify.verdict": "Certificate",
     "verify.proof": "Proof",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -24,9 +24,10 @@ from lpmdp.proof.optimality import lagrangian_bounds, of_policy, with_limits, wi
 from lpmdp.question import Question
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.arithmetic import Arithmetic
-from lpmdp.verify.check import Certificate, Refusal as Refusal, Verdict, check, failed, lagrangian_bound, negligible_gap
+from lpmdp.verify.check import check, lagrangian_bound, negligible_gap
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Proof
+from lpmdp.verify.verdict import Certificate, Refusal as Refusal, Verdict
 
 NO_PRICES = np.zeros(0)
 
@@ -116,7 +117,7 @@ class Certifier:
     def check(self, candidate: Candidate) -> Verdict:
         lp, dp_result = self.lp, candidate.dp_result
         if not isfinite(lp.comm.sum(dp_result.values)):
-            return failed(self.question, Proof("optimal"), "a value is not finite", Refusal.POLICY)
+            return Verdict.failed(Proof("optimal"), self.question.sign, "a value is not finite", Refusal.POLICY)
         if candidate.policy is None:
             proofs = without_limits(lp, dp_result, self.tolerance * lp.size_at_start(dp_result.values))
         else:

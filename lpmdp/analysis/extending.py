@@ -29,7 +29,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import AGREEMENT
-from lpmdp.verify.check import Verdict
+from lpmdp.verify.verdict import Verdict
 
 
 @dataclass

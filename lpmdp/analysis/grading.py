@@ -25,8 +25,8 @@ from lpmdp.quantities import EachPeriod, Limit
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.arithmetic import Arithmetic
-from lpmdp.verify.bounds import Estimate
 from lpmdp.verify.check import limit_excess
+from lpmdp.verify.policies import Estimate
 
 
 def check(

@@ -24,7 +24,8 @@ from lpmdp.proof.optimality import without_limits
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, EVALUATION, TERMS, UNDERFLOW
-from lpmdp.verify.check import Verdict, check
+from lpmdp.verify.check import check
+from lpmdp.verify.verdict import Verdict
 
 _MAX_REEVALUATIONS = 3  # of a policy, each started in a state whose error bound is still too wide
 _ERROR_BOUND_SHARE = 0.01  # an error bound above this share of the allowed error is refined

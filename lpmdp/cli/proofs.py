@@ -4,7 +4,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 from typing import Any
 
-from lpmdp.verify.check import Certificate
+from lpmdp.verify.verdict import Certificate
 
 _DIGITS = 17  # enough to tell any two floats apart
 

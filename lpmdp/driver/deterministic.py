@@ -27,7 +27,7 @@ from lpmdp.quantities import EachPeriod, Limit, Quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution, Stats
 from lpmdp.tolerances import LIMIT
-from lpmdp.verify.check import Verdict
+from lpmdp.verify.verdict import Verdict
 
 
 class DeterministicSolver:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.criteria import Criterion, Discounted, Total
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ProofError
@@ -17,6 +17,7 @@ from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.proof.graph_witnesses import find_lost, recurrence_ranks, settled_states
 from lpmdp.proof.policies import evaluated, policy_values
 from lpmdp.question import Question
@@ -25,6 +26,8 @@ from lpmdp.verify.arithmetic import Arithmetic
 from lpmdp.verify.exclusion import costs_of
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Proof, Values, Witness
+
+_CLAIMED = Witness()
 
 
 def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterator[Proof]:
@@ -35,29 +38,50 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
     if product.copies > 1:  # the memory is dropped if it makes no difference from any of the model's states
         rule = product.rule_of(lp.policy(dp_result.rule, everywhere=True), lp.periods)
         visited = product.reached(rule, lp.periods, product.lift_start(np.ones(product.mdp.n_states)) > 0)
-    outline, policy = outline_of(lp), Component(1.0, rule.pairs)
+    outline = outline_of(lp)
     if lp.periods is not None:
-        yield replace(outline, policy=(policy,))
+        yield replace(outline, policy=(Component(1.0, rule.pairs),))
         return
-    values = lp.unfold(lp.with_exact_zeros(reward, dp_result, goal))
+    proposed = lp.with_exact_zeros(reward, dp_result, goal)
+    values = lp.unfold(proposed)
 
     def proof(above: Witness, below: Witness) -> Proof:
         if visited is not None:
-            below = replace(below, values=np.where(visited, below.values, np.nan))
-        return replace(outline, policy=(replace(policy, totals=(Values(values, above, below),)),), bound=above)
+            below = _only_in(visited, below)
+        policy = Component(1.0, rule.pairs, None, (Values(values, above, below),))
+        return Proof("optimal", outline.memory, outline.settled, (policy,), None, above, (), outline.lost)
 
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
-        yield proof(Witness(dp_result.values), Witness(-dp_result.values))
+        unchanged = proposed is dp_result.values
+        yield proof(*(_CLAIMED, _CLAIMED) if unchanged else (Witness(dp_result.values), Witness(-dp_result.values)))
     above, below = lp.witnesses(reward, dp_result, goal, both_sides=True)
-    if above.cancelling is None:
+    if not isinstance(criterion, Total):
         yield proof(above, below)
-    if isinstance(criterion, Total):
-        evaluator = formulation_of(criterion).evaluator(product, rule, lp.question.start)
-        above = _with_ranks(lp, outline, above, [1.0])
-        if above.cancelling is None:
-            yield proof(above, replace(below, ranks=(evaluator.rank(),)))
-        below = policy_values(evaluator, criterion, lp.rows[0].quantity).below
-        yield proof(above, replace(below, values=np.where(np.isfinite(values), below.values, np.nan)))
+        return
+    if above.cancelling is None:
+        below = replace(below, ranks=_descent(lp, rule, values))
+        yield proof(above, below)
+    above = _with_ranks(lp, outline, above, [1.0])
+    if above.ranks:
+        yield proof(above, below)
+    evaluator = formulation_of(criterion).evaluator(product, rule, lp.question.start)
+    yield proof(above, _only_in(np.isfinite(values), policy_values(evaluator, criterion, lp.rows[0].quantity).below))
+
+
+def _only_in(states: Mask, witness: Witness) -> Witness:
+    """The witness, claiming nothing of the other states."""
+    return replace(witness, values=np.where(states, witness.values, np.nan))
+
+
+def _descent(lp: OccupancyLP, rule: DecisionRule, values: Floats) -> tuple[Ints, ...]:
+    """Under `Total`: the rule's distance to the end, or to a state worth 0, if it plays any pair that earns nothing."""
+    graph, played = lp.graph, lp.graph.pair_mask(rule.pairs)
+    if not (played & ~graph.terminating & (lp.product.undiscounted_rewards(lp.rows[0].quantity) == 0)).any():
+        return ()
+    ends = graph.terminating[rule.pairs]
+    if lp.criterion.ends(lp.product.mdp) is None:
+        ends = ends | (values == 0)
+    return (graph.distances(ends, played).clip(0),)
 
 
 def with_limits(
@@ -86,7 +110,7 @@ def lagrangian_bounds(
         with suppress(UnboundedRay):
             above = lp.witnesses(lp.reward(weights), dp_result, goal, both_sides=False)[0]
     if above is not None and lp.unsafe is not None:
-        above = replace(above, values=np.where(lp.unsafe, np.nan, above.values))
+        above = _only_in(~lp.unsafe, above)
     yield replace(outline, bound=above)
     if above is not None and isinstance(lp.criterion, Total) and lp.criterion.until is None:
         yield replace(outline, bound=_with_ranks(lp, outline, above, weights))
@@ -127,7 +151,7 @@ def outline_of(lp: OccupancyLP) -> Proof:
     return _with_lost(lp.question, lp.criterion, proof, lp.graph, outside)
 
 
-def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: np.ndarray) -> Proof:
+def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: Mask) -> Proof:
     with suppress(ProofError):  # the checker will say so again
         problem = Problem(question, criterion, proof, Arithmetic())
         return replace(proof, lost=find_lost(problem, graph, candidates, shape=not question.limits))

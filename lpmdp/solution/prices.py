@@ -18,7 +18,7 @@ from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question
 from lpmdp.tolerances import DEFAULT
-from lpmdp.verify.check import Verdict
+from lpmdp.verify.verdict import Verdict
 
 
 class Prices(Picklable):

@@ -26,8 +26,8 @@ from lpmdp.solution import frames, summary
 from lpmdp.solution.parts import LimitResult, Stats
 from lpmdp.solution.prices import Prices
 from lpmdp.tolerances import LIMIT, TERMS
-from lpmdp.verify.check import Certificate, Verdict
 from lpmdp.verify.proof import Proof
+from lpmdp.verify.verdict import Certificate, Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,7 @@ It is all that a certificate trusts. It solves no system, searches no graph, and
 ``exclusion``       The pairs that no competing policy plays
 ``bounds``          Weak duality under `Discounted`, `Total` and `Average`
 ``induction``       Backward induction under `Horizon`
-``check``           The two sides put together, and held to the tolerance
+``policies``        What a policy earns, and uses of each limit
+``check``           The two sides put together, and held to the tolerance. ``verdict`` has what it returns
 ==================  ===============================================================================================
 """

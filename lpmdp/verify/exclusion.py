@@ -32,10 +32,11 @@ def recurrent(
     """
     pairs = pairs & ~moves.terminating
     for rank in map(problem.rank, ranks):
-        own = rank[moves.state]
-        pairs &= ~moves.may_descend(rank)
-        problem.require(not (pairs & (moves.highest(rank) > own)).any(), "a pair neither lowers a rank nor keeps it")
-        pairs = without_divergent(pairs, own, costs)
+        rows = np.flatnonzero(pairs)
+        left = moves.rows(rows)
+        own, keeping = rank[left.state], ~left.may_descend(rank)
+        problem.require(not (keeping & (left.highest(rank) > own)).any(), "a pair neither lowers a rank nor keeps it")
+        pairs[rows] = without_divergent(keeping, own, [cost[rows] for cost in costs])
     return pairs
 
 
@@ -58,7 +59,7 @@ def forbidden(problem: Problem) -> tuple[Mask, Mask]:
     """The pairs that a competing policy never plays, and those that it does not play for ever."""
     never, finitely = np.zeros((2, len(problem.moves.state)), bool)
     if problem.until is not None:
-        never |= problem.ending_outside(problem.mdp.labels[problem.until])
+        never |= problem.ending_astray
         finitely[:] = True
     for limit in problem.proof.tight:
         cost = limit.side * problem.rewards(tight_row(problem, limit)[0].quantity)

@@ -1,8 +1,7 @@
 """Backward induction under `Horizon`: ``v_t = max(r_t + discount * P v_{t+1})``. The pass needs no witness.
 
 Rounding: each period errs by at most ``rounding`` times the absolute sum of its terms, as `Transitions` derives. An
-upper bound is found by raising each term by that share. A policy's error is that share of each period's terms, carried
-back with its values.
+upper bound is found by raising each term by that share.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,15 +12,12 @@ from typing import Any
 import numpy as np
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Ints, Mask
 from lpmdp.criteria import Horizon
-from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.verify.arithmetic import Numbers
-from lpmdp.verify.bounds import Estimate, played_rows
 from lpmdp.verify.exclusion import above_least, losing_payoff, tight_row
 from lpmdp.verify.problem import Problem
-from lpmdp.verify.proof import Component
 
 
 @dataclass(frozen=True)
@@ -112,64 +108,6 @@ def upper_values(problem: Problem, weights: Sequence[Any]) -> Numbers:
         upper[t] = problem.arithmetic.shortened(moves.backup(now, following, reward.discount)[0])
     problem.require(never is not None or (upper > -np.inf).all(), "a value is beyond float64")
     return upper
-
-
-class Plan:
-    """A policy with a decision rule for each period."""
-
-    def __init__(self, problem: Problem, policy: Component):
-        self._problem, self._periods = problem, _horizon(problem).periods
-        n_pairs, pairs = len(problem.moves.state), problem.sized(policy.pairs, "i", len(policy.pairs))
-        cuts = pairs.searchsorted(np.arange(1, self._periods) * n_pairs)
-        self._pairs = [part - t * n_pairs for t, part in enumerate(np.split(pairs, cuts))]
-        given = policy.probabilities
-        self._probabilities: Sequence[Floats | None] = (
-            [None] * self._periods if given is None else np.split(given, cuts)
-        )
-
-    def estimates(self, quantities: Sequence[Quantity]) -> list[Estimate]:
-        """Each quantity's values in period 0, and for the first quantity in every period."""
-        problem, arithmetic = self._problem, self._problem.arithmetic
-        rewards = [schedule_of(problem, [Row(quantity)], [1]) for quantity in quantities]
-        latest = [Estimate(r.final, problem.moves.rounding * abs(r.final), abs(r.final)) for r in rewards]
-        history = [latest[0]]
-        for t in reversed(range(self._periods)):
-            played, weights, rounding = self._rule(t)
-            for k, (reward, (values, error, size)) in enumerate(zip(rewards, latest)):
-                earned = reward.at(t)[self._pairs[t]]
-                now = earned, rounding * abs(earned), abs(earned)
-                later = values, error + rounding * (abs(values) + error), (1 - 2 * rounding) * size
-                q = [first + reward.discount * played.expect(rest) for first, rest in zip(now, later)]
-                if weights is not None:
-                    q = [arithmetic.add_up(played.state, weights * part, played.n_states) for part in q]
-                latest[k] = Estimate(*map(arithmetic.shortened, q))
-            history.append(latest[0])
-        return [Estimate(*np.array(history[::-1]).swapaxes(0, 1)), *latest[1:]]
-
-    def each_period(self, quantities: Sequence[Quantity]) -> list[Estimate]:
-        """Each quantity's undiscounted mean in each period, from the distribution of the state."""
-        problem, arithmetic = self._problem, self._problem.arithmetic
-        rewards = [problem.metric_rewards(quantity, 1) for quantity in quantities]
-        sums = np.empty((len(rewards), 2, self._periods), problem.start.dtype)
-        distribution = np.concatenate([problem.start, arithmetic.zeros(problem.moves.n_states - len(problem.start))])
-        relative_error = problem.moves.rounding + problem.sum_rounding
-        for t in range(self._periods):
-            played, weights, rounding = self._rule(t)
-            relative_error += rounding + problem.comm.size * arithmetic.epsilon
-            flow = distribution if weights is None else weights * distribution[played.state]
-            for k, reward in enumerate(rewards):
-                terms = flow * (reward if reward.ndim == 1 else reward[t])[self._pairs[t]]
-                sums[k, :, t] = terms.sum(), abs(terms).sum()
-            distribution = arithmetic.shortened(played.inflow(flow))
-        sums = problem.comm.add(sums)
-        return [Estimate(means, relative_error * sizes, (1 - relative_error) * sizes) for means, sizes in sums]
-
-    def _rule(self, period: int) -> tuple[Any, Numbers | None, Any]:
-        """A period's rows, their probabilities, and the relative error of one step with them."""
-        monitor.check()
-        problem = self._problem
-        played, weights, most_rows = played_rows(problem, self._pairs[period], self._probabilities[period])
-        return played, weights, problem.moves.rounding + most_rows * problem.arithmetic.epsilon
 
 
 def _forbidden(problem: Problem) -> Mask | None:

@@ -10,14 +10,16 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.blocks import Blocks, run, split
-from lpmdp.backends.jit import lean_kernel, scalar_kernel
+from lpmdp.backends.jit import lean_kernel, prefetch, scalar_kernel
 from lpmdp.backends.views import ONE, Index, fixed, unsigned
 from lpmdp.tolerances import EPSILON, UNDERFLOW
 from lpmdp.verify.transitions import Transitions
 
 Matrix = tuple[Index, Index, Index, Floats]
 
-_WIDE = 16  # entries from which a row is worth summing by vector code, or skipping
+_WIDE = 16  # entries from which a row is worth summing by vector code
+_SKIPPABLE = 6  # entries from which skipping a row saves more than the test costs
+_AHEAD = 128  # entries between a prefetch and its use
 
 
 class CompiledTransitions(Transitions):
@@ -25,11 +27,12 @@ class CompiledTransitions(Transitions):
         if values.ndim > 1:
             return super().advantages(reward, values, discount)
         values, upper = fixed(self.comm.extend(values)), np.empty(len(self.state))
-        most = np.inf  # a bound on discount * P v, by which rows are skipped
-        if sign_only:
+        most = largest = np.inf  # bounds on discount * P v and on the size of a value, by which rows are skipped
+        if sign_only and len(self.state) > self.n_states:
             most = discount * (values.max() if self.termination is None else values.max(initial=0))
+            largest = max(abs(values.max()), abs(values.min()), UNDERFLOW)
         rows = unsigned(self.state), fixed(np.zeros(0) if self.termination is None else self.termination), fixed(reward)
-        numbers = float(discount), 1.0 - discount, float(most), self.spare
+        numbers = float(discount), 1.0 - discount, float(most), float(largest), self.spare
         run(_advantages, self._blocks, self._matrix, rows, numbers, values, upper)
         return upper
 
@@ -63,50 +66,70 @@ class CompiledTransitions(Transitions):
 
 
 @lean_kernel
-def _run_sums(probabilities: Floats, values: Floats, own: float) -> tuple[float, float, bool]:
-    total, size, uneven = 0.0, 0.0, False
-    for k in range(len(probabilities)):
-        move = probabilities[k] * (values[k] - own)
-        total, size, uneven = total + move, size + abs(move), uneven | (values[k] != own)
-    return total, size, uneven
+def _wide_product(targets: Index, probabilities: Floats, values: Floats) -> float:
+    total, run = 0.0, values[targets[0] :]
+    if targets[-1] - targets[0] == len(targets) - 1:  # consecutive targets need not be read
+        for k in range(len(targets)):
+            total += probabilities[k] * run[k]
+    else:
+        for k in range(len(targets)):
+            total += probabilities[k] * values[targets[k]]
+    return total
 
 
 @scalar_kernel
-def _sums(matrix: Matrix, row: int, values: Floats, own: float) -> tuple[float, float, bool]:
-    """The sum of a row's ``p (v' - own)``, the sum of their absolute values, and whether any ``v'`` differs."""
+def _product(matrix: Matrix, row: int, values: Floats) -> float:
     begin, end, targets, probabilities = matrix[0][row], matrix[1][row], matrix[2], matrix[3]
-    if end - begin >= _WIDE and targets[end - ONE] - targets[begin] == end - ONE - begin:  # consecutive targets
-        total, size, uneven = _run_sums(probabilities[begin:end], values[targets[begin] :], own)
-        return total, size, uneven
-    total, size, uneven = 0.0, 0.0, False
+    if end - begin >= _WIDE:
+        return float(_wide_product(targets[begin:end], probabilities[begin:end], values))
+    total = 0.0
     for k in range(begin, end):
-        move = probabilities[k] * (values[targets[k]] - own)
-        total, size, uneven = total + move, size + abs(move), uneven | (values[targets[k]] != own)
+        total += probabilities[k] * values[targets[k]]
+    return total
+
+
+@lean_kernel
+def _wide_sums(probabilities: Floats, run: Floats, own: float) -> tuple[float, float, bool]:
+    total, size, uneven = 0.0, 0.0, False
+    for k in range(len(probabilities)):
+        move = probabilities[k] * (run[k] - own)
+        total, size, uneven = total + move, size + abs(move), uneven | (run[k] != own)
     return total, size, uneven
 
 
 @scalar_kernel
 def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: Floats, first: int, last: int) -> None:
+    begins, ends, targets, probabilities = matrix
     state, termination, reward = rows
-    discount, complement, most, spare = numbers
+    discount, complement, most, largest, spare = numbers
     for row in range(np.uint32(first), np.uint32(last)):
-        width, own = matrix[1][row] - matrix[0][row], values[state[row]]
-        if width >= _WIDE:
-            upper[row] = reward[row] + most - own + spare * EPSILON * (abs(reward[row]) + abs(most) + abs(own))
+        begin, end, own = begins[row], ends[row], values[state[row]]
+        rounding = (end - begin + spare) * EPSILON
+        prefetch(probabilities, begin + _AHEAD)
+        prefetch(targets, begin + _AHEAD)
+        if end - begin >= _SKIPPABLE and most < np.inf:  # most rows are so far from best that a coarser bound will do
+            rest = reward[row] - own + rounding * (abs(reward[row]) + 2 * largest)
+            upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values)
             if upper[row] < 0:
                 continue
-        total, size, uneven = _sums(matrix, row, values, own)
+        if end - begin >= _WIDE and targets[end - ONE] - targets[begin] == end - ONE - begin:
+            total, size, uneven = _wide_sums(probabilities[begin:end], values[targets[begin] :], own)
+        else:
+            total, size, uneven = 0.0, 0.0, False
+            for k in range(begin, end):
+                move = probabilities[k] * (values[targets[k]] - own)
+                total, size, uneven = total + move, size + abs(move), uneven | (values[targets[k]] != own)
         ending = termination[row] if len(termination) else 0.0
         stopped = (complement + discount * ending) * own
         size = abs(reward[row]) + discount * size + abs(stopped)
         size += UNDERFLOW * ((discount == 1) & (uneven | ((ending != 0) & (own != 0))))
-        upper[row] = reward[row] + discount * total - stopped + (width + spare) * EPSILON * size
+        upper[row] = reward[row] + discount * total - stopped + rounding * size
 
 
 @scalar_kernel
 def _expect(matrix: Matrix, values: Floats, means: Floats, first: int, last: int) -> None:
     for row in range(np.uint32(first), np.uint32(last)):
-        means[row] = _sums(matrix, row, values, 0.0)[0]
+        means[row] = _product(matrix, row, values)
 
 
 @scalar_kernel
@@ -115,7 +138,7 @@ def _backup(matrix: Matrix, terms: Any, found: tuple[Floats, Ints], first: int, 
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick = -np.inf, offsets[state]
         for row in range(offsets[state], offsets[state + ONE]):
-            q = reward[row] + discount * _sums(matrix, row, following, 0.0)[0]
+            q = reward[row] + discount * _product(matrix, row, following)
             best, pick = (q, row) if q > best else (best, pick)
         found[0][state], found[1][state] = best, pick
 

@@ -6,6 +6,7 @@ with a bit of memory earns only while that bit is clear. For any other, the proo
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,14 @@ class Problem:
         self._plain, self._endings = self._read_model()
         self.moves = self._product() if proof.memory else self._plain
         self._arrivals: dict[Event, Numbers] = {}
+        self._rewards: dict[int, Numbers] = {}
         self.start = arithmetic.numbers(question.start)
         if arithmetic.exact:
             self.start = self.start / self.start.sum()
         self._starts = self.start.nonzero()[0]
         self._weights = self.start[self._starts]
         self.sum_rounding = _SUM_TERMS * arithmetic.epsilon
-        self.start_rounding = min((self.comm.count(question.start) + 2) * arithmetic.epsilon, self.sum_rounding)
+        self.start_rounding = min((self.comm.add(len(self._starts)) + 2) * arithmetic.epsilon, self.sum_rounding)
 
     def require(self, holds: Any, failure: str) -> None:
         if self.comm.any_rank(not holds):
@@ -72,6 +74,10 @@ class Problem:
         assert array is not None
         return array
 
+    def greatest(self, array: Numbers) -> Any:
+        """The largest entry on any rank, or NaN if there is one."""
+        return self.comm.max_scalar(array.item(array.argmax()) if isinstance(array, np.ndarray) else array)
+
     def rank(self, array: Ints) -> Ints:
         self.require(self.sized(array, "i").min() >= -1 and array.max() < len(array), "a rank is out of range")
         return array
@@ -83,19 +89,21 @@ class Problem:
         """The mean over the start of an array by state, or of one number."""
         if not isinstance(values, np.ndarray):
             return values
-        return self.comm.add((self._weights * values[self._starts]).sum())
+        return self.comm.add(np.add.reduce(self._weights * values[self._starts]))
 
     def constant(self, quantity: Quantity, absolute: bool = False) -> Any:
         """What each of the model's states gives before any step: the quantity's constant, and the events true there."""
-        parts = [self.arithmetic.number(quantity.constant)]
+        total = self.arithmetic.number(abs(quantity.constant) if absolute else quantity.constant)
         for event, weight in quantity.events.items():
-            parts.append(self.arithmetic.number(weight) * self.arithmetic.numbers(event.happens(self.mdp)))
-        return sum(map(abs, parts) if absolute else parts)
+            total += self.arithmetic.numbers(event.happens(self.mdp) * (abs(weight) if absolute else weight))
+        return total
 
     def rewards(self, quantity: Quantity) -> Numbers:
-        """What each pair earns of the quantity, under a criterion that treats all periods alike."""
-        earned = self.metric_rewards(quantity, self.discount)
-        return earned + self.event_rewards(quantity) if quantity.events else earned
+        """What each pair earns of a row's quantity, under a criterion that treats all periods alike."""
+        if id(quantity) not in self._rewards:
+            earned = self.metric_rewards(quantity, self.discount)
+            self._rewards[id(quantity)] = earned + self.event_rewards(quantity) if quantity.events else earned
+        return self._rewards[id(quantity)]
 
     def metric_rewards(self, quantity: Quantity, discount: Any) -> Numbers:
         """What each pair earns of the expected metrics, with a leading axis if they vary by period."""
@@ -133,6 +141,12 @@ class Problem:
             bit = 1 << memory.index(event) if event in memory else 0
             self._arrivals[event] = np.concatenate([0 * chance if m & bit else chance for m in range(self.copies)])
         return self._arrivals[event]
+
+    @cached_property
+    def ending_astray(self) -> Mask:
+        """Under ``Total(until=...)``, the pairs that may end the episode without having reached the label."""
+        assert self.stops is not None
+        return self.ending_outside(self.stops)
 
     def ending_outside(self, states: Mask) -> Mask:
         """The pairs that may end the episode anywhere but in these states of the model."""

@@ -4,8 +4,10 @@ The objective is maximised throughout, so a minimised one is negated. Arrays are
 for each memory if the proof has one: copy ``m`` is for runs that have decided the events whose bits are in ``m``.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.pickling import Frozen
@@ -20,6 +22,7 @@ class Witness(Frozen):
     ----------
     values
         The bound in each state, or several rows whose exact sum it is. Nothing is claimed where it is not finite.
+        If it is empty, it is the values that the witness is to prove.
     correction
         A small vector to add, which float64 could not hold in ``values``.
     bias
@@ -30,7 +33,7 @@ class Witness(Frozen):
         Under ``Total(until=...)``, the pairs of loops whose rewards cancel.
     """
 
-    values: Floats
+    values: Floats = field(default_factory=lambda: np.zeros(0))
     correction: Floats | None = None
     bias: Floats | None = None
     ranks: tuple[Ints, ...] = ()

@@ -43,6 +43,7 @@ class Transitions:
     spare: int = SPARE_TERMS
 
     def rows(self, chosen: Ints) -> Self:
+        """The chosen rows, which must ascend."""
         termination = None if self.termination is None else self.termination[chosen]
         shared = self.n_states, self.arithmetic, self.comm, self.spare
         entries = self.begins[chosen], self.ends[chosen], self.targets, self.probabilities
@@ -83,8 +84,7 @@ class Transitions:
     def advantages(self, reward: Numbers, values: Numbers, discount: Any, sign_only: bool = False) -> Numbers:
         """An upper bound on each row's advantage. If ``sign_only``, one that is negative need not be close."""
         advantage, size, error = self.advantage_terms(reward, values, discount)
-        upper: Numbers = advantage + ((self._widths + self.spare) * self.arithmetic.epsilon * size + error)
-        return upper
+        return advantage + ((self._widths + self.spare) * self.arithmetic.epsilon * size + error)
 
     def advantage_terms(self, reward: Numbers, values: Numbers, discount: Any) -> tuple[Numbers, Numbers, Any]:
         """Each row's advantage, the absolute sum of its terms, and any further error. ``values`` may have many rows."""
@@ -92,7 +92,7 @@ class Transitions:
         add_up, count = self.arithmetic.add_up, len(self.state)
         stop = 1 - discount if self.termination is None else 1 - discount + discount * self.termination
         if values.ndim == 1:
-            own, error = values[self.state], 0
+            own, error = values.take(self.state), 0
             differences = self.comm.extend(values)[targets] - own[row]
         else:
             own, sources = values.sum(axis=0)[self.state], self.state[row]
@@ -155,5 +155,7 @@ class Transitions:
     def _entries(self) -> tuple[Ints, Ints, Numbers]:
         """The row, the target and the probability of each entry."""
         row = np.arange(len(self.state)).repeat(self._widths)
+        if len(row) == len(self.targets):  # the rows are in order, so they have every entry
+            return row, self.targets.astype(np.intp), self.probabilities
         position = np.arange(len(row)) + (self.ends - self._widths.cumsum())[row]
         return row, self.targets[position].astype(np.intp), self.probabilities[position]

@@ -1,0 +1,202 @@
+"""What a proof's policy earns of the objective and uses of each limit, with error bounds.
+
+Each component of a mixture is measured on its own: by `Chain` if it is stationary, and by `Plan` under `Horizon`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmdp import monitor
+from lpmdp.arrays import Floats, Ints
+from lpmdp.quantities import Quantity
+from lpmdp.question import Row
+from lpmdp.verify.arithmetic import Numbers
+from lpmdp.verify.bounds import excess
+from lpmdp.verify.induction import schedule_of
+from lpmdp.verify.problem import Problem
+from lpmdp.verify.proof import Component, Values, Witness
+
+
+class Estimate(NamedTuple):
+    """Values, a bound on their errors, and a lower bound on what they would be if no term cancelled another."""
+
+    values: Numbers
+    error: Numbers
+    size: Numbers
+
+
+class Rule:
+    """A decision rule, given as the pairs that it plays and perhaps their probabilities.
+
+    ``played`` has those pairs' rows. ``weights`` is ``None`` unless it randomises, among at most ``widest`` pairs.
+    """
+
+    def __init__(self, problem: Problem, pairs: Ints, probabilities: Floats | None):
+        moves, self.arithmetic = problem.moves, problem.arithmetic
+        randomised = problem.comm.any_rank(probabilities is not None)
+        problem.sized(pairs, "i", pairs.size if randomised else moves.n_states)
+        fits = len(pairs) and pairs[0] >= 0 and pairs[-1] < len(moves.state) and (pairs[1:] > pairs[:-1]).all()
+        problem.require(fits, "the policy plays pairs that the model lacks")
+        self.pairs, self.played, self.weights, self.widest = pairs, moves.rows(pairs), None, 0
+        counts = np.bincount(self.played.state, minlength=moves.n_states)
+        problem.require(counts.all(), "the policy has no action in some state")
+        if randomised:
+            given = problem.sized(np.ones(len(pairs)) if probabilities is None else probabilities, "f", len(pairs))
+            problem.require(((given > 0) & (given <= 1)).all(), "the policy's probabilities are out of range")
+            weights = self.arithmetic.numbers(given)
+            self.weights = weights / self.arithmetic.add_up(self.played.state, weights, len(counts))[self.played.state]
+            self.widest = int(problem.comm.max(counts))
+
+    def mean(self, by_pair: Numbers) -> Numbers:
+        """Each state's mean of an array over the played pairs."""
+        if self.weights is None:
+            return by_pair
+        return self.arithmetic.add_up(self.played.state, self.weights * by_pair, self.played.n_states)
+
+
+class Chain:
+    """The Markov chain of a stationary policy. Its values need witnesses, which `lpmdp.verify.bounds` checks."""
+
+    def __init__(self, problem: Problem, policy: Component):
+        self._problem, self._rule = problem, Rule(problem, policy.pairs, policy.probabilities)
+        played, weights = self._rule.played, self._rule.weights
+        self._moves = played if weights is None else played.mixed(weights, self._rule.widest)
+
+    def excess(self, reward: Numbers, witness: Witness, reference: Numbers, must_end: bool = False) -> Any:
+        """How far the policy's values may lie above ``reference``, given the reward of each pair that it plays.
+
+        If ``must_end``, the policy must also be sure to reach ``until`` from wherever the result is finite.
+        """
+        problem, rule = self._problem, self._rule
+        if rule.weights is not None:
+            reward = rule.mean(reward + (rule.widest + 2) * problem.arithmetic.epsilon * abs(reward))
+        above = excess(problem, self._moves, reward, witness, reference, must_end=must_end)
+        if must_end:
+            astray = rule.played.state[problem.ending_astray[rule.pairs]]
+            claimed = np.broadcast_to(above, self._moves.n_states)[astray] < np.inf
+            problem.require(not claimed.any(), f"the policy may miss {problem.until!r}")
+        return above
+
+    def estimate(self, quantity: Quantity, claimed: Values) -> Estimate:
+        problem = self._problem
+        reward, values = problem.rewards(quantity)[self._rule.pairs], finite_part(problem, claimed.values)
+        error = np.maximum(self.excess(reward, claimed.above, values), self.excess(-reward, claimed.below, -values))
+        error = np.where(np.isfinite(claimed.values), error, np.inf)
+        size = np.maximum(abs(values) - error, 0)
+        if claimed.size is not None:
+            size = np.maximum(size, -self.excess(-abs(reward), claimed.size, 0 * values))
+        return Estimate(values, error, size)
+
+
+class Plan:
+    """A policy with a decision rule for each period. Its values and their rounding follow by recursion."""
+
+    def __init__(self, problem: Problem, policy: Component):
+        self._problem, periods = problem, problem.criterion.periods or 1
+        n_pairs, pairs = len(problem.moves.state), problem.sized(policy.pairs, "i", policy.pairs.size)
+        cuts = pairs.searchsorted(np.arange(1, periods) * n_pairs)
+        chances = [None] * periods if policy.probabilities is None else np.split(np.ravel(policy.probabilities), cuts)
+        self._rules = [(part - t * n_pairs, chances[t]) for t, part in enumerate(np.split(pairs, cuts))]
+
+    def estimates(self, quantities: Sequence[Quantity]) -> list[Estimate]:
+        """Each quantity's values in period 0, and for the first quantity in every period."""
+        problem = self._problem
+        rewards = [schedule_of(problem, [Row(quantity)], [1]) for quantity in quantities]
+        latest = [
+            Estimate(reward.final, problem.moves.rounding * abs(reward.final), abs(reward.final)) for reward in rewards
+        ]
+        history = [latest[0]]
+        for t in reversed(range(len(self._rules))):
+            rule, rounding = self._rule(t)
+            for k, (reward, (values, error, size)) in enumerate(zip(rewards, latest)):
+                earned = reward.at(t)[rule.pairs]
+                now = earned, rounding * abs(earned), abs(earned)
+                later = values, error + rounding * (abs(values) + error), (1 - 2 * rounding) * size
+                steps = (first + reward.discount * rule.played.expect(rest) for first, rest in zip(now, later))
+                latest[k] = Estimate(*(problem.arithmetic.shortened(rule.mean(step)) for step in steps))
+            history.append(latest[0])
+        return [Estimate(*np.array(history[::-1]).swapaxes(0, 1)), *latest[1:]]
+
+    def each_period(self, quantities: Sequence[Quantity]) -> list[Estimate]:
+        """Each quantity's undiscounted mean in each period. Nothing cancels in the distribution of the state."""
+        problem, arithmetic = self._problem, self._problem.arithmetic
+        rewards = [problem.metric_rewards(quantity, 1) for quantity in quantities]
+        sums = np.empty((len(rewards), 2, len(self._rules)), problem.start.dtype)
+        distribution = np.concatenate([problem.start, arithmetic.zeros(problem.moves.n_states - len(problem.start))])
+        error = problem.moves.rounding + problem.sum_rounding
+        for t in range(len(self._rules) if rewards else 0):
+            rule, rounding = self._rule(t)
+            error += rounding + problem.comm.size * arithmetic.epsilon
+            flow = distribution if rule.weights is None else rule.weights * distribution[rule.played.state]
+            for k, reward in enumerate(rewards):
+                terms = flow * (reward if reward.ndim == 1 else reward[t])[rule.pairs]
+                sums[k, :, t] = terms.sum(), abs(terms).sum()
+            distribution = arithmetic.shortened(rule.played.inflow(flow))
+        return [Estimate(means, error * sizes, (1 - error) * sizes) for means, sizes in problem.comm.add(sums)]
+
+    def _rule(self, period: int) -> tuple[Rule, Any]:
+        """A period's rule, and the relative error of one step with it."""
+        monitor.check()
+        rule = Rule(self._problem, *self._rules[period])
+        return rule, self._problem.moves.rounding + rule.widest * self._problem.arithmetic.epsilon
+
+
+def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]:
+    """The objective by state and from the start, and what the policy uses of each limit."""
+    limits, policy = problem.question.limits, problem.proof.policy
+    summed = {name: limit.quantity for name, limit in limits.items() if not limit.each_period}
+    by_period = {name: limit.quantity for name, limit in limits.items() if limit.each_period}
+    quantities = [problem.rows[0].quantity, *summed.values()]
+    problem.require(policy and all(0 < part.weight < np.inf for part in policy), "it has no policy")
+    estimates = [_estimates(problem, part, quantities, list(by_period.values())) for part in policy]
+    mixed = [_mixed(problem, parts) for parts in zip(*estimates)]
+    objective, *uses = (_from_start(problem, *found) for found in zip(quantities, mixed))
+    for quantity, (means, error, size) in zip(by_period.values(), mixed[len(quantities) :]):
+        constant = problem.arithmetic.number(quantity.constant)
+        uses.append(
+            Estimate(means + constant, error + problem.arithmetic.epsilon * abs(constant), size + abs(constant))
+        )
+    values = mixed[0].values
+    for claimed in (part.totals[0].values for part in policy if problem.criterion.periods is None):
+        values = values + np.where(np.isfinite(claimed), 0, claimed)  # an infinite total is reported, but not proven
+    return mixed[0]._replace(values=values), objective, dict(zip([*summed, *by_period], uses))
+
+
+def finite_part(problem: Problem, values: Floats) -> Numbers:
+    """Claimed values, with 0 in place of those that are not finite."""
+    finite = np.isfinite(problem.sized(values, "f"))
+    return problem.arithmetic.numbers(values if finite.all() else np.where(finite, values, 0.0))
+
+
+def _estimates(
+    problem: Problem, policy: Component, summed: list[Quantity], by_period: list[Quantity]
+) -> list[Estimate]:
+    if problem.criterion.periods is not None:
+        plan = Plan(problem, policy)
+        return plan.estimates(summed) + plan.each_period(by_period)
+    problem.require(len(policy.totals) == len(summed), "it was made for other limits")
+    chain, zeros = Chain(problem, policy), problem.arithmetic.zeros
+    if problem.until is not None:
+        arrival = policy.arrival or Witness()
+        arriving = chain.excess(zeros(len(policy.pairs)), arrival, zeros(problem.moves.n_states), must_end=True)
+        problem.require(problem.at_start(arriving) < np.inf, f"the policy may miss {problem.until!r}")
+    return [chain.estimate(*claim) for claim in zip(summed, policy.totals)]
+
+
+def _mixed(problem: Problem, parts: Sequence[Estimate]) -> Estimate:
+    if len(parts) == 1:
+        return parts[0]
+    weights = problem.arithmetic.numbers(np.array([part.weight for part in problem.proof.policy]))
+    rounding = (len(parts) + 2) * problem.arithmetic.epsilon
+    padded = [(values, error + rounding * (abs(values) + error), size) for values, error, size in parts]
+    return Estimate(*(sum(w * array for w, array in zip(weights / weights.sum(), arrays)) for arrays in zip(*padded)))
+
+
+def _from_start(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
+    first_period = [array if array.ndim == 1 else array[0] for array in estimate]
+    values, error, size = map(problem.at_start, first_period)
+    fixed = problem.at_start(problem.constant(quantity, absolute=True))
+    error += problem.start_rounding * (error + problem.at_start(abs(first_period[0])) + fixed)
+    return Estimate(values + problem.at_start(problem.constant(quantity)), error, size + fixed)
