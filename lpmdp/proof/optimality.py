@@ -59,7 +59,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         yield proof(above, below)
         return
     if above.cancelling is None:
-        below = replace(below, ranks=_descent(lp, rule, values))
+        below = replace(below, ranks=_descent(lp, rule, below))
         yield proof(above, below)
     above = _with_ranks(lp, outline, above, [1.0])
     if above.ranks:
@@ -73,15 +73,23 @@ def _only_in(states: Mask, witness: Witness) -> Witness:
     return replace(witness, values=np.where(states, witness.values, np.nan))
 
 
-def _descent(lp: OccupancyLP, rule: DecisionRule, values: Floats) -> tuple[Ints, ...]:
-    """Under `Total`: the rule's distance to the end, or to a state worth 0, if it plays any pair that earns nothing."""
-    graph, played = lp.graph, lp.graph.pair_mask(rule.pairs)
-    if not (played & ~graph.terminating & (lp.product.undiscounted_rewards(lp.rows[0].quantity) == 0)).any():
-        return ()
+def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints, ...]:
+    """Under `Total`: the rule's distance to the end or to a state worth 0, if the witness alone may not show progress.
+
+    That is so where a step leaves both the values and the correction as they are.
+    """
+    graph, matrix = lp.graph, lp.product.dynamics.matrix
     ends = graph.terminating[rule.pairs]
     if lp.criterion.ends(lp.product.mdp) is None:
-        ends = ends | (values == 0)
-    return (graph.distances(ends, played).clip(0),)
+        ends |= below.values == 0
+    states = np.flatnonzero(~ends)
+    following = matrix.indices[matrix.indptr[rule.pairs[states]]]
+    assert below.correction is not None
+    if not (
+        (below.values[following] == below.values[states]) & (below.correction[following] == below.correction[states])
+    ).any():
+        return ()
+    return (graph.distances(ends, graph.pair_mask(rule.pairs)).clip(0),)
 
 
 def with_limits(

@@ -48,8 +48,8 @@ def without_divergent(pairs: Mask, groups: Ints, costs: Sequence[Numbers]) -> Ma
 
 
 def costs_of(problem: Problem) -> list[Numbers]:
-    """Under `Total`: the quantities, by pair, that a competing policy cannot let grow without bound."""
-    if not isinstance(problem.criterion, Total):
+    """Under ``Total()``: the quantities, by pair, that a competing policy cannot let grow without bound."""
+    if not isinstance(problem.criterion, Total) or problem.until is not None:
         return []
     sides = [(row, side) for row in problem.rows for side in ([row.side] if row.side else [1, -1])]
     return [side * problem.metric_rewards(row.quantity, 1) for row, side in sides]  # a probability is always finite
@@ -136,19 +136,17 @@ def lost_states(problem: Problem, lost: Lost, never: Mask, finitely: Mask) -> Ma
     Each of their pairs is forbidden, or may lead to an earlier lost state, or surely keeps to the same place in the
     order. A run that plays only the last kind settles there, and `recurrent` shows that a competing one does not.
     """
-    moves, order = problem.moves, problem.rank(lost.order)
-    rank = np.where(order >= 0, order, len(order) - 1)
-    staying = (order >= 0)[moves.state] & ~never & ~moves.may_descend(np.where(order >= 0, order, len(order)))
-    escapes = moves.terminating | moves.may_enter(order < 0) | (moves.highest(order) > order[moves.state])
-    costs = costs_of(problem)
+    order = problem.rank(lost.order)
+    rows = np.flatnonzero((order >= 0)[problem.moves.state] & ~never)
+    moves, costs = problem.moves.rows(rows), [cost[rows] for cost in costs_of(problem)]
     if lost.potential is not None:  # shaping changes a total by a bounded amount
-        problem.require(costs, "only a total can be shaped")
-        potential = problem.arithmetic.numbers(problem.sized(lost.potential, "f"))
-        problem.require(np.isfinite(lost.potential).all(), "a potential is not finite")
-        costs.append(-moves.advantages(-costs[0], potential, 1))
+        problem.require(costs and np.isfinite(problem.sized(lost.potential, "f")).all(), "a potential is out of place")
+        costs.append(-moves.advantages(-costs[0], problem.arithmetic.numbers(lost.potential), 1))
+    staying = ~moves.may_descend(np.where(order >= 0, order, len(order)))
+    escapes = moves.terminating | moves.may_enter(order < 0) | (moves.highest(order) > order[moves.state])
     problem.require(
         not (staying & escapes).any()
-        and not recurrent(problem, moves, staying & ~finitely, (rank, *lost.ranks), costs).any(),
+        and not recurrent(problem, moves, staying & ~finitely[rows], (order, *lost.ranks), costs).any(),
         "a policy may do well from a state that is claimed to be lost",
     )
     return order >= 0

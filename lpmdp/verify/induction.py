@@ -78,15 +78,14 @@ def greedy(problem: Problem) -> tuple[Numbers, Any, Ints]:
     reward = schedule_of(problem, problem.rows[:1], [1])
     values = np.empty((periods + 1, moves.n_states), reward.final.dtype)
     pairs = np.empty((periods, moves.n_states), np.intp)
-    values[-1] = reward.final
+    values[-1], largest = reward.final, abs(reward.final).max()
     for t in reversed(range(periods)):
         monitor.check()
-        best, rows = moves.backup(reward.at(t), values[t + 1], reward.discount)
-        values[t] = problem.arithmetic.shortened(best)
-        np.add(rows, t * len(moves.state), out=pairs[t])
+        moves.backup(reward.at(t), values[t + 1], reward.discount, values[t], pairs[t])
+        pairs[t] += t * len(moves.state)
+        largest = max(largest, values[t].max(), -values[t].min())
     # A pair that rounding could make the best has terms no larger than three times the largest value.
-    largest = max(problem.comm.max_scalar(values.max()), problem.comm.max_scalar(-values.min()))
-    return values, 3 * periods * moves.rounding * largest, pairs.ravel()
+    return values, 3 * periods * moves.rounding * problem.greatest(largest), pairs.ravel()
 
 
 def upper_values(problem: Problem, weights: Sequence[Any]) -> Numbers:
@@ -98,14 +97,14 @@ def upper_values(problem: Problem, weights: Sequence[Any]) -> Numbers:
         return np.where(terms > 0, terms * (1 + moves.rounding), terms * (1 - moves.rounding))
 
     upper = np.empty((periods + 1, moves.n_states), reward.final.dtype)
-    upper[-1] = reward.final
+    upper[-1], unused = reward.final, np.empty(moves.n_states, np.intp)
     for t in reversed(range(periods)):
         monitor.check()
         now, following = raised(reward.at(t)), raised(upper[t + 1])
         if never is not None:
             lost = following == -np.inf
             now, following = np.where(never[t] | moves.may_enter(lost), -np.inf, now), np.where(lost, 0, following)
-        upper[t] = problem.arithmetic.shortened(moves.backup(now, following, reward.discount)[0])
+        moves.backup(now, following, reward.discount, upper[t], unused)
     problem.require(never is not None or (upper > -np.inf).all(), "a value is beyond float64")
     return upper
 

@@ -41,11 +41,9 @@ class CompiledTransitions(Transitions):
         run(_expect, self._blocks, self._matrix, fixed(self.comm.extend(values)), means)
         return means
 
-    def backup(self, reward: Floats, following: Floats, discount: float) -> tuple[Floats, Ints]:
-        found = np.empty(self.n_states), np.empty(self.n_states, np.intp)
+    def backup(self, reward: Floats, following: Floats, discount: float, best: Floats, rows: Ints) -> None:
         terms = unsigned(self.offsets), fixed(reward), float(discount), fixed(self.comm.extend(following))
-        run(_backup, split(self.n_states, self._work), self._matrix, terms, found)
-        return found
+        run(_backup, split(self.n_states, self._work), self._matrix, terms, (best, rows))
 
     def highest(self, labels: Ints) -> Ints:
         highest = np.empty(len(self.state), np.int64)

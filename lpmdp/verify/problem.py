@@ -101,8 +101,11 @@ class Problem:
     def rewards(self, quantity: Quantity) -> Numbers:
         """What each pair earns of a row's quantity, under a criterion that treats all periods alike."""
         if id(quantity) not in self._rewards:
-            earned = self.metric_rewards(quantity, self.discount)
-            self._rewards[id(quantity)] = earned + self.event_rewards(quantity) if quantity.events else earned
+            earned = self.event_rewards(quantity) if quantity.events else None
+            if earned is None or quantity.metrics:
+                metrics = self.metric_rewards(quantity, self.discount)
+                earned = metrics if earned is None else metrics + earned
+            self._rewards[id(quantity)] = earned
         return self._rewards[id(quantity)]
 
     def metric_rewards(self, quantity: Quantity, discount: Any) -> Numbers:
@@ -130,16 +133,19 @@ class Problem:
         if event not in self._arrivals:
             mdp, decided, memory = self.mdp, event.decided(self.mdp), self.proof.memory
             inside = self.arithmetic.numbers(event.happens(mdp))
-            chance = self._plain.expect(inside) + (self._endings.expect(inside) if self._endings else 0)
+            chance = self._plain.expect(inside)
+            if self._endings:
+                chance += self._endings.expect(inside)
             over = decided if self.stops is None else decided | self.stops
-            chance = np.where(over[mdp.pair_state], 0, chance)
+            chance[over[mdp.pair_state]] = 0
             if event not in memory:
                 settled = self.sized(dict(self.proof.settled).get(event), "b", mdp.n_states)
                 later = np.flatnonzero(settled[mdp.pair_state])
                 closed = settled[decided].all() and not self._plain.rows(later).may_enter(~settled).any()
                 self.require(closed and not chance[later].any(), f"{event} could be counted twice")
             bit = 1 << memory.index(event) if event in memory else 0
-            self._arrivals[event] = np.concatenate([0 * chance if m & bit else chance for m in range(self.copies)])
+            by_memory = [0 * chance if copy & bit else chance for copy in range(self.copies)]
+            self._arrivals[event] = np.concatenate(by_memory) if memory else chance
         return self._arrivals[event]
 
     @cached_property

@@ -115,12 +115,12 @@ class Transitions:
         row, targets, probabilities = self._entries
         return self.arithmetic.add_up(row, probabilities * self.comm.extend(values)[targets], len(self.state))
 
-    def backup(self, reward: Numbers, following: Numbers, discount: Any) -> tuple[Numbers, Ints]:
-        """Each state's largest ``r + discount * P following``, and the first row that has it."""
+    def backup(self, reward: Numbers, following: Numbers, discount: Any, best: Numbers, rows: Ints) -> None:
+        """Fills in each state's largest ``r + discount * P following``, and the first row that has it."""
         q = reward + self.expect(following if discount == 1 else discount * following)
-        best = np.maximum.reduceat(q, self.offsets[:-1])
-        rows = np.flatnonzero(~(q < best[self.state]))
-        return best, rows[rows.searchsorted(self.offsets[:-1])]
+        best[:] = np.maximum.reduceat(q, self.offsets[:-1])
+        top = np.flatnonzero(~(q < best[self.state]))
+        best[:], rows[:] = self.arithmetic.shortened(best), top[top.searchsorted(self.offsets[:-1])]
 
     def inflow(self, amounts: Numbers) -> Numbers:
         """What enters each state if these amounts, none negative, pass through the rows."""
