@@ -62,6 +62,7 @@ def judge(case, large=None, **options):
         solution = solve(case)
     except lpmdp.InfeasibleError as error:
         assert case.exact.optimum(ease=8e-10, strict=case.leaves_no_room) is None, "called infeasible"
+        assert _verified(case, large, error.proof).upper == -case.sign * inf
         _follow_relaxations(case, error, solve)
         return "infeasible"
     except lpmdp.UnboundedError:
@@ -81,13 +82,20 @@ def judge(case, large=None, **options):
             solve(case, tolerance=float(advice[1]))
         return "out of time" if "time limit" in str(error) else "refused"
     _hold_to_optimum(case, solution)
+    proven = _verified(case, large, solution.proof)
     if not case.limits:
         _hold_to_values(case, solution, large)
     if large is None:
         _hold_to_limits(case, solution)
         earned = case.exact.earned(solution.policy, case.objective)
         assert abs(earned - Fraction(solution.objective)) <= solution.certificate.gap, "the policy earns something else"
+        assert case.sign * (earned - (proven.lower if case.sign > 0 else proven.upper)) >= 0, "an exact bound is false"
     return "solved"
+
+
+def _verified(case, large, proof):
+    """The proof must hold on its own: in fractions if the model is small."""
+    return lpmdp.verify((large or case).mdp, case.criterion, proof, **case.question, exact=large is None)
 
 
 def _optimum(case):

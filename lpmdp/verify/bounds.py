@@ -12,6 +12,7 @@ Average
     A run that settles among some pairs gains at most their largest ``r + P h - h``, for any bias ``h``, since the terms
     in ``h`` telescope (Odoni's bound). So the gain is a total in which steps earn nothing and settling pays that much,
     and the same check applies: ``P u <= u``, and ``u`` is at least that payment on the recurrent pairs.
+    Here a pair counts as played for ever only if it takes a positive share of the time.
 
 A policy is a model with one action in each state, and a lower bound is an upper bound for the negated reward.
 """

@@ -158,9 +158,10 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
         uses.append(
             Estimate(means + constant, error + problem.arithmetic.epsilon * abs(constant), size + abs(constant))
         )
-    values = mixed[0].values
+    values = mixed[0].values.copy()
     for claimed in (part.totals[0].values for part in policy if problem.criterion.periods is None):
-        values = values + np.where(np.isfinite(claimed), 0, claimed)  # an infinite total is reported, but not proven
+        infinite = np.flatnonzero(~np.isfinite(claimed))  # such a total is reported, but not proven
+        values[infinite] += claimed[infinite]
     return mixed[0]._replace(values=values), objective, dict(zip([*summed, *by_period], uses))
 
 

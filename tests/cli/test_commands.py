@@ -187,3 +187,18 @@ def test_a_small_job_loads_nothing_heavy(words, heavy):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     loaded = {line.split("|")[-1].strip() for line in lines}
     assert "click" in loaded and not loaded & heavy
+
+
+@pytest.mark.parametrize("exact", [[], ["--exact"]])
+def test_a_proof_is_checked_against_the_question_as_typed(exact):
+    objective = answer("solve", *PLAN, "--limit", "downtime <= 1.5", "-o", "proof.npz")["objective"]
+    checking = ["verify", "plant.csv", "proof.npz", *PLAN[1:], *exact]
+    found = answer(*checking, "--limit", "downtime <= 1.5")
+    assert (found["lower"], found["upper"]) == pytest.approx((objective, objective), rel=1e-9)
+    assert "its policy is optimal" in run(*checking, "--limit", "downtime <= 1.5")
+    assert "may break the limit 'downtime'" in run(*checking, "--limit", "downtime <= 1.4", status=1)
+    assert "holds a proof" in run("solve", "proof.npz", "--average", status=2)
+
+    run("solve", *PLAN, "--limit", "cost <= 1", "-o", "proof.npz", status=1)
+    assert "no feasible policy" in run(*checking, "--limit", "cost <= 1")
+    run(*checking, "--limit", "cost <= 1000", status=1)
