@@ -6,7 +6,6 @@ A method only proposes a policy, values and prices. `lpmdp.proof` finds the witn
 
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from math import ceil, inf, isfinite, log10
 from typing import NamedTuple, TypeAlias
@@ -16,7 +15,8 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion
 from lpmdp.errors import ConvergenceError, ProofError
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.monitor import OutOfTime
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
@@ -158,12 +158,10 @@ def dual_bound(
     With a weight of 0, a negative bound is a Farkas certificate: no policy meets the limits. If the LP omits
     policies with an infinite total, it speaks only of those whose objective is finite.
     """
-    if lp.omits_policies and not objective_weight and lp.question.objective.terms:
+    if lp.reduction.omits_policies and not objective_weight and lp.question.objective.terms:
         # An equality that has no price asks only that its total be finite.
-        lp, prices = copy(lp), np.append(prices, 0.0)
-        lp.question = replace(
-            lp.question, limits={**lp.question.limits, "finite objective": lp.question.objective == 0}
-        )
+        limits = {**lp.question.limits, "finite objective": lp.question.objective == 0}
+        lp, prices = lp.answering(replace(lp.question, limits=limits)), np.append(prices, 0.0)
     found: list[tuple[float, Proof | None]] = [(inf, None)]
     for proof in lagrangian_bounds(lp, objective_weight, prices, dp_result, goal):
         with suppress(ProofError), np.errstate(all="ignore"):

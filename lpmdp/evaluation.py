@@ -5,6 +5,7 @@ metrics together. The criterion's `PolicyEvaluator` does each solve, and the res
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -13,36 +14,45 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Sparse, frozen
 from lpmdp.criteria import Criterion
+from lpmdp.dp.chain_values import Estimate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.formulations import formulation_of
-from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.evaluator import PolicyEvaluator, summation_error
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.columns import named_frame, policy_columns
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Event, Quantity, as_quantity
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.tolerances import DEFAULT, TERMS
+from lpmdp.tolerances import DEFAULT, EPSILON, TERMS
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """One policy under one criterion. Everything is computed on first use, with a proven error bound.
 
     Arrays follow ``mdp.states`` and ``mdp.actions``, with a leading period axis under `Horizon`.
     """
 
-    def __init__(self, mdp: MDP, policy: AnyPolicy, criterion: Criterion, start: Floats):
-        self.mdp, self.policy, self.criterion, self.start = mdp, policy, criterion, frozen(start)
-        self._comm = mdp.dynamics.comm
+    mdp: MDP
+    policy: AnyPolicy
+    criterion: Criterion
+    start: Floats
+    _components: list[tuple[float, "_Component"]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        policy, criterion, start = self.policy, self.criterion, frozen(self.start)
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
-        self._components = [(float(weight), _Component(part, criterion, start)) for weight, part in parts if weight > 0]
+        components = [(float(weight), _Component(part, criterion, start)) for weight, part in parts if weight > 0]
+        object.__setattr__(self, "start", start)
+        object.__setattr__(self, "_components", components)
 
     def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
         """The quantity from the start: a number, or for `each_period` an array."""
         if isinstance(quantity, EachPeriod):
-            return frozen(self.estimate(quantity).values)
+            return frozen(self.measure_with_error(quantity).values)
         value = float(self._from_start(self.values_of(quantity)))
         if np.isnan(value):
             raise UnsupportedError(
@@ -54,9 +64,9 @@ class Evaluation:
     def values_of(self, quantity: Quantity | str) -> Floats:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
-        values, error = self.by_state(quantity)
-        size = self._comm.max_scalar(np.abs(values[np.isfinite(values)]).max(initial=0))
-        worst = self._comm.max(error)
+        values, error = self.values_with_error(quantity)
+        size = self.mdp.dynamics.comm.max_scalar(np.abs(values[np.isfinite(values)]).max(initial=0))
+        worst = self.mdp.dynamics.comm.max(error)
         if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
             raise ConvergenceError(
                 f"float64 can bound the error of {quantity} under this policy only by {worst:.3g}, because its "
@@ -121,11 +131,11 @@ class Evaluation:
     def to_frame(self, quantity: Quantity | str | None = None) -> Any:
         """A DataFrame like `Solution.to_frame`. It has ``q`` and ``value`` if a quantity is given."""
         if quantity is None:
-            return named_frame(self.mdp, self.columns())
-        columns = self.columns(lambda: (self.pair_q_of(quantity), {"value": self.values_of(quantity)}))
+            return named_frame(self.mdp, self.frame_columns())
+        columns = self.frame_columns(lambda: (self.pair_q_of(quantity), {"value": self.values_of(quantity)}))
         return named_frame(self.mdp, columns)
 
-    def columns(self, values: Callable[[], tuple[Floats, dict[str, Floats]]] | None = None) -> dict[str, Any]:
+    def frame_columns(self, values: Callable[[], tuple[Floats, dict[str, Floats]]] | None = None) -> dict[str, Any]:
         """The columns of `to_frame`. ``values`` gives Q and named arrays by state, if the policy has no memory."""
         periods = self.criterion.periods
         columns = policy_columns(self.policy, periods)
@@ -139,26 +149,26 @@ class Evaluation:
                 columns[name] = np.atleast_2d(array)[: periods or 1, self.mdp.pair_state].flatten()
         return columns
 
-    def by_state(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+    def values_with_error(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         """`values_of` with its error bound, however large that is. If ``absolute``, nothing in the sum cancels."""
         self.criterion.accept(self.mdp, quantity)
         values, errors = zip(*(component.values(quantity, absolute) for _, component in self._components))
         return Estimate(self._mean(values), self._mean(errors))
 
-    def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
+    def measure_with_error(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
         """`measure` with its error bound, however large that is."""
         if isinstance(quantity, Quantity):
-            values, error = self.by_state(quantity, absolute)
-            rounding = 8e-16 * np.abs(values, out=np.zeros(values.shape), where=np.isfinite(values))
-            return Estimate(self._from_start(values), self._from_start(error + rounding))
+            values, error = self.values_with_error(quantity, absolute)
+            total = self._from_start(values)
+            return Estimate(total, self._from_start(error) + self._rounding_from_start(quantity, values, total))
         inner = quantity.quantity
         self.criterion.accept(self.mdp, inner)
         totals, errors = zip(*(component.evaluator().each_period(inner, absolute) for _, component in self._components))
         return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
-    def size_of(self, quantity: Quantity | EachPeriod) -> Any:
+    def size_of_terms(self, quantity: Quantity | EachPeriod) -> Any:
         """A lower bound on `measure` with rewards taken by absolute value: the scale of its rounding errors."""
-        return self.estimate(quantity, absolute=True).least_size()[()]
+        return self.measure_with_error(quantity, absolute=True).least_size()[()]
 
     @cached_property
     def _occupancy(self) -> Occupancy:
@@ -188,12 +198,23 @@ class Evaluation:
         return np.concatenate(flows)
 
     def _largest(self, quantity: Quantity) -> float:
-        return self._comm.max_scalar(max(component.largest(quantity) for _, component in self._components))
+        return self.mdp.dynamics.comm.max_scalar(max(component.largest(quantity) for _, component in self._components))
 
     def _from_start(self, values: Floats) -> Any:
         first_period = values if values.ndim == 1 else values[0]
         with np.errstate(invalid="ignore"):
-            return self._comm.add((self.start * first_period).sum(where=self.start > 0))
+            return self.mdp.dynamics.comm.add((self.start * first_period).sum(where=self.start > 0))
+
+    def _rounding_from_start(self, quantity: Quantity, values: Floats, total: float) -> float:
+        """The rounding in a ``total`` from `_from_start`, and in adding up the parts of its values."""
+        comm, starts = self.mdp.dynamics.comm, self.start > 0
+        terms = self.start[starts] * np.atleast_2d(values)[0, starts]
+        terms = terms[np.isfinite(terms)]
+        # A masked sum need not be pairwise, so it is compared with one that is.
+        pairwise = comm.sum(terms)
+        difference = abs(total - pairwise) if np.isfinite(total) else 0.0
+        additions = len(quantity.events) + len(self._components)
+        return difference + (summation_error(len(terms), comm) + additions * EPSILON) * comm.sum(np.abs(terms))
 
     def _mean(self, arrays: Any) -> Floats:
         if len(arrays) == 1:

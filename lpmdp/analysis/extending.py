@@ -20,7 +20,6 @@ from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import ConvergenceError, LpmdpError, UnsupportedError
 from lpmdp.evaluation import Evaluation
-from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.convex import Convex, Optimum, holds
 from lpmdp.lp.whole import Scaled
 from lpmdp.methods.whole_lp import rule_of
@@ -52,7 +51,7 @@ class Extension:
         failure = None
         for flow in projected(statement, optimum.x):
             rule = filled(lp, rule_of(lp, flow, self._fallback), self._fallback)
-            verdict = check_policy(self.question, self.criterion, lp.policy(rule))
+            verdict = check_policy(self.question, self.criterion, lp.reduction.policy(rule))
             failure = verdict.failure or self._flow_mismatch(rule, flow)
             if failure is not None:
                 continue
@@ -81,7 +80,7 @@ class Extension:
         flow = np.nan_to_num(-sign * optimum.sign * optimum.slopes)
         failure = None
         for rule in (rule_of(lp, flow, greedy), greedy):
-            verdict = check_policy(self.question, self.criterion, lp.policy(rule))
+            verdict = check_policy(self.question, self.criterion, lp.reduction.policy(rule))
             failure = verdict.failure
             if failure is None:
                 bound = float(statement.cost @ optimum.x + statement.constant)
@@ -92,15 +91,17 @@ class Extension:
     def _flow_mismatch(self, rule: DecisionRule, flow: Floats) -> str | None:
         """Assigns the rule's true flow to the variables. Says why, if it is not the policy's occupancy on the model."""
         lp = self.notation.lp
-        evaluation = Evaluation(self.question.mdp, lp.policy(rule), self.criterion, self.question.start)
-        if isinstance(lp, TransientLP) and not lp.admits(rule):
+        evaluation = Evaluation(self.question.mdp, lp.reduction.policy(rule), self.criterion, self.question.start)
+        if not lp.admits(rule):
             return "its flow circles in a loop that no policy leaves"
         true_flow = np.zeros(len(lp.pair_state))
         true_flow[rule.pairs] = rule.spread(lp.visits(rule))
         self.convex.assign(np.append(true_flow, flow[len(true_flow) :]))
         difference = np.abs(self.notation.occupancy()[0] @ true_flow - evaluation.pair_occupancy.ravel())
-        if lp.zero_reward_pairs is not None:  # how long a policy that has stopped for good is counted is a convention
-            difference = difference[lp.product.merged(lp.zero_reward_pairs.astype(float)) == 0]
+        if (
+            lp.reduction.zero_reward_pairs is not None
+        ):  # how long a policy that has stopped for good is counted is a convention
+            difference = difference[lp.product.merged(lp.reduction.zero_reward_pairs.astype(float)) == 0]
         return "no stationary policy has its flow" if difference.max(initial=0) > AGREEMENT * true_flow.sum() else None
 
     @cached_property
@@ -108,9 +109,9 @@ class Extension:
         """The rule to play in states that have no flow."""
         lp = self.notation.lp
         try:
-            return lp.optimise(lp.reward([1.0]), StoppingRule()).rule
+            return lp.pricing.optimise(lp.pricing.reward([1.0]), StoppingRule()).rule
         except UnboundedRay:
-            return lp.optimise(lp.reward([0.0]), StoppingRule()).rule
+            return lp.pricing.optimise(lp.pricing.reward([0.0]), StoppingRule()).rule
 
     def _solution(self, verdict: Verdict, optimum: Optimum, prices: Floats, goal: str | None = None) -> Solution:
         stats = Stats(self.monitor.seconds, ())

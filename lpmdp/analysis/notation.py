@@ -9,6 +9,7 @@ from lpmdp.arrays import Floats, Sparse
 from lpmdp.criteria import Criterion
 from lpmdp.errors import UnsupportedError
 from lpmdp.formulations import formulation_of
+from lpmdp.formulations.occupancy_lp import Posed
 from lpmdp.lp.statement import Statement
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question, Row
@@ -25,8 +26,8 @@ class Notation:
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         self.lp = lp = formulation_of(criterion).pose(question)
         if lp.product.ends is not None and criterion.ends(self._mdp) is None:
-            self.lp = formulation_of(criterion).lp(ProductMDP.tracking(self._mdp, quantities), lp.rows, question.start)
-        self._origins = self.lp.product_pairs()
+            self.lp = formulation_of(criterion).lp(Posed(question, ProductMDP.tracking(self._mdp, quantities), lp.rows))
+        self._origins = self.lp.reduction.pair_to_product
         self._period_shape = () if criterion.periods is None else (criterion.periods,)
 
     @cached_property
@@ -39,7 +40,7 @@ class Notation:
         n_pairs = self._mdp.n_pairs
         flows = np.flatnonzero(self._origins >= 0)
         periods, pairs = np.divmod(self._origins[flows], self.lp.product.dynamics.n_pairs)
-        fading = np.broadcast_to(self.lp.period_discounts, self._period_shape or 1)
+        fading = np.broadcast_to(self.lp.reduction.period_discounts, self._period_shape or 1)
         constant = np.zeros((*self._period_shape, n_pairs))
         places = periods * n_pairs + pairs % n_pairs, flows
         return sp.csr_array((fading[periods], places), (constant.size, len(self._origins))), constant
@@ -50,8 +51,8 @@ class Notation:
         A state that the LP leaves out, because its total is not finite, has 0.
         """
         lp, n = self.lp, self._mdp.n_states
-        places = lp.places()[..., :n].ravel()
-        base = self._question.sign * lp.unfold(np.zeros(len(lp.start)))[..., :n]
+        places = lp.reduction.state_from_product[..., :n].ravel()
+        base = self._question.sign * lp.reduction.lift_values(np.zeros(len(lp.start)))[..., :n]
         constant = np.where(np.isfinite(base), base, 0) + lp.product.constant_term(self._question.objective)
         known = np.flatnonzero(places >= 0)
         return sp.csr_array((np.ones(len(known)), (known, places[known])), (len(places), len(lp.start))), constant
@@ -73,19 +74,19 @@ class Notation:
         if criterion.periods is None:
             nothing = np.zeros(product.dynamics.n_states)
             earned = formulation_of(criterion).q(product, inner, nothing, nothing)
-            if lp.zero_reward_pairs is not None and earned[lp.zero_reward_pairs].any():
+            if lp.reduction.zero_reward_pairs is not None and earned[lp.reduction.zero_reward_pairs].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."
                 )
             return sp.csr_array(np.append(earned, 0)[None, self._origins]), constant
         other = formulation_of(criterion).lp(
-            product, [Row(self._question.objective), *lp.rows[1:], *rows], self._question.start
+            Posed(self._question, product, [Row(self._question.objective), *lp.rows[1:], *rows])
         )
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.where(
-                other.period_discounts == lp.period_discounts,
+                other.reduction.period_discounts == lp.reduction.period_discounts,
                 1.0,
-                np.divide(lp.period_discounts, other.period_discounts),
+                np.divide(lp.reduction.period_discounts, other.reduction.period_discounts),
             )
         if not np.isfinite(ratio).all():
             raise UnsupportedError(f"The discount leaves no trace of {inner}. Give formulate a limit on it.")
@@ -119,7 +120,7 @@ class Notation:
     def _states(self) -> list[str]:
         """A name for each state of the LP."""
         product, n = self.lp.product, self._mdp.n_states
-        places = np.atleast_2d(self.lp.places())
+        places = np.atleast_2d(self.lp.reduction.state_from_product)
         names = []
         for period, state in zip(*np.nonzero(places >= 0)):
             memory = [f"after {event}" for bit, event in enumerate(product.events) if state // n >> bit & 1]

@@ -8,8 +8,8 @@ import numpy as np
 
 from lpmdp.analysis.printed import Printed
 from lpmdp.solution import Solution
-from lpmdp.solution.frames import jsonable
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.plain_data import jsonable
 from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 

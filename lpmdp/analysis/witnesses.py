@@ -158,7 +158,7 @@ class _Judge:
         self.reference = reference
         question = reference.question
         self._values = None if question.limits else reference.values
-        size = reference.evaluation.size_of(question.objective)
+        size = reference.evaluation.size_of_terms(question.objective)
         rewards = np.abs(question.objective.per_pair(question.mdp))
         noise = TERMS * float(np.median(rewards[rewards > 0].tolist() or 1))
         self._objective_tolerance = agreement * max(size, abs(reference.objective)) + reference.certificate.gap + noise
@@ -195,10 +195,10 @@ def _lagrangian_witnesses(
     question = judge.reference.question
     lp = formulation_of(judge.reference.criterion).pose(question, question.limits)
     levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
-    size = judge.reference.evaluation.size_of(question.objective)
-    for method in {lp.method_name(method): method for method in _DP_METHODS}.values():
+    size = judge.reference.evaluation.size_of_terms(question.objective)
+    for method in {lp.pricing.method_name(method): method for method in _DP_METHODS}.values():
         began = perf_counter()
-        name = lp.method_name(method)
+        name = lp.pricing.method_name(method)
         # A ray that breaks even at one solution's prices may gain by rounding. Then the next solution's are tried.
         witness = Witness(name, "skipped", note="At these prices a loop gains for ever, by rounding.")
         for prices in (solution.proof.prices for solution in solutions if solution.proof.prices is not None):
@@ -206,7 +206,9 @@ def _lagrangian_witnesses(
             accuracy = 0.0 if method == "policy_iteration" else tolerance * (size / (size + priced) if size else 1)
             with suppress(UnboundedRay), Monitor(time_limit, progress) as monitor:
                 try:
-                    dp_result = lp.optimise(lp.reward([1.0, *-prices]), StoppingRule(method, accuracy, final=True))
+                    dp_result = lp.pricing.optimise(
+                        lp.pricing.reward([1.0, *-prices]), StoppingRule(method, accuracy, final=True)
+                    )
                 except (ConvergenceError, UnsupportedError) as error:
                     witness = _failed(name, error)
                     break

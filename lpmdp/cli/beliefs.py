@@ -8,7 +8,7 @@ import numpy as np
 from lpmdp.cli.failures import reworded
 from lpmdp.policy.columns import name_column
 from lpmdp.pomdp.solution import BeliefSolution
-from lpmdp.solution.frames import jsonable
+from lpmdp.solution.plain_data import jsonable
 
 
 @dataclass(frozen=True)

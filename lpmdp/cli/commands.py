@@ -179,7 +179,7 @@ def _require_place(given: str, model: str) -> None:
 
 
 def _show(flags: dict[str, Any], result: Any, record: dict[str, Any], drawn: Any = None) -> None:
-    from lpmdp.solution.frames import jsonable
+    from lpmdp.solution.plain_data import jsonable
 
     try:
         click.echo(json.dumps(jsonable(record), indent=2) if flags["as_json"] else str(result))

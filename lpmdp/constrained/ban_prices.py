@@ -37,7 +37,7 @@ def ban_prices(
         weights = np.append(1.0, -prices)
         column = pricer.best(weights, 0.0, TERMS)
         if column.ray is None:
-            totals = lp.measure(column.rule)  # a policy may break the limit by less than the error of its flow
+            totals = lp.pricing.measure(column.rule)  # a policy may break the limit by less than the error of its flow
             excess = totals[1:] - limits.levels
             gain = totals[0] + lp.constants[0] - prices @ excess - bound
         else:

@@ -57,7 +57,9 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
     """Yields candidates until one is accepted, or there is no remedy left for the reason that they are refused."""
     n_limits = len(lp.rows) - 1
     finishing = _suits_sequential_lp(lp)
-    rough_columns = lp.periods is None and finishing and not lp.modest and all(row.bound for row in lp.rows[1:])
+    rough_columns = (
+        lp.periods is None and finishing and not lp.pricing.exact_is_cheap and all(row.bound for row in lp.rows[1:])
+    )
     pool = ColumnPool([lp], GAP_SHARE * _ROUGH_GAPS[0] if rough_columns else TERMS)
     search = DantzigWolfe(pool, Problem(np.eye(1, n_limits + 1)[0], np.ones(n_limits, bool)), reported=True)
     proposer = Proposer(search, tolerance, finishing)
@@ -66,7 +68,7 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
 
     enough_gap = proposer.accuracy
     finest_gap = min(TERMS, enough_gap)
-    attempt = _Attempt(finest_gap if lp.modest else enough_gap, TERMS)
+    attempt = _Attempt(finest_gap if lp.pricing.exact_is_cheap else enough_gap, TERMS)
     shifts = {refusal: iter(shares) for refusal, shares in _SHIFTS.items()}
     while True:
         solution, stop = _solve(search, attempt)
@@ -81,7 +83,7 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
             break
     if solution is not None and solution.rays and lp.may_need_mixture:
         raise UnsupportedError(
-            f"The best policy loops through {lp.name(lp.pair_state[solution.rays[0].rule.pairs])} "
+            f"The best policy loops through {lp.reduction.name_states(lp.pair_state[solution.rays[0].rule.pairs])} "
             "for a while and then stops for good, which it would have to remember. "
             "Give the model an action that ends the episode."
         )

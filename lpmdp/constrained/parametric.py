@@ -60,7 +60,7 @@ def best_totals(pool: ColumnPool, problem: Problem, accuracy: float) -> tuple[Fl
 
 def finest_accuracy(lp: OccupancyLP) -> float:
     """The relative accuracy of an uncertified point: rounding error, or on a large model well within `LIMIT`."""
-    return TERMS if lp.modest else LIMIT / _POINTS_COMPARED
+    return TERMS if lp.pricing.exact_is_cheap else LIMIT / _POINTS_COMPARED
 
 
 class Curve:

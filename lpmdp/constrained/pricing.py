@@ -15,7 +15,8 @@ from lpmdp.arrays import Floats
 from lpmdp.constrained.column import Column
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import TERMS
 
@@ -45,11 +46,11 @@ class Pricer:
         self._sizes = np.zeros(len(lp.rows))  # of the latest policy's totals
         self._stationary = isinstance(lp, TransientLP) and lp.periods is None
         self._estimates_loss = self._stationary and not proven
-        self.exact = lp.periods is not None or (lp.modest and not self._estimates_loss)
+        self.exact = lp.periods is not None or (lp.pricing.exact_is_cheap and not self._estimates_loss)
 
     def resume(self, columns: list[Column], weights: Floats) -> None:
         """On a large model, warm-starts the next solve from the known policy that is best for these weights."""
-        if not self._stationary or self.dp_result is None or self.lp.modest:
+        if not self._stationary or self.dp_result is None or self.lp.pricing.exact_is_cheap:
             return
         if policies := [column for column in columns if column.block == self.block and column.ray is None]:
             column = max(policies, key=lambda known: weights @ known.totals)
@@ -92,14 +93,14 @@ class Pricer:
         column = Column.of(lp, self.block, rule.pairs, visits)
         self._visits, self._sizes = visits, column.sizes
         if not precision:
-            column.totals = lp.measure(rule)
+            column.totals = lp.pricing.measure(rule)
         if lp.periods is None and not self._proven:  # otherwise they are large, or no policy is made from them
             column.visits = visits
         return column
 
     def _stopping_rule(self, accuracy: float) -> StoppingRule:
-        return StoppingRule(tolerance=0.0 if self.lp.modest or accuracy < TERMS else accuracy)
+        return StoppingRule(tolerance=0.0 if self.lp.pricing.exact_is_cheap or accuracy < TERMS else accuracy)
 
     def _optimise(self, weights: Floats, stopping: StoppingRule) -> DPResult:
-        self.dp_result = self.lp.optimise(self.lp.reward(weights), stopping, self.dp_result)
+        self.dp_result = self.lp.pricing.optimise(self.lp.pricing.reward(weights), stopping, self.dp_result)
         return self.dp_result

@@ -18,8 +18,9 @@ from lpmdp.constrained.rays import rules_reaching_rays
 from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
 from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.dp.proper import UnboundedRay
-from lpmdp.formulations.occupancy_lp import DPResult, TransientLP
-from lpmdp.formulations.stationary import StationaryLP
+from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.pricing import DPResult
+from lpmdp.formulations.stationary_lp import StationaryLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule
@@ -75,7 +76,9 @@ class Proposer:
                 rule = purify(lp, rule, solution.prices, self._tolerance)
 
         mixtures: list[Mixture | None] = []  # None stands for the stationary policy
-        if lp.modest or not lp.is_nearly_decomposable(rule, [column.visits for _, column in solution.parts]):
+        if lp.pricing.exact_is_cheap or not lp.is_nearly_decomposable(
+            rule, [column.visits for _, column in solution.parts]
+        ):
             mixtures.append(None)
         if len(solution.parts) > 1 and lp.may_need_mixture:
             mixtures.append(as_mixture(lp, solution.parts))
@@ -100,10 +103,10 @@ class Proposer:
             if mixture is not None:
                 return (yield Candidate(dp_result, prices, mixture, last_resort=last_resort))
             rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
-            refusal = yield Candidate(dp_result, prices, lp.policy(rule), rule, last_resort=last_resort)
+            refusal = yield Candidate(dp_result, prices, lp.reduction.policy(rule), rule, last_resort=last_resort)
             if refusal is Refusal.GAP and isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
                 # This raises a ray that just breaks even.
-                lp.witnesses(lp.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)
+                lp.pricing.witnesses(lp.pricing.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)
         except UnboundedRay as ray:
             self._search.pool.master.add([Column.of_ray(lp, 0, ray)])
             return Refusal.GAP

@@ -18,8 +18,8 @@ from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.master import PRICE_MARGIN, Master, MasterSolution
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.errors import UnboundedError, UnsupportedError
-from lpmdp.formulations.occupancy_lp import DPResult
-from lpmdp.formulations.stationary import StationaryLP
+from lpmdp.formulations.pricing import DPResult
+from lpmdp.formulations.stationary_lp import StationaryLP
 from lpmdp.lp.result import Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT
@@ -33,7 +33,7 @@ def rules_reaching_rays(
 ) -> Iterator[DecisionRule]:
     """Rules that earn as much as the master's solution. ``dp_result`` is optimal at its prices."""
     master, graph, pair_state = search.pool.master, lp.bellman.graph, lp.pair_state
-    advantage, error = lp.bellman.advantages(lp.reward([1.0, *-solution.prices]), dp_result.values)
+    advantage, error = lp.bellman.advantages(lp.pricing.reward([1.0, *-solution.prices]), dp_result.values)
     size = sum(abs(w * row) for w, row in zip([1.0, *solution.prices], lp.table))
     tied = advantage >= -error - LIMIT * (size + np.abs(dp_result.values)[pair_state])
     tied[dp_result.rule.pairs] = True
@@ -68,7 +68,7 @@ def unbounded_error(pool: ColumnPool) -> Exception:
     """The error for an unbounded master with one block."""
     lp, master, limits = pool.pricers[0].lp, pool.master, pool.master.limits
     looping = lp.pair_state[np.concatenate([column.rule.pairs for column in master.columns if column.ray is not None])]
-    names = lp.name(looping)
+    names = lp.reduction.name_states(looping)
     if not master.rays_improve():
         return UnsupportedError(
             f"Looping through {names} gains or loses too little for float64 to tell which, so the total cannot be "

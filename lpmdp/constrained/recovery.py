@@ -49,7 +49,8 @@ def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
             if not visited[states].any():
                 raise Unattained(
                     "No policy was found that attains the best total: it is only approached, by going to "
-                    f"{lp.name(states)} ever more rarely and looping there ever longer. Use Horizon(periods)."
+                    f"{lp.reduction.name_states(states)} ever more rarely and looping there ever longer. "
+                    "Use Horizon(periods)."
                 )
             others.append((column.rule.pairs, weight * column.ray))
     pairs, flow = map(np.concatenate, zip((base, on_base), *others))
@@ -87,5 +88,5 @@ def as_mixture(lp: OccupancyLP, parts: Parts) -> Mixture:
             own = [part for part in rays if seen[lp.pair_state[part[1].rule.pairs]].any()]
             rays = [part for part in rays if part not in own]
             weights.append(weight)
-            policies.append(lp.policy(as_rule(lp, [(weight, column), *own])))
+            policies.append(lp.reduction.policy(as_rule(lp, [(weight, column), *own])))
     return Mixture(frozen(np.array(weights)), tuple(policies))

@@ -29,9 +29,9 @@ class Sensitivity:
         self, rule: DecisionRule, main: Ints, prices: Floats, accuracy: float
     ) -> tuple[Floats, Floats]:
         """The rule's values of the priced reward, and what each pair gains over its main pair in each visit."""
-        reward = self.lp.reward([1.0, *-prices])
+        reward = self.lp.pricing.reward([1.0, *-prices])
         values = self._values(0, rule, reward, accuracy)
-        gain = self.lp.advantages(reward, values)
+        gain = self.lp.pricing.advantages(reward, values)
         gain -= gain[main][self.lp.pair_state]
         return values, gain
 
@@ -47,15 +47,15 @@ class Sensitivity:
         totals, slopes = np.empty(n_rows - 1), np.empty((n_rows - 1, len(pairs)))
         compared, places = np.unique(np.concatenate([pairs, main[states]]), return_inverse=True)
         for k in range(1, n_rows):
-            reward = lp.reward(np.eye(1, k + 1, k)[0])
+            reward = lp.pricing.reward(np.eye(1, k + 1, k)[0])
             values = self._values(k, rule, reward, accuracy)
-            own, base = lp.advantages(reward, values, compared)[places].reshape(2, -1)
+            own, base = lp.pricing.advantages(reward, values, compared)[places].reshape(2, -1)
             totals[k - 1] = lp.at_start(values)
             slopes[k - 1] = np.where(abs(own - base) > ADVANTAGE_NOISE * np.abs(values[states]), own - base, 0)
         return totals, slopes * visits[states]
 
     def _values(self, row: int, rule: DecisionRule, reward: Any, accuracy: float) -> Floats:
-        values = self.lp.evaluate(rule, reward, accuracy, self._guesses.get(row))
+        values = self.lp.pricing.evaluate(rule, reward, accuracy, self._guesses.get(row))
         if self.lp.periods is None:  # otherwise a guess is of no use, and large
             self._guesses[row] = values
         return values

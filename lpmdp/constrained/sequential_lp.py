@@ -54,8 +54,8 @@ def sequential_lp(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance
 class _SequentialLP:
     def __init__(self, lp: TransientLP, tolerance: float):
         self.lp, self.limits = lp, Inequalities.of([lp])
-        self.tolerance = min(tolerance, TERMS) if lp.modest else tolerance
-        self.accuracy = 0.0 if lp.modest else _FIRST_ACCURACY
+        self.tolerance = min(tolerance, TERMS) if lp.pricing.exact_is_cheap else tolerance
+        self.accuracy = 0.0 if lp.pricing.exact_is_cheap else _FIRST_ACCURACY
         self.sensitivity = Sensitivity(lp)
 
     def run(self, rule: DecisionRule, prices: Floats) -> Result:
@@ -105,7 +105,7 @@ class _SequentialLP:
             swapped = int(np.count_nonzero(np.abs(proposed - current) > 0.5))
             improvement = float(merit @ (proposed - current))
             monitor.report(abs(improvement) + abs(float(prices @ effects @ (proposed - current))))
-            precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if lp.modest else LIMIT / 2
+            precision = 16 * NOISE * (1 + (sizes[1:] / units).max()) if lp.pricing.exact_is_cheap else LIMIT / 2
             converged = moves[-1] <= precision and improvement <= self.tolerance / 8 * sizes[0]
             proposed, current = proposed[own], current[own]
             if not converged:
@@ -115,7 +115,7 @@ class _SequentialLP:
             new = _updated_rule(main, gain, pair_state, visits, threshold, pairs, proposed)
             # If the support is unchanged, correcting for the visits has made the step exact.
             same_support = comm.all((proposed == 0) == (current == 0)) and not comm.any(proposed == 1)
-            exact = same_support and not lp.modest and lp.periods is None and moves[-1] <= 1e-3
+            exact = same_support and not lp.pricing.exact_is_cheap and lp.periods is None and moves[-1] <= 1e-3
             if (converged or exact) and accurate:
                 return Result(Stop.CONVERGED, new, prices, values, sizes[0])
             diverging = len(moves) > 1 and price_change > np.abs(prices) @ units / 2 and moves[-1] > moves[-2] / 8

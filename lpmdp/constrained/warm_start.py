@@ -14,7 +14,8 @@ from lpmdp.arrays import Floats
 from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.errors import ConvergenceError
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP, TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.monitor import OutOfTime
 from lpmdp.policy import Policy
 from lpmdp.policy.rule import DecisionRule
@@ -47,10 +48,12 @@ def rule_in(lp: OccupancyLP, policy: Policy) -> DecisionRule:
 
     Where the policy plays only pairs that the LP lacks or bans, the rule plays the first that it allows.
     """
-    n_pairs, origins = policy.mdp.n_pairs, lp.product_pairs()
+    n_pairs, origins = policy.mdp.n_pairs, lp.reduction.pair_to_product
     periods, pairs = np.divmod(origins, lp.product.dynamics.n_pairs)
     table = np.broadcast_to(policy.pair_probabilities, (lp.periods or 1, n_pairs))
-    allowed = np.ones(len(origins), bool) if lp.excluded is None or lp.periods is None else ~lp.excluded
+    allowed = (
+        np.ones(len(origins), bool) if lp.reduction.excluded is None or lp.periods is None else ~lp.reduction.excluded
+    )
     probabilities = np.where(allowed & (origins >= 0), table[periods, pairs % n_pairs], 0.0)
     candidates = np.flatnonzero(allowed)
     firsts = candidates[np.flatnonzero(np.diff(lp.pair_state[candidates], prepend=-1))]
@@ -72,7 +75,7 @@ def add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> No
         for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
             pairs = main.copy()
             pairs[lp.pair_state[swapped]] = swapped
-            if not isinstance(lp, TransientLP) or lp.admits(DecisionRule(pairs)):
+            if lp.admits(DecisionRule(pairs)):
                 with ignoring_poor_guess():
                     pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
     if pool.master.columns:

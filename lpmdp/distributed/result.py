@@ -170,7 +170,7 @@ def _describe(model: Model, own: solution.Solution) -> str:
         f"Objective: {figure(own.objective)}",
     ]
     proof = f"Certified by duality: no policy is better by more than {own.certificate.gap:.2g}."
-    return Page([head, limits_section(own), [proof]]).text()
+    return Page([head, limits_section(own.question, own.limits), [proof]]).text()
 
 
 def _make_room(folder: Path) -> None:

@@ -19,8 +19,8 @@ from lpmdp.dp.proper import UnboundedRay, keep_proper
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.graph.analysis import Graph
+from lpmdp.graph.quotient import Quotient
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.reductions.quotient import Quotient
 from lpmdp.tolerances import EPSILON, NOISE
 
 _ROUNDS = 6

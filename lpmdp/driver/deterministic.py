@@ -48,7 +48,7 @@ class DeterministicSolver:
             if not question.limits or isinstance(error, OutOfTime | UnusableGuess):
                 raise
             relaxed = None
-            if formulation_of(self.criterion).pose(posed, question.limits).omits_policies and not isinstance(
+            if formulation_of(self.criterion).pose(posed, question.limits).reduction.omits_policies and not isinstance(
                 error, Unattained
             ):
                 if isinstance(error, ConvergenceError):
@@ -90,7 +90,7 @@ class DeterministicSolver:
                 raise OutOfTime(f"{error} {advice}", error.bounds) from None
             raise
         if search.best is None:
-            if lp.omits_policies and question.objective.terms:
+            if lp.reduction.omits_policies and question.objective.terms:
                 with auxiliary_solve():
                     self.solve(replace(question, objective=Quantity({})))
                 raise UnboundedError(

@@ -69,7 +69,7 @@ def first_guess(question: Question, lp: OccupancyLP, initial: Any) -> WarmStart:
         values = question.sign * np.tile(values - lp.product.constant_term(question.objective), lp.product.copies)
     dp_result = None
     with ignoring_poor_guess():
-        dp_result = lp.guess(rules[0] if rules else None, values, lp.reward([1.0, *-prices]))
+        dp_result = lp.pricing.guess(rules[0] if rules else None, values, lp.pricing.reward([1.0, *-prices]))
     if dp_result is None and not rules and not prices.any():
         raise UnusableGuess("Values alone cannot start this solve. Give a policy or a solution, or leave out initial=.")
     return WarmStart(prices, rules, dp_result)

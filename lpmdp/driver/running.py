@@ -63,7 +63,11 @@ def answer(
         if verdict.failure is None and verdict.tight:
             report(verdict.certificate.gap)
             return Solution(
-                question, criterion, verdict, lp.method_name(method), Stats(monitor.seconds, tuple(monitor.errors))
+                question,
+                criterion,
+                verdict,
+                lp.pricing.method_name(method),
+                Stats(monitor.seconds, tuple(monitor.errors)),
             )
     if method in LP_METHODS:
         whole_lp = WholeLP(question, lp, method.removesuffix("_lp"), warm_start)
@@ -71,7 +75,7 @@ def answer(
     elif question.limits:
         method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance, guess)
     else:
-        method, candidates = lp.method_name(method), by_dynamic_programming(lp, stopping, guess.dp_result)
+        method, candidates = lp.pricing.method_name(method), by_dynamic_programming(lp, stopping, guess.dp_result)
     monitor.bounds = UNKNOWN
     try:
         candidate, verdict = Certifier(lp, stopping.tolerance).first(candidates)
@@ -82,7 +86,7 @@ def answer(
     except InfeasibleError as error:
         if lp.ban is not None:  # the proof assumed the presolved limits, so they belong to the clash
             error.clash = tuple(name for name in question.limits if name in (*error.clash, *lp.ban.names))
-        if lp.omits_policies and question.objective.terms:
+        if lp.reduction.omits_policies and question.objective.terms:
             # The LP has only the policies with finite totals. Without the objective, this raises if no policy at all
             # meets the limits.
             with auxiliary_solve():

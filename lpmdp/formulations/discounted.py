@@ -4,84 +4,70 @@ The optimal values solve ``v = max(r + discount * P v)``. That map is a contract
 proves an error of at most ``e / (1 - discount)``. `lpmdp.dp.bounds` has that bound and finer ones.
 """
 
-from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Mask
+from lpmdp.arrays import Floats
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Discounted
+from lpmdp.dp.chain_values import ChainValues, Estimate, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
-from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.evaluator import PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
-from lpmdp.formulations.presolve import Ban, above_least_cost, ceiling_of
-from lpmdp.formulations.stationary import ChainValues, StationaryLP, mean_reward
+from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
+from lpmdp.formulations.stationary_lp import StationaryLP
+from lpmdp.formulations.stationary_pricing import StationaryPricing
+from lpmdp.formulations.tabular import TabularMDP
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
+from lpmdp.reductions.pair_subset import PairSubset
+from lpmdp.reductions.presolve import ALWAYS, Forbidden, above_least_cost, ceiling_of
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.reduction import Reduction
 from lpmdp.verify.proof import Values
+
+_SOLVES_IF_DETERMINISTIC, _SOLVES_IF_RANDOMISED = 2, 4
+"""How often a chain is expected to be solved: for values and occupancy, and if it randomises for some limits too."""
 
 
 class DiscountedFormulation(Formulation[Discounted]):
-    def presolve_row(
-        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
-    ) -> float | Mask | None:
-        cost = side * product.metric_rewards(row.quantity, self.criterion.discount)
-        if not self.criterion.discount:
+    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+        discount = self.criterion.discount
+        if not discount:
             return None
-        steps = 1 / (1 - Fraction(self.criterion.discount))
-        forbidden = above_least_cost(cost, ceiling_of(row, side), steps, graph)
-        if forbidden is None:
-            return None
-        least, costlier, ending_early = forbidden
-        ban.never |= costlier | ending_early
-        return least
+        cost = side * product.metric_rewards(row.quantity, discount)
+        found = above_least_cost(cost, ceiling_of(row, side), 1 / (1 - Fraction(discount)), graph)
+        return None if found is None else Forbidden([(ALWAYS, found.costlier | found.ending_early)], least=found.least)
 
-    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
-        return _LP(product, rows, start, ban, self.criterion.discount)
+    def lp(self, posed: Posed) -> OccupancyLP:
+        question, product, rows, ban = posed
+        discount = self.criterion.discount
+        if ban is None:
+            reduction = Reduction(product, question.start)
+        else:
+            graph = Graph(product.dynamics)
+            safe = graph.avoiding(np.zeros(product.dynamics.n_states, bool), ~ban.never)
+            reduction = PairSubset(product, question.start, ban, graph, safe)
+        table = [reduction.restrict(product.metric_rewards(row.quantity, discount)) for row in rows]
+        model = TabularMDP(bellman_for(reduction.dynamics, discount), table)
+        return StationaryLP(posed, self.criterion, reduction, StationaryPricing(reduction, model), model)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start, self.criterion.discount)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        return product.metric_rewards(quantity, self.criterion.discount) + bellman_for(
-            product.dynamics, self.criterion.discount
-        ).expect(values)
-
-
-class _LP(StationaryLP):
-    def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None, discount: float):
-        super().__init__(product, rows, start, ban)
-        self.dynamics, self.start = product.dynamics, start
-        self.table = [product.metric_rewards(row.quantity, discount) for row in rows]
-        if ban is not None:
-            graph = Graph(self.dynamics)
-            safe = graph.avoiding(np.zeros(len(start), bool), ~ban.never)
-            self.unsafe = ~graph.states_of(safe)
-            ban.require(self.unsafe, start > 0)
-            self.keep(ban.playable(graph, safe))
-        self.bellman = bellman_for(self.dynamics, discount)
-
-    def reached(self, rule: DecisionRule) -> Mask:
-        return super().reached(rule) if self.bellman.discount else self.start > 0
-
-    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
-        if values is None or not np.isfinite(values).all():
-            return None if rule is None else DPResult(DecisionRule(rule.likeliest()), self.evaluate(rule, reward))
-        return DPResult(
-            DecisionRule(self.bellman.improver(reward)(values, None).choice if rule is None else rule.likeliest()),
-            values,
-        )
+        discount = self.criterion.discount
+        return product.metric_rewards(quantity, discount) + bellman_for(product.dynamics, discount).expect(values)
 
 
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, discount: float):
         super().__init__(product, rule, start)
-        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves=2 if rule.weights is None else 4)
+        solves = _SOLVES_IF_DETERMINISTIC if rule.weights is None else _SOLVES_IF_RANDOMISED
+        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._solved(quantity, absolute).estimate()

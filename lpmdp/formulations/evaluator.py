@@ -1,31 +1,27 @@
 """The interface for policy evaluation: one policy's values and occupancy, each with a proven error bound."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.dp.chain_values import Estimate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.errors import UnsupportedError
+from lpmdp.model.communicator import Communicator
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
 from lpmdp.verify.proof import Values
 
+_PAIRWISE_ROUNDINGS = 48
+"""NumPy's pairwise sum rounds a term fewer times than this, for any array that fits in memory."""
 
-class Estimate(NamedTuple):
-    """Values, and a proven bound on the error of each."""
 
-    values: Floats
-    error: Floats
-
-    def least_size(self) -> Floats:
-        """A lower bound on each absolute value. It is 0 for a value that is not finite, which gives no scale."""
-        with np.errstate(invalid="ignore"):
-            least = np.abs(self.values) - self.error
-        return np.where(np.isfinite(least) & (least > 0), least, 0.0)
+def summation_error(n_terms: int, comm: Communicator) -> float:
+    """A bound on the error of NumPy's sum of so many products on each rank, relative to the size of the terms."""
+    return (comm.max_scalar(min(n_terms, _PAIRWISE_ROUNDINGS)) + comm.size) * EPSILON / 2
 
 
 class PolicyEvaluator(ABC):

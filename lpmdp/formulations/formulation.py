@@ -1,7 +1,7 @@
 """A formulation: what the solvers need of one criterion.
 
-It poses a question as an `OccupancyLP`, and gives a policy its `PolicyEvaluator`. Limits and linear programs are
-written once, against these three classes.
+It poses a question as an `OccupancyLP`, which it puts together from a `Reduction` and a `Pricing`, and it gives a
+policy its `PolicyEvaluator`. Limits and linear programs are written once, against these classes.
 """
 
 from abc import ABC, abstractmethod
@@ -13,16 +13,15 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Criterion
 from lpmdp.formulations.evaluator import PolicyEvaluator
-from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.formulations.presolve import Ban
+from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question, Row
+from lpmdp.reductions.presolve import Ban, Forbidden
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.verify.proof import TightLimit
 
 C = TypeVar("C", bound=Criterion)
 
@@ -38,9 +37,7 @@ class Formulation(ABC, Generic[C]):
         """
         rows, product = question.rows(self.periods), self.product(question)
         ban = self.ban(product, rows, question.start, presolve)
-        lp = self.lp(product, rows if ban is None else ban.with_slack_bounds(rows), question.start, ban)
-        lp.question, lp.criterion = question, self.criterion
-        return lp
+        return self.lp(Posed(question, product, rows if ban is None else ban.with_slack_bounds(rows), ban))
 
     def presolves_limits(self, question: Question) -> bool:
         """Whether the presolve applies to any of the question's limits."""
@@ -61,22 +58,18 @@ class Formulation(ABC, Generic[C]):
         return ProductMDP.tracking(mdp, quantities, ends)
 
     def ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
+        """What the limits with these names forbid, if the graph decides any of them."""
         if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
             return None
-        graph, n_pairs = Graph(product.dynamics), product.dynamics.n_pairs
-        ban = Ban(np.zeros((self.periods, n_pairs) if self.periods else n_pairs, bool), np.zeros(n_pairs, bool))
-        for index, row in enumerate(rows[1:], 1):
+        graph, found = Graph(product.dynamics), []
+        for number, row in enumerate(rows[1:], 1):
+            if row.name not in names:
+                continue
             for side in [row.side] if row.side else [1, -1]:
-                if (
-                    row.name in names
-                    and (reason := self.presolve_row(ban, product, graph, row, side, start)) is not None
-                ):
-                    ban.limits.append(
-                        TightLimit(index, side, *((reason, None) if np.isscalar(reason) else (0.0, reason)))
-                    )
+                if (forbidden := self.presolve_row(product, graph, row, side, start)) is not None:
+                    found.append((number, side, forbidden))
                     break
-        ban.names.extend(dict.fromkeys(rows[limit.row].name for limit in ban.limits))
-        return ban if ban.limits else None
+        return Ban.of(found, rows, product.dynamics.n_pairs, self.periods) if found else None
 
     def admits(self, policy: AnyPolicy, start: Floats) -> bool:
         """Whether the policy is among those that the criterion compares."""
@@ -91,17 +84,11 @@ class Formulation(ABC, Generic[C]):
         return True
 
     @abstractmethod
-    def presolve_row(
-        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
-    ) -> float | Mask | None:
-        """Presolves the row, read as a ceiling on ``side`` times its terms.
-
-        If meeting it is the same as avoiding certain pairs, adds those to ``ban`` and returns why: the least cost,
-        which every step must pay, or the states in which a payoff that it demands is still to come.
-        """
+    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+        """The pairs to avoid, if that is the same as meeting the row, read as a ceiling on ``side`` times its terms."""
 
     @abstractmethod
-    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
+    def lp(self, posed: Posed) -> OccupancyLP:
         """The occupancy LP of the policies that obey the ban. Raises an `InfeasibleError` if there are none."""
 
     @abstractmethod

@@ -1,116 +1,65 @@
 """The occupancy LP: maximise ``r . z`` over flows ``z >= 0`` with ``B z = b``, subject to the limits' rows.
 
 This is the dual LP of an MDP, and without limits its vertices are the deterministic policies. Every method works
-through this interface: it can have the matrices, optimise any weighted sum of the rows by dynamic programming, and get
-witnesses of that optimum for the checker.
+through three parts, each of which can be replaced alone:
+
+- ``lp.reduction`` numbers the states and pairs, and lifts an answer back to the product MDP.
+- ``lp`` itself has the matrices, and the flow and the totals of a rule.
+- ``lp.pricing`` optimises a weighted sum of the rows by dynamic programming, and finds witnesses of that optimum.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple, Self
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.backends.size import is_modest
 from lpmdp.criteria import Criterion
-from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.presolve import Ban
-from lpmdp.graph.analysis import Graph
-from lpmdp.policy import MemoryPolicy, Policy
+from lpmdp.dp.chain_values import expectation
+from lpmdp.formulations.pricing import Pricing, TransientPricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Question, Row
+from lpmdp.reductions.presolve import Ban
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.tolerances import EPSILON
-from lpmdp.verify.proof import Witness
+from lpmdp.reductions.reduction import Reduction
 
 
-class DPResult(NamedTuple):
-    """A deterministic rule and the values claimed for it. Under `Average` they are gains, and come with a bias."""
+class Posed(NamedTuple):
+    """A question as rows over a product MDP, with the ban that the presolve has made of some of its limits."""
 
-    rule: DecisionRule
-    values: Floats
-    bias: Floats | None = None
+    question: Question
+    product: ProductMDP
+    rows: Sequence[Row]
+    ban: Ban | None = None
 
 
 class OccupancyLP(ABC):
-    """The LP over a flow, or occupancy measure, ``z >= 0`` with ``B z = b``.
+    """The LP over a flow, or occupancy measure, through the pairs of the reduced MDP.
 
-    ``rows`` are linear functions of ``z``: row 0 is maximised, and the others are limits. The LP numbers its own states
-    and pairs, and `lift`, `unfold` and `unfold_flow` map back to the product MDP. Each subclass chooses how to store a
-    reward: a ``reward`` argument is whatever its `reward` method returns.
+    ``rows`` are linear functions of the flow: row 0 is maximised, and the others are limits.
     """
-
-    start: Floats
-    """The distribution of the first state."""
-
-    pair_state: Ints
-    """The state of each pair."""
-
-    periods: int | None = None
-
-    omits_policies = False
-    """Whether there are policies with an infinite total, which no flow describes."""
 
     may_need_mixture = False
     """Whether a flow may be that of no stationary policy."""
 
     end_component_pairs: Mask | None = None
-    """The product MDP's pairs that lie in end components. None with a discount or a horizon."""
+    """The product MDP's pairs on which flow can circulate. None with a discount or a horizon."""
 
-    zero_reward_pairs: Mask | None = None
-    """The product MDP's pairs in zero-reward end components. The LP has a stay action for each such component."""
+    def __init__(self, posed: Posed, criterion: Criterion, reduction: Reduction, pricing: Pricing):
+        self.question, self.product, self.rows, self.ban = posed
+        self.criterion, self.reduction, self.pricing = criterion, reduction, pricing
+        self.start, self.periods, self.comm = reduction.start, criterion.periods, self.product.mdp.dynamics.comm
 
-    excluded: Mask | None = None
-    """The pairs that the LP numbers, but whose flow a ban fixes at 0."""
-
-    unsafe: Mask | None = None
-    """The product MDP's states from which no policy obeys the ban, shaped like the result of `unfold`."""
-
-    period_discounts: Floats | float = 1.0
-    """The factor that turns each period's flow into discounted visits."""
-
-    question: Question
-    criterion: Criterion
-    """What the LP was posed for."""
-
-    def __init__(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None):
-        self.product, self.rows, self.ban, self.comm = product, rows, ban, product.mdp.dynamics.comm
-        self.modest = is_modest(product.dynamics)
-        self._model_start = start
+    @cached_property
+    def pair_state(self) -> Ints:
+        """The state of each pair."""
+        return self.reduction.dynamics.pair_state
 
     @cached_property
     def constants(self) -> Floats:
         """The constant term of each row."""
-        by_row = (self.product.constant_term(row.quantity) for row in self.rows)
-        return np.array([term if isinstance(term, float) else (self._model_start * term).sum() for term in by_row])
-
-    @abstractmethod
-    def reward(self, weights: Sequence[float] | Floats) -> Any:
-        """The weighted sum of the leading rows, rounded up so that a bound for it holds for the exact sum."""
-
-    @abstractmethod
-    def optimise(self, reward: Any, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
-        """A rule that is optimal in every state, ignoring limits. Raises `UnboundedRay` if the reward is unbounded."""
-
-    @abstractmethod
-    def visits(
-        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
-    ) -> Floats:
-        """The rule's flow through each state. If ``entrywise``, even the least has a small relative error if it can."""
-
-    @abstractmethod
-    def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
-        """Each row's total for a flow through these pairs, and the total size of its terms."""
-
-    @abstractmethod
-    def measure(self, rule: DecisionRule) -> Floats:
-        """Each row's total under a rule, found from its values and not from its flow."""
-
-    @abstractmethod
-    def played(self, reward: Any, rule: DecisionRule) -> Floats:
-        """The reward of each pair that the rule plays."""
+        return self.reduction.constant_terms(self.rows)
 
     @abstractmethod
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
@@ -119,6 +68,16 @@ class OccupancyLP(ABC):
     @abstractmethod
     def coefficients(self) -> Sparse:
         """The rows as a matrix over the pairs."""
+
+    @abstractmethod
+    def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
+        """Each row's total for a flow through these pairs, and the total size of its terms."""
+
+    @abstractmethod
+    def visits(
+        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
+    ) -> Floats:
+        """The rule's flow through each state. If ``entrywise``, even the least has a small relative error if it can."""
 
     @abstractmethod
     def reached(self, rule: DecisionRule) -> Mask:
@@ -131,44 +90,9 @@ class OccupancyLP(ABC):
         """
         return self.visits(rule, tolerance, guess)
 
-    def witnesses(self, reward: Any, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
-        """Witnesses over the product MDP, within about ``goal`` of the result's values. A horizon needs none.
-
-        The first bounds the optimum, and the second, if ``both_sides``, what the result's rule collects of the negated
-        reward. Raises `UnboundedRay` if the reward turns out to be unbounded.
-        """
-        raise NotImplementedError
-
-    @cached_property
-    def graph(self) -> Graph:
-        """The product MDP's graph."""
-        return Graph(self.product.dynamics)
-
-    @property
-    def outside(self) -> Mask | None:
-        """The product MDP's states that the LP leaves out, if there are any."""
-        return self.unsafe
-
-    def at_start(self, values: Floats) -> float:
-        """The expectation of these values in the first state."""
-        return self.comm.add(expectation(self.start, values))
-
-    def size_at_start(self, values: Floats) -> float:
-        return self.at_start(self.magnitudes(values[: len(self.start) // (self.periods or 1)]))
-
-    def magnitudes(self, values: Floats) -> Floats:
-        """The size of each value as the user sees it."""
-        return np.abs(values)
-
-    def polish(self, reward: Any, dp_result: DPResult) -> DPResult:
-        """The result, refined as far as float64 allows."""
-        return self.optimise(reward, StoppingRule(), dp_result)
-
-    def method_name(self, method: str) -> str:
-        """The name of the dynamic programming algorithm that ``method`` selects for this LP."""
-        if method != "auto":
-            return method
-        return "policy_iteration" if self.modest else "inexact_policy_iteration"
+    def admits(self, rule: DecisionRule) -> bool:
+        """Whether the rule has a finite flow."""
+        return True
 
     def basis(self, rule: DecisionRule) -> Ints:
         """The variables that are basic at the rule's vertex."""
@@ -182,49 +106,20 @@ class OccupancyLP(ABC):
         """Whether the rule that mixes these flows moves between them too rarely for float64 to measure."""
         return False
 
-    def with_exact_zeros(self, reward: Any, dp_result: DPResult, error: float) -> Floats:
-        """The result's values, with those within ``error`` of 0 set to 0 where the graph proves that they are."""
-        return dp_result.values
+    def at_start(self, values: Floats) -> float:
+        """The expectation of these values in the first state."""
+        n = self.reduction.dynamics.n_states  # of one period
+        return self.comm.add(expectation(self.start[:n], values[:n]))
 
-    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
-        """A warm start from a rule of the LP or values over the product MDP, or None if this LP cannot use one."""
-        return None
+    def size_at_start(self, values: Floats) -> float:
+        """`at_start` for the values' sizes, as the user sees them."""
+        return self.at_start(self.reduction.magnitudes(values[: self.reduction.dynamics.n_states]))
 
-    def lift(self, rule: DecisionRule) -> DecisionRule:
-        """The rule over the product MDP."""
-        return rule
-
-    def unfold(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
-        """The values of a weighted sum of the rows, over the states of the product MDP."""
-        return values
-
-    def unfold_flow(self, flow: Floats) -> Floats:
-        """The flow through the pairs of the product MDP."""
-        return flow
-
-    def product_pairs(self) -> Ints:
-        """The product MDP's pair for each pair of the LP, numbered on through the periods. -1 for a stay action."""
-        numbers = self.unfold_flow(np.arange(1.0, len(self.pair_state) + 1)).ravel().astype(np.intp)
-        origins = np.full(len(self.pair_state) + 1, -1)
-        origins[numbers] = np.arange(len(numbers))
-        return origins[1:]
-
-    def places(self) -> Ints:
-        """The LP's state for each entry of `unfold`, or -1 if it has none."""
-        base = self.unfold(np.zeros(len(self.start)))
-        known = np.isfinite(base)
-        places = np.full(base.shape, -1)
-        places[known] = np.rint(self.unfold(np.arange(1.0, len(self.start) + 1))[known] - base[known]) - 1
-        return places
-
-    def name(self, states: Ints) -> str:
-        """Text that names these states, for a message."""
-        return self.product.name(states)
-
-    def policy(self, rule: DecisionRule, everywhere: bool = False) -> Policy | MemoryPolicy:
-        """The user's form of a rule: the same from the start, or from every state."""
-        sources = np.ones(len(self._model_start)) if everywhere else self._model_start
-        return self.product.policy(self.lift(rule), self.periods, self.product.lift_start(sources) > 0)
+    def answering(self, question: Question) -> Self:
+        """The same LP as that of another question, whose further limits all of its flows meet."""
+        lp = copy(self)
+        lp.question = question
+        return lp
 
 
 class TransientLP(OccupancyLP):
@@ -233,18 +128,7 @@ class TransientLP(OccupancyLP):
     A change of rule changes each total by the old rule's advantages, weighted by the new rule's flow.
     """
 
-    @abstractmethod
-    def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        """The values of any rule that it `admits`."""
-
-    @abstractmethod
-    def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
-        """``r + discount * P v - v`` for these pairs, or for all."""
-
-    def measure(self, rule: DecisionRule) -> Floats:
-        return np.array(
-            [self.at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(len(self.rows))]
-        )
+    pricing: TransientPricing
 
     def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
         """The change in the rule's visits when ``shifts`` is added to the flow of ``pairs``.
@@ -252,29 +136,3 @@ class TransientLP(OccupancyLP):
         None if no state can affect its own visits, as under a horizon.
         """
         return None
-
-    def admits(self, rule: DecisionRule) -> bool:
-        """Whether the rule has a finite flow."""
-        return True
-
-
-def expectation(weights: Floats, values: Floats) -> float:
-    """A pairwise sum, whose rounding does not grow with the length. Where the weight is 0, any value counts 0."""
-    if not values.max(initial=0) < np.inf:
-        weights, values = weights[weights > 0], values[weights > 0]
-    return float((weights * values).sum())
-
-
-def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floats:
-    """A weighted sum that is no smaller than the exact one. A single term is only scaled."""
-    terms = [(array, weight) for array, weight in zip(arrays, weights) if weight]
-    if len(terms) <= 1:
-        array, weight = terms[0] if terms else (arrays[0], 0.0)
-        return array if weight == 1 else weight * array
-    total, size = np.zeros((2, len(arrays[0])))
-    for array, weight in terms:
-        part = weight * array
-        total += part
-        size += np.abs(part, out=part)
-    size *= len(terms) * EPSILON
-    return total + size

@@ -17,16 +17,18 @@ from lpmdp.backends.size import is_modest
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import GainBound, enclose_gains, plain_gain_bound
+from lpmdp.dp.chain_values import ChainValues, Estimate, chain_values
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.slow_chains import long_gain_bound
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import stationary, visits
-from lpmdp.formulations.evaluator import Estimate
-from lpmdp.formulations.stationary import ChainValues, chain_values
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 from lpmdp.verify.proof import Values, Witness
+
+_FINEST_SHARES = 1e-13
+"""Inverse iteration for the shares of time stops here at the latest, since rounding keeps them moving by about this."""
 
 
 class _ClassGains(NamedTuple):
@@ -157,7 +159,7 @@ class Recurrence:
             labels = self.groups.labels
             mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
             first = None if guess is None else guess[closed]
-            shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, 1e-13), first)
+            shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, _FINEST_SHARES), first)
         return shares
 
     def proven_shares(self, start: Floats, entrywise: bool = False) -> Occupancy:
@@ -173,9 +175,7 @@ class Recurrence:
         shares[closed], error = self._class_shares(mass, entrywise)
         return Occupancy(shares, error + mass_error)
 
-    def _class_gains(
-        self, reward: Floats, error_bound: Floats, goal: float | None, bias: Floats | None
-    ) -> "_ClassGains":
+    def _class_gains(self, reward: Floats, error_bound: Floats, goal: float | None, bias: Floats | None) -> _ClassGains:
         """Each class's gain by relative value iteration, with Odoni's bounds."""
         groups, inner = self.groups, self.inner
         stopping = StoppingRule(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)

@@ -1,9 +1,9 @@
 """The expected undiscounted sum, for ever or until a label is reached.
 
-`ShortestPathLP` optimises it. A given policy is evaluated by solving ``v = r + P v`` on its transient states.
+`ShortestPath` reduces it to a problem in which ``v = max(r + P v)`` has one solution. A given policy is evaluated by
+solving ``v = r + P v`` on its transient states.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,22 +12,27 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.criteria import Total
 from lpmdp.dp.bounds import enclose_gains
+from lpmdp.dp.chain_values import ChainValues, Estimate, mean_reward
 from lpmdp.dp.occupancy import Occupancy, proven_visits
 from lpmdp.dp.proper import improper_states
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.evaluator import Estimate, PolicyEvaluator
+from lpmdp.formulations.evaluator import PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
-from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.formulations.presolve import Ban, almost_sure_target, is_zero_ceiling
-from lpmdp.formulations.shortest_path import ShortestPathLP
-from lpmdp.formulations.stationary import ChainValues, mean_reward
+from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
+from lpmdp.formulations.pricing import Pricing
+from lpmdp.formulations.stationary_lp import StationaryLP
+from lpmdp.formulations.tabular import TabularMDP
+from lpmdp.formulations.total_pricing import TotalPricing
 from lpmdp.graph.analysis import Graph
+from lpmdp.linalg.solver_state import SolverState
 from lpmdp.policy import AnyPolicy, Mixture
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
+from lpmdp.reductions.presolve import ALWAYS, Forbidden, almost_sure_target, is_zero_ceiling
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.shortest_path import ShortestPath
 from lpmdp.verify.proof import Values
 
 
@@ -44,25 +49,21 @@ class TotalFormulation(Formulation[Total]):
         failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
         return graph.reaching(failing, played)[: policy.mdp.n_states]
 
-    def presolve_row(
-        self, ban: Ban, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
-    ) -> float | Mask | None:
-        almost_sure = almost_sure_target(product, graph, row, side, start)
-        if almost_sure is not None:
+    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+        if (almost_sure := almost_sure_target(product, graph, row, side, start)) is not None:
             losing, pending = almost_sure
-            ban.never |= losing
-            ban.not_for_ever |= pending[product.dynamics.pair_state]
-            return pending
+            return Forbidden([(ALWAYS, losing)], pending[product.dynamics.pair_state], pending=pending)
         if not is_zero_ceiling(product, row, side, start):
             return None
         cost = side * product.undiscounted_rewards(row.quantity)
-        if cost.min() < 0:
-            return None
-        ban.never |= cost > 0
-        return 0.0
+        return None if cost.min() < 0 else Forbidden([(ALWAYS, cost > 0)])
 
-    def lp(self, product: ProductMDP, rows: Sequence[Row], start: Floats, ban: Ban | None = None) -> OccupancyLP:
-        return ShortestPathLP(product, rows, start, ban, self.criterion.until)
+    def lp(self, posed: Posed) -> OccupancyLP:
+        question, product, rows, ban = posed
+        reduction = ShortestPath(product, rows, question.start, ban, self.criterion.until)
+        solver_state = SolverState(reduction.product_graph) if reduction.keeps_all_states else None
+        model = TabularMDP(bellman_for(reduction.dynamics, 1.0, solver_state), reduction.table)
+        return _ShortestPathLP(posed, self.criterion, reduction, TotalPricing(reduction, model), model)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
         return _Evaluator(product, rule, start)
@@ -70,6 +71,20 @@ class TotalFormulation(Formulation[Total]):
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
         q: Floats = product.undiscounted_rewards(quantity) + product.dynamics.matrix @ values
         return q
+
+
+class _ShortestPathLP(StationaryLP):
+    """Without a discount, flow can circulate in an end component, and only a proper rule has a finite flow."""
+
+    reduction: ShortestPath
+
+    def __init__(self, posed: Posed, criterion: Total, reduction: ShortestPath, pricing: Pricing, model: TabularMDP):
+        super().__init__(posed, criterion, reduction, pricing, model)
+        self.end_component_pairs = reduction.finite.in_end_component
+        self.may_need_mixture = criterion.until is None
+
+    def admits(self, rule: DecisionRule) -> bool:
+        return self.reduction.is_proper(rule, self.bellman.graph)
 
 
 class _Evaluator(PolicyEvaluator):

@@ -66,7 +66,7 @@ class BranchAndCut:
         worthwhile = lp.product.copies == 1 and len(lp.start) >= FEWEST_STATES and not self._can_prune(self.bound)
         if worthwhile and isinstance(lp, TransientLP):
             for nearby in local_search(lp, DecisionRule(rule.likeliest()), prices):
-                self._try(lp.lift(nearby).pairs)
+                self._try(lp.reduction.lift_rule(nearby).pairs)
 
     def run(self) -> None:
         """Searches until the incumbent meets the bound, or the problem is shown to be infeasible."""

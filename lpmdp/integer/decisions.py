@@ -38,7 +38,7 @@ class Decisions:
 
     def links(self, n_variables: int) -> Links:
         """What ties the flow variables of the occupancy LP to the decisions."""
-        lp, origins = self.lp, self.lp.product_pairs()
+        lp, origins = self.lp, self.lp.reduction.pair_to_product
         layers = np.arange(n_variables) // len(origins)
         origins = np.tile(origins, layers[-1] + 1)
         groups = [layers == layer for layer in range(layers[-1] + 1)]
@@ -47,8 +47,8 @@ class Decisions:
             groups += [group & ~lp.end_component_pairs[origins] for group in groups]
             big_m = self._most_visits[self._product.dynamics.pair_state[origins]]
         decision = np.where(origins >= 0, self._decision(origins), -1)
-        if lp.excluded is not None:
-            decision[np.flatnonzero(lp.excluded)] = -1
+        if lp.reduction.excluded is not None:
+            decision[np.flatnonzero(lp.reduction.excluded)] = -1
         return Links(decision, self.point, big_m, groups, *self._stops())
 
     def greatest(self, weights: Floats) -> Ints:
@@ -95,7 +95,7 @@ class Decisions:
         if not self._can_cut_subtours:
             return []
         classes = self._graph.end_components(self._graph.pair_mask(choice))[0]
-        earning = True if lp.zero_reward_pairs is None else ~lp.zero_reward_pairs[choice]
+        earning = True if lp.reduction.zero_reward_pairs is None else ~lp.reduction.zero_reward_pairs[choice]
         return [choice[classes == k] for k in np.unique(classes[(classes >= 0) & (flow[choice] > 0) & earning])]
 
     def positive_cycle(self, allowed: Mask, reward: Floats) -> Ints | None:
@@ -108,7 +108,7 @@ class Decisions:
                 "HiGHS finds no bound on what a deterministic policy earns. Limit the expected number of steps."
             )
         inside = self._graph.end_components(allowed & self.lp.end_component_pairs)[1]
-        choice = self._graph.attractor_policy(inside & (self.lp.unfold_flow(reward) > 0), inside)
+        choice = self._graph.attractor_policy(inside & (self.lp.reduction.lift_flow(reward) > 0), inside)
         classes = self._graph.end_components(self._graph.pair_mask(choice[choice >= 0]))[0]
         return choice[classes == np.bincount(classes[classes >= 0]).argmin()] if classes.max() >= 0 else None
 
@@ -143,10 +143,10 @@ class Decisions:
     def _stops(self) -> tuple[Ints, sp.csr_array, Ints]:
         """The fields ``stops``, ``idle`` and ``onward`` of `Links`."""
         lp, dynamics = self.lp, self._product.dynamics
-        if lp.zero_reward_pairs is None:
+        if lp.reduction.zero_reward_pairs is None:
             return np.zeros(0, int), None, np.zeros((3, 0), int)
-        places = lp.places()
-        pairs = np.flatnonzero(lp.zero_reward_pairs & (places >= 0)[dynamics.pair_state])
+        places = lp.reduction.state_from_product
+        pairs = np.flatnonzero(lp.reduction.zero_reward_pairs & (places >= 0)[dynamics.pair_state])
         states, stop = np.unique(dynamics.pair_state[pairs], return_inverse=True)
         idle = sp.csr_array((np.ones(len(pairs)), (stop, self._decision(pairs))), (len(states), len(self.point)))
         rows, targets = dynamics.matrix[pairs].nonzero()

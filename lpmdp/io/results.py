@@ -25,7 +25,7 @@ from lpmdp.policy.rows import Rows, policy_from_rows
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.proof.policies import policy_of
 from lpmdp.question import require_model
-from lpmdp.solution.frames import jsonable
+from lpmdp.solution.plain_data import jsonable
 from lpmdp.verify.proof import Proof
 
 _WRITTEN = (*SUFFIXES, ".json", ".npz")

@@ -58,8 +58,8 @@ class Scaled:
     def of(cls, lp: OccupancyLP, start: Floats) -> "Scaled":
         flows = Statement.of_flows(lp, start)
         matrix, cost = flows.matrix, flows.cost
-        if lp.excluded is not None:  # an empty column stays at 0
-            playable = ~np.pad(lp.excluded, (0, len(cost) - len(lp.excluded)))
+        if lp.reduction.excluded is not None:  # an empty column stays at 0
+            playable = ~np.pad(lp.reduction.excluded, (0, len(cost) - len(lp.reduction.excluded)))
             matrix, cost = sp.csr_array(matrix @ sp.diags_array(playable.astype(float))), cost * playable
             matrix.eliminate_zeros()
         n_balance = len(flows.right) - (len(lp.rows) - 1)

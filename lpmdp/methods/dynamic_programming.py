@@ -4,19 +4,20 @@ from dataclasses import replace
 
 from lpmdp.certify import Candidate, Candidates
 from lpmdp.dp.stopping import SWEEPING, StoppingRule
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.pricing import DPResult
 
 
 def by_dynamic_programming(lp: OccupancyLP, stopping: StoppingRule, guess: DPResult | None = None) -> Candidates:
     """Yields the method's answer, then its answer at a tighter tolerance, and last the best that float64 can give."""
-    reward = lp.reward([1.0])
-    if stopping.method == "policy_iteration" or (stopping.method == "auto" and lp.modest):
+    reward = lp.pricing.reward([1.0])
+    if stopping.method == "policy_iteration" or (stopping.method == "auto" and lp.pricing.exact_is_cheap):
         stopping = replace(stopping, tolerance=0.0)
-    dp_result = lp.optimise(reward, stopping, guess)
+    dp_result = lp.pricing.optimise(reward, stopping, guess)
     yield Candidate(dp_result)
     if stopping.tolerance:
         finer = replace(stopping, tolerance=stopping.tolerance / 1000 if stopping.method in SWEEPING else 0.0)
-        dp_result = lp.optimise(reward, finer, dp_result)
+        dp_result = lp.pricing.optimise(reward, finer, dp_result)
         yield Candidate(dp_result)
     repair = f"{stopping.method} stopped short of the tolerance, and policy iteration finished its work"
-    yield Candidate(lp.polish(reward, dp_result), repair=repair if stopping.method in SWEEPING else None)
+    yield Candidate(lp.pricing.polish(reward, dp_result), repair=repair if stopping.method in SWEEPING else None)

@@ -20,7 +20,8 @@ from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import UnsupportedError
 from lpmdp.formulations import formulation_of
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.lp.whole import Answer, Scaled, Start, typical_size
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
 from lpmdp.pickling import Picklable
@@ -86,7 +87,7 @@ class LinearProgram(Picklable):
         if _start_weights(lp) is not lp.start and self.status == "Optimal":
             start = Start(lp.basis(rule_of(lp, answer.flow)), np.zeros(0, bool))
             answer = Scaled.of(lp, lp.start).solve(self.form, start)
-        flow = (lp.unfold_flow(answer.flow[: len(lp.pair_state)]).T * lp.period_discounts).T
+        flow = (lp.reduction.lift_flow(answer.flow[: len(lp.pair_state)]).T * lp.reduction.period_discounts).T
         return frozen(lp.product.merged(flow))
 
     @property
@@ -145,18 +146,20 @@ class WholeLP:
         lp, n = self._lp, len(self._lp.start)
         values, bias = answer.values[:n], answer.values[n:]
         guess = DPResult(DecisionRule(rule_of(lp, answer.flow).likeliest()), values, bias if len(bias) else None)
-        dp_result = lp.optimise(lp.reward([1.0]), replace(stopping, final=True), guess)
+        dp_result = lp.pricing.optimise(lp.pricing.reward([1.0]), replace(stopping, final=True), guess)
         sizes = np.abs(dp_result.values)
         wrong = np.flatnonzero(np.abs(values - dp_result.values) > AGREEMENT * sizes + TERMS * typical_size(sizes))
-        repair = f"HiGHS's values were wrong in {lp.name(wrong)}, and policy iteration corrected them"
+        repair = f"HiGHS's values were wrong in {lp.reduction.name_states(wrong)}, and policy iteration corrected them"
         return Candidate(dp_result, repair=repair if len(wrong) else None)
 
     def _with_limits(self, answer: Answer, stopping: StoppingRule, warm: Candidate | None) -> Candidate:
         lp = self._lp
         prices = np.where(answer.prices * [row.side for row in lp.rows[1:]] < 0, 0.0, answer.prices)
-        dp_result = lp.optimise(lp.reward([1.0, *-prices]), stopping, None if warm is None else warm.dp_result)
+        dp_result = lp.pricing.optimise(
+            lp.pricing.reward([1.0, *-prices]), stopping, None if warm is None else warm.dp_result
+        )
         rule = rule_of(lp, answer.flow, dp_result.rule)
-        return Candidate(dp_result, prices, lp.policy(rule), rule)
+        return Candidate(dp_result, prices, lp.reduction.policy(rule), rule)
 
 
 def _start_weights(lp: OccupancyLP) -> Floats:
@@ -179,5 +182,5 @@ def priced_values(question: Question, lp: OccupancyLP, values: Floats, prices: F
     """The LP's values of the price-adjusted reward, mapped to the model's states and to the user's sign."""
     weights = [1.0, *-prices]
     head_starts = sum(weight * lp.product.constant_term(row.quantity) for weight, row in zip(weights, lp.rows))
-    own: Floats = lp.unfold(values, weights)[..., : question.mdp.n_states] + head_starts
+    own: Floats = lp.reduction.lift_values(values, weights)[..., : question.mdp.n_states] + head_starts
     return own if question.sign > 0 else 0.0 - own

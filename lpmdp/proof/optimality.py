@@ -14,7 +14,8 @@ from lpmdp.criteria import Criterion, Discounted, Total
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.errors import ProofError
 from lpmdp.formulations import formulation_of
-from lpmdp.formulations.occupancy_lp import DPResult, OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
@@ -32,18 +33,18 @@ _CLAIMED = Witness()
 
 def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterator[Proof]:
     """Proofs that the result's rule is optimal in every state, to within about ``goal``."""
-    product, criterion, reward = lp.product, lp.criterion, lp.reward([1.0])
-    rule = lp.lift(dp_result.rule)
+    product, criterion, reward = lp.product, lp.criterion, lp.pricing.reward([1.0])
+    rule = lp.reduction.lift_rule(dp_result.rule)
     visited = None
     if product.copies > 1:  # the memory is dropped if it makes no difference from any of the model's states
-        rule = product.rule_of(lp.policy(dp_result.rule, everywhere=True), lp.periods)
+        rule = product.rule_of(lp.reduction.policy(dp_result.rule, everywhere=True), lp.periods)
         visited = product.reached(rule, lp.periods, product.lift_start(np.ones(product.mdp.n_states)) > 0)
     outline = outline_of(lp)
     if lp.periods is not None:
         yield replace(outline, policy=(Component(1.0, rule.pairs),))
         return
-    proposed = lp.with_exact_zeros(reward, dp_result, goal)
-    values = lp.unfold(proposed)
+    proposed = lp.pricing.with_exact_zeros(reward, dp_result, goal)
+    values = lp.reduction.lift_values(proposed)
 
     def proof(above: Witness, below: Witness) -> Proof:
         if visited is not None:
@@ -54,7 +55,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
         unchanged = proposed is dp_result.values
         yield proof(*(_CLAIMED, _CLAIMED) if unchanged else (Witness(dp_result.values), Witness(-dp_result.values)))
-    above, below = lp.witnesses(reward, dp_result, goal, both_sides=True)
+    above, below = lp.pricing.witnesses(reward, dp_result, goal, both_sides=True)
     if not isinstance(criterion, Total):
         yield proof(above, below)
         return
@@ -78,7 +79,7 @@ def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints,
 
     That is so where a step leaves both the values and the correction as they are.
     """
-    graph, matrix = lp.graph, lp.product.dynamics.matrix
+    graph, matrix = lp.reduction.product_graph, lp.product.dynamics.matrix
     ends = graph.terminating[rule.pairs]
     if lp.criterion.ends(lp.product.mdp) is None:
         ends |= below.values == 0
@@ -116,9 +117,9 @@ def lagrangian_bounds(
     weights, above = [objective_weight, *-prices], None
     if lp.periods is None:
         with suppress(UnboundedRay):
-            above = lp.witnesses(lp.reward(weights), dp_result, goal, both_sides=False)[0]
-    if above is not None and lp.unsafe is not None:
-        above = _only_in(~lp.unsafe, above)
+            above = lp.pricing.witnesses(lp.pricing.reward(weights), dp_result, goal, both_sides=False)[0]
+    if above is not None and lp.reduction.unsafe is not None:
+        above = _only_in(~lp.reduction.unsafe, above)
     yield replace(outline, bound=above)
     if above is not None and isinstance(lp.criterion, Total) and lp.criterion.until is None:
         yield replace(outline, bound=_with_ranks(lp, outline, above, weights))
@@ -151,12 +152,12 @@ def outline_of(lp: OccupancyLP) -> Proof:
     """What every proof for this LP has: its memory, and what the graph excludes."""
     tight = () if lp.ban is None else tuple(lp.ban.limits)
     proof = Proof("optimal", lp.product.events, settled_states(lp.question, lp.product), tight=tight)
-    if lp.periods is not None or (outside := lp.outside) is None:
+    if lp.periods is not None or (outside := lp.reduction.unsolved) is None:
         return proof
     dynamics = lp.product.dynamics
     if not ((dynamics.matrix @ outside.astype(float) > 0) & ~outside[dynamics.pair_state]).any():
         return proof
-    return _with_lost(lp.question, lp.criterion, proof, lp.graph, outside)
+    return _with_lost(lp.question, lp.criterion, proof, lp.reduction.product_graph, outside)
 
 
 def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: Mask) -> Proof:
@@ -174,4 +175,4 @@ def _with_ranks(lp: OccupancyLP, outline: Proof, above: Witness, weights: list[f
     free = problem.combined([problem.rewards(row.quantity) for row in problem.rows], weights) == 0
     if lp.ban is not None:
         free &= ~lp.ban.never & ~lp.ban.not_for_ever
-    return replace(above, ranks=recurrence_ranks(lp.graph, free, costs_of(problem))[0])
+    return replace(above, ranks=recurrence_ranks(lp.reduction.product_graph, free, costs_of(problem))[0])

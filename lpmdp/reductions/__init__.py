@@ -1,1 +1,1 @@
-"""Rewritings of a model, each beside its inverse."""
+"""Rewritings of a model, each with its index maps and beside its inverse."""

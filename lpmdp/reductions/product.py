@@ -24,6 +24,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Event, Quantity
 
 _MOST_ENTRIES = 2**29  # a product beyond this would not fit in memory, nor in 32-bit indices
+_ENTRIES_PER_POLICY = 1000  # each copy has a `Policy` of its own, which takes the room of so many entries
 
 
 def constant_term(mdp: MDP, quantity: Quantity) -> Floats | float:
@@ -44,7 +45,7 @@ class ProductMDP(Picklable):
     def __init__(self, mdp: MDP, events: Sequence[Event] = (), ends: Mask | None = None):
         self.mdp, self.events, self.ends = mdp, tuple(events), ends
         self.copies = 1 << len(events)
-        if events and self.copies * max(mdp.transitions.nnz, 1000) > _MOST_ENTRIES:
+        if events and self.copies * max(mdp.transitions.nnz, _ENTRIES_PER_POLICY) > _MOST_ENTRIES:
             raise UnsupportedError(
                 f"Remembering {len(events)} events takes {self.copies:,} copies of the model, which is too many. "
                 "Make some of their labels terminal, or limit expected(label) instead."

@@ -46,9 +46,9 @@ class Prices(Picklable):
         """The optimum from each of the model's states if every limit were paid for at its price."""
         lp, candidate = self._proof
         values = priced_values(self._question, lp, candidate.dp_result.values, candidate.prices)
-        if lp.unsafe is None:
+        if lp.reduction.unsafe is None:
             return values
-        return np.where(lp.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
+        return np.where(lp.reduction.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
 
     def ranges(self, rows: Ints, bounds: Any) -> Floats:
         """The least and greatest bound at which the price of each of these rows holds."""

@@ -1,7 +1,7 @@
 """A certified answer."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from lpmdp.arrays import Floats, frozen
 from lpmdp.certify import Candidate
 from lpmdp.criteria import Average, Criterion
+from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ProofError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
@@ -17,17 +18,25 @@ from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.model import MDP
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
+from lpmdp.policy.columns import named_frame
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.proof.policies import policy_of
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question
 from lpmdp.reductions.product import constant_term
-from lpmdp.solution import frames, summary
+from lpmdp.solution import summary
+from lpmdp.solution.page import Page
 from lpmdp.solution.parts import LimitResult, Stats
+from lpmdp.solution.plain_data import jsonable, jsonable_columns
 from lpmdp.solution.prices import Prices
+from lpmdp.solution.reach import unreached_labels
 from lpmdp.tolerances import LIMIT, TERMS
 from lpmdp.verify.proof import Proof
 from lpmdp.verify.verdict import Certificate, Verdict
+
+_WIDEST_TIE = 1e-6
+"""Q-values that differ by more than this share never tie. The certificate's error is that of the worst state, and would
+otherwise make every action optimal in a state whose values are far smaller."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -180,7 +189,7 @@ class Solution(Picklable):
         if np.isfinite(best):
             values = self.values if self.values.ndim == 1 else self.values[period]
             size = abs(best) + abs(values[index])
-            allowed_error = TERMS * size + min(2 * self.certificate.value_error, 1e-6 * size)
+            allowed_error = TERMS * size + min(2 * self.certificate.value_error, _WIDEST_TIE * size)
         return [mdp.actions[action] for action in mdp.pair_action[pairs][q >= best - allowed_error]]
 
     @cached_property
@@ -212,22 +221,58 @@ class Solution(Picklable):
         Under `Horizon` it also has a ``period``, and a policy that remembers or mixes has columns for that in place
         of ``q`` and ``value``. `evaluate` takes the table back as a policy.
         """
-        return frames.solution_frame(self)
+        return named_frame(self.mdp, self.evaluation.frame_columns(self._value_columns))
 
     def to_dict(self, policy: bool = True) -> dict[str, Any]:
         """The answer as plain data that is valid JSON. ``policy=False`` leaves out the rows of `to_frame`."""
-        return frames.solution_record(self, policy)
+        fields, stats = ("relation", "bound", "value", "slack", "price"), self.stats
+        record: dict[str, Any] = jsonable(
+            {
+                "objective": self.objective,
+                "maximize" if self.question.sign > 0 else "minimize": str(self.question.objective),
+                "criterion": str(self.criterion),
+                "limits": {name: {f: getattr(limit, f) for f in fields} for name, limit in self.limits.items()},
+                "certificate": asdict(self.certificate),
+                "method": self.method,
+                "stats": {"seconds": stats.seconds, "iterations": stats.iterations, "repairs": stats.repairs},
+            }
+        )
+        if self.cost_of_determinism is not None:
+            record["cost_of_determinism"] = jsonable(self.cost_of_determinism)
+        if policy:
+            record["policy"] = jsonable_columns(self.mdp, self.evaluation.frame_columns(self._value_columns))
+        return record
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"criterion": self.criterion.tabulated(self.mdp)}
 
     def __str__(self) -> str:
-        return summary.describe(self).text()
+        return self._page().text()
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return summary.describe(self).html()
+        return self._page().html()
+
+    def _page(self) -> Page:
+        """The objective and its start, the limits, the policy with where it spends its time, and the certificate."""
+        question = self.question
+        head = summary.heading(self.goal, self.criterion, self.objective, question)
+        if self.randomised is not None and self.randomised is not self:
+            head.append(summary.determinism_line(self.cost_of_determinism or 0.0, self.randomised.objective))
+        limits = [*summary.limits_section(question, self.limits), *unreached_labels(question, self.criterion)]
+        policy = summary.policy_section(self.evaluation, self.values)
+        proof = summary.certificate_section(question, self.certificate, self.method, self.stats.repairs)
+        return Page([head, limits, policy, proof])
+
+    def _value_columns(self) -> tuple[Floats, dict[str, Floats]]:
+        """For `to_frame`: the Q-values, and the arrays by state under their headings."""
+        if not isinstance(self.criterion, Average):
+            return self.pair_q, {"value": self.values}
+        try:
+            return self.pair_q, {"value": self.values, "bias": self.bias}
+        except Unmeasurable:  # the bias rests on the shares of time, and the policy is of use without it
+            return np.full(self.mdp.n_pairs, np.nan), {"value": self.values, "bias": np.nan * self.values}
 
     @cached_property
     def _prices(self) -> Prices | None:

@@ -1,44 +1,43 @@
 """A solution, told to a person."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from math import ceil, log10
-from typing import TYPE_CHECKING
+from sys import float_info
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.bellman.compiled import bellman_for
-from lpmdp.criteria import Average, Horizon
+from lpmdp.criteria import Average, Criterion, Horizon
 from lpmdp.dp.backward_induction import follow_forward
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
+from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.solution.page import Page, Table, counted, figure, named
-from lpmdp.solution.reach import unreached_labels
-
-if TYPE_CHECKING:
-    from lpmdp.solution.result import Solution
+from lpmdp.solution.page import Table, counted, figure, named
+from lpmdp.solution.parts import LimitResult
+from lpmdp.verify.verdict import Certificate
 
 _WHOLE = 24  # so many states or periods fit on a screen
-_ABRIDGED = 10
+_ABRIDGED = 10  # are shown of a longer list
 _LINES = 6  # for one state
 _ACTIONS = 4  # on one line
+_START_STATES = 3  # named on one line
+_VISIT_DIGITS = 4  # enough to compare states
 
 
-def describe(solution: "Solution") -> Page:
-    """The objective and its start, the limits, the policy with where it spends its time, and the certificate."""
-    head = [
-        f"{solution.goal} under {solution.criterion}",
-        f"Objective: {figure(solution.objective)} from {name_start(solution.mdp, solution.start)}",
+def heading(goal: str, criterion: Criterion, objective: float, question: Question) -> list[str]:
+    return [
+        f"{goal} under {criterion}",
+        f"Objective: {figure(objective)} from {name_start(question.mdp, question.start)}",
     ]
-    if solution.randomised is not None and solution.randomised is not solution:
-        cost, free = figure(solution.cost_of_determinism or 0.0), figure(solution.randomised.objective)
-        head.append(f"Determinism costs {cost}: a policy that may randomise and remember reaches {free}.")
-    limits = [*limits_section(solution), *unreached_labels(solution.question, solution.criterion)]
-    return Page([head, limits, _policy(solution), _certificate(solution)])
+
+
+def determinism_line(cost: float, randomised: float) -> str:
+    return f"Determinism costs {figure(cost)}: a policy that may randomise and remember reaches {figure(randomised)}."
 
 
 def name_start(mdp: MDP, start: Floats) -> str:
@@ -46,21 +45,21 @@ def name_start(mdp: MDP, start: Floats) -> str:
     states = np.flatnonzero(start)
     if len(states) == 1:
         return f"state {named(mdp.states[states[0]])}"
-    if len(states) <= 3:
+    if len(states) <= _START_STATES:
         return "states " + ", ".join(f"{named(mdp.states[s])} ({_percent(start[s])})" for s in states)
     return f"a {'uniform ' * bool(np.ptp(start[states]) == 0)}start over {len(states):,} states"
 
 
-def limits_section(solution: "Solution") -> list[str | Table]:
+def limits_section(question: Question, limits: Mapping[str, LimitResult]) -> list[str | Table]:
     rows, hidden = [], 0
-    for name, limit in solution.limits.items():
+    for name, limit in limits.items():
         bound, value, slack = map(np.atleast_1d, (limit.bound, limit.value, limit.slack))
         price = None if limit.price is None else np.atleast_1d(limit.price)
         periods = np.arange(len(bound))
         if len(periods) > _WHOLE:
             periods = np.sort(np.lexsort((slack, 0 * slack if price is None else -np.abs(price)))[:_ABRIDGED])
             hidden += len(bound) - _ABRIDGED
-        quantity = str(solution.question.limits[name].quantity)
+        quantity = str(question.limits[name].quantity)
         title = named(quantity if quantity == f"P({name})" else name)
         for t in periods:
             numbers = f"{limit.relation} {figure(bound[t])}", figure(value[t]), figure(slack[t])
@@ -76,24 +75,26 @@ def limits_section(solution: "Solution") -> list[str | Table]:
     ]
 
 
-def _policy(solution: "Solution") -> list[str | Table]:
-    mdp, layers = solution.mdp, solution.policy.layers
-    ends = mdp.terminal if (until := solution.criterion.ends(mdp)) is None else mdp.terminal | until
+def policy_section(evaluation: Evaluation, values: Floats) -> list[str | Table]:
+    mdp, criterion, layers = evaluation.mdp, evaluation.criterion, evaluation.policy.layers
+    ends = mdp.terminal if (until := criterion.ends(mdp)) is None else mdp.terminal | until
     mixed = np.unique(np.concatenate([policy.randomised_states for policy in layers.flat]))
     mixed = mixed[~ends[mixed]]
-    heading, visits = state_visits(solution.evaluation)
-    values = solution.values if solution.values.ndim == 1 else solution.values[0]
+    meaning, visits = state_visits(evaluation)
+    first_values = np.atleast_2d(values)[0]
     shown = np.arange(mdp.n_states) if mdp.n_states <= _WHOLE else _notable(visits, mixed)
     rows = []
     for state in shown.tolist():
         lines = [("", "(ends)")] if ends[state] else list(islice(_lines(layers, state), _LINES + 1))
         first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
-        rows.append([named(mdp.states[state]), *first, figure(values[state]), figure(visits[state], 4)])
+        rows.append(
+            [named(mdp.states[state]), *first, figure(first_values[state]), figure(visits[state], _VISIT_DIGITS)]
+        )
         rows += [["", *line, "", ""] for line in rest]
-    value = "gain" if isinstance(solution.criterion, Average) else "value"
+    value = "gain" if isinstance(criterion, Average) else "value"
     section: list[str | Table] = [
-        f"Policy: {_kind(solution.policy, len(mixed))}",
-        Table(["state", "when", "action", value + " in period 0" * (solution.values.ndim > 1), heading], rows, 3),
+        f"Policy: {_kind(evaluation.policy, len(mixed))}",
+        Table(["state", "when", "action", value + " in period 0" * (values.ndim > 1), meaning], rows, words=3),
     ]
     if len(shown) < mdp.n_states:
         chosen = "the most visited" + ", and some where it randomises" * bool(len(mixed))
@@ -116,14 +117,14 @@ def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
     """What the occupancy means, and its sum in each state."""
     mdp, criterion, policy = evaluation.mdp, evaluation.criterion, evaluation.policy
     discount = getattr(criterion, "discount", 1.0)
-    heading = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
+    meaning = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
     if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
         flow = evaluation.pair_occupancy_or_nan.reshape(-1, mdp.n_pairs).sum(axis=0)
-        return heading, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
+        return meaning, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
     # The occupancy of every pair in every period could take many times the memory of the solution.
     _, rule = ProductMDP.of(policy, criterion.periods, None)
     presence = follow_forward(bellman_for(mdp.dynamics, 1.0), criterion.periods, rule, evaluation.start)
-    return heading, discount ** np.arange(criterion.periods) @ presence
+    return meaning, discount ** np.arange(criterion.periods) @ presence
 
 
 def most(amounts: Floats, count: int) -> Ints:
@@ -137,9 +138,8 @@ def most(amounts: Floats, count: int) -> Ints:
 
 
 def _notable(visits: Floats, mixed: Ints) -> Ints:
-    rounded = (
-        np.nan_to_num(np.minimum(visits, 1e38)).astype(np.float32).astype(float)
-    )  # so that rounding decides no tie
+    # In single precision, so that rounding decides no tie.
+    rounded = np.nan_to_num(np.minimum(visits, np.finfo(np.float32).max)).astype(np.float32).astype(float)
     states = np.union1d(most(rounded, _ABRIDGED), mixed[most(rounded[mixed], _ABRIDGED // 2)])
     return np.asarray(states[most(rounded[states], len(states))])
 
@@ -176,17 +176,22 @@ def _percent(share: float) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{100 * share:.3g}%"
 
 
-def _certificate(solution: "Solution") -> list[str | Table]:
-    certificate, allowed = solution.certificate, " within the limits" * bool(solution.limits)
+def certificate_section(question: Question, certificate: Certificate, method: str, repairs: Sequence[str]) -> list[str]:
+    allowed = " within the limits" * bool(question.limits)
     errors = f"Gap: {_at_most(certificate.gap)}. Error of the values: {_at_most(certificate.value_error)}."
     if certificate.kind == "duality":
         claim = f"Certified by LP duality: no policy{allowed} does better than {figure(certificate.bound)}."
     else:
         claim = f"The policy was checked on the model. The bound of {figure(certificate.bound)} is the solver's own."
-    repairs = (f"Repaired: {repair}" for repair in solution.stats.repairs)
-    return [claim, f"{errors} Method: {solution.method}.", *repairs]
+    return [claim, f"{errors} Method: {method}.", *(f"Repaired: {repair}" for repair in repairs)]
 
 
 def _at_most(error: float) -> str:
     """Rounded up to a power of ten: its digits are only rounding noise."""
-    return f"at most {10.0 ** ceil(log10(error)):.0e}" if 0 < error < 1e300 else "0" if error == 0 else "unknown"
+    return (
+        f"at most {10.0 ** ceil(log10(error)):.0e}"
+        if 0 < error < 10.0**float_info.max_10_exp
+        else "0"
+        if error == 0
+        else "unknown"
+    )

@@ -16,19 +16,19 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import enclose, enclose_gains
+from lpmdp.dp.chain_values import chain_values
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.stationary import chain_values
 from lpmdp.graph.analysis import Graph
+from lpmdp.graph.quotient import Quotient
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
-from lpmdp.reductions.quotient import Quotient
 from lpmdp.tolerances import CANCELLED, CANCELLED_ON_OWN_SCALE
 
 
-class GainClasses(NamedTuple):
+class GainSigns(NamedTuple):
     """The result of `classify`. Every other way of staying for ever has only zero rewards, or a negative gain."""
 
     positive: Mask
@@ -48,10 +48,10 @@ class UndecidedGain(Exception):
         self.states = states
 
 
-def classify(graph: Graph, inside: Mask, reward: Floats) -> GainClasses:
+def classify(graph: Graph, inside: Mask, reward: Floats) -> GainSigns:
     """Classifies the end components among the pairs ``inside``. Only those of mixed sign need any arithmetic."""
     dynamics = graph.dynamics
-    found = GainClasses(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
+    found = GainSigns(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
     if not (inside & (reward > 0)).any():
         return found
     nonnegative = graph.end_components(inside & (reward >= 0))[1]

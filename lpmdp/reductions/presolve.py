@@ -6,8 +6,9 @@ can be as small as a product of many probabilities. So the pairs are removed ins
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,8 +21,38 @@ from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import CANCELLED, LIMIT
 from lpmdp.verify.proof import TightLimit
 
+ALWAYS = slice(None)
+"""Every period, in `Forbidden.never`."""
 
-@dataclass(eq=False)
+
+class Forbidden(NamedTuple):
+    """What one row forbids, and why it leaves no room.
+
+    Attributes
+    ----------
+    never
+        Pairs that may not be played, each mask with its periods.
+    not_for_ever
+        Pairs that may be played only finitely often.
+    least, pending
+        Either the least cost, which every step must pay, or the states in which a payoff is still to come.
+    """
+
+    never: Sequence[tuple[int | slice, Mask]]
+    not_for_ever: Mask | None = None
+    least: float = 0.0
+    pending: Mask | None = None
+
+
+class LeastCost(NamedTuple):
+    """The least cost of a step, the pairs that cost more and, if it is negative, those that may end the episode."""
+
+    least: float
+    costlier: Mask
+    ending_early: Mask
+
+
+@dataclass(frozen=True, eq=False)
 class Ban:
     """What some limits forbid, as masks over the pairs of the product MDP.
 
@@ -39,8 +70,22 @@ class Ban:
 
     never: Mask
     not_for_ever: Mask
-    limits: list[TightLimit] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    limits: tuple[TightLimit, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, found: Sequence[tuple[int, int, Forbidden]], rows: Sequence[Row], n_pairs: int, periods: int | None
+    ) -> Self:
+        """All that some rows forbid together. Each is given by its number, its side and what was found for it."""
+        never, not_for_ever = np.zeros((periods, n_pairs) if periods else n_pairs, bool), np.zeros(n_pairs, bool)
+        for _, _, forbidden in found:
+            for when, pairs in forbidden.never:
+                never[when] |= pairs
+            if forbidden.not_for_ever is not None:
+                not_for_ever |= forbidden.not_for_ever
+        limits = tuple(TightLimit(row, side, forbidden.least, forbidden.pending) for row, side, forbidden in found)
+        return cls(never, not_for_ever, limits, tuple(dict.fromkeys(rows[limit.row].name for limit in limits)))
 
     @property
     def sides(self) -> dict[int, int]:
@@ -82,15 +127,12 @@ def ceiling_of(row: Row, side: int) -> Fraction:
     return side * (Fraction(row.bound) - Fraction(row.quantity.constant))
 
 
-def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, graph: Graph) -> tuple[float, Mask, Mask] | None:
-    """The least cost and the pairs to forbid, if the ceiling needs that cost in each of ``steps`` steps.
-
-    They are the costlier pairs and, if that cost is negative, those that may end the episode. Otherwise it is None.
-    """
+def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, graph: Graph) -> LeastCost | None:
+    """The least cost and the pairs to forbid, if the ceiling needs that cost in each of ``steps`` steps."""
     least = min(cost.min(), 0.0) if graph.terminating.any() else cost.min()  # an episode that has ended costs 0
     if not 0 <= Fraction(least) * steps - ceiling <= LIMIT / 2 * abs(ceiling):
         return None
-    return float(least), cost > least, graph.terminating & (least < 0)
+    return LeastCost(float(least), cost > least, graph.terminating & (least < 0))
 
 
 def is_zero_ceiling(product: ProductMDP, row: Row, side: int, start: Floats) -> bool:

@@ -10,10 +10,10 @@ from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.graph.analysis import Graph
-from lpmdp.reductions.quotient import Quotient
+from lpmdp.graph.quotient import Quotient
 
 
-class ComponentChoice:
+class WeightedQuotient:
     """The problem of choosing the end component to stay in.
 
     Under a ban the given components may not be maximal. The end components that then remain in the quotient are

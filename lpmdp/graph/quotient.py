@@ -21,7 +21,7 @@ class Quotient:
         The new state of each old one.
     states
         The old state that represents each new one.
-    leaders
+    representatives
         The old state that represents each component: its first.
     pairs
         The old pair of each new one. If ``stay_actions``, each component also gains a pair that ends the episode,
@@ -56,11 +56,6 @@ class Quotient:
         chosen = self.pairs[choice]
         exits = self._graph.pair_mask(chosen[chosen < self._graph.dynamics.n_pairs])
         return self._graph.attractor_policy(exits, self._inside)
-
-    def represents(self, choice: Ints, values: Floats) -> bool:
-        """Whether a policy has one way out of each component, and the values are constant within each."""
-        constant = (values == values[self.states][self.image]).all()
-        return bool(constant) and np.count_nonzero(~self._inside[choice]) == len(self.states)
 
     def project(self, choice: Ints) -> Ints:
         """The inverse of `lift`. Of several ways out of a component it keeps one, and with none the first pair."""

@@ -1,0 +1,99 @@
+"""Pricing: the optimum of the Lagrangian reward ``sum_k weight_k * r_k`` over all policies, by dynamic programming.
+
+Without limits that is the whole solve. With limits it gives the next column, and by weak duality a bound on the LP.
+Everything here is over the reduced MDP but the witnesses, which the checker needs over the product.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.size import is_modest
+from lpmdp.dp.chain_values import expectation
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.reductions.reduction import Reduction
+from lpmdp.verify.proof import Witness
+
+
+class DPResult(NamedTuple):
+    """A deterministic rule and the values claimed for it. Under `Average` they are gains, and come with a bias."""
+
+    rule: DecisionRule
+    values: Floats
+    bias: Floats | None = None
+
+
+class Pricing(ABC):
+    """Each subclass chooses how to store a reward: a ``reward`` argument is whatever its `reward` method returns.
+
+    Attributes
+    ----------
+    exact_is_cheap
+        Whether the model is so small that solving to rounding error takes no time that a person would notice.
+    """
+
+    def __init__(self, reduction: Reduction, n_rows: int):
+        self.reduction, self._n_rows = reduction, n_rows
+        self.exact_is_cheap = is_modest(reduction.product.dynamics)
+
+    @abstractmethod
+    def reward(self, weights: Sequence[float] | Floats) -> Any:
+        """The weighted sum of the leading rows, rounded up so that a bound for it holds for the exact sum."""
+
+    @abstractmethod
+    def optimise(self, reward: Any, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
+        """A rule that is optimal in every state, ignoring limits. Raises `UnboundedRay` if the reward is unbounded."""
+
+    @abstractmethod
+    def measure(self, rule: DecisionRule) -> Floats:
+        """Each row's total under a rule, found from its values and not from its flow."""
+
+    def witnesses(self, reward: Any, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
+        """Witnesses over the product MDP, within about ``goal`` of the result's values. A horizon needs none.
+
+        The first bounds the optimum, and the second, if ``both_sides``, what the result's rule collects of the negated
+        reward. Raises `UnboundedRay` if the reward turns out to be unbounded.
+        """
+        raise NotImplementedError
+
+    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
+        """A warm start from a reduced rule or from values over the product MDP, or None if it has no use for one."""
+        return None
+
+    def polish(self, reward: Any, dp_result: DPResult) -> DPResult:
+        """The result, refined as far as float64 allows."""
+        return self.optimise(reward, StoppingRule(), dp_result)
+
+    def with_exact_zeros(self, reward: Any, dp_result: DPResult, error: float) -> Floats:
+        """The result's values, with those within ``error`` of 0 set to 0 where the graph proves that they are."""
+        return dp_result.values
+
+    def method_name(self, method: str) -> str:
+        """The name of the algorithm that ``method`` selects."""
+        if method != "auto":
+            return method
+        return "policy_iteration" if self.exact_is_cheap else "inexact_policy_iteration"
+
+    def _at_start(self, values: Floats) -> float:
+        dynamics = self.reduction.dynamics
+        n = dynamics.n_states  # of one period
+        return dynamics.comm.add(expectation(self.reduction.start[:n], values[:n]))
+
+
+class TransientPricing(Pricing):
+    """Pricing where a rule's values are the one solution of ``v = r + discount * P v``."""
+
+    @abstractmethod
+    def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The values of any rule that has a finite flow."""
+
+    @abstractmethod
+    def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
+        """``r + discount * P v - v`` for these pairs, or for all."""
+
+    def measure(self, rule: DecisionRule) -> Floats:
+        return np.array([self._at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(self._n_rows)])

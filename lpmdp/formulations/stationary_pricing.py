@@ -1,0 +1,67 @@
+"""Pricing by policy or value iteration on the Bellman equation ``v = max(r + discount * P v)``.
+
+The witness is the result ``v`` with a correction ``w``, such that ``v + w`` is feasible for the primal LP and so bounds
+the optimum. `lpmdp.dp.bounds` finds it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.dp.bounds import enclose
+from lpmdp.dp.chain_values import with_exact_zeros
+from lpmdp.dp.iteration import iterate
+from lpmdp.dp.stopping import StoppingRule
+from lpmdp.formulations.pricing import DPResult, TransientPricing
+from lpmdp.formulations.tabular import TabularMDP
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.reductions.reduction import Reduction
+from lpmdp.reductions.rewards import combine
+from lpmdp.verify.proof import Witness
+
+
+class StationaryPricing(TransientPricing):
+    """The pricing of `Discounted`, on which that of `Total` builds."""
+
+    def __init__(self, reduction: Reduction, model: TabularMDP):
+        super().__init__(reduction, len(model.table))
+        self._model, self._bellman = model, model.bellman
+
+    def reward(self, weights: Sequence[float] | Floats) -> Floats:
+        return combine(self._model.table, weights)
+
+    def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
+        first = (None, None) if guess is None else (guess.values, guess.rule.pairs)
+        choice, values = iterate(self._bellman, reward, stopping, self.reduction.start, *first)
+        return DPResult(DecisionRule(choice), values)
+
+    def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
+        choice, values = dp_result.rule.pairs, dp_result.values
+        above, below = enclose(self._bellman, reward, choice, values, goal, both_sides=both_sides)
+        return Witness(above.values, above.correction), Witness(below.values, below.correction)
+
+    def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:
+        if values is None or not np.isfinite(values).all():
+            return None if rule is None else DPResult(DecisionRule(rule.likeliest()), self.evaluate(rule, reward))
+        choice = self._bellman.improver(reward)(values, None).choice if rule is None else rule.likeliest()
+        return DPResult(DecisionRule(choice), values)
+
+    def polish(self, reward: Floats, dp_result: DPResult) -> DPResult:
+        """Iterative refinement: a second solve, with the advantages as rewards, finds what rounding hid."""
+        rule, values, _ = self.optimise(reward, StoppingRule(), dp_result)
+        advantage = self.advantages(reward, values)
+        correction = self.optimise(advantage, StoppingRule(), DPResult(rule, np.zeros(len(values))))
+        return DPResult(correction.rule, values + correction.values)
+
+    def with_exact_zeros(self, reward: Floats, dp_result: DPResult, error: float) -> Floats:
+        return with_exact_zeros(self._bellman, reward, dp_result.rule.pairs, dp_result.values, error)
+
+    def evaluate(
+        self, rule: DecisionRule, reward: Floats, tolerance: float = 0.0, guess: Floats | None = None
+    ) -> Floats:
+        earned, stopping = rule.mean(reward[rule.pairs]), StoppingRule(tolerance=tolerance)
+        return iterate(self._model.chain(rule), earned, stopping, self.reduction.start, guess)[1]
+
+    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
+        return self._bellman.advantages(reward, values, pairs)[0]

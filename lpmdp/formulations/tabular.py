@@ -1,0 +1,79 @@
+"""The occupancy LP with one reward for each pair and row, which every criterion without periods shares.
+
+Row ``k`` of a flow ``z`` is ``table[k] . z``. The flow balance differs between them, and is left to the subclasses.
+"""
+
+from abc import abstractmethod
+from contextlib import suppress
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.criteria import Criterion
+from lpmdp.dp.occupancy import Occupancy
+from lpmdp.dp.visits import Unmeasurable
+from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
+from lpmdp.formulations.pricing import Pricing
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.reductions.reduction import Reduction
+
+
+class TabularMDP:
+    """The reduced MDP's Bellman operator and rewards.
+
+    The LP and its pricing share it, so that one factorisation of a rule's chain gives both its flow and its values.
+    """
+
+    def __init__(self, bellman: BellmanOperator, table: list[Floats]):
+        self.bellman, self.table = bellman, table
+        self._last_chain: tuple[DecisionRule, BellmanOperator] | None = None
+
+    def chain(self, rule: DecisionRule) -> BellmanOperator:
+        """The rule's Markov chain. The last one is cached."""
+        if self._last_chain is None or self._last_chain[0] is not rule:
+            self._last_chain = rule, self.bellman.for_rule(rule, 1 if rule.weights is None else len(self.table) + 1)
+        return self._last_chain[1]
+
+
+class TabularLP(OccupancyLP):
+    def __init__(self, posed: Posed, criterion: Criterion, reduction: Reduction, pricing: Pricing, model: TabularMDP):
+        super().__init__(posed, criterion, reduction, pricing)
+        self._model, self.bellman, self.table = model, model.bellman, model.table
+
+    def coefficients(self) -> Sparse:
+        return sp.csr_array(np.array(self.table))
+
+    def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
+        terms = np.array([row[pairs] for row in self.table]) * amounts
+        return self.comm.add(terms.sum(axis=1)), self.comm.add(np.abs(terms).sum(axis=1))
+
+    def visits(
+        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
+    ) -> Floats:
+        if entrywise:
+            with suppress(Unmeasurable):
+                return self._occupancy(rule, entrywise=True).flow
+        return self._visits(rule, tolerance, guess)
+
+    def proven_visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        if self.bellman.discount < 1:
+            return self.visits(rule, tolerance, guess)
+        return self._occupancy(rule, entrywise=False).flow
+
+    def reached(self, rule: DecisionRule) -> Mask:
+        if not self.bellman.discount:
+            return self.start > 0
+        if self.comm.all(self.start):
+            return np.ones(len(self.start), bool)
+        graph = self.bellman.graph
+        return graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
+
+    @abstractmethod
+    def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
+        """The quickest estimate of `visits`."""
+
+    @abstractmethod
+    def _occupancy(self, rule: DecisionRule, entrywise: bool) -> Occupancy:
+        """`visits` with a proven error."""

@@ -1,0 +1,114 @@
+"""The rows of a question as rewards, and their weighted sum ``sum_k weight_k * r_k``, which is the Lagrangian reward.
+
+The sum is rounded up, so an upper bound on its optimum also holds for the exact sum.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.bellman.compiled import bellman_for
+from lpmdp.criteria import Horizon
+from lpmdp.dp.backward_induction import Schedule
+from lpmdp.quantities import Quantity
+from lpmdp.question import Row
+from lpmdp.reductions.product import ProductMDP
+from lpmdp.tolerances import EPSILON
+
+
+def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floats:
+    """A weighted sum that is no smaller than the exact one. A single term is only scaled."""
+    terms = [(array, weight) for array, weight in zip(arrays, weights) if weight]
+    if len(terms) <= 1:
+        array, weight = terms[0] if terms else (arrays[0], 0.0)
+        return array if weight == 1 else weight * array
+    total, size = np.zeros((2, len(arrays[0])))
+    for array, weight in terms:
+        part = weight * array
+        total += part
+        size += np.abs(part, out=part)
+    size *= len(terms) * EPSILON
+    return total + size
+
+
+def terminal_values(horizon: Horizon, product: ProductMDP, quantity: Quantity) -> Floats:
+    """What each state adds to the quantity after the last decision, before any discount."""
+    final = np.zeros(product.mdp.n_states)
+    for name, values in (horizon.terminal_values or {}).items():
+        if name in quantity.metrics:
+            final += quantity.metrics[name] * product.mdp.state_values(values, f"the terminal values of {name!r}")
+    return product.tiled(final)
+
+
+class PeriodRewards:
+    """The rows over a finite horizon: a few arrays over the product's pairs, with a factor for each period.
+
+    Attributes
+    ----------
+    bellman
+        The operator for one period. With anything undiscounted among the rows, it has no discount.
+    discounts
+        Each period's discount factor where ``bellman`` has left it out, and otherwise 1.
+    """
+
+    def __init__(self, product: ProductMDP, rows: Sequence[Row], horizon: Horizon):
+        self.periods = periods = horizon.periods
+        undiscounted = any(row.quantity.events or row.period is not None for row in rows)
+        self.bellman = bellman_for(product.dynamics, 1.0 if undiscounted else horizon.discount)
+        discounts = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
+        self.discounts = discounts[:-1]
+        self.n_rows = len(rows)
+
+        self._arrays: list[Floats] = []
+        self._uses: list[tuple[int, int, slice, Floats | float]] = []  # a row, an array, its periods, its factors
+        self._finals: dict[int, Floats] = {}
+        for k, row in enumerate(rows):
+            if row.period is not None:
+                if row.period == 0:
+                    self._arrays.append(product.metric_rewards(row.quantity))
+                self._uses.append((k, len(self._arrays) - 1, slice(row.period, row.period + 1), 1.0))
+                continue
+            if row.quantity.metrics or not row.quantity.events:
+                self._arrays.append(product.metric_rewards(row.quantity, horizon.discount))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), self.discounts))
+            if row.quantity.events:
+                self._arrays.append(product.event_rewards(row.quantity))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
+            if horizon.terminal_values and (final := terminal_values(horizon, product, row.quantity)).any():
+                self._finals[k] = discounts[-1] * final
+
+    def schedule(self, weights: Sequence[float] | Floats) -> Schedule:
+        """The weighted sum of the leading rows."""
+        factors = np.zeros((self.periods, len(self._arrays)))
+        for k, array, periods, factor in self._uses:
+            if k < len(weights):
+                factors[periods, array] += weights[k] * factor
+
+        def at(t: int) -> Floats:
+            return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
+
+        if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
+            same = at(0)
+            return Schedule(self.periods, lambda t: same, self.final(weights), True)
+        return Schedule(self.periods, at, self.final(weights))
+
+    def final(self, weights: Sequence[float] | Floats) -> Floats:
+        """The weighted sum of the leading rows' terminal values."""
+        finals = [(final, weights[k]) for k, final in self._finals.items() if k < len(weights)]
+        return combine(*zip(*finals)) if finals else np.zeros(self.bellman.dynamics.n_states)
+
+    def totals(self, flows: Sequence[tuple[Ints, Floats]]) -> Floats:
+        """This rank's part of each row's total, and below it of its terms' size, from each period's pairs and flow."""
+        sums = np.zeros((2, len(self._arrays), self.periods))
+        totals = np.zeros((2, self.n_rows))
+        for t, (pairs, flow) in enumerate(flows):
+            for j, array in enumerate(self._arrays):
+                terms = (array if array.ndim == 1 else array[t])[pairs] * flow
+                sums[:, j, t] = terms.sum(), np.abs(terms).sum()
+        for k, j, periods, factor in self._uses:
+            totals[:, k] += (sums[:, j, periods] * factor).sum(axis=1)
+        pairs, flow = flows[-1]
+        for k, final in self._finals.items():
+            totals[:, k] += [(self.bellman.expect(values)[pairs] * flow).sum() for values in (final, np.abs(final))]
+        return totals
