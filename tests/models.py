@@ -98,3 +98,14 @@ def best_values(mdp, discount, metric="reward", sweeps=3000):
         q = mdp.metrics[metric] + discount * (mdp.transitions @ values)
         values = np.maximum.reduceat(q, mdp.dynamics.offsets[:-1])
     return values
+
+
+def ragged(seed, n, width):
+    """States with different numbers of actions, rows of different widths, and a few that end the episode."""
+    rng = np.random.default_rng(seed)
+    states = np.arange(n).repeat(rng.integers(1, 4, n))
+    weights = rng.random((len(states), n)) * (rng.random((len(states), n)) < width / n)
+    weights[np.arange(len(states)), rng.integers(n, size=len(states))] += 0.1
+    actions = np.arange(len(states)) - states.searchsorted(states)
+    terminal = np.flatnonzero(rng.random(n) < 0.1 * (seed % 2))
+    return MDP.from_pairs(weights / weights.sum(axis=1, keepdims=True), states, actions, terminal=terminal).dynamics

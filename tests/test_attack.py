@@ -7,6 +7,11 @@ import pytest
 from attack import FAMILIES, judge, run, trial
 
 from lpmdp.backends import size
+from lpmdp.bellman.compiled import CompiledBellman
+from lpmdp.bellman.gauss_seidel import GaussSeidel
+from lpmdp.dp import accelerations
+from lpmdp.linalg.policy_system import COMPILED_SOLVERS
+from lpmdp.linalg.solver_state import SolverState
 
 BACKENDS = {
     "dense": {},
@@ -28,6 +33,37 @@ def test_no_answer_lies_outside_its_certificate(monkeypatch, backend, first):
         assert extreme or outcome != "refused", f"seed {seed}"
         outcomes[outcome] += 1
     assert outcomes["solved"] > 80
+
+
+@pytest.mark.parametrize("first", range(1, len(COMPILED_SOLVERS)))
+def test_nor_with_any_linear_solver_and_every_acceleration(monkeypatch, first):
+    """Tiny models need neither, so each solver is put first in turn, and every round counts as slow."""
+    calls = Counter()
+
+    def counted(name, function):
+        def call(*arguments):
+            result = function(*arguments)
+            calls[name] += name != "solver" or result is not None
+            return result
+
+        return call
+
+    options = list(COMPILED_SOLVERS)
+    options[first] = options[first]._replace(set_up=counted("solver", options[first].set_up))
+    monkeypatch.setattr(CompiledBellman, "linear_solvers", options)
+    monkeypatch.setattr(SolverState, "first_solver", first)
+    for name, value in BACKENDS["compiled"].items():
+        monkeypatch.setattr(size, name, value)
+    monkeypatch.setattr(accelerations, "_SLOW", -1.0)
+    monkeypatch.setattr(accelerations, "MANY_ROUNDS", 1)
+    for name in ("_shortest_path_restart", "topological_value_iteration"):
+        monkeypatch.setattr(accelerations, name, counted(name, getattr(accelerations, name)))
+    monkeypatch.setattr(GaussSeidel, "sweep", counted("sweep", GaussSeidel.sweep))
+    monkeypatch.setattr(attack, "SECONDS", None)
+    for seed in range(3000 + 200 * first, 3200 + 200 * first):
+        case, options, extreme = trial(seed)
+        assert judge(case, **options) != "refused" or extreme, f"seed {seed}"
+    assert len(+calls) == 4, calls
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

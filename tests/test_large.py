@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 
 from lpmdp import MDP, Average, Discounted, Horizon, Total, expected, solve
 from lpmdp.constrained import column_generation, sequential_lp
-from lpmdp.dp import forcing
+from lpmdp.dp import accelerations
 
 spec = importlib.util.spec_from_file_location(
     "workloads", Path(__file__).parents[1] / "examples/benchmarks/workloads.py"
@@ -53,7 +53,7 @@ def test_values_meet_the_bellman_equation(family, shuffled, discount):
 def test_a_shortest_path_restart_leaves_the_values_alone(monkeypatch):
     w = workloads.grid(10_000)
     plain = solve(model(w), Discounted(0.999))
-    monkeypatch.setattr(forcing.ForcingTerms, "_has_wide_front", lambda forcing_terms: forcing_terms.round == 4)
+    monkeypatch.setattr(accelerations, "MANY_ROUNDS", 4)
     restarted = solve(model(w), Discounted(0.999))
     assert restarted.values == pytest.approx(plain.values, abs=1e-5)
     assert restarted.stats.residuals != plain.stats.residuals

@@ -5,7 +5,6 @@ gains more than ``discount * max(d)``, so one scalar, the drift, keeps all bound
 current pair's value cannot be the best, and its row is not read.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +18,9 @@ from lpmdp.backends.views import arrays_of, fixed, unsigned
 from lpmdp.bellman import advantage_kernels, backup_kernels
 from lpmdp.bellman.reference import BellmanOperator, Improver, Step
 from lpmdp.linalg import products
-from lpmdp.linalg.compiled_system import CompiledSystem
-from lpmdp.linalg.policy_system import PolicySystem
+from lpmdp.linalg.policy_system import COMPILED_SOLVERS, PolicySystem, SparseSystem
 from lpmdp.linalg.solver_state import SolverState
+from lpmdp.linalg.system_matrix import CompiledSystemMatrix
 from lpmdp.model.dynamics import Dynamics
 
 _PLAIN_BACKUP_MARGIN = 32  # a plain backup is used only if its rounding is this many times below the slack
@@ -47,6 +46,9 @@ def _largest(values: Floats) -> float:
 
 
 class CompiledBellman(BellmanOperator):
+    compiled = True
+    linear_solvers = COMPILED_SOLVERS
+
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         result = np.empty(self.dynamics.n_pairs if pairs is None else len(pairs))
         blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
@@ -87,21 +89,20 @@ class CompiledBellman(BellmanOperator):
         )
         return excess, shortfall
 
-    def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
+    def improver(self, reward: Floats) -> Improver:
         q_bounds, drift = reward.copy(), 0.0
         previous_values = np.zeros(self.dynamics.matrix.shape[1])
         # Elimination pays only if there are many rows to skip, and it skips none while most actions are changing.
         prefer_plain = few_entries = self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
 
-        def improve(values: Floats, current: Ints | None) -> Step:
+        def improve(values: Floats, current: Ints | None, slack: float = 0.0) -> Step:
             nonlocal drift, previous_values, prefer_plain
             n = len(values)
-            allowed = 0.0 if slack is None else slack(values)
             values = self.comm.extend(values)
             largest = _largest(values)
             kept = fixed(self.best(q_bounds) if current is None else current)
             step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
-            if prefer_plain and _PLAIN_BACKUP_MARGIN * self.rounding * largest < allowed:
+            if prefer_plain and _PLAIN_BACKUP_MARGIN * self.rounding * largest < slack:
                 terms = *self._arrays[:4], self.discount, self.rounding, fixed(reward), fixed(values)
                 run(backup_kernels.plain_backup, self._blocks, *terms, q_bounds, kept, *step)
                 drift = 0.0
@@ -134,9 +135,10 @@ class CompiledBellman(BellmanOperator):
     def _terms(self, reward: Floats, values: Floats) -> tuple[Any, ...]:
         return *self._arrays, self.discount, 1 - self.discount, self.rounding, fixed(reward), fixed(values)
 
-    def _chain(self, choice: Ints) -> PolicySystem:
-        matrix = self._rows(choice) if self.has_choices else self.dynamics.matrix
-        return CompiledSystem(matrix, self.discount, self._stops(choice), self.solver_state, self.solves)
+    def _system(self, choice: Ints) -> PolicySystem:
+        transitions = self._rows(choice) if self.has_choices else self.dynamics.matrix
+        matrix = CompiledSystemMatrix(transitions, self.discount, self._stops(choice), self.solver_state.orderings)
+        return SparseSystem(matrix, self.linear_solvers, self.solver_state, self.solves)
 
     def _rows(self, choice: Ints) -> Sparse:
         ends = np.zeros(len(choice) + 1, np.int32)

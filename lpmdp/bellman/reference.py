@@ -1,26 +1,22 @@
 """The Bellman operator ``T v = max_a (r + discount * P v)`` in NumPy: the reference for `lpmdp.bellman.compiled`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.backends.size import is_small, is_tiny
-from lpmdp.backends.views import arrays_of, fixed, unsigned
-from lpmdp.bellman import gauss_seidel
+from lpmdp.backends.size import is_tiny
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.dense import DenseSystem
-from lpmdp.linalg.policy_system import PolicySystem, SparseSystem
-from lpmdp.linalg.solver_state import LinearSolver, SolverState
+from lpmdp.linalg.policy_system import NUMPY_SOLVERS, Option, PolicySystem, SparseSystem
+from lpmdp.linalg.solver_state import SolverState
 from lpmdp.linalg.state_elimination import StateElimination
+from lpmdp.linalg.system_matrix import SystemMatrix
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EPSILON, NOISE, UNDERFLOW
-
-_MAX_TOPOLOGICAL_SWEEPS = 60  # for each strongly connected component
-_INTERPRETED_ENTRIES = 200_000  # after sweeping this many in Python, loading the compiled sweep has paid off
 
 
 class Step(NamedTuple):
@@ -33,7 +29,9 @@ class Step(NamedTuple):
     """How much of the residual rounding could explain."""
 
 
-Improver = Callable[[Floats, Ints | None], Step]
+class Improver(Protocol):
+    def __call__(self, values: Floats, current: Ints | None, slack: float = 0.0) -> Step:
+        """Keeps each ``current`` pair unless another wins beyond rounding. It may err by ``slack`` to be quicker."""
 
 
 class BellmanOperator:
@@ -45,6 +43,9 @@ class BellmanOperator:
 
     Arrays are over the states and pairs of one rank, while ``n_states`` and ``n_pairs`` count those of all ranks.
     """
+
+    compiled = False
+    linear_solvers: Sequence[Option] = NUMPY_SOLVERS
 
     def __init__(self, dynamics: Dynamics, discount: float, solver_state: SolverState | None = None):
         self.dynamics = dynamics
@@ -64,6 +65,10 @@ class BellmanOperator:
         if self.comm.any_rank(rule.weights is not None):  # its rows are sums, with rounding of their own
             bellman.rounding = self.rounding + bellman.rounding + self.comm.max(np.bincount(rule.states)) * EPSILON
         return bellman
+
+    def with_discount(self, discount: float) -> Self:
+        """The same model's operator with another discount."""
+        return type(self)(self.dynamics, discount, self.solver_state)
 
     @cached_property
     def graph(self) -> Graph:
@@ -114,13 +119,10 @@ class BellmanOperator:
         advantage, error = self.advantages(reward, values)
         return self.greatest(advantage + error), (advantage - error)[choice]
 
-    def improver(self, reward: Floats, slack: Callable[[Floats], float] | None = None) -> Improver:
-        """A policy improvement step for these rewards. It keeps a current pair unless another wins beyond rounding.
+    def improver(self, reward: Floats) -> Improver:
+        """The policy improvement step for these rewards."""
 
-        ``slack(values)`` is a residual too small to matter. An implementation may give up that much accuracy for speed.
-        """
-
-        def improve(values: Floats, current: Ints | None) -> Step:
+        def improve(values: Floats, current: Ints | None, slack: float = 0.0) -> Step:
             advantage, error = self.advantages(reward, values)
             error += self._value_noise * np.abs(values)[self._pair_state]
             merit = advantage - error
@@ -137,49 +139,12 @@ class BellmanOperator:
         best = self.best(q)
         values[:], choice[:] = q[best], best + offset
 
-    def sweeper(self, reward: Floats) -> Callable[[Floats, int], None]:
-        """A function that makes Gauss-Seidel sweeps over values in place, alternately forwards and backwards."""
-        order, n = self.solver_state.order, self.dynamics.n_states
-        dynamics, pairs = self._reordered
-        reward = reward[pairs]
-        arrays = (*arrays_of(dynamics), self.discount, fixed(reward))
-        forward = np.arange(n, dtype=np.int32)
-        directions = unsigned(forward), unsigned(forward[::-1])
-        one_pass = unsigned(np.array([0, n])), 1, 0.0, 0.0  # one block, one sweep, no tolerances
-        done = 0
-
-        def sweep(values: Floats, count: int) -> None:
-            nonlocal done
-            ordered = values if order is None else values[order]
-            for _ in range(count):
-                ordered = self.comm.extend(ordered[:n])
-                interpret = is_small(dynamics) and done * dynamics.matrix.nnz < _INTERPRETED_ENTRIES
-                kernel = gauss_seidel.sweep.python if interpret else gauss_seidel.sweep
-                kernel(*arrays, ordered, directions[done % 2], *one_pass)
-                done += 1
-            if ordered is not values:
-                values[slice(None) if order is None else order] = ordered[:n]
-
-        return sweep
-
-    def topological_sweeps(self, reward: Floats, values: Floats, tolerance: float, residual: float) -> bool:
-        """Topological value iteration, in place. Returns ``False``, and does nothing, if the model has no such order.
-
-        It sweeps each strongly connected component after those that it leads to, for as long as that converges quickly.
-        """
-        if (order := self.solver_state.topological_order) is None:
-            return False
-        terms = *arrays_of(self.dynamics), self.discount, fixed(reward), values
-        gauss_seidel.sweep(*terms, *map(unsigned, order), _MAX_TOPOLOGICAL_SWEEPS, tolerance, residual)
-        self.solver_state.solver = max(self.solver_state.solver, LinearSolver.ORDERED)
-        return True
-
     def policy_system(self, choice: Ints) -> PolicySystem:
         """The linear system of a deterministic policy. The latest is kept, with whatever it has factorised."""
         latest = self._latest
         if latest is None or (self.has_choices and not self._same(latest[0], choice)):
             self._latest = latest = None  # frees the old factors before new ones are made
-            self._latest = latest = choice, self._chain(choice)
+            self._latest = latest = choice, self._system(choice)
         return latest[1]
 
     def greatest(self, per_pair: Floats) -> Floats:
@@ -200,15 +165,12 @@ class BellmanOperator:
     def _stops(self, choice: Ints) -> Floats | float:
         return self.stop[choice] if isinstance(self.stop, np.ndarray) else self.stop
 
-    def _chain(self, choice: Ints) -> PolicySystem:
+    def _system(self, choice: Ints) -> PolicySystem:
         if is_tiny(self.dynamics):
             return DenseSystem(self._dense[choice], self._stops(choice))
-        return SparseSystem(self.dynamics.matrix[choice], self.discount, self._stops(choice), self.solver_state)
-
-    @cached_property
-    def _reordered(self) -> tuple[Dynamics, Ints | slice]:
-        order = self.solver_state.order
-        return (self.dynamics, slice(None)) if order is None else self.dynamics.reordered(order)
+        state = self.solver_state
+        matrix = SystemMatrix(self.dynamics.matrix[choice], self.discount, self._stops(choice), state.orderings)
+        return SparseSystem(matrix, self.linear_solvers, state)
 
     @cached_property
     def _dense(self) -> Floats:

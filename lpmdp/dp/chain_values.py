@@ -9,9 +9,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.size import is_modest
+from lpmdp.backups.maximum import exact_zeros
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import enclose
-from lpmdp.dp.iteration import exact_zeros, iterate
+from lpmdp.dp.iteration import iterate
 from lpmdp.dp.slow_chains import long_enclosure
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule

@@ -13,6 +13,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Mask, add_up
 from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.dp.forcing import SOLVE_MARGIN
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.dp.visits import Unmeasurable, visits
@@ -20,7 +21,7 @@ from lpmdp.errors import ConvergenceError
 from lpmdp.monitor import OutOfTime
 from lpmdp.tolerances import EPSILON, EVALUATION, OCCUPANCY
 
-_REFINEMENTS = 3
+_REFINEMENTS = 3  # a solve that has not reached the bound by then is too ill-conditioned to reach it
 _LONGEST_EPISODE = 1e14  # beyond this, rounding the lengths changes them by a good part of a step
 
 
@@ -95,7 +96,7 @@ def _by_residual(chain: BellmanOperator, start: Floats, guess: Floats | None, en
             return Occupancy(np.maximum(flow + correction, 0), bound + rounding + EPSILON * total)
         if refinement == _REFINEMENTS or not np.isfinite(bound):
             break
-        correction += system.solve(residual, max(EVALUATION * total / bound / 10, 1e-10), transposed=True)
+        correction += system.solve(residual, EVALUATION * total / bound / SOLVE_MARGIN**2, transposed=True)
         residual, error = _imbalance(chain, correction, imbalance)
         error += first_error + 2 * chain.rounding * np.abs(correction)
     return None

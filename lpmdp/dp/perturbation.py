@@ -11,6 +11,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.size import is_tiny
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.policy_iteration import Outcome
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule
@@ -22,19 +23,16 @@ _STEP_COST = 2e-14  # relative to a state's value: above its rounding, and negli
 
 
 def without_long_episodes(
-    bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, loops: bool
+    bellman: BellmanOperator, reward: Floats, outcome: Outcome[Ints], loops: bool
 ) -> tuple[Ints, Floats]:
-    """The policy and its values as given or, if its episodes are too long, the best policy under a tiny step cost."""
-    if (
-        is_tiny(bellman.dynamics)
-        or bellman.solver_state.solved_topologically
-        or ((reward != 0) | bellman.graph.terminating)[choice].all()
-    ):
+    """The outcome's policy and values or, if its episodes are too long, the best policy under a tiny step cost."""
+    choice, values = outcome.policy, outcome.values
+    if is_tiny(bellman.dynamics) or ((reward != 0) | bellman.graph.terminating)[choice].all():
         return choice, values
+    if outcome.rounds <= 1 and bellman.solver_state.orderings.topological is not None:
+        return choice, values  # a few sweeps have solved the model, so its episodes are short
     matrix, pair_state = bellman.dynamics.matrix, bellman.dynamics.pair_state
     moving = 1 - matrix[np.arange(len(pair_state)), pair_state]
-    cycled = bellman.solver_state.cycled
-    bellman.solver_state.cycled = False
 
     def lasts_too_long(choice: Ints) -> bool:
         return not np.abs(bellman.policy_system(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
@@ -43,7 +41,7 @@ def without_long_episodes(
         charged: Floats = _STEP_COST * moving * np.abs(values)[pair_state]
         return charged
 
-    if not cycled and not lasts_too_long(choice):
+    if not outcome.cycled and not lasts_too_long(choice):
         return choice, values
     direct = bellman.graph.attractor_policy(bellman.graph.terminating)
     choice, values = iterate(bellman, reward - step_cost(values), StoppingRule(), choice=direct.copy(), loops=loops)

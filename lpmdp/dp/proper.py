@@ -7,6 +7,8 @@ unbounded, or the states that cannot terminate go back to the previous proper po
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.backups.maximum import Maximum
+from lpmdp.backups.protocol import Residual
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.visits import stationary
 from lpmdp.graph.analysis import Graph
@@ -20,6 +22,20 @@ class UnboundedRay(Exception):
 
     def __init__(self, choice: Ints, pairs: Ints, shares: Floats):
         self.choice, self.pairs, self.shares = choice, pairs, shares
+
+
+class ProperMaximum(Maximum):
+    """The maximum over the proper policies. The first policy that it improves must be proper."""
+
+    def improve(self, values: Floats, current: Ints | None, slack: float) -> tuple[Ints, Residual]:
+        greedy, residual = super().improve(values, current, slack)
+        if current is None or not residual.changes:
+            return greedy, residual
+        choice = keep_proper(self.bellman, self.reward, greedy, current, values)
+        if choice is greedy:
+            return greedy, residual
+        advantage = self.bellman.advantages(self.reward, values, choice)[0]
+        return choice, Residual(advantage, residual.noise, self.bellman.comm.count(choice != current))
 
 
 def improper_states(graph: Graph, pairs: Ints) -> Mask:

@@ -9,23 +9,33 @@ raised whenever the interval shrinks slowly. The sweeping methods correct ``h`` 
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints
-from lpmdp.backends.size import is_small
+from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.dp.accelerations import heading_for
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.stopping import SWEEPING, StagnationTest, StoppingRule, partial_sum
+from lpmdp.dp.policy_iteration import partial_sum
+from lpmdp.dp.stopping import NEAR_NOISE, SWEEPING, StagnationTest, StoppingRule
 from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP
+from lpmdp.dp.zero_cost import zero_cost_pairs
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT
 
-_USUAL_DISCOUNT_GAP = 2.0**-28  # with a smaller 1 - discount the systems grow harder, and few chains need it
+_GAP_STEP = 64  # divides 1 - discount from one round to the next: few rounds, each with a good start
+_USUAL_GAP = (
+    FIRST_DISCOUNT_GAP / _GAP_STEP
+)  # with a smaller 1 - discount the systems grow harder, and few chains need it
+_SHRINK = 0.01  # the factor by which a round tries to narrow the interval: squared once the policy has settled
+_SETTLED = 1e-3  # share of the states: a policy has settled once fewer change their action
+_SLOW = 1 / 8  # a round that leaves more of the interval is held up by its discount
+_NEAR_BEST = 1 / 4  # of the interval: a restart heads for the states this near its top, and evaluates that closely
 _NEGLIGIBLE_GAIN = 1e-40  # relative to h: without this floor, a gain of 0 would be refined until it underflows
-_SHRINK = 0.01  # the factor by which one round tries to narrow the interval
 _DAMPING = 0.75  # the aperiodicity transformation: a sweep that sometimes stays put cannot be periodic
 
 
@@ -65,123 +75,116 @@ def relative_values(
     Without groups, the best gain is known to be 0 everywhere, and episodes may end. A gain need not be known more
     closely than ``enough``.
     """
-    if groups is None or not bellman.has_choices or is_small(bellman.dynamics):
-        return _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
-    # Where a group has only costs and can avoid them all, its gain is 0, which no relative tolerance would reach.
-    graph, pair_state = bellman.graph, bellman.dynamics.pair_state
-    costless = (reward == 0) & (groups.greatest(bellman.greatest(reward)) == 0)[groups.labels[pair_state]]
-    if not costless.any() or not len(free := graph.staying(costless)):
-        return _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
+    if stopping.method == "gauss_seidel":
+        raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
+    pair_state, free = bellman.dynamics.pair_state, None
+    if groups is not None and bellman.compiled and bellman.has_choices:
+        only_costs = groups.greatest(bellman.greatest(reward)) == 0
+        free = zero_cost_pairs(bellman, (reward == 0) & only_costs[groups.labels[pair_state]])
+    if groups is None or free is None:
+        return _GainIteration(bellman, groups, reward, enough).run(stopping, bias, choice)
+
+    # A group with such pairs has a gain of 0, which its other states share if they are led to those pairs.
     zero_gain = np.bincount(groups.labels[pair_state[free]], minlength=groups.count) > 0
     enough = enough + zero_gain * max(stopping.tolerance, DEFAULT) * groups.greatest(bellman.greatest(-reward))
-    choice, gain, bias = _narrow_gain_bounds(bellman, groups, reward, stopping, bias, choice, enough)
+    choice, gain, bias = _GainIteration(bellman, groups, reward, enough).run(stopping, bias, choice)
     choice = choice.copy()
     choice[pair_state[free]] = free
-    stranded = zero_gain[groups.labels] & ~graph.reaching(
-        graph.states_of(graph.pair_mask(free)), graph.pair_mask(choice)
-    )
+    targets = bellman.graph.states_of(bellman.graph.pair_mask(free))
+    stranded = zero_gain[groups.labels] & ~bellman.graph.reaching(targets, bellman.graph.pair_mask(choice))
     if stranded.any():
-        toward = graph.attractor_policy(graph.pair_mask(free))
-        choice = np.where(stranded & (toward >= 0), toward, choice)
+        choice = np.where(stranded, heading_for(bellman, targets, choice), choice)
     return choice, np.where(zero_gain, 0.0, gain), bias
 
 
-def _narrow_gain_bounds(
-    bellman: BellmanOperator,
-    groups: Groups | None,
-    reward: Floats,
-    stopping: StoppingRule,
-    bias: Floats | None,
-    choice: Ints | None,
-    enough: Floats | float,
-    least_gap: float = LAST_DISCOUNT_GAP,
-) -> tuple[Ints, Floats, Floats]:
-    """Narrows Odoni's bounds. It gives up if they shrink slowly although ``1 - discount`` is down to ``least_gap``."""
-    n, method = bellman.dynamics.n_states, stopping.method
-    if method == "gauss_seidel":
-        raise UnsupportedError("Gauss-Seidel sweeps need not converge under Average(). Use method='value_iteration'.")
-    bias = np.zeros(n) if bias is None else bias.copy()
-    improve = bellman.improver(reward)
-    stalled = StagnationTest(method, n)
-    if is_small(bellman.dynamics):
-        discount_gap = FIRST_DISCOUNT_GAP
-    elif choice is None:
-        discount_gap = 2.0**-10
-    else:
-        discount_gap = 2.0**-16
-    last_size = np.inf
-    discounted: BellmanOperator | None = None
-    restarted = is_small(bellman.dynamics)  # a small model is solved exactly, and needs no shortest-path restart
-    while True:
-        new, residual, noise = improve(bias, choice)
-        changes = n if choice is None else int(np.count_nonzero(new != choice))
-        choice = new
-        if groups is None:
-            high = (np.abs(residual) - noise).max(keepdims=True)
-            low = -high
-        else:
-            high, low = groups.greatest(residual - noise), groups.least(residual + noise)
-        gain = (high + low) / 2
-        converged = (high - low <= enough) & (np.asarray(enough) > 0)  # these groups are left as they are
-        size, floor = float(((high - low) * ~converged).max()), float(noise.max())
-        if stopping.final:
-            monitor.report(max(size, 0.0))
-        else:
-            monitor.check()
-        goal = (
-            np.maximum(stopping.tolerance * np.abs(gain), max(stopping.residual, _NEGLIGIBLE_GAIN * np.abs(bias).max()))
-            / 2
-        )
-        if (high - low <= np.maximum(goal, enough)).all():
-            return choice, gain, bias
-        if high.max() <= stopping.ceiling:
-            return choice, high, bias
-        slowing = size > last_size / 8 and discount_gap > LAST_DISCOUNT_GAP and method not in SWEEPING
-        progressing = slowing or (size > 1e3 * floor and (changes > 0 or method in SWEEPING))
-        if stalled(size, max(goal.max(), floor), progressing) or (slowing and discount_gap <= least_gap):
-            return choice, gain, bias
-        if (
-            slowing
-            and groups is not None
-            and bellman.has_choices
-            and discount_gap < FIRST_DISCOUNT_GAP
-            and not restarted
-        ):
-            # Shortest-path restart. Some states are held in a region of slightly lower gain, and discounting would lead
-            # them out only step by step.
-            restarted = True
-            good = residual >= (high - (high - low) / 4)[groups.labels]
-            choice = bellman.graph.attractor_policy(bellman.graph.pair_mask(choice[good]))
-            choice = np.where(choice >= 0, choice, new)
-            evaluation_rule = StoppingRule(residual=size / 4)
-            chain = bellman.for_rule(DecisionRule(choice))
-            last_size = np.inf
-            bias = _narrow_gain_bounds(
-                chain, groups, reward[choice], evaluation_rule, bias, None, enough, _USUAL_DISCOUNT_GAP
-            )[2]
-            continue
-        last_size = size
-        state_gain = np.zeros(n) if groups is None else gain[groups.labels]
-        if method in SWEEPING:
-            sweeps = 0 if method == "value_iteration" else stopping.sweeps
-            if sweeps:
-                bias += partial_sum(bellman.policy_system(choice), residual - state_gain, sweeps, _DAMPING)
+class _GainIteration:
+    """One run of `relative_values`."""
+
+    def __init__(self, bellman: BellmanOperator, groups: Groups | None, reward: Floats, enough: Floats | float):
+        self.bellman, self.groups, self.reward, self.enough = bellman, groups, reward, enough
+
+    def run(
+        self, stopping: StoppingRule, bias: Floats | None, choice: Ints | None, least_gap: float = LAST_DISCOUNT_GAP
+    ) -> tuple[Ints, Floats, Floats]:
+        """Narrows Odoni's bounds. It gives up if they shrink slowly although ``1 - discount`` is ``least_gap``."""
+        bellman, groups, n = self.bellman, self.groups, self.bellman.n_states
+        sweeping = stopping.method in SWEEPING
+        bias = np.zeros(n) if bias is None else bias.copy()
+        improve, stagnation = bellman.improver(self.reward), StagnationTest(stopping.method, n)
+        # Iterative solvers need a good start for a discount near 1, so a large model approaches it in steps.
+        gap = FIRST_DISCOUNT_GAP * _GAP_STEP ** (0 if not bellman.compiled else 2 if choice is None else 1)
+        may_restart = groups is not None and bellman.compiled and bellman.has_choices
+        discounted: BellmanOperator | None = None
+        last_size = np.inf
+        while True:
+            previous, (choice, residual, noise) = choice, improve(bias, choice)
+            changes = n if previous is None else int(np.count_nonzero(choice != previous))
+            low, high = self._bounds(residual, noise)
+            gain, width = (high + low) / 2, high - low
+            finished = (width <= self.enough) & (np.asarray(self.enough) > 0)  # these groups are left as they are
+            size, floor = float((width * ~finished).max()), float(noise.max())
+            if stopping.final:
+                monitor.report(max(size, 0.0))
             else:
-                bias += _DAMPING * (residual - state_gain)
-        else:
-            if discounted is None or slowing or discount_gap > _USUAL_DISCOUNT_GAP:
-                discount_gap = discount_gap if discounted is None else max(discount_gap / 64, LAST_DISCOUNT_GAP)
-                discounted = type(bellman)(bellman.dynamics, 1 - discount_gap, bellman.solver_state)
-            excess = residual - state_gain
-            if bellman.has_choices:
-                excess = bellman.advantages(reward, bias)[0] - state_gain[bellman.dynamics.pair_state]
-            if groups is not None and converged.any():
-                excess[converged[groups.labels[bellman.dynamics.pair_state]]] = 0
-            shrink = _SHRINK if changes > n / 1000 and bellman.has_choices else _SHRINK**2
-            inner = StoppingRule(method, residual=size * shrink)
-            choice, correction = iterate(discounted, excess, inner, choice=choice)
-            bias += _centred(groups, correction)
-        bias = _centred(groups, bias)
+                monitor.check()
+            least_goal = max(stopping.residual, _NEGLIGIBLE_GAIN * np.abs(bias).max())
+            goal = np.maximum(stopping.tolerance * np.abs(gain), least_goal) / 2
+            if (width <= np.maximum(goal, self.enough)).all():
+                return choice, gain, bias
+            if high.max() <= stopping.ceiling:
+                return choice, high, bias
+
+            slow = not sweeping and size > _SLOW * last_size and gap > LAST_DISCOUNT_GAP
+            moving = slow or (size > NEAR_NOISE * floor and (changes > 0 or sweeping))
+            if stagnation.has_stalled(size, max(goal.max(), floor), moving) or (slow and gap <= least_gap):
+                return choice, gain, bias
+            if slow and may_restart and gap < FIRST_DISCOUNT_GAP:
+                may_restart, last_size = False, np.inf
+                choice, bias = self._restart(choice, bias, residual >= self._by_state(high - _NEAR_BEST * width), size)
+                continue
+
+            last_size = size
+            excess = residual - self._by_state(gain)
+            if stopping.method == "value_iteration":
+                bias += _DAMPING * excess
+            elif sweeping:
+                bias += partial_sum(bellman.policy_system(choice), excess, stopping.sweeps, _DAMPING)
+            else:
+                if discounted is None or slow or gap > _USUAL_GAP:
+                    gap = gap if discounted is None else max(gap / _GAP_STEP, LAST_DISCOUNT_GAP)
+                    discounted = bellman.with_discount(1 - gap)
+                if bellman.has_choices:
+                    excess = (
+                        bellman.advantages(self.reward, bias)[0] - self._by_state(gain)[bellman.dynamics.pair_state]
+                    )
+                if finished.any():
+                    excess[self._by_state(finished)[bellman.dynamics.pair_state]] = 0
+                shrink = _SHRINK if changes > _SETTLED * n and bellman.has_choices else _SHRINK**2
+                inner = StoppingRule(stopping.method, residual=size * shrink)
+                choice, correction = iterate(discounted, excess, inner, choice=None if previous is None else choice)
+                bias += _centred(groups, correction)
+            bias = _centred(groups, bias)
+
+    def _bounds(self, residual: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Odoni's bounds for each group, as far as rounding shows them. Without groups they lie around 0."""
+        if self.groups is None:
+            high = (np.abs(residual) - noise).max(keepdims=True)
+            return -high, high
+        return self.groups.least(residual + noise), self.groups.greatest(residual - noise)
+
+    def _by_state(self, per_group: NDArray[Any]) -> NDArray[Any]:
+        return per_group.repeat(self.bellman.n_states) if self.groups is None else per_group[self.groups.labels]
+
+    def _restart(self, choice: Ints, bias: Floats, best: Mask, size: float) -> tuple[Ints, Floats]:
+        """A shortest-path restart: the policy that heads for the ``best`` states, and its relative values.
+
+        It frees states that are held in a region of slightly lower gain, which discounting would do only step by step.
+        """
+        choice = heading_for(self.bellman, best, choice)
+        chain = _GainIteration(
+            self.bellman.for_rule(DecisionRule(choice)), self.groups, self.reward[choice], self.enough
+        )
+        return choice, chain.run(StoppingRule(residual=_NEAR_BEST * size), bias, None, _USUAL_GAP)[2]
 
 
 def _centred(groups: Groups | None, values: Floats) -> Floats:

@@ -12,6 +12,8 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.size import is_tiny
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.dp.forcing import SOLVE_MARGIN
+from lpmdp.dp.stopping import NEAR_NOISE
 from lpmdp.errors import ConvergenceError
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
@@ -19,7 +21,11 @@ from lpmdp.tolerances import NOISE
 FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP = 2.0**-22, 2.0**-52
 """The first and the least ``1 - discount`` for a chain that never stops. It shrinks while convergence is slow."""
 
-_ROUNDS = 60
+_ROUNDS = 60  # of refinement or inverse iteration: halving the error in each would reach rounding
+_GAP_STEP = 1024  # divides 1 - discount after a slow round: three steps lead from the first gap to the last
+_SLOW = 0.1  # a round of inverse iteration that leaves more of the change is held up by its discount
+_STEP_REDUCTION = 1e-4  # of one inexact step of inverse iteration, which seldom gains more even if it is exact
+_LEAST_SHARE = 1e-30  # added to a guess, so that every class has some weight
 
 
 class Unmeasurable(ConvergenceError):
@@ -44,17 +50,22 @@ def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, gues
         return start + chain.step(flow, transposed=True) - flow
 
     if chain.exact or guess is None or comm.sum(np.abs(imbalance(guess))) > comm.sum(start):
-        guess = chain.solve(start, max(tolerance / 4, 1e-10), transposed=True)
-        if chain.exact:
+        guess = chain.solve(start, tolerance / SOLVE_MARGIN, transposed=True)
+        if chain.exact and comm.sum(guess) > 0:  # the factors of a chain that all but never ends may lose even the sign
             return np.maximum(guess, 0)
     least = np.inf
     for _ in range(_ROUNDS):
         residual = imbalance(guess)
         size, goal = comm.sum(np.abs(residual)), max(tolerance, NOISE * comm.sum(guess))
-        if size <= goal or (size > least / 2 and size < 1e3 * goal):
+        if size <= goal or (size > least / 2 and size < NEAR_NOISE * goal):
             return np.maximum(guess, 0)
         least = min(least, size)
-        guess = guess + chain.solve(residual, max(goal / size / 4, 1e-10), transposed=True)
+        guess = guess + chain.solve(residual, goal / size / SOLVE_MARGIN, transposed=True)
+    if bellman.elimination is None and chain.out_of_work:
+        raise Unmeasurable(
+            "The iterative linear solvers ran out of iterations, and a policy's chain is too large to factorise, so "
+            "its occupancy is unknown. Use Horizon(periods), or Discounted with a lower discount."
+        )
     if bellman.elimination is None:
         raise Unmeasurable
     return bellman.elimination.visits(start)
@@ -67,12 +78,11 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
     def normalised(weights: Floats) -> Floats:
         return weights / np.bincount(classes, weights)[classes]
 
-    shares = normalised(np.ones(n) if guess is None else guess + 1e-30)
+    shares = normalised(np.ones(n) if guess is None else guess + _LEAST_SHARE)
     if classes.max() == n - 1:
         return shares
-    discount_gap = (
-        0.0 if is_tiny(chain) else FIRST_DISCOUNT_GAP
-    )  # dense elimination is accurate however singular the system is
+    # Dense elimination is accurate however singular the system is.
+    discount_gap = 0.0 if is_tiny(chain) else FIRST_DISCOUNT_GAP
     bellman = bellman_for(chain, 1 - discount_gap)
     last_change = np.inf
     for _ in range(_ROUNDS):
@@ -85,7 +95,7 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
             if np.abs(imbalance).sum() <= NOISE * shares.sum():
                 break
             imbalance -= shares * np.bincount(classes, imbalance)[classes]
-            new = np.maximum(shares + system.solve(imbalance, 1e-4, transposed=True), 0)
+            new = np.maximum(shares + system.solve(imbalance, _STEP_REDUCTION, transposed=True), 0)
         if not (np.isfinite(new).all() and np.bincount(classes, new).all()):  # the solve has broken down
             break
         new = normalised(new)
@@ -93,8 +103,8 @@ def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: 
         shares = new
         if change <= tolerance or (change > last_change / 2 and discount_gap <= LAST_DISCOUNT_GAP):
             break
-        if change > last_change / 10 and discount_gap > LAST_DISCOUNT_GAP:
-            discount_gap /= 1024
-            bellman = type(bellman)(chain, 1 - discount_gap, bellman.solver_state)
+        if change > _SLOW * last_change and discount_gap > LAST_DISCOUNT_GAP:
+            discount_gap /= _GAP_STEP
+            bellman = bellman.with_discount(1 - discount_gap)
         last_change = change
     return shares

@@ -12,7 +12,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.dp.bounds import Bound, enclose
-from lpmdp.dp.iteration import iterate
+from lpmdp.dp.iteration import maximise
 from lpmdp.dp.perturbation import without_long_episodes
 from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray
 from lpmdp.dp.stopping import StoppingRule
@@ -40,11 +40,11 @@ class TotalPricing(StationaryPricing):
         if may_be_improper and (choice is None or improper_states(bellman.graph, choice).any()):
             choice, values = bellman.graph.attractor_policy(bellman.graph.terminating), None
         with self._lifting_rays(quotient):
-            choice, values = iterate(bellman, reward, stopping, start, values, choice, may_be_improper)
+            outcome = maximise(bellman, reward, stopping, start, values, choice, may_be_improper)
             costless_states = bellman.dynamics.pair_state[collapsed.costless]
-            choice[costless_states] = collapsed.costless
-            values[costless_states] = 0
-            choice, values = without_long_episodes(bellman, reward, choice, values, may_be_improper)
+            outcome.policy[costless_states] = collapsed.costless
+            outcome.values[costless_states] = 0
+            choice, values = without_long_episodes(bellman, reward, outcome, may_be_improper)
         if quotient is not None:
             choice, values = self._confine_to_stays(quotient.lift(choice)), values[quotient.image]
         return DPResult(DecisionRule(choice), values)

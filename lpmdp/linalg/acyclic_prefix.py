@@ -5,59 +5,65 @@ policy ever lets it get. Kahn's topological sort finds them. One pass of substit
 only the rest, the core, needs an iterative solver.
 """
 
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.jit import scalar_kernel
-from lpmdp.backends.views import Index, fixed, rows_of, unsigned
+from lpmdp.backends.views import Index, fixed, unsigned
+from lpmdp.linalg.neumann import NeumannSeries
+from lpmdp.linalg.solver import Attempt, Budget
+from lpmdp.linalg.system_matrix import SystemMatrix
 
 _LEAST_SHARE = 0.4  # of the states: a smaller prefix does not repay splitting it off
 
 
 class AcyclicPrefix:
-    """``order`` lists the prefix in topological order. ``core`` lists the rest; ``inner`` is their chain."""
+    """Substitution on the prefix, whose states ``order`` lists, and the Neumann series on the states ``core``."""
 
-    def __init__(self, matrix: Sparse, order: Ints):
-        self._rows, self._order = rows_of(matrix), unsigned(order)
-        inside = np.ones(matrix.shape[0], bool)
-        inside[order] = False
-        self.core = np.flatnonzero(inside)
-        part = matrix[self.core]
-        numbers = np.empty(len(inside), np.int32)
-        numbers[self.core] = np.arange(len(self.core))
-        self.inner = sp.csr_array((part.data, numbers.take(part.indices), part.indptr), (len(self.core),) * 2)
+    def __init__(self, matrix: SystemMatrix, order: Ints):
+        self._matrix, self._order = matrix, unsigned(order)
+        in_core = np.ones(matrix.transitions.shape[0], bool)
+        in_core[order] = False
+        self.core = np.flatnonzero(in_core)
+        self._series = NeumannSeries(_restricted(matrix, self.core))
 
     @classmethod
-    def of(cls, matrix: Sparse) -> Self | None:
-        """The acyclic prefix of a chain, or ``None`` if it is too small to be worth splitting off."""
-        in_degree, order = np.zeros((2, matrix.shape[0]), np.int32)
-        count = _topological_sort(*rows_of(matrix)[:2], in_degree, order)
-        return cls(matrix, order[:count]) if count >= _LEAST_SHARE * len(order) else None
+    def of(cls, matrix: SystemMatrix) -> Self | None:
+        """``None`` if the prefix is too small to be worth splitting off, or the chain is spread over several ranks."""
+        if matrix.comm.size > 1:
+            return None
+        in_degree, order = np.zeros((2, matrix.transitions.shape[0]), np.int32)
+        size = _topological_sort(*matrix.rows[:2], in_degree, order)
+        return cls(matrix, order[:size]) if size >= _LEAST_SHARE * len(order) else None
 
-    def solve(
-        self,
-        right: Floats,
-        discount: float,
-        stop: Floats | float,
-        transposed: bool,
-        solve_core: Callable[[Floats], Floats | None],
-    ) -> Floats | None:
-        """The solution for the whole chain, unless ``solve_core`` gives up."""
-        x = right.copy()
-        terms = *self._rows, discount, fixed(np.broadcast_to(stop, len(x))), self._order, x, transposed
+    def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
+        matrix, x = self._matrix, right.copy()
+        terms = *matrix.rows, matrix.discount, fixed(np.broadcast_to(matrix.stop, len(x))), self._order, x, transposed
+        residual, work = None, 1.0
         if transposed:
             _substitute(*terms)
         if len(self.core):
-            if (inner := solve_core(x[self.core])) is None:
-                return None
-            x[self.core] = inner
+            inner = self._series.solve(x[self.core], reduction, transposed, budget)
+            x[self.core], work = inner.solution, work + inner.work
+            if inner.residual is not None:
+                residual = np.zeros(len(x))
+                residual[self.core] = inner.residual
         if not transposed:
             _substitute(*terms)
-        return x
+        return Attempt(x, residual, work)
+
+
+def _restricted(matrix: SystemMatrix, states: Ints) -> SystemMatrix:
+    """The matrix of a closed set of states."""
+    rows = matrix.transitions[states]
+    numbers = np.empty(matrix.transitions.shape[0], np.int32)
+    numbers[states] = np.arange(len(states))
+    transitions = sp.csr_array((rows.data, numbers.take(rows.indices), rows.indptr), (len(states), len(states)))
+    stop = matrix.stop if isinstance(matrix.stop, float) else matrix.stop[states]
+    return type(matrix)(transitions, matrix.discount, stop, matrix.model_orderings)
 
 
 @scalar_kernel

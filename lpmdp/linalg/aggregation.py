@@ -13,49 +13,84 @@ import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.jit import lean_kernel
-from lpmdp.backends.views import Index, fixed, rows_of, unsigned
-from lpmdp.linalg.policy_system import Factors
-from lpmdp.linalg.solver_state import SolverState, factorisation_cost
-from lpmdp.model.communicator import Communicator
+from lpmdp.backends.views import Index, fixed, unsigned
+from lpmdp.linalg.bicgstab import bicgstab
+from lpmdp.linalg.dilu import DILU, STEP_WORK, downwind_order
+from lpmdp.linalg.solver import Attempt, Budget
+from lpmdp.linalg.sparse_lu import Factors, multiplications
+from lpmdp.linalg.system_matrix import SystemMatrix
 
+_MAX_GROUP_SHARE = 0.25  # of the states: with more groups the chain is hardly coarser, and whole clusters are used
 _MAX_FACTOR_WORK = 500  # multiplications to factorise the coarse chain, for each transition of the fine one
 _MAX_SHARED_WIDTH = 50  # entries per row: a denser coarse chain is too large to copy to every rank
 _NO_WEIGHTS = fixed(np.zeros(0))
 
 
 class Aggregation:
-    """The coarse chain between groups of states. It is small, so every rank holds all of it."""
+    """BiCGSTAB preconditioned by a coarse correction and downwind DILU, or by DILU alone if that is too costly."""
 
-    def __init__(self, groups: Ints, weights: Floats, comm: Communicator):
-        self._groups, self._weights, self._comm = unsigned(groups), fixed(weights), comm
+    def __init__(self, matrix: SystemMatrix):
+        order, basins = downwind_order(*matrix.rows)
+        self._matrix, self._dilu = matrix, DILU(matrix, order)
+        clusters = matrix.orderings.clusters
+        groups = intersections(clusters, basins)
+        if matrix.comm.any_rank(groups.max() > _MAX_GROUP_SHARE * len(groups)):
+            groups = clusters
+        visits = self._dilu.precondition(np.ones(len(groups)), True)
+        self._coarse = CoarseChain(matrix, groups, visits) if matrix.comm.all(np.isfinite(visits)) else None
+
+    def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
+        matrix, coarse = self._matrix, self._coarse
+        if coarse is None or coarse.factors is None:
+            return self._dilu.solve(right, reduction, transposed, budget)
+
+        def precondition(vector: Floats, transposed: bool) -> Floats:
+            correction = coarse.correction(vector, transposed)
+            residual = matrix.times(correction, transposed)
+            correction += self._dilu.precondition(np.subtract(vector, residual, out=residual), transposed)
+            return correction
+
+        return bicgstab(matrix, precondition, 2 * STEP_WORK, right, reduction, transposed, budget)
+
+
+class CoarseChain:
+    """The chain between groups of states. It is small, so every rank holds all of it.
+
+    Its ``factors`` are ``None`` if they would cost too much.
+    """
+
+    def __init__(self, matrix: SystemMatrix, groups: Ints, weights: Floats):
+        self._groups, self._weights, self._comm = unsigned(groups), fixed(weights), matrix.comm
         self._count = int(groups.max()) + 1
-        self._own = comm.span(self._count)
-        self._factors: Factors
+        self._own = matrix.comm.span(self._count)
+        self.factors = None
+        flows = self._flows(matrix)
+        if flows is not None and multiplications(flows, None) <= _MAX_FACTOR_WORK * self._comm.add(
+            matrix.transitions.nnz
+        ):
+            stop = self._sums(np.broadcast_to(matrix.stop, len(groups)), self._weights)
+            self.factors = Factors(flows, matrix.discount, stop)
 
-    def factorise(self, matrix: Sparse, discount: float, stop: Floats | float, solver_state: SolverState) -> bool:
-        """Builds and factorises the coarse chain for `solve`. Returns ``False`` if that would cost too much."""
-        comm = self._comm
+    def _flows(self, matrix: SystemMatrix) -> Sparse | None:
+        """The weighted transitions between different groups, or ``None`` if they are too many to share among ranks."""
+        comm, entries = self._comm, matrix.transitions.nnz + 1
         count = comm.add(self._count)
         numbers = comm.extend(self._groups.view(np.int32) + np.int32(self._own.start))
-        flows = np.empty(matrix.nnz + 1)
-        sources, targets = np.empty((2, matrix.nnz + 1), np.int32)
-        size = _crossings(*rows_of(matrix), unsigned(numbers), self._weights, flows, sources, targets)
-        coarse = sp.csr_array((flows[:size], (sources[:size], targets[:size])), (count, count))
-        if comm.size > 1:
-            if comm.add(coarse.nnz) > _MAX_SHARED_WIDTH * count:
-                return False
-            coarse = sp.vstack(comm.gather(coarse[self._own]), format="csr")
-        if count > 1.5 * solver_state.coarse_size:
-            if factorisation_cost(coarse, None) > _MAX_FACTOR_WORK * comm.add(matrix.nnz):
-                return False
-            solver_state.coarse_size = count
-        self._factors = Factors(coarse, discount, self._sums(np.broadcast_to(stop, matrix.shape[0]), self._weights))
-        return True
+        amounts = np.empty(entries)
+        sources, targets = np.empty((2, entries), np.int32)
+        size = _crossings(*matrix.rows, unsigned(numbers), self._weights, amounts, sources, targets)
+        flows = sp.csr_array((amounts[:size], (sources[:size], targets[:size])), (count, count))
+        if comm.size == 1:
+            return flows
+        if comm.add(flows.nnz) > _MAX_SHARED_WIDTH * count:
+            return None
+        return sp.vstack(comm.gather(flows[self._own]), format="csr")
 
-    def solve(self, right: Floats, transposed: bool) -> Floats:
+    def correction(self, right: Floats, transposed: bool) -> Floats:
         """The coarse correction: constant within each group, or if transposed proportional to the visits there."""
         restriction, prolongation = (_NO_WEIGHTS, self._weights) if transposed else (self._weights, _NO_WEIGHTS)
-        coarse = self._factors.solve(self._sums(right, restriction), transposed)
+        assert self.factors is not None
+        coarse = self.factors.solve(self._sums(right, restriction), transposed)
         result = np.empty(len(right))
         _prolong(self._groups, prolongation, fixed(coarse[self._own]), result)
         return result

@@ -5,77 +5,81 @@ by recurrence and can drift from the true one, so callers check the result.
 """
 
 from collections.abc import Callable
-from math import isfinite, log10
+from math import isfinite, sqrt
 
 import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.backends.jit import lean_kernel
-from lpmdp.model.communicator import Communicator
+from lpmdp.linalg.solver import LEAST_REDUCTION, Attempt, Budget
+from lpmdp.linalg.system_matrix import SystemMatrix
+from lpmdp.tolerances import EPSILON
 
-Operator = Callable[[Floats], Floats]
+Preconditioner = Callable[[Floats, bool], Floats]
+"""An approximate inverse of the matrix, or of its transpose, applied to a vector."""
+
+_SPARSE_SHARE = 0.1  # of non-zeros: a sparser shadow residual breaks down once the residual has moved to other states
+_WORTH_KEEPING = 0.1  # an iterate is copied as the best once its squared residual is this share of the last one's
 
 
 def bicgstab(
-    multiply: Operator,
-    precondition: Operator,
+    matrix: SystemMatrix,
+    precondition: Preconditioner,
+    step_work: float,
     right: Floats,
     reduction: float,
-    products_per_digit: float,
-    comm: Communicator,
-) -> tuple[Floats, Floats | None, int]:
-    """Solves ``multiply(x) = right`` until the residual's 2-norm is ``reduction`` times that of ``right``.
+    transposed: bool,
+    budget: Budget,
+) -> Attempt:
+    """Solves until the residual's 2-norm is ``reduction`` times that of ``right``, or the budget runs out.
 
-    Returns the solution, ``None``, and the number of matrix products spent. It gives up once it has spent more than
-    ``products_per_digit`` for each digit gained, beyond an initial allowance. Then it returns its best iterate, with
-    that iterate's residual in place of ``None``.
+    ``step_work`` is the work of one preconditioned product, of which an iteration takes two.
     """
+    comm = matrix.comm
 
     def inner(a: Floats, b: Floats) -> float:
         return float(comm.add(_inner_products(a, b)[0]))
 
-    unit = comm.max(np.abs(right)) or 1.0
-    best = np.zeros(len(right)), right / unit
-    first = least = size = inner(best[1], best[1])
-    goal = first * max(reduction, 1e-12) ** 2
+    unit = comm.max(np.abs(right)) or 1.0  # so that squares neither overflow nor underflow
+    best_x, best_r = np.zeros(len(right)), right / unit
+    first = least = size = inner(best_r, best_r)  # squared norms of residuals
+    goal = first * max(reduction, LEAST_REDUCTION) ** 2
     products = 0
-    allowance = 1.5 - log10(max(reduction, 1e-12)) / 5
 
     def within_budget() -> bool:
-        digits_gained = log10(first / (size if 0 < size < least else least)) / 2
-        return products < products_per_digit * (allowance + digits_gained)
+        return products * step_work <= budget.for_reduction(sqrt((size if size < least else least) / first))
 
     while least > goal and within_budget():
-        x, r = best[0].copy(), best[1].copy()
+        x, r = best_x.copy(), best_r.copy()
         # On a restart the shadow residual is randomised, or the same breakdown would recur.
         shadow = r * np.random.default_rng(products).uniform(0, 2, len(r)) if products else r.copy()
-        nonzeros, n = comm.count(r), comm.add(len(r))
-        if 10 * nonzeros < n:  # a sparse shadow breaks down once the residual has moved to other states
-            shadow += (least / n) ** 0.5
+        if comm.count(r) < _SPARSE_SHARE * (n := comm.add(len(r))):
+            shadow += sqrt(least / n)
         p, rho = r.copy(), inner(shadow, r)
         while within_budget():
             monitor.check()
-            products += 2
-            direction = precondition(p)
-            v = multiply(direction)
+            direction = precondition(p, transposed)
+            v = matrix.times(direction, transposed)
+            products += 1
             alpha = rho / (inner(shadow, v) or np.nan)
             if comm.add(_advance(x, r, alpha, direction, v, shadow)[0]) <= goal:
-                return x * unit, None, products
-            direction = precondition(r)
-            t = multiply(direction)
+                return Attempt(x * unit, None, products * step_work)
+            direction = precondition(r, transposed)
+            t = matrix.times(direction, transposed)
+            products += 1
             along, square = comm.add(_inner_products(t, r))
             omega = along / (square or np.nan)
             size, next_rho = comm.add(_advance(x, r, omega, direction, t, shadow))
             if size <= goal:
-                return x * unit, None, products
-            if not (isfinite(size) and size < 1e16 * least and next_rho and omega):
+                return Attempt(x * unit, None, products * step_work)
+            if not (isfinite(size) and size * EPSILON < least and next_rho and omega):  # a breakdown
                 break
-            if size < least / 10:
-                best, least = (x.copy(), r.copy()), size
+            if size < _WORTH_KEEPING * least:
+                best_x, best_r, least = x.copy(), r.copy(), size
             _update_direction(p, r, v, next_rho / rho * alpha / omega, omega)
             rho = next_rho
-    return best[0] * unit, None if least <= goal else best[1] * unit, products
+    return Attempt(best_x * unit, None if least <= goal else best_r * unit, products * step_work)
 
 
 @lean_kernel

@@ -17,7 +17,7 @@ _TRUSTED_PIVOT = 1e-4  # a pivot that has shrunk further has lost more than four
 class DenseSystem:
     """Solves with ``I - discount * P``, given its row sums ``stop``, and ``discount * P`` with a zero diagonal."""
 
-    exact = True
+    exact, out_of_work = True, False
 
     def __init__(self, moves: Floats, stop: Floats | float):
         self._moves = moves
@@ -41,9 +41,12 @@ class DenseSystem:
         stepped: Floats = moved + (1 - self._diagonal) * vector
         return stepped
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = np.inf) -> Floats:
+    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
         solution: Floats = right @ self._inverse if transposed else self._inverse @ right
         return solution
+
+    def estimate(self, right: Floats, reduction: float, sweeps: int) -> Floats:
+        return self.solve(right, reduction)
 
 
 def _eliminate(moves: Floats, stop: Floats | float) -> Floats:

@@ -7,22 +7,31 @@ A triangle is stored as a flat list of updates ``x[row] += weight * x[column]``:
 read backwards it is the transpose.
 """
 
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.jit import lean_kernel, prefetch
 from lpmdp.backends.views import Index, fixed, unsigned
+from lpmdp.linalg.bicgstab import bicgstab
+from lpmdp.linalg.solver import Attempt, Budget
+from lpmdp.linalg.system_matrix import SystemMatrix
+
+STEP_WORK = 3
+"""The sweeps that a preconditioned product costs: the product, the two triangles, and BiCGSTAB's vector updates."""
 
 _AHEAD = 8  # states to prefetch ahead: a downwind order jumps about in memory
+_SHORT_ROW = 8  # entries: in a longer row one round trip matters little to the pivot, and finding it is slow
+_LEAST_PIVOT = 1e-10  # share of the diagonal: a nearly closed set of states would otherwise cancel its last pivot to 0
 
 
 class DILU:
-    """An approximate inverse of ``I - discount * P``, with the states in ``order``. Ghost states count as exits."""
+    """BiCGSTAB preconditioned by DILU, with the states in ``order`` or as numbered. Ghost states count as exits."""
 
-    def __init__(self, matrix: tuple[Any, ...], discount: float, stop: Floats | float, order: Ints | None):
-        n, size = len(matrix[0]) - 1, len(matrix[1]) + 1
+    def __init__(self, matrix: SystemMatrix, order: Ints | None):
+        self._matrix = matrix
+        n, size = matrix.transitions.shape[0], matrix.transitions.nnz + 1
         position = np.arange(n, dtype=np.int32)
         if order is not None:
             position[order] = position.copy()
@@ -30,10 +39,31 @@ class DILU:
         # One buffer holds both triangles: the lower grows from its start and the upper from its end.
         entries = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size)
         places = unsigned(position if order is None else order), unsigned(position), np.empty(n + 1, np.int64)
-        low, high = _factorise(*matrix, discount, fixed(np.broadcast_to(stop, n)), *places, *entries, self._scaling)
+        stop = fixed(np.broadcast_to(matrix.stop, n))
+        low, high = _factorise(*matrix.rows, matrix.discount, stop, *places, *entries, self._scaling)
         self._lower, self._upper = tuple(part[:low] for part in entries), tuple(part[high:] for part in entries)
 
-    def solve(self, right: Floats, transposed: bool) -> Floats:
+    @classmethod
+    def in_local_order(cls, matrix: SystemMatrix) -> Self:
+        """With the states as numbered or, if that is at random, in an order that keeps neighbours close."""
+        return cls(matrix, matrix.orderings.local)
+
+    @classmethod
+    def downwind(cls, matrix: SystemMatrix) -> Self:
+        """In the order of this policy's own flow."""
+        return cls(matrix, downwind_order(*matrix.rows)[0])
+
+    @classmethod
+    def in_topological_order(cls, matrix: SystemMatrix) -> Self | None:
+        """In the model's topological order, if it has one."""
+        topological = matrix.orderings.topological
+        return None if topological is None else cls(matrix, topological.order)
+
+    def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
+        return bicgstab(self._matrix, self.precondition, STEP_WORK, right, reduction, transposed, budget)
+
+    def precondition(self, right: Floats, transposed: bool) -> Floats:
+        """``M^-1 right``."""
         x = np.empty(len(right))
         _solve(*self._lower, *self._upper, self._scaling, fixed(right), x, transposed)
         return x
@@ -120,11 +150,11 @@ def _factorise(
             away += p if target != state else 0.0
         for k in range(np.uint64(begin), np.uint64(low)):
             j = position[targets[k]]
-            if upper_ends[j] - upper_ends[j + 1] <= 8:  # in a long row one entry matters little, and finding it is slow
+            if upper_ends[j] - upper_ends[j + 1] <= _SHORT_ROW:
                 for back in range(np.uint64(upper_ends[j + 1]), np.uint64(upper_ends[j])):
                     round_trips += weights[k] * weights[back] if targets[back] == state else 0.0
         diagonal = stop[state] + away
-        scale = 1 / max(diagonal - round_trips, 1e-10 * diagonal)
+        scale = 1 / max(diagonal - round_trips, _LEAST_PIVOT * diagonal)
         scaling[state], upper_ends[i + 1] = scale, high
         for k in range(np.uint64(begin), np.uint64(low)):
             weights[k] *= scale
@@ -138,11 +168,11 @@ def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transpo
     if transposed:
         for count in range(len(rows)):
             k = np.uint64(len(rows) - 1 - count)
-            prefetch(x, rows[np.uint64(max(len(rows) - count - 8 * _AHEAD, 0))])
+            prefetch(x, rows[np.uint64(max(len(rows) - count - _SHORT_ROW * _AHEAD, 0))])
             x[columns[k]] += weights[k] * x[rows[k]]
     else:
         for entry in range(len(rows)):
-            prefetch(x, rows[np.uint64(min(entry + 8 * _AHEAD, len(rows) - 1))])
+            prefetch(x, rows[np.uint64(min(entry + _SHORT_ROW * _AHEAD, len(rows) - 1))])
             x[rows[entry]] += weights[entry] * x[columns[entry]]
 
 

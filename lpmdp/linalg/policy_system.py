@@ -1,160 +1,143 @@
-"""Policy evaluation: a sparse system ``(I - discount * P) x = b``, by its Neumann series or by sparse LU.
+"""Policy evaluation: solves ``(I - discount * P) x = b``, and holds the one rule that picks the linear solver.
 
-The series ``x = sum((discount * P)^k b)`` costs one product, or sweep, for each term, and converges quickly on a chain
-that mixes quickly. Once it proves slow, the `SolverState` sends the model's later systems straight to the next solver.
+The solvers stand in a list, from the cheapest to set up to the most robust. `SparseSystem.solve` applies the rule:
 
-``stop`` is always the row sums of ``I - discount * P``: one float, ``1 - discount``, if no pair ends the episode.
+1. Start with the solver that last worked on this model.
+2. Stop it once it has spent more than the next solver would have, set-up included, for the digits gained so far. The
+   next one goes on from its residual.
+3. Factorise instead, once the work on this matrix, past and predicted, exceeds the predicted work of sparse LU.
+
+As in the ski-rental problem, a solver is thus paid for only after as much has gone on doing without it. The choice
+affects only the time, since callers check the residual.
 """
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from math import inf, log10
-from typing import Protocol
+from math import inf
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
-from lpmdp import monitor
-from lpmdp.arrays import Floats, Sparse
-from lpmdp.linalg.solver_state import LinearSolver, SolverState
-from lpmdp.linalg.superlu import SuperLU
-from lpmdp.tolerances import NOISE
+from lpmdp.arrays import Floats
+from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
+from lpmdp.linalg.aggregation import Aggregation
+from lpmdp.linalg.dilu import DILU
+from lpmdp.linalg.neumann import NeumannSeries
+from lpmdp.linalg.solver import Attempt, Budget, LinearSolver
+from lpmdp.linalg.solver_state import SolverState
+from lpmdp.linalg.sparse_lu import LEAST_WORK, SparseLU, factorisation_work
+from lpmdp.linalg.system_matrix import SystemMatrix
 
-_QUICK_STATES = 5000  # a smaller system factorises too quickly to need a choice of ordering, or to be interrupted
-_HUB_IN_DEGREE = 100  # from this many predecessors of one state, COLAMD replaces minimum degree
+
+class Option(NamedTuple):
+    """A solver in the list."""
+
+    set_up: Callable[[SystemMatrix], LinearSolver | None]
+    """Returns ``None`` if the solver does not apply to the matrix."""
+    budget: Budget
+    """What the next solver typically costs, in sweeps."""
+
+
+NUMPY_SOLVERS = (
+    # A small chain that mixes more slowly than this has only local moves, so it factorises with little fill-in.
+    Option(NeumannSeries, Budget(0, 8)),
+    Option(SparseLU, Budget(inf)),
+)
+
+_SERIES = (
+    Option(NeumannSeries, Budget(0, 8)),
+    Option(AcyclicPrefix.of, Budget(0, 20)),
+)
+COMPILED_SOLVERS = (
+    *_SERIES,
+    Option(DILU.in_local_order, Budget(9, 9)),
+    Option(DILU.downwind, Budget(100, 30)),
+    Option(DILU.in_topological_order, Budget(100, 100)),
+    Option(Aggregation, Budget(500, 500)),
+)
+
+
+def mixes_slowly(solver_state: SolverState) -> bool:
+    """Whether the model's policies have needed a Krylov solver."""
+    return solver_state.first_solver >= len(_SERIES)
 
 
 class PolicySystem(Protocol):
-    """The matrix ``I - discount * P`` of one deterministic policy."""
+    """The linear system of one policy."""
 
     @property
     def exact(self) -> bool:
         """Whether `solve` is direct, and so reaches rounding error whatever reduction is asked for."""
 
+    @property
+    def out_of_work(self) -> bool:
+        """Whether the last solve stopped short, since every solver had used up its budget."""
+
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
         """``discount * P`` times a vector."""
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
-        """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it.
+    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+        """A solution whose residual is about ``reduction`` times ``right``. Callers check it, and correct it."""
 
-        If the solver is the Neumann series, it returns the partial sum after ``sweeps`` sweeps.
-        """
+    def estimate(self, right: Floats, reduction: float, sweeps: int) -> Floats:
+        """As `solve`, but however rough the result, an iterative solver spends only about this many sweeps."""
 
 
 class SparseSystem:
-    """Sums the Neumann series while it converges quickly, and otherwise factorises.
+    """A `PolicySystem` on these solvers. ``solves`` is the number of right-hand sides that would share a set-up."""
 
-    ``solves`` is the number of right-hand sides to expect.
-    """
-
-    _sweeps_per_digit = 8
-    """If a digit of accuracy takes more sweeps than this, the next solver is cheaper."""
-    _max_excess_sweeps = 3
-    """How many sweeps beyond that rate are tolerated before switching."""
-
-    def __init__(
-        self, matrix: Sparse, discount: float, stop: Floats | float, solver_state: SolverState, solves: int = 1
-    ):
-        self.solves = solves
-        self.matrix = matrix
-        self.discount = discount
-        self.stop = stop
-        self.solver_state, self.comm = solver_state, solver_state.comm
+    def __init__(self, matrix: SystemMatrix, options: Sequence[Option], solver_state: SolverState, solves: int = 1):
+        self._matrix, self._options, self._solver_state, self._solves = matrix, options, solver_state, solves
+        self._position = min(solver_state.first_solver, len(options) - 1)
+        self._solver: LinearSolver | None = None
+        self._work = 0.0
+        self.out_of_work = False
 
     @property
     def exact(self) -> bool:
-        return "_factors" in vars(self)
+        return isinstance(self._solver, SparseLU)
 
     def step(self, vector: Floats, transposed: bool = False) -> Floats:
-        moved: Floats = (self._transpose if transposed else self.matrix) @ vector
-        moved *= self.discount
-        return moved
+        return self._matrix.step(vector, transposed)
 
-    def solve(self, right: Floats, reduction: float, transposed: bool = False, sweeps: float = inf) -> Floats:
-        if not self.solver_state.slow:
-            if (solution := self._neumann_series(right, reduction, transposed, sweeps)) is not None:
+    def estimate(self, right: Floats, reduction: float, sweeps: int) -> Floats:
+        return NeumannSeries(self._matrix).solve(right, reduction, False, Budget(sweeps)).solution
+
+    def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
+        matrix, comm = self._matrix, self._matrix.comm
+        solution: Floats | float = 0.0
+        while True:
+            attempt, factorise = self._attempt(right, reduction, transposed)
+            solution = attempt.solution + solution
+            self.out_of_work = attempt.residual is not None
+            if attempt.residual is None:
+                self._solver_state.first_solver, self._solves = self._position, 1
                 return solution
-            self.solver_state.solver = LinearSolver.DILU
-        return self._solve_slow_chain(right, reduction, transposed)
+            reduction *= comm.max(np.abs(right)) / (comm.max(np.abs(attempt.residual)) or 1)
+            right = attempt.residual
+            last = self._position == len(self._options) - 1
+            if factorise or (last and self._factorisation_work < inf):
+                self._solver = SparseLU(matrix)
+            elif not last:
+                self._solver, self._position = None, self._position + 1
+            else:
+                # Corrections by DILU alone converge on any chain that stops, so the caller's loop still gains.
+                return solution + DILU.downwind(matrix).precondition(right, transposed)
 
-    def _neumann_series(self, right: Floats, reduction: float, transposed: bool, sweeps: float) -> Floats | None:
-        """Sums the Neumann series, or returns ``None`` if it converges too slowly.
-
-        If no pair ends the episode, ``P`` is stochastic and the terms soon approach its leading eigenvector: a constant
-        or, transposed, a multiple of the stationary distribution, which may be zero. The rest of the series is then
-        geometric, and is summed in closed form.
-        """
-        comm, solver_state = self.comm, self.solver_state
-        stochastic = isinstance(self.stop, float)
-        total, term = right.copy(), right
-        scale = comm.max(right) - comm.min(right) if stochastic and not transposed else comm.max(np.abs(right))
-        first = least = np.inf
-        tail: Floats | float
-        for count in range(1000):
-            monitor.check()
-            previous, term = term, self.step(term, transposed)
-            total += term
-            low, high = comm.min(term), comm.max(term)
-            size, tail = max(high, -low), 0.0
-            if stochastic and not transposed:
-                size, tail = high - low, (high + low) / 2
-            elif stochastic:
-                extrapolation_error = comm.max(np.abs(term - self.discount * previous)) / self.stop
-                if extrapolation_error < size:
-                    size, tail = float(extrapolation_error), term
-            if count == 0:
-                first = least = size
-            if size <= reduction * scale or size <= 1e-13 * first or (count % 4 == 3 and self._is_constant(term, size)):
-                return total + tail * (self.discount / self.stop) if stochastic else total
-            spent = 1 if count > 0 else 0
-            allowed = self._sweeps_per_digit * log10(max(least / size, 1))
-            solver_state.excess_sweeps = max(solver_state.excess_sweeps + spent - allowed, 0)
-            least = min(least, size)
-            if solver_state.excess_sweeps > self._max_excess_sweeps:
-                break
-            # Add only the part of the tail that is certain, so that zeros stay zeros.
-            if count >= sweeps and not transposed:
-                return total + min(max(low, 0), high) * (self.discount / self.stop) if stochastic else total
-        return None
-
-    def _is_constant(self, term: Floats, size: float) -> bool:
-        """Whether the term is constant to within rounding."""
-        return bool(size <= 4 * NOISE * self.comm.max_scalar(abs(term[0])))
-
-    def _solve_slow_chain(self, right: Floats, reduction: float, transposed: bool) -> Floats:
-        """Solves a system whose Neumann series converges too slowly."""
-        return self._factors.solve(right, transposed)
+    def _attempt(self, right: Floats, reduction: float, transposed: bool) -> tuple[Attempt, bool]:
+        """Runs the present solver within its budget. Also returns whether factorising is the better next step."""
+        while self._solver is None:
+            self._solver = self._options[self._position].set_up(self._matrix)
+            self._position += self._solver is None
+        budget = self._options[self._position].budget
+        # Going on would take the next solver's work, and as much again if that one is stopped too.
+        going_on = 2 * budget.for_reduction(reduction)
+        if not self.exact and self._work + self._solves * 2 * going_on > LEAST_WORK:  # or the prediction cannot matter
+            budget = budget._replace(limit=(self._factorisation_work - self._work) / self._solves)
+        attempt = self._solver.solve(right, reduction, transposed, budget)
+        self._work += attempt.work
+        return attempt, attempt.work + going_on > budget.limit
 
     @cached_property
-    def _transpose(self) -> Sparse:
-        return self.matrix.T
-
-    @cached_property
-    def _factors(self) -> "Factors":
-        return Factors(self.matrix, self.discount, self.stop)
-
-
-class Factors:
-    """SuperLU's factors of ``I - discount * P``, pivoted on the diagonal: row exchanges would lose tiny values."""
-
-    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float):
-        n = matrix.shape[0]
-        rows = np.arange(n).repeat(widths := np.diff(matrix.indptr))
-        moves = discount * matrix.data * (matrix.indices != rows)
-        diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
-        own = np.arange(n + 1, dtype=matrix.indptr.dtype)
-        system = sp.csc_array((diagonal, own[:-1], own), (n, n))
-        system -= sp.csc_array((moves, matrix.indices, matrix.indptr), (n, n))
-        # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
-        # COLAMD copes with such a hub if it is a dense column, so the matrix is transposed to make it one.
-        in_degree = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
-        self._of_transpose = in_degree < max(_HUB_IN_DEGREE, widths.max())
-
-        def work() -> SuperLU:
-            ordering = "MMD_AT_PLUS_A" if in_degree < _HUB_IN_DEGREE else "COLAMD"
-            return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
-
-        self._lu = work() if n < _QUICK_STATES else monitor.interruptible(work)
-        self.fill: int = self._lu.nnz
-
-    def solve(self, right: Floats, transposed: bool) -> Floats:
-        return self._lu.solve(right, transposed != self._of_transpose)
+    def _factorisation_work(self) -> float:
+        return factorisation_work(self._matrix)

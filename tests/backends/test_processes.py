@@ -82,7 +82,7 @@ LONG_CALLS = {
 LONG_SETTING = """
 import signal, threading, time
 import cvxpy as cp, scipy.sparse as sp
-from lpmdp.linalg.policy_system import Factors
+from lpmdp.linalg.sparse_lu import Factors
 from lpmdp.monitor import Monitor
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -156,7 +156,7 @@ def test_factors_are_freed_by_any_thread(use):
     code = f"""
         import contextlib, gc, threading
         from concurrent.futures import ThreadPoolExecutor
-        from lpmdp.linalg.policy_system import Factors
+        from lpmdp.linalg.sparse_lu import Factors
         from lpmdp.monitor import Monitor
 
         grids = {{side: gallery.gridworld(["." * side] * side) for side in (70, 80, 170)}}

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 import lpmdp
 from lpmdp import MDP, Discounted, Horizon, by_period, distributed, each_period, expected
-from lpmdp.linalg.solver_state import LinearSolver
+from lpmdp.bellman.compiled import CompiledBellman
 
 ACTIONS = 3
 HOBBLED = 1000  # from this seed on, the ranks must use their fallback methods
@@ -104,8 +104,8 @@ def hobbled():
     """Turns off the sequential LP and plain DILU, so that purification and aggregation have to do the work."""
     with (
         patch("lpmdp.constrained.sequential_lp._ROUNDS", 0),
-        patch.dict(
-            "lpmdp.linalg.compiled_system._MAX_PRODUCTS_PER_DIGIT", {LinearSolver.DILU: 0, LinearSolver.DOWNWIND: 0}
+        patch.object(
+            CompiledBellman, "linear_solvers", (CompiledBellman.linear_solvers[0], CompiledBellman.linear_solvers[-1])
         ),
     ):
         yield

@@ -1,0 +1,87 @@
+"""Orders and clusters of a model's states, for sweeps and preconditioners. Each is found once, on first use.
+
+They affect only how quickly a solver converges. A distributed model keeps its states in their given order: a better one
+would take a search across all ranks.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Ints, Sparse
+from lpmdp.backends.size import is_small
+from lpmdp.graph.analysis import Graph
+
+_SAMPLE = 2000  # transitions that judge an order: enough to know a share to about a hundredth
+_BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in that order nearly solves the model
+_LARGEST_COMPONENT = 0.25  # share of the states: sweeping components in turn gains little if one is larger
+_NEAR = 1 / 16  # share of the states: a jump within it is to a near state, as an eighth of random jumps are
+_WIDE_ENTRIES = 100  # transitions per state: beyond, searching the model costs more than searching each policy's chain
+_LEAST_CLUSTER = 9  # states: on a grid, one with its neighbours
+_CLUSTER_PER_SIDE = 0.08  # times the root of the states: a grid's coarse chain then factorises in a few sweeps' time
+
+
+class TopologicalOrder(NamedTuple):
+    """An order in which nearly every state follows its successors. Each ``cuts[i]:cuts[i + 1]`` is a component."""
+
+    order: Ints
+    cuts: Ints
+
+
+class Orderings:
+    def __init__(self, graph: Graph):
+        self.graph = graph
+        dynamics = graph.dynamics
+        self.wide = dynamics.n_pairs > dynamics.n_states and dynamics.matrix.nnz > _WIDE_ENTRIES * dynamics.n_states
+
+    @cached_property
+    def topological(self) -> TopologicalOrder | None:
+        """The strongly connected components in order, if the model is nearly acyclic, as protocols and ageing are."""
+        if not self._searchable:
+            return None
+        component, postorder = self.graph.depth_first
+        sizes = np.bincount(component)
+        order = postorder if sizes.max() == 1 else postorder[np.argsort(component[postorder], kind="stable")]
+        if np.mean(self._jumps(order) > 0) > _BACKWARD_SHARE:
+            if sizes.max() > _LARGEST_COMPONENT * len(order):
+                return None
+            order = np.argsort(component, kind="stable")
+        return TopologicalOrder(order, np.concatenate([[0], np.cumsum(sizes)]))
+
+    @cached_property
+    def local(self) -> Ints | None:
+        """An order that keeps neighbours close, or ``None`` if the given one does so twice as often as a random one."""
+        n = self.graph.dynamics.n_states
+        if not self._searchable or np.mean(np.abs(self._jumps(None)) <= _NEAR * n) > 4 * _NEAR:
+            return None
+        return self.graph.breadth_first() if self.topological is None else self.topological.order
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """Each state's cluster of neighbours, for aggregation."""
+        n = self.graph.comm.add(self.graph.dynamics.n_states)
+        size = max(_LEAST_CLUSTER, round(_CLUSTER_PER_SIDE * np.sqrt(n)))
+        return self.graph.clusters(size, self.local).astype(np.int32)
+
+    @property
+    def _searchable(self) -> bool:
+        return self.graph.comm.size == 1 and not self.wide and not is_small(self.graph.dynamics)
+
+    def _jumps(self, order: Ints | None) -> Ints:
+        dynamics = self.graph.dynamics
+        return jumps(dynamics.matrix, dynamics.matrix.indptr[dynamics.offsets], order)
+
+
+def jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
+    """How far forward in ``order`` each of a sample of transitions moves. ``ends`` delimits each state's entries."""
+    if matrix.nnz == 0:
+        return np.zeros(1, int)
+    entries = np.sort(np.random.default_rng(0).integers(matrix.nnz, size=_SAMPLE)).astype(ends.dtype)
+    sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
+    if order is not None:
+        position = np.empty(len(order), np.intp)
+        position[order] = np.arange(len(order))
+        sources, targets = position[sources], position[targets]
+    moves: Ints = targets - sources
+    return moves[moves != 0] if moves.any() else moves

@@ -1,0 +1,80 @@
+"""Sparse LU factorisation of ``I - discount * P`` by SuperLU, and a prediction of its cost.
+
+The matrix is diagonally dominant, so pivoting on the diagonal is stable, and a solve is exact but for rounding.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp import monitor
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.linalg.orderings import jumps
+from lpmdp.linalg.solver import Attempt, Budget
+from lpmdp.linalg.superlu import SuperLU
+from lpmdp.linalg.system_matrix import SystemMatrix
+from lpmdp.tolerances import NOISE
+
+LEAST_WORK = 300
+"""The sweeps that ordering and factorising a large matrix cost even if nothing fills in."""
+
+_MOST_WORK = 150_000  # sweeps: the factors of a costlier matrix may not fit in memory
+_WORK_PER_MULTIPLICATION = 12  # against an entry of a sweep; it also makes up for `multiplications` counting too few
+_BAND_QUANTILE = 0.9  # the few longest jumps, such as those to a reset state, cause little fill-in
+_QUICK_STATES = 5000  # a smaller system factorises too quickly to need a choice of ordering, or to be interrupted
+_HUB_IN_DEGREE = 100  # from this many predecessors of one state, COLAMD replaces minimum degree
+
+
+class SparseLU:
+    """The direct solver. All of its work is set-up, so it ignores the budget."""
+
+    def __init__(self, matrix: SystemMatrix):
+        self._factors = Factors(matrix.transitions, matrix.discount, matrix.stop)
+
+    def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
+        return Attempt(self._factors.solve(right, transposed), None, 0.0)
+
+
+def factorisation_work(matrix: SystemMatrix) -> float:
+    """The predicted set-up of `SparseLU` in sweeps. It is infinite if too large, or if no rank has the whole matrix."""
+    if matrix.comm.size > 1:
+        return np.inf
+    count = multiplications(matrix.transitions, matrix.orderings.local)
+    work: float = LEAST_WORK + _WORK_PER_MULTIPLICATION * count / max(matrix.transitions.nnz, 1)
+    return work if work <= _MOST_WORK else np.inf
+
+
+def multiplications(matrix: Sparse, order: Ints | None) -> float:
+    """Roughly how many multiplications the sparse LU factorisation of a square matrix takes.
+
+    The bandwidth that holds most entries estimates the size of a separator, whose dense factorisation dominates:
+    ``band**3``. A long, narrow graph has many separators, and costs at least ``band * n``.
+    """
+    lengths = np.sort(np.abs(jumps(matrix, matrix.indptr, order)))
+    band = float(lengths[int(_BAND_QUANTILE * len(lengths))])
+    return band * max(band**2, float(matrix.shape[0]))
+
+
+class Factors:
+    """SuperLU's factors of ``I - discount * P``, pivoted on the diagonal: row exchanges would lose tiny values."""
+
+    def __init__(self, matrix: Sparse, discount: float, stop: Floats | float):
+        n = matrix.shape[0]
+        rows = np.arange(n).repeat(widths := np.diff(matrix.indptr))
+        moves = discount * matrix.data * (matrix.indices != rows)
+        diagonal = (np.bincount(rows, moves, n) + stop) * (1 + NOISE)  # so that rounding leaves no zero pivot
+        own = np.arange(n + 1, dtype=matrix.indptr.dtype)
+        system = sp.csc_array((diagonal, own[:-1], own), (n, n))
+        system -= sp.csc_array((moves, matrix.indices, matrix.indptr), (n, n))
+        # Minimum degree fills in less, but takes quadratic time on a state that very many others lead to.
+        # COLAMD copes with such a hub if it is a dense column, so the matrix is transposed to make it one.
+        in_degree = 0 if n < _QUICK_STATES else np.bincount(system.indices).max()
+        self._of_transpose = in_degree < max(_HUB_IN_DEGREE, widths.max())
+
+        def work() -> SuperLU:
+            ordering = "MMD_AT_PLUS_A" if in_degree < _HUB_IN_DEGREE else "COLAMD"
+            return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
+
+        self._lu = work() if n < _QUICK_STATES else monitor.interruptible(work)
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        return self._lu.solve(right, transposed != self._of_transpose)

@@ -1,0 +1,82 @@
+"""The matrix ``A = I - discount * P`` of one policy, and its products with vectors in SciPy and on compiled kernels."""
+
+from functools import cached_property
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Sparse
+from lpmdp.backends.blocks import Blocks, run, split
+from lpmdp.backends.views import Index, fixed, rows_of
+from lpmdp.graph.analysis import Graph
+from lpmdp.linalg.orderings import Orderings
+from lpmdp.linalg.products import ALL_ROWS, multiply, scatter
+from lpmdp.model.dynamics import Dynamics
+
+
+class SystemMatrix:
+    """``I - discount * P``, with products in SciPy.
+
+    Parameters
+    ----------
+    transitions
+        ``P``, with a row for each state of this rank.
+    stop
+        The row sums of ``A``: one float, ``1 - discount``, if no state ends the episode. Solvers form the diagonal from
+        it, which avoids the cancellation in ``1 - p``.
+    model_orderings
+        The orderings of the model whose policy this is.
+    """
+
+    def __init__(self, transitions: Sparse, discount: float, stop: Floats | float, model_orderings: Orderings):
+        self.transitions, self.discount, self.stop = transitions, discount, stop
+        self.model_orderings, self.comm = model_orderings, model_orderings.graph.comm
+
+    def step(self, vector: Floats, transposed: bool = False) -> Floats:
+        """``discount * P`` times a vector."""
+        moved: Floats = (self._transpose if transposed else self.transitions) @ vector
+        moved *= self.discount
+        return moved
+
+    def times(self, vector: Floats, transposed: bool = False) -> Floats:
+        """``A`` times a vector."""
+        return vector - self.step(vector, transposed)
+
+    @cached_property
+    def orderings(self) -> Orderings:
+        """The model's orderings, or this policy's own if the model is too wide to search."""
+        if self.comm.size > 1 or not self.model_orderings.wide:
+            return self.model_orderings
+        return Orderings(Graph(Dynamics(self.transitions, np.arange(self.transitions.shape[0] + 1))))
+
+    @cached_property
+    def rows(self) -> tuple[Index, Index, Floats]:
+        """``P`` as kernels take it."""
+        return rows_of(self.transitions)
+
+    @cached_property
+    def _transpose(self) -> Sparse:
+        return self.transitions.T
+
+
+class CompiledSystemMatrix(SystemMatrix):
+    """The same on compiled kernels, all cores and all ranks."""
+
+    def step(self, vector: Floats, transposed: bool = False) -> Floats:
+        return self._product(vector, transposed, self.discount, 0.0)
+
+    def times(self, vector: Floats, transposed: bool = False) -> Floats:
+        return self._product(vector, transposed, -self.discount, 1.0)
+
+    def _product(self, vector: Floats, transposed: bool, factor: float, identity_factor: float) -> Floats:
+        """``identity_factor * vector + factor * P vector``."""
+        if transposed:
+            result = self.comm.pad(identity_factor * vector)
+            scatter(*self.rows, ALL_ROWS, factor, fixed(vector), result)
+            return self.comm.fold(result)
+        result, vector = np.empty(len(vector)), self.comm.extend(vector)
+        run(multiply, self._blocks, *self.rows, ALL_ROWS, factor, identity_factor, fixed(vector), result)
+        return result
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return split(self.transitions.shape[0], self.transitions.nnz, self.transitions.indptr)
