@@ -46,11 +46,15 @@ _SHIFTS = {
 
 
 class _Attempt(NamedTuple):
-    """The relative gap that is sought, the precision of the columns, and how far the limits are moved outward."""
+    """The relative gap that is sought, the precision of the columns, and how far the limits are moved outward.
+
+    If ``doubts_bound``, the Lagrangian bound so far is computed again.
+    """
 
     gap: float
     precision: float
     shift: float = 0.0
+    doubts_bound: bool = False
 
 
 def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStart | None = None) -> Candidates:
@@ -76,9 +80,9 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
         if stop is Stop.ROUNDS and solution is not None:
             raise _out_of_rounds(search.most_rounds, search.gap(solution))
         if attempt.precision:  # whatever the reason, the columns' flows may have been too inexact
-            attempt = _Attempt(enough_gap, 0.0)
+            attempt = _Attempt(enough_gap, 0.0, doubts_bound=refusal is Refusal.GAP)
         elif (shift := next(shifts[refusal], None)) is not None:
-            attempt = _Attempt(enough_gap if shift else finest_gap, 0.0, shift)
+            attempt = _Attempt(enough_gap if shift else finest_gap, 0.0, shift, doubts_bound=True)
         else:
             break
     if solution is not None and solution.rays and lp.may_need_mixture:
@@ -127,7 +131,7 @@ def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:
     else:
         approach_limits(search)
         phase_one(pool, search.problem.held)
-    if not attempt.precision:  # the bound so far is for other columns or other levels
+    if attempt.doubts_bound:
         search.recentre(search.centre.prices, GAP_SHARE * attempt.gap)
     try:
         return search.run(attempt.gap)

@@ -22,7 +22,7 @@ from lpmdp.verify.proof import Proof
 
 _MET = 1e-11  # a relative violation this small is rounding, and leaves nearly all of the limits' tolerance unused
 _PROVEN = 0.9 * LIMIT  # a proof must show this violation. It is below `LIMIT`, so that no violation is left undecided
-_PENALTIES = (0.25, 4, 64)  # the cost of a violation as large as the bound, relative to the objective's size
+_PENALTIES = (1, 30)  # the cost of a violation as large as the bound, relative to the objective's size
 
 
 def phase_one(pool: ColumnPool, held: Mask) -> None:

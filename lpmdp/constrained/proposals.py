@@ -45,6 +45,7 @@ class Proposer:
         (self._pricer,) = search.pool.pricers
         self.lp = self._pricer.lp
         self.accuracy = _TOLERANCE_SHARE * tolerance
+        self._solved: tuple[Floats, DPResult] | None = None  # the latest prices, and the optimum at them
         self._tried_pairs: Ints = np.zeros(0, np.intp)  # those of the rule from which sequential LP last began
 
     def by_sequential_lp(self, rule: DecisionRule, prices: Floats) -> Candidates:
@@ -108,10 +109,13 @@ class Proposer:
                 # This raises a ray that just breaks even.
                 lp.pricing.witnesses(lp.pricing.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)
         except UnboundedRay as ray:
+            self._solved = None
             self._search.pool.master.add([Column.of_ray(lp, 0, ray)])
             return Refusal.GAP
         return refusal
 
     def _optimal(self, prices: Floats) -> DPResult:
         """Solves the pricing problem accurately enough to prove the Lagrangian bound of these prices."""
-        return self._pricer.optimise(*self._search.pricing_problem(prices, self.accuracy))
+        if self._solved is None or self._solved[0] is not prices:
+            self._solved = prices, self._pricer.optimise(*self._search.pricing_problem(prices, self.accuracy))
+        return self._solved[1]

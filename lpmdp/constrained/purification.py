@@ -1,9 +1,9 @@
 """Purification: from a randomised policy to a vertex of the occupancy LP that is as good.
 
-Call a state's likeliest pair its main pair, and the others that it plays spare. A vertex has at most one spare pair for
-each limit, so it randomises in no more states than there are limits. Given one more, some combination of shifts in
-their flows leaves every limit unchanged, and following it until a flow reaches 0 removes a pair (Caratheodory's
-construction). That takes several linear solves for each pair, so two cheaper steps remove most of them first.
+A vertex has at most one spare pair (see `sensitivity`) for each limit, so it randomises in no more states than there
+are limits. Given one more, some combination of shifts in their flows leaves every limit unchanged, and following it
+until a flow reaches 0 removes a pair (Caratheodory's construction). That takes several linear solves for each pair,
+so two cheaper steps remove most of them first.
 """
 
 import numpy as np
@@ -17,19 +17,20 @@ from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import LIMIT, TERMS
+from lpmdp.tolerances import DEFAULT, EPSILON, EVALUATION, TERMS
 
-_ROUNDS = 200
+_ROUNDS = 200  # only a guard: each round drops a large share of the spare pairs, or halves the step
 _LEAST_STEP_SIZE = 1e-3  # below it a round drops no more pairs, and only restores the limits
 _MOST_MOVE = 0.7  # the share of its distance to a bound by which a probability may move in one step
-_ACCURACY = 1e-8  # of the values from which the limits' slopes are found
 _RANK_TOLERANCE = 1e-6  # singular values of the slopes below this share of the largest count as 0
+_MOST_MISSED = 0.01  # the share of a change in the limits that a step may leave for the next round to correct
+_UNCHANGED = EVALUATION / 2  # a relative change of a total that is too small for the certifier's evaluation to see
 
 
 def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
     """A rule with the same totals that has no more spare pairs than there are limits.
 
-    Sequential LP removes many pairs at once when it converges, so it is tried after 8, 16, 32, ... removals.
+    Sequential LP removes many pairs at once when it converges, so it is tried each time that the removals double.
     """
     rule = _drop_in_bulk(lp, _drop_negligible(lp, rule), prices)
     comm, n_rows = lp.comm, len(lp.rows)
@@ -65,7 +66,7 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
             flow[spare[comm.top(-flow[spare], 1)]] = 0
         rule = from_flow(lp, rule.pairs, flow, DecisionRule(main))
         removed += 1
-        if removed >= 8 and removed.bit_count() == 1:
+        if removed > n_rows and removed.bit_count() == 1:
             found = sequential_lp(lp, rule, prices, tolerance)
             if found.stop is Stop.CONVERGED:
                 return found.rule
@@ -78,12 +79,12 @@ def _drop_negligible(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
         return rule
     flow = rule.spread(lp.visits(rule, TERMS))
     totals, sizes = lp.totals(rule.pairs, flow)
-    for share in (1e-12, 1e-16, 1e-30):
+    for share in (TERMS, EPSILON, EPSILON**2):
         weights = rule.probabilities.copy()
         weights[spare[flow[spare] <= share * lp.comm.sum(flow)]] = 0
         pruned = DecisionRule.proportional(rule.pairs, weights, rule.states)
         after = lp.totals(pruned.pairs, pruned.spread(lp.visits(pruned, TERMS)))[0]
-        if (np.abs(after - totals) <= LIMIT / 20 * sizes).all():
+        if (np.abs(after - totals) <= _UNCHANGED * sizes).all():
             return pruned
     return rule
 
@@ -113,12 +114,12 @@ def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Decisi
         trial = _Linearisation(sensitivity, rule, visits, sizes, (totals[1:] - limits.levels) / sizes)
         if trial.restored or trial.step(0) is not None:
             accepted = trial
-            step_size = min(1.5 * step_size, 1)
+            step_size = min(2 * step_size, 1)
             sparsest = rule if trial.restored else sparsest
         elif accepted is None or step_size < _LEAST_STEP_SIZE:
             break
         else:
-            step_size /= 4
+            step_size /= 2
         following = accepted.without_least(step_size if step_size >= _LEAST_STEP_SIZE else 0.0, few)
         if following is None:
             break
@@ -142,12 +143,12 @@ class _Linearisation:
     def __init__(self, sensitivity: Sensitivity, rule: DecisionRule, visits: Floats, sizes: Floats, excess: Floats):
         comm, main = sensitivity.lp.comm, rule.likeliest()
         self.rule, self.excess = rule, excess
-        self.restored = np.abs(excess).max() <= LIMIT / 20
+        self.restored = np.abs(excess).max() <= _UNCHANGED
         self.spare = np.flatnonzero(rule.pairs != main[rule.states])
         states, spare_probabilities = rule.states[self.spare], rule.probabilities[self.spare]
         self.mains = rule.pairs.searchsorted(main[states])
         self.own = comm.span(len(states))
-        slopes = sensitivity.of_limits(rule, main, rule.pairs[self.spare], visits, _ACCURACY)[1]
+        slopes = sensitivity.of_limits(rule, main, rule.pairs[self.spare], visits, DEFAULT)[1]
         max_move = np.minimum(spare_probabilities, rule.probabilities[self.mains] / np.bincount(states)[states])
         self.slopes, self.spare_probabilities, self.max_move = map(
             comm.join, (slopes / sizes[:, None], spare_probabilities, max_move)
@@ -173,7 +174,7 @@ class _Linearisation:
         unit_slopes = self.slopes / np.where(self.slope_norms > 0, self.slope_norms, 1)
         relative_moves = np.linalg.lstsq((self.slopes * free) @ unit_slopes.T, needed)[0] @ unit_slopes
         step: Floats = free * relative_moves
-        missed = np.abs(self.slopes @ step - needed).max() > np.abs(needed).max() / 100
+        missed = np.abs(self.slopes @ step - needed).max() > _MOST_MISSED * np.abs(needed).max()
         step[dropped] = -self.spare_probabilities[dropped]
         return None if missed or np.abs(relative_moves[free > 0]).max(initial=0) > _MOST_MOVE else step
 
@@ -186,7 +187,7 @@ class _Linearisation:
         count = int(cumulative_effect.searchsorted(step_size * cumulative_effect[-1] / 2, "right"))
         count = max(min(count, len(cumulative_effect) - few), 0)
         while (step := self.step(count)) is None and count:
-            count = 3 * count // 4
+            count = count // 2
         if step is None or (self.restored and not count):
             return None
         weights = self.rule.probabilities.copy()

@@ -11,10 +11,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.lp.small import ROUNDING
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import NOISE
 
-ADVANTAGE_NOISE = 8 * NOISE
+ADVANTAGE_NOISE = 2 * ROUNDING
 """The rounding error of a difference of two advantages, relative to the state's value."""
 
 
