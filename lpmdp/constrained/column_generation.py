@@ -39,7 +39,7 @@ _SHIFTS = {
     # Inward, if the evaluation is too inexact to prove that a policy on a bound meets it.
     Refusal.LIMIT: (-LIMIT / 2, -2 * LIMIT),
     # Outward, within their tolerance. The rounding error of the Lagrangian bound grows with the prices, and so does
-    # what a policy gains from the extra room, which makes up for it.
+    # what a policy gains from the extra room, which makes up for it. A share of 0 only seeks a finer gap.
     Refusal.GAP: (0.0, 1e-13, 1e-11, LIMIT / 2),
     Refusal.POLICY: (0.0,),
 }
@@ -61,9 +61,9 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
     """Yields candidates until one is accepted, or there is no remedy left for the reason that they are refused."""
     n_limits = len(lp.rows) - 1
     finishing = _suits_sequential_lp(lp)
-    rough_columns = (
-        lp.periods is None and finishing and not lp.pricing.exact_is_cheap and all(row.bound for row in lp.rows[1:])
-    )
+    # Rough flows save work only where they are found by iteration, and against a bound of 0 any error counts.
+    iterative = lp.periods is None and not lp.pricing.exact_is_cheap
+    rough_columns = finishing and iterative and all(row.bound for row in lp.rows[1:])
     pool = ColumnPool([lp], GAP_SHARE * _ROUGH_GAPS[0] if rough_columns else TERMS)
     search = DantzigWolfe(pool, Problem(np.eye(1, n_limits + 1)[0], np.ones(n_limits, bool)), reported=True)
     proposer = Proposer(search, tolerance, finishing)

@@ -77,9 +77,8 @@ class Proposer:
                 rule = purify(lp, rule, solution.prices, self._tolerance)
 
         mixtures: list[Mixture | None] = []  # None stands for the stationary policy
-        if lp.pricing.exact_is_cheap or not lp.is_nearly_decomposable(
-            rule, [column.visits for _, column in solution.parts]
-        ):
+        flows = [column.visits for _, column in solution.parts]
+        if lp.pricing.exact_is_cheap or not lp.is_nearly_decomposable(rule, flows):  # or it could not be evaluated
             mixtures.append(None)
         if len(solution.parts) > 1 and lp.may_need_mixture:
             mixtures.append(as_mixture(lp, solution.parts))

@@ -94,7 +94,7 @@ def sequential_lp(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance
                 return Result(Stop.DIVERGED, rule, prices)
             swapped = 2 * _CANDIDATES  # these actions cannot meet the limits, but more may
             continue
-        prices_leapt = np.abs(vertex.duals - prices) @ units > np.abs(vertex.duals) @ units / 2
+        prices_leapt = bool(np.abs(vertex.duals - prices) @ units > np.abs(vertex.duals) @ units / 2)
         change, prices = vertex.x - current, vertex.duals
         step = float((np.abs(slopes) @ np.abs(change) / units).max())
         steps.append(step)

@@ -51,9 +51,8 @@ def rule_in(lp: OccupancyLP, policy: Policy) -> DecisionRule:
     n_pairs, origins = policy.mdp.n_pairs, lp.reduction.pair_to_product
     periods, pairs = np.divmod(origins, lp.product.dynamics.n_pairs)
     table = np.broadcast_to(policy.pair_probabilities, (lp.periods or 1, n_pairs))
-    allowed = (
-        np.ones(len(origins), bool) if lp.reduction.excluded is None or lp.periods is None else ~lp.reduction.excluded
-    )
+    excluded = None if lp.periods is None else lp.reduction.excluded  # elsewhere a rule may pass through such pairs
+    allowed = np.ones(len(origins), bool) if excluded is None else ~excluded
     probabilities = np.where(allowed & (origins >= 0), table[periods, pairs % n_pairs], 0.0)
     candidates = np.flatnonzero(allowed)
     firsts = candidates[np.flatnonzero(np.diff(lp.pair_state[candidates], prepend=-1))]

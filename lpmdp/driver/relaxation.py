@@ -17,9 +17,9 @@ from lpmdp.monitor import OutOfTime
 from lpmdp.quantities import Limit
 from lpmdp.question import Question
 from lpmdp.solution import Solution
-from lpmdp.tolerances import AGREEMENT, LIMIT
+from lpmdp.tolerances import AGREEMENT, DEFAULT, TERMS
 
-_MARGINS = (0.0, 1e-12, 1e-8, 1e-5, 1.0)  # shares of the nearest use that are added until the question is solved
+_MARGINS = (0.0, TERMS, DEFAULT, 1e-5, 1.0)  # shares of the nearest use that are added until the question is solved
 # The least final margin, as a share of the quantity's largest term, for a use too small for float64 to optimise.
 _MIN_FINAL_MARGIN = 1e-15
 _DIGITS = 6  # significant digits of a bound in a message
@@ -125,6 +125,7 @@ def _rounded(bound: float, limit: Limit, stated: float) -> float:
     if limit.relation == "==":
         return float(f"{bound:.12g}")
     side = 1 if limit.relation == "<=" else -1
-    digits = _DIGITS if abs(bound - stated) > 1e-4 * abs(bound) else 2 * _DIGITS - 2
+    nearly_stated = abs(bound - stated) <= 10.0 ** (2 - _DIGITS) * abs(bound)  # the change needs two digits of its own
+    digits = 2 * _DIGITS - 2 if nearly_stated else _DIGITS
     context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
-    return float(context.plus(Decimal(bound - side * LIMIT / 1000 * abs(bound))))  # so that 5.000000000000001 stays 5
+    return float(context.plus(Decimal(bound - side * TERMS * abs(bound))))  # so that 5.000000000000001 stays 5

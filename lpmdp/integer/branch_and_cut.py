@@ -29,6 +29,7 @@ _MOST_ROUNDINGS = 32  # the deterministic roundings of the randomised optimum th
 _MOST_PROPOSALS = 1000
 _MOST_ENUMERATED_BITS = 11  # if the LP is too badly scaled to trust HiGHS, up to 2,048 policies are enumerated
 _TRIAL_FLOW = 1e4  # where no big-M is known, this one is tried once, to find a good incumbent early
+_EXACT_SHARE = 1e-3  # of the default tolerance: an improvement that is smaller is lost in rounding
 _STRAY_FLOW = 1e-7  # no more flow than this through an action that was not chosen is no reason to branch
 
 Judge = Callable[[Policy], tuple[float, float] | None]
@@ -125,7 +126,7 @@ class BranchAndCut:
     @property
     def _least_improvement(self) -> float:
         """The least improvement on the incumbent that is sought. At the default tolerance it is as good as 0."""
-        return self._size * self._tolerance * (0.5 if self._tolerance > DEFAULT else 1e-3)
+        return self._size * self._tolerance * (1 / 2 if self._tolerance > DEFAULT else _EXACT_SHARE)
 
     def _report(self) -> None:
         """Records the distance from the incumbent to the bound, once there are both."""

@@ -18,6 +18,7 @@ from lpmdp.graph.analysis import Graph
 from lpmdp.lp.integer import Links
 from lpmdp.policy import Policy
 from lpmdp.policy.rule import DecisionRule
+from lpmdp.tolerances import EPSILON
 
 
 class Decisions:
@@ -138,7 +139,8 @@ class Decisions:
         if dynamics.termination is not None:
             np.minimum.at(least, pair_state[dynamics.termination > 0], dynamics.termination[dynamics.termination > 0])
         components = self._graph.components()
-        return np.exp(np.minimum(np.bincount(components, -np.log(least)), 100))[components]
+        exponents = np.minimum(np.bincount(components, -np.log(least)), -np.log(EPSILON))  # far beyond any usable big-M
+        return np.asarray(np.exp(exponents)[components])
 
     def _stops(self) -> tuple[Ints, sp.csr_array, Ints]:
         """The fields ``stops``, ``idle`` and ``onward`` of `Links`."""

@@ -16,9 +16,9 @@ from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp import highs
 from lpmdp.policy.rule import DecisionRule
 
-# The swaps allowed in each round, beside one for each row. They fall, as the estimate's error grows with their number.
-_EXTRA_SWAPS = (30, 8, 4, 2, 2, 1, 1, 0)
 _CANDIDATE_SWAPS = 30  # the items of the knapsack problem
+# The swaps allowed in each round, beside one for each row. They fall, as the estimate's error grows with their number.
+_EXTRA_SWAPS = (_CANDIDATE_SWAPS, 8, 4, 2, 2, 1, 1, 0)
 _MOST_NODES = 300  # of HiGHS's search on it, which need not be exact
 FEWEST_STATES = 50
 """With fewer states, solving the whole mixed-integer program is about as quick as local search."""
@@ -53,7 +53,7 @@ def local_search(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterato
         matrix = sp.csr_array(np.vstack([effects[1:][limits.rows] * limits.signs[:, None], exclusive, ones]))
         caps = np.concatenate([slack, np.ones(len(exclusive)), [n_rows + extra]])
         knapsack = highs.Matrices(-effects[0], 0 * ones, ones, matrix, np.full(len(caps), -np.inf), caps, ones > 0)
-        chosen = pairs[highs.solve(knapsack, mip_max_nodes=_MOST_NODES).x > 0.5]
+        chosen = pairs[highs.solve(knapsack, mip_max_nodes=_MOST_NODES).x.round() == 1]
         if not len(chosen):
             return
         predicted = totals + units * effects[:, pairs.searchsorted(chosen)].sum(axis=1)
