@@ -3,7 +3,7 @@
 A vertex has at most one spare pair (see `sensitivity`) for each limit, so it randomises in no more states than there
 are limits. Given one more, some combination of shifts in their flows leaves every limit unchanged, and following it
 until a flow reaches 0 removes a pair (Caratheodory's construction). That takes several linear solves for each pair,
-so two cheaper steps remove most of them first.
+so a cheaper step removes most of them first.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import DEFAULT, EPSILON, EVALUATION, TERMS
+from lpmdp.tolerances import DEFAULT, EVALUATION, TERMS
 
 _ROUNDS = 200  # only a guard: each round drops a large share of the spare pairs, or halves the step
 _LEAST_STEP_SIZE = 1e-3  # below it a round drops no more pairs, and only restores the limits
@@ -32,7 +32,7 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
 
     Sequential LP removes many pairs at once when it converges, so it is tried each time that the removals double.
     """
-    rule = _drop_in_bulk(lp, _drop_negligible(lp, rule), prices)
+    rule = _drop_in_bulk(lp, rule, prices)
     comm, n_rows = lp.comm, len(lp.rows)
     removed = 0
     while True:
@@ -70,23 +70,6 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
             found = sequential_lp(lp, rule, prices, tolerance)
             if found.stop is Stop.CONVERGED:
                 return found.rule
-
-
-def _drop_negligible(lp: TransientLP, rule: DecisionRule) -> DecisionRule:
-    """The rule without the spare pairs that carry too little flow to change any total."""
-    spare = np.flatnonzero(~np.isin(rule.pairs, rule.likeliest()))
-    if lp.comm.add(len(spare)) < len(lp.rows):
-        return rule
-    flow = rule.spread(lp.visits(rule, TERMS))
-    totals, sizes = lp.totals(rule.pairs, flow)
-    for share in (TERMS, EPSILON, EPSILON**2):
-        weights = rule.probabilities.copy()
-        weights[spare[flow[spare] <= share * lp.comm.sum(flow)]] = 0
-        pruned = DecisionRule.proportional(rule.pairs, weights, rule.states)
-        after = lp.totals(pruned.pairs, pruned.spread(lp.visits(pruned, TERMS)))[0]
-        if (np.abs(after - totals) <= _UNCHANGED * sizes).all():
-            return pruned
-    return rule
 
 
 def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
