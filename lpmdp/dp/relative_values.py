@@ -131,8 +131,6 @@ class _GainIteration:
             goal = np.maximum(stopping.tolerance * np.abs(gain), least_goal) / 2
             if (width <= np.maximum(goal, self.enough)).all():
                 return choice, gain, bias
-            if high.max() <= stopping.ceiling:
-                return choice, high, bias
 
             slow = not sweeping and size > _SLOW * last_size and gap > LAST_DISCOUNT_GAP
             moving = slow or (size > NEAR_NOISE * floor and (changes > 0 or sweeping))

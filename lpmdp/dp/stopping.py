@@ -49,8 +49,6 @@ class StoppingRule:
     weights
         If given, ``residual`` applies to the mean residual under this distribution. That proves nothing, but for
         weights near a policy's visits it estimates the loss far better than the largest residual does.
-    ceiling
-        It may stop as soon as no policy can earn more than this from any state.
     give_up_above
         It gives up once a value exceeds this.
     final
@@ -63,7 +61,6 @@ class StoppingRule:
     residual: float = 0.0
     final: bool = False
     weights: Floats | None = None
-    ceiling: float = -inf
     give_up_above: float = inf
     everywhere: bool = False
 
