@@ -18,16 +18,10 @@ from lpmdp.formulations.recurrence import Recurrence
 from lpmdp.formulations.tabular import TabularLP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.flow_balance import outflow
-from lpmdp.tolerances import TERMS
+from lpmdp.tolerances import TERMS, UNDERFLOW
 
 _MIN_OVERLAP = 1e-5
 """Two stationary distributions that share no more mass than this count as nearly disjoint."""
-
-_BASIS_TOLERANCE = 1e-6
-"""The accuracy of the visits that pick a first basis. They only rank states, and a wrong pick costs a few pivots."""
-
-_LEAST_SHARE = 1e-300
-"""Keeps a ratio finite where a state's share of time has underflowed to 0."""
 
 
 class MultichainLP(TabularLP):
@@ -52,8 +46,8 @@ class MultichainLP(TabularLP):
             # state, whose variable is then not basic. Discounted visits per share of time find that state.
             closed, labels = np.flatnonzero(recurrence.closed), recurrence.groups.labels
             discounted = bellman_for(recurrence.chain.dynamics, 1 - FIRST_DISCOUNT_GAP)
-            discounted_visits = visits(discounted, self.start, _BASIS_TOLERANCE)[closed]
-            shares = stationary(recurrence.inner.dynamics, labels) + _LEAST_SHARE
+            discounted_visits = visits(discounted, self.start, 0.0)[closed]
+            shares = stationary(recurrence.inner.dynamics, labels) + UNDERFLOW
             order = np.lexsort((discounted_visits / shares, labels))
             basic[closed[order[np.flatnonzero(np.diff(labels[order], prepend=-1))]]] = False
         transient_variables = rule.likeliest()[basic] + self.reduction.dynamics.n_pairs

@@ -36,9 +36,6 @@ _ROUGH_TOLERANCE = 0.05
 _CLEAR_MARGIN = 2 * 2 * _ROUGH_TOLERANCE
 """A component is clearly better left if that gains this share: twice what the two rough gains may err by together."""
 
-_QUOTIENT_MARGIN = 100
-"""The choice of component is solved this much more accurately, so that the gains may use nearly all the tolerance."""
-
 
 class AveragePricing(Pricing):
     def __init__(self, reduction: Reduction, model: TabularMDP):
@@ -150,7 +147,7 @@ class AveragePricing(Pricing):
     def _choose_components(self, gain: Floats, stopping: StoppingRule) -> tuple[Ints, Floats]:
         """Step 2: the choice that leads to the best components, or -1 where it stays, and each state's gain."""
         quotient = self._quotient
-        tighter = replace(stopping, final=False, tolerance=stopping.tolerance / _QUOTIENT_MARGIN)
+        tighter = replace(stopping, final=False, tolerance=stopping.tolerance / 2)  # the gains err too
         start = quotient.gather(self.reduction.start)
         choice, values = iterate(quotient.bellman, quotient.rewards(gain), tighter, start)
         return quotient.lift(choice), values[quotient.image]

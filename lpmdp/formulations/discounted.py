@@ -29,9 +29,6 @@ from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.reduction import Reduction
 from lpmdp.verify.proof import Values
 
-_SOLVES_IF_DETERMINISTIC, _SOLVES_IF_RANDOMISED = 2, 4
-"""How often a chain is expected to be solved: for values and occupancy, and if it randomises for some limits too."""
-
 
 class DiscountedFormulation(Formulation[Discounted]):
     def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
@@ -66,8 +63,7 @@ class DiscountedFormulation(Formulation[Discounted]):
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, discount: float):
         super().__init__(product, rule, start)
-        solves = _SOLVES_IF_DETERMINISTIC if rule.weights is None else _SOLVES_IF_RANDOMISED
-        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves)
+        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves=2)  # values and occupancy
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._solved(quantity, absolute).estimate()

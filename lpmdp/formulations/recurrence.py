@@ -27,9 +27,6 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 from lpmdp.verify.proof import Values, Witness
 
-_FINEST_SHARES = 1e-13
-"""Inverse iteration for the shares of time stops here at the latest, since rounding keeps them moving by about this."""
-
 
 class _ClassGains(NamedTuple):
     gain: Floats
@@ -159,7 +156,7 @@ class Recurrence:
             labels = self.groups.labels
             mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
             first = None if guess is None else guess[closed]
-            shares[closed] = mass * stationary(self.inner.dynamics, labels, max(tolerance, _FINEST_SHARES), first)
+            shares[closed] = mass * stationary(self.inner.dynamics, labels, tolerance, first)
         return shares
 
     def proven_shares(self, start: Floats, entrywise: bool = False) -> Occupancy:

@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 _WIDEST = 48  # characters of a name
+_DIGITS = 6  # all are right at the default tolerance
+_LARGEST_WHOLE = 1e12  # beyond this, an exponent is easier to read
 
 
 def named(name: Any, widest: int = _WIDEST) -> str:
     """A user's name on one short line. A long one loses its middle, since such names often differ at the end."""
     text = str(name)
     text = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return text if len(text) <= widest else f"{text[: widest // 2]}...{text[3 + widest // 2 - widest :]}"
+    return text if len(text) <= widest else f"{text[: widest // 2]}...{text[len('...') + widest // 2 - widest :]}"
 
 
-def figure(number: float, digits: int = 6) -> str:
+def figure(number: float, digits: int = _DIGITS) -> str:
     """A number to so many digits. One below a trillion keeps its whole part, as a budget should."""
-    return f"{number:.0f}" if 10**digits <= abs(number) + 0.5 < 1e12 else f"{number + 0.0:.{digits}g}"
+    return f"{number:.0f}" if 10**digits <= abs(number) + 0.5 < _LARGEST_WHOLE else f"{number + 0.0:.{digits}g}"
 
 
 def counted(count: int, noun: str) -> str:
