@@ -84,7 +84,7 @@ def test_the_command_reference_has_every_flag():
 
 def test_the_contributors_page_lists_the_layers_of_the_contract():
     contract = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"]["contracts"][0]
-    section = (ROOT / "docs" / "contributing.md").read_text("utf-8").partition("## Layers")[2]
+    section = (ROOT / "docs" / "contributing.md").read_text("utf-8").partition("## Layers")[2].partition("\n## ")[0]
     rows = [re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)]
     assert [["__main__"], *rows] == [re.findall(r"\w+", layer) for layer in contract["layers"]]
 
