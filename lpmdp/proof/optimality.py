@@ -6,6 +6,7 @@ Each function yields the cheapest proof first, and then fuller ones for as long 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from lpmdp.graph.analysis import Graph
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.proof.graph_witnesses import find_lost, recurrence_ranks, settled_states
-from lpmdp.proof.policies import evaluated, policy_values
+from lpmdp.proof.policies import arrival, evaluated, policy_values
 from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.verify.arithmetic import Arithmetic
@@ -46,10 +47,13 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
     proposed = lp.pricing.with_exact_zeros(reward, dp_result, goal)
     values = lp.reduction.lift_values(proposed)
 
+    until = criterion.ends(product.mdp) is not None
+    distance = arrival(lp.reduction.product_graph, product.ending_elsewhere, rule) if until else None
+
     def proof(above: Witness, below: Witness) -> Proof:
         if visited is not None:
             below = _only_in(visited, below)
-        policy = Component(1.0, rule.pairs, None, (Values(values, above, below),))
+        policy = Component(1.0, rule.pairs, None, (Values(values, above, below),), distance)
         return Proof("optimal", outline.memory, outline.settled, (policy,), None, above, (), outline.lost)
 
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
@@ -60,7 +64,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         yield proof(above, below)
         return
     if above.cancelling is None:
-        below = replace(below, ranks=_descent(lp, rule, below))
+        below = below if until else replace(below, ranks=_descent(lp, rule, below))
         yield proof(above, below)
     above = _with_ranks(lp, outline, above, [1.0])
     if above.ranks:
@@ -75,14 +79,12 @@ def _only_in(states: Mask, witness: Witness) -> Witness:
 
 
 def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints, ...]:
-    """Under `Total`: the rule's distance to the end or to a state worth 0, if the witness alone may not show progress.
+    """Under ``Total()``: the rule's distance to the end or to a state worth 0, if the witness alone may not show progress.
 
     That is so where a step leaves both the values and the correction as they are.
     """
     graph, matrix = lp.reduction.product_graph, lp.product.dynamics.matrix
-    ends = graph.terminating[rule.pairs]
-    if lp.criterion.ends(lp.product.mdp) is None:
-        ends |= below.values == 0
+    ends = graph.terminating[rule.pairs] | (below.values == 0)
     states = np.flatnonzero(~ends)
     following = matrix.indices[matrix.indptr[rule.pairs[states]]]
     assert below.correction is not None
@@ -113,11 +115,13 @@ def lagrangian_bounds(
     lp: OccupancyLP, objective_weight: float, prices: Floats, dp_result: DPResult, goal: float
 ) -> Iterator[Proof]:
     """Proofs with no policy, of a bound at these prices. With no weight on the objective they claim infeasibility."""
-    outline = replace(outline_of(lp), claim="optimal" if objective_weight else "infeasible", prices=prices)
+    outline = replace(outline_of(lp, "optimal" if objective_weight else "infeasible"), prices=prices)
     weights, above = [objective_weight, *-prices], None
     if lp.periods is None:
         with suppress(UnboundedRay):
             above = lp.pricing.witnesses(lp.pricing.reward(weights), dp_result, goal, both_sides=False)[0]
+    if above is not None and above.cancelling is not None and not objective_weight:
+        above = Witness(above.values[1], above.correction)  # only the objective is shaped
     if above is not None and lp.reduction.unsafe is not None:
         above = _only_in(~lp.reduction.unsafe, above)
     yield replace(outline, bound=above)
@@ -148,10 +152,10 @@ def infeasible_by_graph(question: Question, criterion: Criterion) -> Proof:
     return _with_lost(question, criterion, proof, Graph(product.dynamics), np.ones(product.dynamics.n_states, bool))
 
 
-def outline_of(lp: OccupancyLP) -> Proof:
+def outline_of(lp: OccupancyLP, claim: Literal["optimal", "infeasible"] = "optimal") -> Proof:
     """What every proof for this LP has: its memory, and what the graph excludes."""
     tight = () if lp.ban is None else tuple(lp.ban.limits)
-    proof = Proof("optimal", lp.product.events, settled_states(lp.question, lp.product), tight=tight)
+    proof = Proof(claim, lp.product.events, settled_states(lp.question, lp.product), tight=tight)
     if lp.periods is not None or (outside := lp.reduction.unsolved) is None:
         return proof
     dynamics = lp.product.dynamics
@@ -163,7 +167,9 @@ def outline_of(lp: OccupancyLP) -> Proof:
 def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: Mask) -> Proof:
     with suppress(ProofError):  # the checker will say so again
         problem = Problem(question, criterion, proof, Arithmetic())
-        return replace(proof, lost=find_lost(problem, graph, candidates, shape=not question.limits))
+        return replace(
+            proof, lost=find_lost(problem, graph, candidates, shape=not question.limits and proof.claim == "optimal")
+        )
     return proof
 
 
@@ -172,7 +178,7 @@ def _with_ranks(lp: OccupancyLP, outline: Proof, above: Witness, weights: list[f
     if lp.criterion.ends(lp.product.mdp) is not None:
         return above
     problem = Problem(lp.question, lp.criterion, outline, Arithmetic())
-    free = problem.combined([problem.rewards(row.quantity) for row in problem.rows], weights) == 0
+    free = problem.priced(weights) == 0
     if lp.ban is not None:
         free &= ~lp.ban.never & ~lp.ban.not_for_ever
     return replace(above, ranks=recurrence_ranks(lp.reduction.product_graph, free, costs_of(problem))[0])

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from lpmdp.arrays import Floats, frozen
+from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.criteria import Criterion, Total
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.evaluator import PolicyEvaluator
+from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.verify.proof import Component, Proof, Values, Witness
+from lpmdp.verify.proof import Component, Proof, Values
 
 
 def evaluated(
@@ -30,11 +31,14 @@ def evaluated(
         return
     quantities = [row.quantity for row in question.rows(None)]
     evaluators = [formulation_of(criterion).evaluator(product, rule, question.start) for _, rule in rules]
+    graph = Graph(product.dynamics)
     components = [
         replace(
             part,
             totals=tuple(policy_values(evaluator, criterion, quantity) for quantity in quantities),
-            arrival=_arrival(evaluator) if criterion.ends(question.mdp) is not None else None,
+            arrival=arrival(graph, product.ending_elsewhere, evaluator.rule)
+            if criterion.ends(question.mdp) is not None
+            else None,
         )
         for part, evaluator in zip(components, evaluators)
     ]
@@ -86,7 +90,9 @@ def policy_of(proof: Proof, mdp: MDP, periods: int | None) -> AnyPolicy:
     return Mixture(frozen(np.array([part.weight for part in proof.policy])), tuple(map(played, proof.policy)))
 
 
-def _arrival(evaluator: PolicyEvaluator) -> Witness:
-    """Values of 0 in the states that the policy may visit, and ranks that lead from each to the end."""
-    reached = evaluator.product.reached(evaluator.rule, None, evaluator.start > 0)
-    return Witness(np.where(reached, 0.0, np.nan), ranks=(evaluator.rank(),))
+def arrival(graph: Graph, ending_elsewhere: Mask, rule: DecisionRule) -> Ints:
+    """Under ``Total(until=...)``: the rule's distance from the label, or -1 where it may never get there."""
+    played = graph.pair_mask(rule.pairs)
+    distance = graph.distances(graph.states_of(played & graph.terminating & ~ending_elsewhere), played)
+    failing = (distance < 0) | graph.states_of(played & ending_elsewhere)
+    return np.where(graph.reaching(failing, played), -1, distance)

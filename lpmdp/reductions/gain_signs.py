@@ -15,7 +15,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for, bellman_like
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.dp.bounds import enclose, enclose_gains
+from lpmdp.dp.bounds import enclose, enclose_gains, with_room
 from lpmdp.dp.chain_values import chain_values
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay
@@ -26,6 +26,8 @@ from lpmdp.graph.quotient import Quotient
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
 from lpmdp.tolerances import CANCELLED, CANCELLED_ON_OWN_SCALE
+
+_EXACT_BITS = 30  # well above the rounding of a solved potential
 
 
 class GainSigns(NamedTuple):
@@ -38,7 +40,7 @@ class GainSigns(NamedTuple):
     potential: Floats
     """A potential ``h`` with ``r + P h - h = 0`` on the cancelling pairs."""
     potential_error: Floats
-    """What must be added to it, to be above an exact potential and to leave no pair more than its share of rounding."""
+    """Rows to add to it, which lift it above an exact potential and leave no pair more than its share of rounding."""
 
 
 class UndecidedGain(Exception):
@@ -51,7 +53,9 @@ class UndecidedGain(Exception):
 def classify(graph: Graph, inside: Mask, reward: Floats) -> GainSigns:
     """Classifies the end components among the pairs ``inside``. Only those of mixed sign need any arithmetic."""
     dynamics = graph.dynamics
-    found = GainSigns(np.zeros_like(inside), np.zeros_like(inside), *np.zeros((2, dynamics.n_states)))
+    found = GainSigns(
+        np.zeros_like(inside), np.zeros_like(inside), np.zeros(dynamics.n_states), np.zeros((3, dynamics.n_states))
+    )
     if not (inside & (reward > 0)).any():
         return found
     nonnegative = graph.end_components(inside & (reward >= 0))[1]
@@ -78,7 +82,7 @@ def classify(graph: Graph, inside: Mask, reward: Floats) -> GainSigns:
             if not len(gaining):
                 found.cancelling[pairs] = True
                 found.potential[states] = bias
-                found.potential_error[states] = error
+                found.potential_error[:, states] = error
                 return found
         found.positive[pairs[gaining]] = True
         candidates = graph.pair_mask(pairs[tight])
@@ -108,23 +112,38 @@ def _prove_cancelling(
     potential = bias.copy()
     if members.any():  # a potential that is constant on a zero-reward end component leaves its rewards at 0
         potential[members] = Groups(zero_classes[members]).greatest(bias[members])[zero_classes[members]]
+    anchor_states = np.unique(groups.labels, return_index=True)[1]
+    potential = _without_rounding(bellman, reward, potential - potential[anchor_states][groups.labels], potential)
     advantage, error = bellman.advantages(reward, potential)
     allowed_error = CANCELLED_ON_OWN_SCALE * error / bellman.rounding
-    spread = np.zeros(len(potential))  # moves a loop's rounding from its small rewards to its large ones
-    if not (np.abs(advantage) <= allowed_error / 2).all():
-        gaining, spread = _positive_component(graph, zero_classes, zero_pairs, advantage - allowed_error / 2)
-        if len(gaining):
+    if not (np.abs(advantage) <= allowed_error).all():
+        if len(gaining := _positive_component(graph, zero_classes, zero_pairs, advantage - allowed_error)[0]):
             return gaining, potential, error
         if len(negative := _positive_component(graph, zero_classes, zero_pairs, -advantage - allowed_error)[0]):
             raise UndecidedGain(pair_state[negative])
 
+    # The checker allows a pair only a share of its own reward, so the rounding is moved to the pairs that have one.
+    spread = np.zeros((2, len(potential)))
+    excess = np.add(*with_room(bellman).advantages(reward, potential)) - CANCELLED_ON_OWN_SCALE * 0.99 * np.abs(reward)
+    if (excess > 0).any():
+        with suppress(UndecidedGain):
+            spread = _positive_component(graph, zero_classes, zero_pairs, excess)[1]
+
     # An exact potential differs from this one by the advantages collected on the way to a fixed anchor state.
-    anchors = bellman.dynamics.offsets[np.unique(groups.labels, return_index=True)[1]]
+    anchors = bellman.dynamics.offsets[anchor_states]
     toward_anchor = graph.attractor_policy(graph.pair_mask(anchors))
     arrived = graph.pair_mask(anchors)[toward_anchor]
     chain = bellman_like(bellman, DecisionRule(toward_anchor).chain(bellman.dynamics).ending_at(arrived))
     collected = chain_values(chain, np.where(arrived, 0.0, (np.abs(advantage) + error)[toward_anchor]))
-    return np.zeros(0, np.intp), potential, spread + groups.greatest(collected.values + collected.error)[groups.labels]
+    distance = groups.greatest(collected.values + collected.error)[groups.labels]
+    return np.zeros(0, np.intp), potential, np.vstack([distance, spread])
+
+
+def _without_rounding(bellman: BellmanOperator, reward: Floats, anchored: Floats, otherwise: Floats) -> Floats:
+    """The potential in few binary digits, if the rewards cancel it exactly, as whole numbers do."""
+    unit = np.ldexp(1.0, int(np.frexp(np.abs(anchored).max())[1]) - _EXACT_BITS)
+    short = np.round(anchored / unit) * unit
+    return otherwise if bellman.advantages(reward, short)[0].any() else short
 
 
 def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, reward: Floats) -> tuple[Ints, Floats]:
@@ -144,12 +163,12 @@ def _positive_component(graph: Graph, zero_classes: Ints, zero_pairs: Mask, rewa
         )
     except UnboundedRay as ray:
         played = quotient.lift(ray.choice)
-        return played[np.isin(quotient.image, quotient.dynamics.pair_state[ray.pairs])], np.zeros(0)
+        return played[np.isin(quotient.image, quotient.dynamics.pair_state[ray.pairs])], np.zeros((2, len(classes)))
     with suppress(UnboundedRay):
         goal = float(np.abs(quotient_reward).max())
         bound = enclose(bellman, quotient_reward, choice, values, goal, loops=True, both_sides=False)[0]
         if np.isfinite(bound.error).all():
-            return np.zeros(0, np.intp), (bound.values + bound.correction)[quotient.image]
+            return np.zeros(0, np.intp), np.vstack([bound.values, bound.correction])[:, quotient.image]
     raise UndecidedGain(np.arange(len(classes)))
 
 

@@ -193,7 +193,7 @@ def _shaped(graph: Graph, reward: Floats, signs: GainSigns) -> tuple[Floats, Flo
     dynamics = graph.dynamics
     shaped, rounding = with_room(bellman_for(dynamics, 1.0)).advantages(reward, signs.potential)
     # The potential's error at a state counts only as often as the state is entered or left.
-    error = abs(outflow(dynamics, 1.0)).T @ signs.potential_error + rounding
+    error = abs(outflow(dynamics, 1.0)).T @ np.abs(signs.potential_error).sum(axis=0) + rounding
     members = graph.states_of(signs.cancelling)
     touching = members[dynamics.pair_state] | (dynamics.matrix @ members.astype(float) > 0)
     return np.where(signs.cancelling, 0.0, shaped), np.where(signs.cancelling | ~touching, 0.0, error)

@@ -20,11 +20,13 @@ _KEPT_BITS = 128  # far beyond float64, and still only a few machine words
 
 
 class Arithmetic:
-    """IEEE float64. One operation errs by at most ``epsilon / 2`` of its result, or by ``underflow``."""
+    """IEEE float64. One operation errs by at most ``epsilon / 2`` of its result, unless it underflows."""
 
     exact = False
     epsilon: Any = EPSILON
     underflow: Any = UNDERFLOW
+    smallest: Any = 2.0**-1070
+    """More than a product can lose by underflow."""
     truncation: Any = 0
     """The relative error of `shortened`."""
 
@@ -59,7 +61,7 @@ class Exact(Arithmetic):
     """Fractions. An infinity stays a float, which compares and adds as it should."""
 
     exact = True
-    epsilon = underflow = Fraction(0)
+    epsilon = underflow = smallest = Fraction(0)
     truncation = Fraction(4, 2**_KEPT_BITS)
 
     def number(self, number: Any) -> Any:

@@ -12,7 +12,8 @@ Average
     A run that settles among some pairs gains at most their largest ``r + P h - h``, for any bias ``h``, since the terms
     in ``h`` telescope (Odoni's bound). So the gain is a total in which steps earn nothing and settling pays that much,
     and the same check applies: ``P u <= u``, and ``u`` is at least that payment on the recurrent pairs.
-    Here a pair counts as played for ever only if it takes a positive share of the time.
+    A pair that a limit denies any share of the time may still be played ever more rarely. Such a run stays in one
+    end component, where ``u`` is constant, and its shares of time lie in end components of the other pairs.
 
 A policy is a model with one action in each state, and a lower bound is an upper bound for the negated reward.
 """
@@ -41,12 +42,11 @@ def excess(
     playable: Mask | None = None,
     may_stay: Mask | None = None,
     costs: Callable[[], Sequence[Numbers]] = list,
-    must_end: bool = False,
 ) -> Any:
     """How far the best that a policy collects may lie above ``reference``: one number, or one for each state.
 
     It is infinite where the witness claims nothing. A policy plays only ``playable`` pairs, plays only ``may_stay``
-    ones for ever, and keeps the ``costs`` finite. If ``must_end``, the witness must also show that no policy stays.
+    ones for ever, and keeps the ``costs`` finite.
     """
     arithmetic, discount = problem.arithmetic, problem.discount
     own_values = witness.values.size > 0
@@ -63,8 +63,6 @@ def excess(
     slack = 0 * reward if isinstance(problem.criterion, Average) else reward
     for number, term in enumerate(terms, 1):
         slack = moves.advantages(slack, term, discount, sign_only=number == len(terms))
-    if witness.cancelling is not None and not arithmetic.exact:
-        slack = slack - _cancelling_allowance(problem, moves, witness.cancelling, reward, terms[0])
     if playable is not None:
         slack = np.where(playable, slack, -1)
     worst = problem.greatest(slack)
@@ -78,7 +76,6 @@ def excess(
         staying = _both(free, ~moves.terminating)
         if staying.any() and witness.ranks:
             staying = recurrent(problem, moves, staying, witness.ranks, costs())
-        problem.require(not (must_end and staying.any()), f"the policy may never reach {problem.until!r}")
         shift = _staying_shift(problem, moves, reward, witness, parts, staying) if staying.any() else 0
     above = _sum_up(problem, [*([parts[0] - reference] if own_values else []), *parts[1:], shift])
     return above if unclaimed is None else np.where(unclaimed, np.inf, above)
@@ -110,7 +107,9 @@ def optimum_excess(problem: Problem, weights: Sequence[Any], reference: Numbers)
             playable &= ~problem.moves.may_enter(lost) & ~lost[problem.moves.state]
     above: Any = np.inf
     if proof.bound is not None:
-        reward = problem.combined([problem.rewards(row.quantity) for row in problem.rows], weights)
+        reward = problem.priced(weights)
+        if proof.bound.cancelling is not None and not problem.arithmetic.exact:
+            reward = reward - weights[0] * _cancelling_allowance(problem, proof.bound.cancelling)
         above = excess(
             problem, problem.moves, reward, proof.bound, reference, playable, may_stay, lambda: costs_of(problem)
         )
@@ -127,9 +126,14 @@ def _sum_up(problem: Problem, parts: list[Any]) -> Any:
     return sum(parts) + (len(parts) + 1) * problem.arithmetic.epsilon * sum(map(abs, parts))
 
 
-def _cancelling_allowance(problem: Problem, moves: Transitions, pairs: Mask, reward: Numbers, values: Numbers) -> Any:
-    """Rewards such as 0.1 + 0.2 - 0.3 round to a loop with a tiny gain. They are taken as they were meant."""
-    inside = np.bincount(moves.state[problem.sized(pairs, "b", len(reward))], minlength=moves.n_states) > 0
+def _cancelling_allowance(problem: Problem, pairs: Mask) -> Numbers:
+    """Rewards such as 0.1 + 0.2 - 0.3 round to a loop with a tiny gain, which would make the total infinite.
+
+    So in float64 the bound is for the model in which the rewards of these pairs, which must keep to their own states,
+    are lower by a tiny share of themselves.
+    """
+    moves = problem.moves
+    inside = np.bincount(moves.state[problem.sized(pairs, "b", len(moves.state))], minlength=moves.n_states) > 0
     closed = not (pairs & (moves.terminating | moves.may_enter(~inside))).any()
-    problem.require(closed and problem.until is not None and moves is problem.moves, "a cancelling pair is on no loop")
-    return CANCELLED_ON_OWN_SCALE * moves.advantage_terms(reward, values, 1)[1] * pairs
+    problem.require(closed and problem.until is not None, "a pair that is said to cancel is on no loop")
+    return CANCELLED_ON_OWN_SCALE * abs(problem.rewards(problem.rows[0].quantity)) * pairs

@@ -68,7 +68,7 @@ def verify(
         criterion.accept(mdp, row.quantity)
     if not isinstance(proof, Proof):
         raise ModelError(f"Expected a proof, but got {type(proof).__name__}. Use solution.proof or read_proof(path).")
-    if proof.claim == "feasible":
+    if proof.claim not in ("optimal", "infeasible"):
         raise ProofError(
             "This proof has no bound on the optimum: with deterministic=True or added terms, the bound is the solver's "
             "own. Verify the solution without them, such as solution.randomised.proof."
@@ -89,13 +89,15 @@ def check(question: Question, criterion: Criterion, proof: Proof, tolerance: flo
         with np.errstate(all="ignore"):  # every test is written so that NaN fails it
             problem = Problem(question, criterion, proof, arithmetic)
             if proof.claim == "infeasible":
-                problem.require(lagrangian_bound(problem, 0) < 0, "some policy may meet the limits")
+                problem.require(lagrangian_bound(problem, 0) < -arithmetic.underflow, "some policy may meet the limits")
                 worst = -question.sign * inf
                 return Verdict(proof, worst, Certificate(worst, 0, 0, "duality", worst, worst), tight=True)
             judge = _with_limits if question.limits or proof.claim == "feasible" else _in_every_state
             return judge(problem, arithmetic.number(tolerance))
     except ProofError as error:
         return Verdict.failed(proof, question.sign, str(error), Refusal.GAP)
+    except OverflowError:  # a fraction beyond float64 has met an infinity
+        return Verdict.failed(proof, question.sign, "its numbers are beyond float64", Refusal.GAP)
 
 
 def _in_every_state(problem: Problem, tolerance: Any) -> Verdict:
@@ -112,7 +114,7 @@ def _in_every_state(problem: Problem, tolerance: Any) -> Verdict:
     error, allowed, failure = problem.greatest(errors), tolerance * scale, None
     if not error <= allowed:
         allowed = tolerance * problem.greatest(abs(values[..., :n]))
-    if not error <= allowed and not error <= allowed + _negligible_error(problem, proof):
+    if not error <= allowed and not error <= allowed + _negligible_error(problem, proof, reported):
         failure = _too_wide("the values may be off", error, allowed)
     earned, gap, error = _plain(sign * earned + 0, gap, error)
     certificate = Certificate.around(earned, sign, gap, gap, error, "duality")
@@ -139,7 +141,9 @@ def _value_errors(problem: Problem) -> tuple[Proof, Numbers, Numbers, Numbers]:
     problem.require(policy.totals, "it was made for a horizon")
     chain, claimed = Chain(problem, policy), policy.totals[0]
     values, reward = finite_part(problem, claimed.values), problem.rewards(objective)[policy.pairs]
-    below = chain.excess(-reward, claimed.below, -values, must_end=problem.until is not None)
+    below = chain.excess(-reward, claimed.below, -values)
+    if chain.arriving is not None:
+        below = np.where(chain.arriving, below, inf)
     errors = np.maximum(optimum_excess(problem, [1], values), below)
     if problem.comm.any_rank(values is not claimed.values) or problem.copies > 1:
         finite = np.isfinite(claimed.values[:n])
@@ -164,7 +168,7 @@ def _with_limits(problem: Problem, tolerance: Any) -> Verdict:
 
     gap, allowed, failure = error, inf, None
     if proof.claim == "optimal":
-        gap, allowed = np.maximum(lagrangian_bound(problem, 1) - earned, error), tolerance * size
+        gap, allowed = max(lagrangian_bound(problem, 1) - earned, error), tolerance * size
     if not gap <= allowed and not gap <= allowed + negligible_gap(problem, allowed > 0):
         failure = _too_wide("the policy may fall short of the optimum", gap, allowed)
     values, errors = (array[..., : problem.mdp.n_states] for array in by_state[:2])
@@ -193,12 +197,14 @@ def negligible_gap(problem: Problem, earning: bool) -> Any:
     return problem.arithmetic.number(TERMS if earning else EVALUATION) * least if least < inf else 0
 
 
-def _negligible_error(problem: Problem, proof: Proof) -> Any:
+def _negligible_error(problem: Problem, proof: Proof, values: Numbers) -> Any:
     """An error that passes even if all values are 0, or nearly: a tiny share of the largest reward played."""
     pairs, n_pairs = proof.policy[0].pairs, len(problem.moves.state)
+    if values.ndim == 1:
+        pairs = pairs[np.isfinite(values)[problem.moves.state[pairs]]]
     by_period = np.split(pairs % n_pairs, pairs.searchsorted(np.arange(1, problem.criterion.periods or 1) * n_pairs))
     played = (terms[chosen] for terms, chosen in zip(_objective_terms(problem), [*by_period, slice(None)]))
-    return problem.arithmetic.number(TERMS) * problem.greatest(max(abs(terms).max() for terms in played))
+    return problem.arithmetic.number(TERMS) * problem.greatest(max(abs(terms).max(initial=0) for terms in played))
 
 
 def _objective_terms(problem: Problem) -> Iterator[Numbers]:
@@ -233,7 +239,7 @@ def lagrangian_bound(problem: Problem, objective_weight: int) -> Any:
             terms.append(weight * problem.at_start(problem.constant(row.quantity)))
             size += abs(weight) * problem.at_start(problem.constant(row.quantity, absolute=True))
     rounding = problem.start_rounding + min(len(terms) * arithmetic.epsilon / 2, problem.sum_rounding)
-    return problem.at_start(upper) + np.sum(terms) + rounding * size
+    return problem.at_start(upper) + np.sum(terms) + rounding * size if size < inf else inf
 
 
 def _passing_tolerance(tolerance: Any, error: Any, allowed: Any) -> float:

@@ -1,7 +1,7 @@
 """The graph's part of a proof: which pairs no competing policy plays, or plays for ever.
 
 A policy competes if it meets the limits exactly, is sure to reach ``until``, and has no chance of a total that is
-infinitely bad for the objective or for a limit.
+infinitely bad for a limit or, unless infeasibility is claimed, for the objective.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def recurrent(
 def without_divergent(pairs: Mask, groups: Ints, costs: Sequence[Numbers]) -> Mask:
     """The pairs, less those that add to a cost which no other pair of their group takes from."""
     for cost in costs:
-        pairs = pairs & ((cost <= 0) | np.isin(groups, groups[pairs & (cost < 0)]))
+        pairs = pairs & (~(cost > 0) | np.isin(groups, groups[pairs & ~(cost >= 0)]))
     return pairs
 
 
@@ -51,12 +51,16 @@ def costs_of(problem: Problem) -> list[Numbers]:
     """Under ``Total()``: the quantities, by pair, that a competing policy cannot let grow without bound."""
     if not isinstance(problem.criterion, Total) or problem.until is not None:
         return []
-    sides = [(row, side) for row in problem.rows for side in ([row.side] if row.side else [1, -1])]
+    rows = problem.rows[1:] if problem.proof.claim == "infeasible" else problem.rows
+    sides = [(row, side) for row in rows for side in ([row.side] if row.side else [1, -1])]
     return [side * problem.metric_rewards(row.quantity, 1) for row, side in sides]  # a probability is always finite
 
 
 def forbidden(problem: Problem) -> tuple[Mask, Mask]:
-    """The pairs that a competing policy never plays, and those that it does not play for ever."""
+    """The pairs that a competing policy never plays, and those that it plays only finitely often.
+
+    Under `Average` the second kind may go on, but with no share of the time.
+    """
     never, finitely = np.zeros((2, len(problem.moves.state)), bool)
     if problem.until is not None:
         never |= problem.ending_astray
@@ -81,7 +85,7 @@ def forbidden(problem: Problem) -> tuple[Mask, Mask]:
 
 def tight_row(problem: Problem, limit: TightLimit) -> tuple[Row, Fraction]:
     """The limit's row, and its exact bound as a ceiling on ``side`` times its terms."""
-    known = 0 < limit.row < len(problem.rows) and limit.side in (1, -1)
+    known = 0 < limit.row < len(problem.rows) and limit.side in (1, -1) and (limit.pending is None or limit.least == 0)
     problem.require(known and problem.rows[limit.row].side in (0, limit.side), "it was made for other limits")
     row = problem.rows[limit.row]
     return row, limit.side * (Fraction(row.bound) - Fraction(row.quantity.constant))
@@ -140,7 +144,8 @@ def lost_states(problem: Problem, lost: Lost, never: Mask, finitely: Mask) -> Ma
     rows = np.flatnonzero((order >= 0)[problem.moves.state] & ~never)
     moves, costs = problem.moves.rows(rows), [cost[rows] for cost in costs_of(problem)]
     if lost.potential is not None:  # shaping changes a total by a bounded amount
-        problem.require(costs and np.isfinite(problem.sized(lost.potential, "f")).all(), "a potential is out of place")
+        problem.require(costs and problem.proof.claim == "optimal", "only an objective's total can be shaped")
+        problem.require_moderate(problem.sized(lost.potential, "f"))
         costs.append(-moves.advantages(-costs[0], problem.arithmetic.numbers(lost.potential), 1))
     staying = ~moves.may_descend(np.where(order >= 0, order, len(order)))
     escapes = moves.terminating | moves.may_enter(order < 0) | (moves.highest(order) > order[moves.state])

@@ -98,14 +98,16 @@ def upper_values(problem: Problem, weights: Sequence[Any]) -> Numbers:
 
     upper = np.empty((periods + 1, moves.n_states), reward.final.dtype)
     upper[-1], unused = reward.final, np.empty(moves.n_states, np.intp)
+    lost = np.zeros(moves.n_states, bool)
     for t in reversed(range(periods)):
         monitor.check()
-        now, following = raised(reward.at(t)), raised(upper[t + 1])
+        now, following = raised(reward.at(t)), raised(np.where(lost, 0, upper[t + 1]))
+        problem.require_moderate(now)
+        problem.require_moderate(following)
         if never is not None:
-            lost = following == -np.inf
-            now, following = np.where(never[t] | moves.may_enter(lost), -np.inf, now), np.where(lost, 0, following)
+            now = np.where(never[t] | moves.may_enter(lost), -np.inf, now)
         moves.backup(now, following, reward.discount, upper[t], unused)
-    problem.require(never is not None or (upper > -np.inf).all(), "a value is beyond float64")
+        lost = upper[t] == -np.inf
     return upper
 
 

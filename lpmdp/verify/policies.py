@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria import Total
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
+from lpmdp.tolerances import TERMS
 from lpmdp.verify.arithmetic import Numbers
 from lpmdp.verify.bounds import excess
+from lpmdp.verify.exclusion import recurrent
 from lpmdp.verify.induction import schedule_of
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Values, Witness
@@ -36,7 +39,7 @@ class Rule:
     def __init__(self, problem: Problem, pairs: Ints, probabilities: Floats | None):
         moves, self.arithmetic = problem.moves, problem.arithmetic
         randomised = problem.comm.any_rank(probabilities is not None)
-        problem.sized(pairs, "i", pairs.size if randomised else moves.n_states)
+        pairs = problem.sized(pairs, "i", pairs.size if randomised else moves.n_states)
         fits = len(pairs) and pairs[0] >= 0 and pairs[-1] < len(moves.state) and (pairs[1:] > pairs[:-1]).all()
         problem.require(fits, "the policy plays pairs that the model lacks")
         self.pairs, self.played, self.weights, self.widest = pairs, moves.rows(pairs), None, 0
@@ -44,9 +47,7 @@ class Rule:
         problem.require(counts.all(), "the policy has no action in some state")
         if randomised:
             given = problem.sized(np.ones(len(pairs)) if probabilities is None else probabilities, "f", len(pairs))
-            problem.require(((given > 0) & (given <= 1)).all(), "the policy's probabilities are out of range")
-            weights = self.arithmetic.numbers(given)
-            self.weights = weights / self.arithmetic.add_up(self.played.state, weights, len(counts))[self.played.state]
+            self.weights = _normalised(problem, given, self.played.state)
             self.widest = int(problem.comm.max(counts))
 
     def mean(self, by_pair: Numbers) -> Numbers:
@@ -57,27 +58,25 @@ class Rule:
 
 
 class Chain:
-    """The Markov chain of a stationary policy. Its values need witnesses, which `lpmdp.verify.bounds` checks."""
+    """The Markov chain of a stationary policy. Its values need witnesses, which `lpmdp.verify.bounds` checks.
+
+    Under ``Total(until=...)``, ``arriving`` has the states from which it is proven sure to reach the label.
+    """
 
     def __init__(self, problem: Problem, policy: Component):
         self._problem, self._rule = problem, Rule(problem, policy.pairs, policy.probabilities)
         played, weights = self._rule.played, self._rule.weights
         self._moves = played if weights is None else played.mixed(weights, self._rule.widest)
+        self.arriving = None if problem.until is None else self._arriving(problem.rank(policy.arrival))
 
-    def excess(self, reward: Numbers, witness: Witness, reference: Numbers, must_end: bool = False) -> Any:
-        """How far the policy's values may lie above ``reference``, given the reward of each pair that it plays.
-
-        If ``must_end``, the policy must also be sure to reach ``until`` from wherever the result is finite.
-        """
-        problem, rule = self._problem, self._rule
+    def excess(self, reward: Numbers, witness: Witness, reference: Numbers) -> Any:
+        """How far the policy's values may lie above ``reference``, given the reward of each pair that it plays."""
+        arithmetic, rule = self._problem.arithmetic, self._rule
         if rule.weights is not None:
-            reward = rule.mean(reward + (rule.widest + 2) * problem.arithmetic.epsilon * abs(reward))
-        above = excess(problem, self._moves, reward, witness, reference, must_end=must_end)
-        if must_end:
-            astray = rule.played.state[problem.ending_astray[rule.pairs]]
-            claimed = np.broadcast_to(above, self._moves.n_states)[astray] < np.inf
-            problem.require(not claimed.any(), f"the policy may miss {problem.until!r}")
-        return above
+            underflow = arithmetic.smallest * np.bincount(rule.played.state, reward != 0).astype(int)
+            reward = rule.mean(reward + (rule.widest + 2) * arithmetic.epsilon * abs(reward)) + underflow
+        may_stay = None if self.arriving is None else ~self.arriving
+        return excess(self._problem, self._moves, reward, witness, reference, may_stay=may_stay)
 
     def estimate(self, quantity: Quantity, claimed: Values) -> Estimate:
         problem = self._problem
@@ -87,7 +86,23 @@ class Chain:
         size = np.maximum(abs(values) - error, 0)
         if claimed.size is not None:
             size = np.maximum(size, -self.excess(-abs(reward), claimed.size, 0 * values))
+            if isinstance(problem.criterion, Total):  # an infinite size would excuse anything
+                endless = recurrent(problem, self._moves, np.isfinite(claimed.values), claimed.size.ranks, ())
+                problem.require(
+                    not reward[endless[self._rule.played.state]].any(), "the size of a total may be infinite"
+                )
         return Estimate(values, error, size)
+
+    def _arriving(self, distance: Ints) -> Mask:
+        """Each of these states may end or come nearer, and none may leave them or end anywhere but in the label."""
+        problem, moves, arriving = self._problem, self._moves, distance >= 0
+        astray = np.zeros(len(distance), bool)
+        astray[self._rule.played.state[problem.ending_astray[self._rule.pairs]]] = True
+        failing = astray | ~(moves.terminating | moves.may_descend(distance))
+        if not arriving.all():
+            failing |= moves.may_enter(~arriving)
+        problem.require(not (failing & arriving).any(), f"the policy may never reach {problem.until!r}")
+        return arriving
 
 
 class Plan:
@@ -149,9 +164,10 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
     summed = {name: limit.quantity for name, limit in limits.items() if not limit.each_period}
     by_period = {name: limit.quantity for name, limit in limits.items() if limit.each_period}
     quantities = [problem.rows[0].quantity, *summed.values()]
-    problem.require(policy and all(0 < part.weight < np.inf for part in policy), "it has no policy")
+    problem.require(policy, "it has no policy")
+    weights = _normalised(problem, np.array([part.weight for part in policy], float), np.zeros(len(policy), int))
     estimates = [_estimates(problem, part, quantities, list(by_period.values())) for part in policy]
-    mixed = [_mixed(problem, parts) for parts in zip(*estimates)]
+    mixed = [_mixed(problem, weights, parts) for parts in zip(*estimates)]
     objective, *uses = (_from_start(problem, *found) for found in zip(quantities, mixed))
     for quantity, (means, error, size) in zip(by_period.values(), mixed[len(quantities) :]):
         constant = problem.arithmetic.number(quantity.constant)
@@ -171,6 +187,14 @@ def finite_part(problem: Problem, values: Floats) -> Numbers:
     return problem.arithmetic.numbers(values if finite.all() else np.where(finite, values, 0.0))
 
 
+def _normalised(problem: Problem, probabilities: Floats, groups: Ints) -> Numbers:
+    """Positive probabilities that sum to 1 in each group but for rounding, divided by their sum."""
+    nearly = (probabilities > 0).all() and (abs(np.bincount(groups, probabilities) - 1) <= TERMS).all()
+    problem.require(nearly, "the policy's probabilities do not sum to 1")
+    weights = problem.arithmetic.numbers(probabilities)
+    return weights / problem.arithmetic.add_up(groups, weights, groups[-1] + 1)[groups]
+
+
 def _estimates(
     problem: Problem, policy: Component, summed: list[Quantity], by_period: list[Quantity]
 ) -> list[Estimate]:
@@ -178,21 +202,19 @@ def _estimates(
         plan = Plan(problem, policy)
         return plan.estimates(summed) + plan.each_period(by_period)
     problem.require(len(policy.totals) == len(summed), "it was made for other limits")
-    chain, zeros = Chain(problem, policy), problem.arithmetic.zeros
-    if problem.until is not None:
-        arrival = policy.arrival or Witness()
-        arriving = chain.excess(zeros(len(policy.pairs)), arrival, zeros(problem.moves.n_states), must_end=True)
-        problem.require(problem.at_start(arriving) < np.inf, f"the policy may miss {problem.until!r}")
+    chain = Chain(problem, policy)
+    if chain.arriving is not None:
+        arrives = chain.arriving[: problem.mdp.n_states][problem.question.start > 0].all()
+        problem.require(arrives, f"the policy may never reach {problem.until!r}")
     return [chain.estimate(*claim) for claim in zip(summed, policy.totals)]
 
 
-def _mixed(problem: Problem, parts: Sequence[Estimate]) -> Estimate:
+def _mixed(problem: Problem, weights: Numbers, parts: Sequence[Estimate]) -> Estimate:
     if len(parts) == 1:
         return parts[0]
-    weights = problem.arithmetic.numbers(np.array([part.weight for part in problem.proof.policy]))
     rounding = (len(parts) + 2) * problem.arithmetic.epsilon
     padded = [(values, error + rounding * (abs(values) + error), size) for values, error, size in parts]
-    return Estimate(*(sum(w * array for w, array in zip(weights / weights.sum(), arrays)) for arrays in zip(*padded)))
+    return Estimate(*(sum(w * array for w, array in zip(weights, arrays)) for arrays in zip(*padded)))
 
 
 def _from_start(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:

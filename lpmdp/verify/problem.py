@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints, Mask, Sparse
 from lpmdp.backends.size import is_small
@@ -23,6 +22,8 @@ from lpmdp.verify.kernels import CompiledTransitions
 from lpmdp.verify.proof import Proof
 from lpmdp.verify.transitions import Transitions
 
+_TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
+_LARGEST = 1e300  # no sum of two such numbers overflows
 _SUM_TERMS = 24  # NumPy's pairwise sum rounds a term under 48 times, which also covers the start's own rounding
 
 
@@ -66,21 +67,27 @@ class Problem:
         if self.comm.any_rank(not holds):
             raise ProofError(failure)
 
-    def sized(self, array: NDArray[Any] | None, kinds: str, length: int | None = None, ndim: int = 1) -> NDArray[Any]:
-        """An array of the proof, if it has one of these kinds of entry for each state, or else ``length`` of them."""
+    def sized(self, array: Any, kind: str, length: int | None = None, ndim: int = 1) -> Any:
+        """An array of the proof, if it has this kind of entry for each state, or else ``length`` of them."""
         length = self.moves.n_states if length is None else length
-        fits = array is not None and array.dtype.kind in kinds and 1 <= array.ndim <= ndim and array.shape[-1] == length
-        self.require(fits, "it was made for a model of another size, or for another question")
-        assert array is not None
-        return array
+        fits = isinstance(array, np.ndarray) and array.dtype.kind == kind and 0 < array.ndim <= ndim
+        self.require(fits and array.shape[-1] == length, "it was made for a model of another size, or another question")
+        return array.astype(_TYPES[kind], copy=False)
 
     def greatest(self, array: Numbers) -> Any:
-        """The largest entry on any rank, or NaN if there is one."""
-        return self.comm.max_scalar(array.item(array.argmax()) if isinstance(array, np.ndarray) else array)
+        """The largest entry on any rank, or infinity if one is NaN."""
+        if isinstance(array, np.ndarray):
+            hidden_nan = self.arithmetic.exact and (array != array).any()  # among objects, argmax may pass over it
+            array = np.nan if hidden_nan else array.item(array.argmax())
+        return self.comm.max_scalar(np.inf if array != array else array)
 
-    def rank(self, array: Ints) -> Ints:
-        self.require(self.sized(array, "i").min() >= -1 and array.max() < len(array), "a rank is out of range")
-        return array
+    def rank(self, array: Ints | None) -> Ints:
+        rank: Ints = self.sized(array, "i")
+        self.require(rank.min() >= -1 and rank.max() < len(rank), "a rank is out of range")
+        return rank
+
+    def require_moderate(self, array: Numbers) -> None:
+        self.require(self.greatest(abs(array)) < _LARGEST, "its numbers are beyond float64")
 
     def tiled(self, array: Any) -> Any:
         return array if self.copies == 1 else np.tile(array, self.copies)
@@ -163,13 +170,23 @@ class Problem:
             ending |= self._endings.may_enter(~states) & ~final[mdp.pair_state]
         return np.asarray(self.tiled(ending))
 
+    def priced(self, weights: Sequence[Any]) -> Numbers:
+        """Each pair's weighted sum of the rows, rounded up."""
+        used = [(self.rewards(row.quantity), weight) for row, weight in zip(self.rows, weights) if weight]
+        return self.combined(*zip(*used)) if used else self.arithmetic.zeros(len(self.moves.state))
+
     def combined(self, arrays: Sequence[Numbers], weights: Sequence[Any]) -> Numbers:
         """A weighted sum, rounded up. A single term rounds only once, which the passes allow for."""
-        terms = [array if weight == 1 else weight * array for array, weight in zip(arrays, weights) if weight]
-        if len(terms) <= 1:
-            return terms[0] if terms else 0 * arrays[0]
-        total: Numbers = sum(terms) + len(terms) * self.arithmetic.epsilon * sum(map(abs, terms))
-        return total
+        used = [(array, weight) for array, weight in zip(arrays, weights) if weight]
+        if len(used) == 1 and abs(used[0][1]) == 1:
+            return used[0][0] if used[0][1] == 1 else -used[0][0]
+        if not used:
+            return 0 * arrays[0]
+        terms = [weight * array for array, weight in used]
+        size = sum(map(abs, terms))
+        self.require_moderate(size)
+        underflow = self.arithmetic.smallest * sum(array != 0 for array, _ in used)
+        return sum(terms) + ((len(terms) > 1) * len(terms) * self.arithmetic.epsilon * size + underflow)
 
     def _read_model(self) -> tuple[Transitions, Transitions | None]:
         """The model's transitions, and those that end the episode in a state that is not terminal."""

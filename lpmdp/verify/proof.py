@@ -65,14 +65,14 @@ class Component(Frozen):
     totals
         Its values for the objective, and then for each limit. `Horizon` needs none.
     arrival
-        Under ``Total(until=...)``, a witness for a reward of 0, finite where the policy is sure to reach the label.
+        Under ``Total(until=...)``, its distance from the label, or -1 where it is not claimed to be sure to arrive.
     """
 
     weight: float
     pairs: Ints
     probabilities: Floats | None = None
     totals: tuple[Values, ...] = ()
-    arrival: Witness | None = None
+    arrival: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)

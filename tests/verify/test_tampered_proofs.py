@@ -82,7 +82,8 @@ def claim(pairs, values, **rest):
     """A proof that these pairs are optimal, with these values as its only witness."""
     values = np.array(values, float)
     witness = Witness(values, **rest)
-    policy = Component(1.0, np.array(pairs), totals=(Values(values, witness, Witness(-values, **rest)),))
+    arrival = np.arange(len(values))[::-1]
+    policy = Component(1.0, np.array(pairs), None, (Values(values, witness, Witness(-values, **rest)),), arrival)
     return Proof("optimal", policy=(policy,), bound=witness)
 
 
@@ -190,3 +191,59 @@ def test_a_solvers_bound_is_not_passed_off_as_proven():
     solution = solve(mdp, CRITERIA[0], limits=limits, deterministic=True)
     refuses("no bound on the optimum", mdp, CRITERIA[0], solution.proof, limits=limits)
     verify(mdp, CRITERIA[0], solution.randomised.proof, limits=limits)
+
+
+def test_a_missing_bound_is_no_bound(setting):
+    mdp, criterion = model(CRITERIA[0], setting[0]), CRITERIA[0]
+    limits = binding_limit(mdp, criterion)
+    proof = solve(mdp, criterion, limits=limits).proof
+    refuses("fall short", mdp, criterion, replace(proof, bound=None), limits=limits, exact=setting[1])
+    refuses("no bound", mdp, criterion, replace(proof, claim="Optimal"), limits=limits)
+
+
+def test_a_loop_that_pays_does_not_count_as_arriving():
+    mdp = MDP.from_pairs(
+        np.eye(3)[[2, 1, 1, 2]], [0, 0, 1, 2], [0, 1, 0, 0], [1, 0, 1, 0], labels={"end": [2]}, start=0
+    )
+    proof = replace(
+        claim([1, 2, 3], [1000, 1001, 0]), bound=Witness(np.array([2.0, 0, 0])), lost=Lost(np.array([-1, 0, -1]))
+    )
+    refuses("never reach", mdp, Total(until="end"), proof)
+
+
+@pytest.mark.parametrize("criterion", [Discounted(0.5), Horizon(3), Total()], ids=repr)
+@pytest.mark.parametrize("price", [-5e-324, -1e308, -1.0, 0.0])
+@pytest.mark.parametrize("tight", [(), (TightLimit(1, -1, -1.0, np.array([True, False])),)], ids=["plain", "tight"])
+@pytest.mark.parametrize("order", [None, np.array([1, 0]), np.array([127, 0], np.int8)], ids=["none", "lost", "int8"])
+def test_no_price_or_order_makes_a_feasible_question_infeasible(criterion, price, tight, order):
+    for payment in (0.4, 4.0):
+        proof = Proof("infeasible", prices=np.array([price]), bound=Witness(), tight=tight)
+        proof = replace(proof, lost=None if order is None else Lost(order))
+        refuses("does not hold", wait_or_leave(payment), criterion, proof, limits=[expected("reward") >= payment])
+
+
+@pytest.mark.parametrize("weight", [1e308, 5.0, 0.125, np.nan])
+def test_probabilities_must_sum_to_one(weight):
+    mdp, criterion = model(CRITERIA[0], 12), CRITERIA[0]
+    limits = binding_limit(mdp, criterion)
+    proof = solve(mdp, criterion, limits=limits).proof
+    (policy,) = proof.policy
+    for policies in (
+        (replace(policy, weight=weight),) * 2,
+        (replace(policy, probabilities=weight * policy.probabilities),),
+    ):
+        refuses("sum to 1", mdp, criterion, replace(proof, policy=policies), limits=limits)
+
+
+@pytest.mark.parametrize(
+    ("costs", "chances"), [([1, -1], [0.5, 0.5]), ([0, 0.4], [1, 5e-324])], ids=["size", "underflow"]
+)
+@pytest.mark.parametrize("exact", [False, True])
+def test_an_endless_loop_cannot_excuse_a_broken_limit(costs, chances, exact):
+    first = 1000.0 * (costs[0] != 0)
+    mdp = MDP.from_pairs(np.eye(2)[[1, 1, 1]], [0, 1, 1], [0, 0, 1], 0.0, metrics={"cost": [first, *costs]}, start=0)
+    ranked = Witness(ranks=(np.array([1, 0]),))
+    cost = Values(np.array([first, 0]), ranked, ranked, replace(ranked, values=np.full(2, -1e300)) if first else None)
+    policy = Component(1.0, np.arange(3), np.array([1.0, *chances]), (Values(np.zeros(2), ranked, ranked), cost))
+    proof = Proof("optimal", policy=(policy,), prices=np.zeros(1), bound=Witness())
+    refuses("one more step|may be infinite", mdp, Total(), proof, limits=[expected("cost") <= 1], exact=exact)
