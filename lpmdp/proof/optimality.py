@@ -79,7 +79,7 @@ def _only_in(states: Mask, witness: Witness) -> Witness:
 
 
 def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints, ...]:
-    """Under ``Total()``: the rule's distance to the end or to a state worth 0, if the witness alone may not show progress.
+    """Under ``Total()``: the rule's distance to the end or to a state worth 0, if the witness may not show progress.
 
     That is so where a step leaves both the values and the correction as they are.
     """
