@@ -11,6 +11,11 @@ from lpmdp.backends.views import ONE, Index
 from lpmdp.linalg.products import WIDE_ROW, prefetch_following, prefetch_selected, row_dot
 from lpmdp.tolerances import NOISE, UNDERFLOW
 
+_TIE = 4  # roundings: two plain Q-values that differ by more are in that order, as each errs by less than two
+_SKIP_COST = 64  # entries that could be read in the time of one mispredicted skip of a row
+_NEARLY_ALL = 0.9  # of the rows: if more survive, the branch is well predicted again
+_MEMORY = 16  # states over which the number of survivors is averaged
+
 
 @lean_kernel
 def advantages(
@@ -77,7 +82,7 @@ def improve(
         gain, size, away = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
         error = rounding * (size + discount_gap * abs(own)) + NOISE * (away + discount_gap) * abs(own)
         best, rival, pick = gain + discount * own, -np.inf, kept
-        floor = best - 4 * rounding * (abs(best) + scale)
+        floor = best - _TIE * rounding * (abs(best) + scale)
         read_all, survivors = _reads_all_rows(ends, begin, end, mean_rivals), 0
         for row in range(begin, end):
             survives = q_bounds[row] + drift >= floor
@@ -92,10 +97,10 @@ def improve(
                 )
                 q_bounds[row] = q - drift
                 rival = max(rival, q if row != kept else -np.inf)
-        mean_rivals += (survivors - 1 - mean_rivals) / 16
+        mean_rivals += (survivors - 1 - mean_rivals) / _MEMORY
         gain -= discount_gap * own
         if rival >= floor:
-            floor, to_beat = max(floor, rival - 4 * rounding * (abs(rival) + scale)), gain + error
+            floor, to_beat = max(floor, rival - _TIE * rounding * (abs(rival) + scale)), gain + error
             for row in range(begin, end):
                 if q_bounds[row] + drift >= floor and row != kept:
                     other, size, away = _advantage(
@@ -139,7 +144,7 @@ def residuals(
         begin, end, own, kept = offsets[state], offsets[state + ONE], values[state], np.uint32(choice[state])
         gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
         error, best = rounding * (size + discount_gap * abs(own)), gain + discount * own
-        floor = best - 4 * rounding * (abs(best) + scale)
+        floor = best - _TIE * rounding * (abs(best) + scale)
         top, shortfall[state] = gain - discount_gap * own + error, gain - discount_gap * own - error
         read_all, survivors = _reads_all_rows(ends, begin, end, mean_rivals), 0
         for row in range(begin, end):
@@ -151,7 +156,7 @@ def residuals(
                 if (reward[row] + discount * row_dot(ends, columns, data, row, values, True) >= floor) & (row != kept):
                     other, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, row, state)
                     top = max(top, other - discount_gap * own + rounding * (size + discount_gap * abs(own)))
-        mean_rivals += (survivors - 1 - mean_rivals) / 16
+        mean_rivals += (survivors - 1 - mean_rivals) / _MEMORY
         excess[state] = top
 
 
@@ -208,7 +213,6 @@ def _consecutive_sums(weights: Floats, run: Floats, own: float) -> tuple[float, 
 def _reads_all_rows(ends: Index, begin: int, end: int, mean_rivals: float) -> bool:
     """Whether to read all of a state's rows rather than skip the eliminated ones.
 
-    A mispredicted skip costs as much as reading forty entries. ``mean_rivals`` is a moving average, over recent states,
-    of the number of pairs besides the current one that survived elimination.
+    ``mean_rivals`` is a moving average of the number of pairs besides the current one that survived elimination.
     """
-    return bool(40 * mean_rivals > 0.6 * (ends[end] - ends[begin]) and mean_rivals < 0.9 * (end - begin))
+    return bool(_SKIP_COST * mean_rivals > ends[end] - ends[begin] and mean_rivals < _NEARLY_ALL * (end - begin))

@@ -24,6 +24,7 @@ from lpmdp.linalg.system_matrix import CompiledSystemMatrix
 from lpmdp.model.dynamics import Dynamics
 
 _PLAIN_BACKUP_MARGIN = 32  # a plain backup is used only if its rounding is this many times below the slack
+_STALE_DRIFT = 1e3  # times the values: past it, rounding at an earlier, larger scale would spoil the bounds
 _FEW_ENTRIES = 40  # transitions per state: with fewer, action elimination does not repay its upkeep
 
 
@@ -108,7 +109,7 @@ class CompiledBellman(BellmanOperator):
                 drift = 0.0
             else:
                 drift += self._max_rise(values - previous_values)
-                if abs(drift) > 1e3 * largest:  # rounding at an earlier, larger scale would spoil the bounds
+                if abs(drift) > _STALE_DRIFT * largest:
                     q_bounds[:], drift = reward, self._max_rise(values)
                 bounds = q_bounds, drift, 2 * largest + abs(drift)
                 run(advantage_kernels.improve, self._blocks, *self._terms(reward, values), *bounds, kept, *step)
@@ -157,5 +158,5 @@ class CompiledBellman(BellmanOperator):
     @cached_property
     def _blocks(self) -> Blocks:
         dynamics = self.dynamics
-        work = dynamics.matrix.indptr[dynamics.offsets] + 3 * dynamics.offsets  # a row costs about three entries
+        work = dynamics.matrix.indptr[dynamics.offsets] + 2 * dynamics.offsets  # a row also has a reward and a bound
         return split(dynamics.n_states, int(work[-1]), work)

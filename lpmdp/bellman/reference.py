@@ -18,6 +18,8 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EPSILON, NOISE, UNDERFLOW
 
+_SHORT_HORIZON_DISCOUNT = 0.9999  # below it, overstating the noise costs under 1e-11 of the values, and saves a pass
+
 
 class Step(NamedTuple):
     """One round of policy improvement, with an entry for each state."""
@@ -182,7 +184,7 @@ class BellmanOperator:
     @cached_property
     def _value_noise(self) -> Floats | float:
         """How much noise in the values moves each advantage, relative to them: little for a near self-loop."""
-        if self.discount < 0.9999:
+        if self.discount < _SHORT_HORIZON_DISCOUNT:
             return NOISE
         moving = self.dynamics.matrix.data * (self._entry_columns != self._pair_state[self._entry_rows])
         return NOISE * (np.bincount(self._entry_rows, moving, len(self._pair_state)) + self.stop)

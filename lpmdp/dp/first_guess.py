@@ -7,6 +7,7 @@ Topological value iteration    Without a discount, on a nearly acyclic model, wh
 The caller's values            If there are any
 Discounted warm start          Without a discount, on a large model in which every step costs
 The greedy policy's values     Otherwise. A small model looks a few steps ahead to choose that policy
+Shortest paths to the end      Without a discount, in place of a policy that all but never ends
 =============================  ====================================================================================
 """
 
@@ -18,7 +19,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backups.maximum import Maximum
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import Accelerations, sweep_topologically
-from lpmdp.dp.forcing import ROUGH_SWEEPS, SOLVE_MARGIN, forcing_term
+from lpmdp.dp.forcing import ROUGH_SWEEPS, SOLVE_MARGIN, Accuracy, forcing_term, runs_away
 from lpmdp.dp.policy_iteration import policy_iteration
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.stopping import StoppingRule, first_horizon
@@ -33,8 +34,7 @@ _SHORTEST_EPISODE = 100  # steps: the least that the warm start takes that path 
 class FirstGuess(NamedTuple):
     choice: Ints | None
     values: Floats
-    rough: bool = False
-    """Whether the policy is a mere guess, which a few sweeps have evaluated."""
+    accuracy: Accuracy = Accuracy.INEXACT
 
 
 def first_guess(
@@ -60,7 +60,7 @@ def first_guess(
         if inexact and choice is not None and mixes_slowly(bellman.solver_state):
             # The values may be for other rewards. A policy greedy for them would have many nearly closed sets, which
             # are slow to solve, so the given policy is evaluated first.
-            values += bellman.policy_system(choice).solve(bellman.advantages(reward, values, choice)[0], forcing)
+            return _evaluated(bellman, reward, choice, values, forcing)
         return FirstGuess(choice, values)
 
     large = inexact and bellman.compiled
@@ -75,9 +75,26 @@ def first_guess(
         choice = bellman.best(q)
     system, earned = bellman.policy_system(choice), reward[choice]
     if rough:
-        return FirstGuess(choice, system.estimate(earned, forcing, ROUGH_SWEEPS), rough=True)
+        return FirstGuess(choice, system.estimate(earned, forcing, ROUGH_SWEEPS), Accuracy.ROUGH_AT_FIRST)
     sufficient = max(stopping.tolerance / horizon, stopping.residual / (bellman.comm.max(np.abs(earned)) or 1))
     return FirstGuess(choice, system.solve(earned, max(forcing, sufficient / SOLVE_MARGIN)))
+
+
+def shortest_path_start(bellman: BellmanOperator, reward: Floats) -> FirstGuess:
+    """The policy that heads straight for the end of the episode, and its exact values."""
+    choice = np.maximum(bellman.graph.attractor_policy(bellman.graph.terminating), bellman.dynamics.offsets[:-1])
+    return FirstGuess(choice, bellman.policy_system(choice).solve(reward[choice], 0), Accuracy.EXACT)
+
+
+def _evaluated(bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, forcing: float) -> FirstGuess:
+    """The policy's values, by a correction to those given, unless zeros have the smaller residual."""
+    comm, residual = bellman.comm, bellman.advantages(reward, values, choice)[0]
+    if not comm.max(np.abs(residual)) <= comm.max(np.abs(reward[choice])):
+        values, residual = np.zeros(len(values)), reward[choice]
+    correction = bellman.policy_system(choice).solve(residual, forcing)
+    if runs_away(bellman, correction, comm.max(np.abs(residual))):
+        return shortest_path_start(bellman, reward)
+    return FirstGuess(choice, values + correction)
 
 
 def _discounted_warm_start(
@@ -93,7 +110,7 @@ def _discounted_warm_start(
     guess = first_guess(discounted, reward, loose, start, None, choice, loops=False)
     backup = Maximum(discounted, reward)
     found = policy_iteration(
-        backup, loose, guess.values, guess.choice, start, Accelerations(backup, loose), guess.rough
+        backup, loose, guess.values, guess.choice, start, Accelerations(backup, loose), guess.accuracy
     )
     if loops and choice is not None:
         return FirstGuess(keep_proper(bellman, reward, found.policy, choice, found.values), found.values)

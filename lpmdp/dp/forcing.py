@@ -5,12 +5,14 @@ iteration converges if that factor tends to 0, and is quickest if it is no small
 (Eisenstat and Walker). Here that error is measured by the share of states whose action has just changed.
 """
 
+from enum import Enum, auto
 from math import sqrt
 from typing import Generic
 
 from lpmdp.arrays import Floats
 from lpmdp.backups.protocol import Backup, Policy
-from lpmdp.dp.stopping import ResidualGoal
+from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.dp.stopping import MANY_ROUNDS, ResidualGoal
 
 SOLVE_MARGIN = 4
 """A solve aims this far below the goal: the linear solvers measure the residual in other norms."""
@@ -18,10 +20,7 @@ SOLVE_MARGIN = 4
 ROUGH_SWEEPS = 14
 """The sweeps that evaluate a policy that is a mere guess. Exact values cost far more, and guide the next no better."""
 
-_ROUGH_ROUNDS = 2  # after a rough first guess, which may be evaluated roughly too
-_GUESSING = 0.1  # share of the states: while more change their action, the policy is still a guess
-_FORCING = 0.2  # over the root of the horizon: the largest forcing term, about two digits at a discount of 0.99
-_TIGHTENING = 0.9  # for each round, so that rough evaluations cannot keep the policy changing for ever
+_FORCING = 0.4  # over the root of the horizon: the largest forcing term, about two digits at a discount of 0.999
 _LONGEST_EPISODE = 1e6  # steps: a policy that loses value for longer was chosen on values that were too rough
 
 
@@ -30,42 +29,51 @@ def forcing_term(changed_share: float, horizon: float) -> float:
     return min(changed_share, _FORCING / sqrt(horizon))
 
 
-class InexactEvaluation(Generic[Policy]):
-    """The evaluation step of one run. Only the method ``"auto"`` is inexact.
+def runs_away(bellman: BellmanOperator, correction: Floats, residual: float) -> bool:
+    """Whether the correction for a residual of this size shows an undiscounted policy that all but never ends.
 
-    If ``rough``, the first policy is a mere guess, and the first rounds are those of modified policy iteration.
+    A policy that is greedy for inexact values may do so, and its own values then lose every digit.
     """
+    return bellman.discount == 1 and not bellman.comm.min(correction) >= -_LONGEST_EPISODE * residual
 
-    def __init__(self, backup: Backup[Policy], target: ResidualGoal[Policy], method: str, rough: bool):
-        self._backup, self._target, self._rough = backup, target, rough
-        self._inexact = method == "auto" and backup.bellman.has_choices
-        self._tightening = _TIGHTENING
 
-    def afresh(self, policy: Policy) -> Floats:
-        """The policy's values, as closely as one solve finds them."""
-        return self._backup.system_of(policy).solve(self._backup.reward_of(policy), 0)
+class Accuracy(Enum):
+    """How a run of the method ``"auto"`` evaluates policies."""
+
+    ROUGH_AT_FIRST = auto()
+    """The first policy is a mere guess, so the first round is one of modified policy iteration."""
+    INEXACT = auto()
+    EXACT = auto()
+    """From a policy's exact values on, no value ever falls, so no policy can run away."""
+
+
+class InexactEvaluation(Generic[Policy]):
+    """The evaluation step of one run."""
+
+    def __init__(self, backup: Backup[Policy], target: ResidualGoal[Policy], method: str, accuracy: Accuracy):
+        self._backup, self._target, self._accuracy = backup, target, accuracy
+        self._inexact = method == "auto" and backup.bellman.has_choices and accuracy is not Accuracy.EXACT
+        self._tightening = 0.0 if accuracy is Accuracy.EXACT else 1.0
 
     def correction(
         self, policy: Policy, residual: Floats, size: float, goal: float, changes: int, rounds: int
     ) -> Floats | None:
         """What to add to values with this residual, whose largest entry is ``size`` and should fall to ``goal``.
 
-        Without a discount, a policy that is greedy for inexact values may all but never end. Then this returns
-        ``None``, and evaluates exactly from there on, since exact policy iteration never lowers a value.
+        It is ``None`` if an inexact run has come to a policy that `runs_away`.
         """
         bellman, system, horizon = self._backup.bellman, self._backup.system_of(policy), self._target.horizon
         # A first guess that no action improves may just have been evaluated too roughly.
         changed_share = changes / bellman.n_states if changes or rounds else 1.0
         forcing = forcing_term(changed_share, horizon) if self._inexact else 0.0
-        self._rough &= rounds < _ROUGH_ROUNDS and changes > _GUESSING * bellman.n_states
-        if self._rough:
+        if self._accuracy is Accuracy.ROUGH_AT_FIRST and changes and rounds == 0:
             return system.estimate(residual, forcing, ROUGH_SWEEPS)
 
-        reduction = max(forcing, goal / size / SOLVE_MARGIN) * (self._tightening**rounds if changes else 1)
+        if rounds >= MANY_ROUNDS:  # inexact evaluations may be what keeps the policy changing
+            self._tightening /= 2
+        reduction = max(forcing, goal / size / SOLVE_MARGIN) * (self._tightening if changes else 1)
         correction = system.solve(residual, reduction)
-        guarded = self._inexact and changes and bellman.discount == 1
-        if guarded and not bellman.comm.min(correction) > -_LONGEST_EPISODE * size:
-            self._inexact, self._tightening = False, 0.0
+        if self._inexact and changes and runs_away(bellman, correction, size):
             return None
         self._target.observe(correction, size)
         return correction

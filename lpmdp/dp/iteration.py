@@ -6,8 +6,8 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backups.maximum import Maximum
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import Accelerations
-from lpmdp.dp.first_guess import FirstGuess, first_guess
-from lpmdp.dp.policy_iteration import Outcome, policy_iteration
+from lpmdp.dp.first_guess import FirstGuess, first_guess, shortest_path_start
+from lpmdp.dp.policy_iteration import Ending, Outcome, policy_iteration
 from lpmdp.dp.proper import ProperMaximum, keep_proper
 from lpmdp.dp.stopping import SWEEPING, StoppingRule
 from lpmdp.dp.zero_cost import PinnedMaximum, zero_cost_pairs
@@ -65,7 +65,10 @@ def maximise(
         if bellman.discount == 1 and bellman.solver_state.orderings.topological is None:
             # A policy that is greedy for unswept values may wander for ever, and then cannot be evaluated.
             accelerate(guess.values, np.inf, bellman.n_states)
-    outcome = policy_iteration(backup, stopping, guess.values, guess.choice, start, accelerate, guess.rough)
+    outcome = policy_iteration(backup, stopping, guess.values, guess.choice, start, accelerate, guess.accuracy)
+    if outcome.ending is Ending.RAN_AWAY:
+        guess = shortest_path_start(bellman, reward)
+        outcome = policy_iteration(backup, stopping, guess.values, guess.choice, start, accelerate, guess.accuracy)
 
     if isinstance(backup, PinnedMaximum):
         backup.pin(outcome.values)

@@ -11,13 +11,14 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.size import is_tiny
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.policy_iteration import Outcome
+from lpmdp.dp.policy_iteration import Ending, Outcome
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule
 
 _MOST_MOVES = 1e11  # sparse solves keep few digits of an episode that lasts longer
-_MOST_ROUNDS = 500
+_MOST_ROUNDS = 500  # with exact values policy iteration needs dozens; the last policy is certified like any other
+_ROUGHLY = 1e-3  # the reduction in a solve for episode lengths, of which only the order of magnitude matters
 _LONGEST_DETOUR = 1e3  # moves: an action that gains more than their step costs shows that the values are wrong
 _STEP_COST = 2e-14  # relative to a state's value: above its rounding, and negligible over any sensible episode
 
@@ -35,13 +36,13 @@ def without_long_episodes(
     moving = 1 - matrix[np.arange(len(pair_state)), pair_state]
 
     def lasts_too_long(choice: Ints) -> bool:
-        return not np.abs(bellman.policy_system(choice).solve(moving[choice], 1e-3)).max() < _MOST_MOVES
+        return not np.abs(bellman.policy_system(choice).solve(moving[choice], _ROUGHLY)).max() < _MOST_MOVES
 
     def step_cost(values: Floats) -> Floats:
         charged: Floats = _STEP_COST * moving * np.abs(values)[pair_state]
         return charged
 
-    if not outcome.cycled and not lasts_too_long(choice):
+    if outcome.ending is not Ending.CYCLED and not lasts_too_long(choice):
         return choice, values
     direct = bellman.graph.attractor_policy(bellman.graph.terminating)
     choice, values = iterate(bellman, reward - step_cost(values), StoppingRule(), choice=direct.copy(), loops=loops)

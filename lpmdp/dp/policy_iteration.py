@@ -17,6 +17,7 @@ Working on residuals makes every round also a round of iterative refinement.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import count
 from typing import Generic
 
@@ -24,7 +25,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.backups.protocol import Backup, Policy
-from lpmdp.dp.forcing import InexactEvaluation
+from lpmdp.dp.forcing import Accuracy, InexactEvaluation
 from lpmdp.dp.stopping import MANY_ROUNDS, NEAR_NOISE, SWEEPING, ResidualGoal, StagnationTest, StoppingRule
 from lpmdp.errors import ConvergenceError
 from lpmdp.linalg.policy_system import PolicySystem
@@ -33,14 +34,23 @@ from lpmdp.tolerances import UNDERFLOW
 _ZEROS_PERIOD = 4  # rounds between searches of the graph for exact zeros, each of which costs about a round
 
 
+class Ending(Enum):
+    FINISHED = auto()
+    """The stopping rule is met, or the residual falls no further."""
+    CYCLED = auto()
+    """The policy never settled."""
+    RAN_AWAY = auto()
+    """Inexact evaluations led to an undiscounted policy that all but never ends. Start again with exact ones."""
+
+
 @dataclass(frozen=True)
 class Outcome(Generic[Policy]):
-    """The last policy and values, after ``rounds`` corrections. If ``cycled``, the policy never settled."""
+    """The last policy and values, after ``rounds`` corrections."""
 
     policy: Policy
     values: Floats
     rounds: int
-    cycled: bool
+    ending: Ending
 
 
 def policy_iteration(
@@ -50,7 +60,7 @@ def policy_iteration(
     policy: Policy | None = None,
     start: Floats | None = None,
     accelerate: Callable[[Floats, float, int], None] | None = None,
-    rough: bool = False,
+    accuracy: Accuracy = Accuracy.INEXACT,
 ) -> Outcome[Policy]:
     """Solves ``v = T v``, starting from these values, which it may overwrite.
 
@@ -60,16 +70,14 @@ def policy_iteration(
         The weights by which the tolerance is relative to the values. By default it is relative to the largest.
     accelerate
         May change the values in place after each round, given its residual and the number of changes to the policy.
-    rough
-        The first policy is a mere guess, so the first rounds are those of modified policy iteration.
     """
     bellman, comm = backup.bellman, backup.bellman.comm
     sweeping = stopping.method in SWEEPING
     target = ResidualGoal(backup, stopping, start)
-    evaluation = InexactEvaluation(backup, target, stopping.method, rough)
+    evaluation = InexactEvaluation(backup, target, stopping.method, accuracy)
     stagnation = StagnationTest(stopping.method, bellman.n_states)
     for rounds in count():
-        goal, previous = target.goal(values), policy
+        goal = target.goal(values)
         policy, (residual, noise, changes) = backup.improve(values, policy, goal)
         size, spread, shift = target.measure(values, residual)
         if target.ends_early(values, residual):
@@ -102,21 +110,21 @@ def policy_iteration(
         if stagnation.has_stalled(size, goal, moving, comm.sum(values) if moving and not sweeping else None):
             if above_noise and stopping.final and bellman.discount < 1 and backup.system_of(policy).out_of_work:
                 raise _out_of_work(size)
-            return Outcome(policy, values, rounds, cycled=moving)
+            return Outcome(policy, values, rounds, Ending.CYCLED if moving else Ending.FINISHED)
 
         if sweeping:
             _sweep(backup, stopping, policy, values, residual)
         elif changes and backup.system_of(policy).exact and size > NEAR_NOISE**2 * floor:
-            values = evaluation.afresh(policy)  # so that large old values leave no trace in small new ones
+            # Afresh, so that large old values leave no trace in small new ones.
+            values = backup.system_of(policy).solve(backup.reward_of(policy), 0)
         elif (correction := evaluation.correction(policy, residual, size, goal, changes, rounds)) is not None:
             values += correction
-        else:  # the policy all but never ends, so the step to it is taken back
-            policy = policy if previous is None else previous
-            values = evaluation.afresh(policy)
+        else:
+            return Outcome(policy, values, rounds, Ending.RAN_AWAY)
         if accelerate is not None:
             accelerate(values, spread, changes)
     assert policy is not None
-    return Outcome(policy, values, rounds, cycled=False)
+    return Outcome(policy, values, rounds, Ending.FINISHED)
 
 
 def _sweep(backup: Backup[Policy], stopping: StoppingRule, policy: Policy, values: Floats, residual: Floats) -> None:

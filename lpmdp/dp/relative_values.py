@@ -32,7 +32,6 @@ _USUAL_GAP = (
     FIRST_DISCOUNT_GAP / _GAP_STEP
 )  # with a smaller 1 - discount the systems grow harder, and few chains need it
 _SHRINK = 0.01  # the factor by which a round tries to narrow the interval: squared once the policy has settled
-_SETTLED = 1e-3  # share of the states: a policy has settled once fewer change their action
 _SLOW = 1 / 8  # a round that leaves more of the interval is held up by its discount
 _NEAR_BEST = 1 / 4  # of the interval: a restart heads for the states this near its top, and evaluates that closely
 _NEGLIGIBLE_GAIN = 1e-40  # relative to h: without this floor, a gain of 0 would be refined until it underflows
@@ -157,7 +156,7 @@ class _GainIteration:
                     )
                 if finished.any():
                     excess[self._by_state(finished)[bellman.dynamics.pair_state]] = 0
-                shrink = _SHRINK if changes > _SETTLED * n and bellman.has_choices else _SHRINK**2
+                shrink = _SHRINK if changes and bellman.has_choices else _SHRINK**2
                 inner = StoppingRule(stopping.method, residual=size * shrink)
                 choice, correction = iterate(discounted, excess, inner, choice=None if previous is None else choice)
                 bias += _centred(groups, correction)

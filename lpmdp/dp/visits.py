@@ -25,6 +25,7 @@ _ROUNDS = 60  # of refinement or inverse iteration: halving the error in each wo
 _GAP_STEP = 1024  # divides 1 - discount after a slow round: three steps lead from the first gap to the last
 _SLOW = 0.1  # a round of inverse iteration that leaves more of the change is held up by its discount
 _STEP_REDUCTION = 1e-4  # of one inexact step of inverse iteration, which seldom gains more even if it is exact
+_SETTLED = 1e-13  # a change in a distribution that is mere rounding, summed over its states
 _LEAST_SHARE = 1e-30  # added to a guess, so that every class has some weight
 
 
@@ -71,7 +72,7 @@ def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, gues
     return bellman.elimination.visits(start)
 
 
-def stationary(chain: Dynamics, classes: Ints, tolerance: float = 1e-13, guess: Floats | None = None) -> Floats:
+def stationary(chain: Dynamics, classes: Ints, tolerance: float = _SETTLED, guess: Floats | None = None) -> Floats:
     """The stationary distribution of each class of a chain that has closed classes only, by inverse iteration."""
     n = chain.n_states
 

@@ -8,6 +8,8 @@ It removes the errors that DILU cannot. Those are smooth within each basin (the 
 same cycle) and jump between basins. So a group is the part of a cluster of neighbours that lies in one basin.
 """
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -44,13 +46,15 @@ class Aggregation:
         if coarse is None or coarse.factors is None:
             return self._dilu.solve(right, reduction, transposed, budget)
 
-        def precondition(vector: Floats, transposed: bool) -> Floats:
+        multiply = partial(matrix.times, transposed=transposed)
+
+        def precondition(vector: Floats) -> Floats:
             correction = coarse.correction(vector, transposed)
-            residual = matrix.times(correction, transposed)
+            residual = multiply(correction)
             correction += self._dilu.precondition(np.subtract(vector, residual, out=residual), transposed)
             return correction
 
-        return bicgstab(matrix, precondition, 2 * STEP_WORK, right, reduction, transposed, budget)
+        return bicgstab(multiply, precondition, right, reduction, budget, 2 * STEP_WORK, matrix.comm)
 
 
 class CoarseChain:

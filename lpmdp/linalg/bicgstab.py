@@ -6,6 +6,7 @@ by recurrence and can drift from the true one, so callers check the result.
 
 from collections.abc import Callable
 from math import isfinite, sqrt
+from typing import Any
 
 import numpy as np
 
@@ -13,33 +14,33 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.backends.jit import lean_kernel
 from lpmdp.linalg.solver import LEAST_REDUCTION, Attempt, Budget
-from lpmdp.linalg.system_matrix import SystemMatrix
+from lpmdp.model.communicator import Communicator
 from lpmdp.tolerances import EPSILON
 
-Preconditioner = Callable[[Floats, bool], Floats]
-"""An approximate inverse of the matrix, or of its transpose, applied to a vector."""
+Operator = Callable[[Floats], Floats]
 
-_SPARSE_SHARE = 0.1  # of non-zeros: a sparser shadow residual breaks down once the residual has moved to other states
 _WORTH_KEEPING = 0.1  # an iterate is copied as the best once its squared residual is this share of the last one's
 
 
 def bicgstab(
-    matrix: SystemMatrix,
-    precondition: Preconditioner,
-    step_work: float,
+    multiply: Operator,
+    precondition: Operator,
     right: Floats,
     reduction: float,
-    transposed: bool,
     budget: Budget,
+    step_work: float,
+    comm: Communicator,
+    compiled: bool = True,
 ) -> Attempt:
-    """Solves until the residual's 2-norm is ``reduction`` times that of ``right``, or the budget runs out.
+    """Solves ``multiply(x) = right`` until the residual's 2-norm is ``reduction`` times that of ``right``.
 
-    ``step_work`` is the work of one preconditioned product, of which an iteration takes two.
+    ``step_work`` is the work of one preconditioned product, of which an iteration takes two. Unless ``compiled``, it
+    does without numba.
     """
-    comm = matrix.comm
+    inner_products, advance, update_direction = _COMPILED if compiled else _NUMPY
 
     def inner(a: Floats, b: Floats) -> float:
-        return float(comm.add(_inner_products(a, b)[0]))
+        return float(comm.add(inner_products(a, b)[0]))
 
     unit = comm.max(np.abs(right)) or 1.0  # so that squares neither overflow nor underflow
     best_x, best_r = np.zeros(len(right)), right / unit
@@ -54,30 +55,30 @@ def bicgstab(
         x, r = best_x.copy(), best_r.copy()
         # On a restart the shadow residual is randomised, or the same breakdown would recur.
         shadow = r * np.random.default_rng(products).uniform(0, 2, len(r)) if products else r.copy()
-        if comm.count(r) < _SPARSE_SHARE * (n := comm.add(len(r))):
+        if comm.count(r) < (n := comm.add(len(r))):  # a sparse one breaks down once the residual has moved elsewhere
             shadow += sqrt(least / n)
         p, rho = r.copy(), inner(shadow, r)
         while within_budget():
             monitor.check()
-            direction = precondition(p, transposed)
-            v = matrix.times(direction, transposed)
+            direction = precondition(p)
+            v = multiply(direction)
             products += 1
             alpha = rho / (inner(shadow, v) or np.nan)
-            if comm.add(_advance(x, r, alpha, direction, v, shadow)[0]) <= goal:
+            if comm.add(advance(x, r, alpha, direction, v, shadow)[0]) <= goal:
                 return Attempt(x * unit, None, products * step_work)
-            direction = precondition(r, transposed)
-            t = matrix.times(direction, transposed)
+            direction = precondition(r)
+            t = multiply(direction)
             products += 1
-            along, square = comm.add(_inner_products(t, r))
+            along, square = comm.add(inner_products(t, r))
             omega = along / (square or np.nan)
-            size, next_rho = comm.add(_advance(x, r, omega, direction, t, shadow))
+            size, next_rho = comm.add(advance(x, r, omega, direction, t, shadow))
             if size <= goal:
                 return Attempt(x * unit, None, products * step_work)
             if not (isfinite(size) and size * EPSILON < least and next_rho and omega):  # a breakdown
                 break
             if size < _WORTH_KEEPING * least:
                 best_x, best_r, least = x.copy(), r.copy(), size
-            _update_direction(p, r, v, next_rho / rho * alpha / omega, omega)
+            update_direction(p, r, v, next_rho / rho * alpha / omega, omega)
             rho = next_rho
     return Attempt(best_x * unit, None if least <= goal else best_r * unit, products * step_work)
 
@@ -111,3 +112,24 @@ def _advance(
 def _update_direction(p: Floats, r: Floats, v: Floats, beta: float, omega: float) -> None:
     for i in range(len(p)):
         p[i] = r[i] + beta * (p[i] - omega * v[i])
+
+
+def _numpy_inner_products(a: Floats, b: Floats) -> tuple[float, float]:
+    return float(np.einsum("i,i", a, b)), float(np.einsum("i,i", a, a))
+
+
+def _numpy_advance(
+    x: Floats, r: Floats, step: float, direction: Floats, image: Floats, shadow: Floats
+) -> tuple[float, float]:
+    x += step * direction
+    r -= step * image
+    along, square = _numpy_inner_products(r, shadow)
+    return square, along
+
+
+def _numpy_update_direction(p: Floats, r: Floats, v: Floats, beta: float, omega: float) -> None:
+    p[:] = r + beta * (p - omega * v)
+
+
+_COMPILED: tuple[Callable[..., Any], ...] = _inner_products, _advance, _update_direction
+_NUMPY: tuple[Callable[..., Any], ...] = _numpy_inner_products, _numpy_advance, _numpy_update_direction

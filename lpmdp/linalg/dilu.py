@@ -7,6 +7,7 @@ A triangle is stored as a flat list of updates ``x[row] += weight * x[column]``:
 read backwards it is the transpose.
 """
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ STEP_WORK = 3
 """The sweeps that a preconditioned product costs: the product, the two triangles, and BiCGSTAB's vector updates."""
 
 _AHEAD = 8  # states to prefetch ahead: a downwind order jumps about in memory
+_UPDATES_AHEAD = _AHEAD**2  # the same distance in updates, of which a state has several
 _SHORT_ROW = 8  # entries: in a longer row one round trip matters little to the pivot, and finding it is slow
 _LEAST_PIVOT = 1e-10  # share of the diagonal: a nearly closed set of states would otherwise cancel its last pivot to 0
 
@@ -60,7 +62,9 @@ class DILU:
         return None if topological is None else cls(matrix, topological.order)
 
     def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
-        return bicgstab(self._matrix, self.precondition, STEP_WORK, right, reduction, transposed, budget)
+        multiply = partial(self._matrix.times, transposed=transposed)
+        precondition = partial(self.precondition, transposed=transposed)
+        return bicgstab(multiply, precondition, right, reduction, budget, STEP_WORK, self._matrix.comm)
 
     def precondition(self, right: Floats, transposed: bool) -> Floats:
         """``M^-1 right``."""
@@ -168,11 +172,11 @@ def _substitute(rows: Index, columns: Index, weights: Floats, x: Floats, transpo
     if transposed:
         for count in range(len(rows)):
             k = np.uint64(len(rows) - 1 - count)
-            prefetch(x, rows[np.uint64(max(len(rows) - count - _SHORT_ROW * _AHEAD, 0))])
+            prefetch(x, rows[np.uint64(max(len(rows) - count - _UPDATES_AHEAD, 0))])
             x[columns[k]] += weights[k] * x[rows[k]]
     else:
         for entry in range(len(rows)):
-            prefetch(x, rows[np.uint64(min(entry + _SHORT_ROW * _AHEAD, len(rows) - 1))])
+            prefetch(x, rows[np.uint64(min(entry + _UPDATES_AHEAD, len(rows) - 1))])
             x[rows[entry]] += weights[entry] * x[columns[entry]]
 
 

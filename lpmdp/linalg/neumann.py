@@ -17,6 +17,8 @@ from lpmdp.linalg.solver import LEAST_REDUCTION, Attempt, Budget
 from lpmdp.linalg.system_matrix import SystemMatrix
 from lpmdp.tolerances import NOISE
 
+_CONSTANT = 4 * NOISE  # a term whose entries differ by less, relative to their size, is constant but for rounding
+
 
 class NeumannSeries:
     def __init__(self, matrix: SystemMatrix):
@@ -55,6 +57,6 @@ class NeumannSeries:
         if not self._stochastic:
             return size, 0.0
         if not transposed:
-            return high - low if high - low > 4 * NOISE * size else 0.0, (high + low) / 2
+            return high - low if high - low > _CONSTANT * size else 0.0, (high + low) / 2
         error = float(comm.max(np.abs(term - matrix.discount * previous)) / matrix.stop)
         return (error, term) if error < size else (size, 0.0)

@@ -13,7 +13,9 @@ from lpmdp.arrays import Ints, Sparse
 from lpmdp.backends.size import is_small
 from lpmdp.graph.analysis import Graph
 
-_SAMPLE = 2000  # transitions that judge an order: enough to know a share to about a hundredth
+_SAMPLE = np.sort(np.arange(2000) * np.sqrt(2) % 1)
+"""Where the transitions that judge an order are taken: evenly but with no period, and enough to know a share to 1%."""
+
 _BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in that order nearly solves the model
 _LARGEST_COMPONENT = 0.25  # share of the states: sweeping components in turn gains little if one is larger
 _NEAR = 1 / 16  # share of the states: a jump within it is to a near state, as an eighth of random jumps are
@@ -77,7 +79,7 @@ def jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
     """How far forward in ``order`` each of a sample of transitions moves. ``ends`` delimits each state's entries."""
     if matrix.nnz == 0:
         return np.zeros(1, int)
-    entries = np.sort(np.random.default_rng(0).integers(matrix.nnz, size=_SAMPLE)).astype(ends.dtype)
+    entries = (_SAMPLE * matrix.nnz).astype(ends.dtype)
     sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
     if order is not None:
         position = np.empty(len(order), np.intp)

@@ -23,7 +23,7 @@ from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation
 from lpmdp.linalg.dilu import DILU
 from lpmdp.linalg.neumann import NeumannSeries
-from lpmdp.linalg.solver import Attempt, Budget, LinearSolver
+from lpmdp.linalg.solver import Budget, LinearSolver
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.linalg.sparse_lu import LEAST_WORK, SparseLU, factorisation_work
 from lpmdp.linalg.system_matrix import SystemMatrix
@@ -107,16 +107,23 @@ class SparseSystem:
         matrix, comm = self._matrix, self._matrix.comm
         solution: Floats | float = 0.0
         while True:
-            attempt, factorise = self._attempt(right, reduction, transposed)
+            solver, budget = self._present_solver()
+            allowed = self._solves * budget.for_reduction(reduction)
+            if not self.exact and self._factorising_is_cheaper_than(allowed):
+                budget = budget._replace(limit=(self._factorisation_work - self._work) / self._solves)
+            attempt = solver.solve(right, reduction, transposed, budget)
+            self._work += attempt.work
             solution = attempt.solution + solution
             self.out_of_work = attempt.residual is not None
             if attempt.residual is None:
                 self._solver_state.first_solver, self._solves = self._position, 1
                 return solution
+
             reduction *= comm.max(np.abs(right)) / (comm.max(np.abs(attempt.residual)) or 1)
             right = attempt.residual
             last = self._position == len(self._options) - 1
-            if factorise or (last and self._factorisation_work < inf):
+            # Going on would take the next solver's work, and as much again if that one is stopped too.
+            if self._factorising_is_cheaper_than(inf if last else 2 * allowed):
                 self._solver = SparseLU(matrix)
             elif not last:
                 self._solver, self._position = None, self._position + 1
@@ -124,19 +131,18 @@ class SparseSystem:
                 # Corrections by DILU alone converge on any chain that stops, so the caller's loop still gains.
                 return solution + DILU.downwind(matrix).precondition(right, transposed)
 
-    def _attempt(self, right: Floats, reduction: float, transposed: bool) -> tuple[Attempt, bool]:
-        """Runs the present solver within its budget. Also returns whether factorising is the better next step."""
+    def _present_solver(self) -> tuple[LinearSolver, Budget]:
+        """The solver at the present position, or the next that applies, set up on first use."""
         while self._solver is None:
             self._solver = self._options[self._position].set_up(self._matrix)
-            self._position += self._solver is None
-        budget = self._options[self._position].budget
-        # Going on would take the next solver's work, and as much again if that one is stopped too.
-        going_on = 2 * budget.for_reduction(reduction)
-        if not self.exact and self._work + self._solves * 2 * going_on > LEAST_WORK:  # or the prediction cannot matter
-            budget = budget._replace(limit=(self._factorisation_work - self._work) / self._solves)
-        attempt = self._solver.solve(right, reduction, transposed, budget)
-        self._work += attempt.work
-        return attempt, attempt.work + going_on > budget.limit
+            if self._solver is None:
+                self._position += 1
+        return self._solver, self._options[self._position].budget
+
+    def _factorising_is_cheaper_than(self, further_work: float) -> bool:
+        """Whether sparse LU costs less than the work so far plus this. A trifle is not worth the prediction."""
+        total = self._work + further_work
+        return total > LEAST_WORK and total > self._factorisation_work
 
     @cached_property
     def _factorisation_work(self) -> float:

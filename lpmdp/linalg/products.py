@@ -10,6 +10,7 @@ ALL_ROWS = frozen(np.zeros(0, np.intp))
 WIDE_ROW = 16  # entries from which a row is summed by vector code
 CACHE_LINE = 8  # float64 entries in a cache line
 _AHEAD = 8  # rows between a prefetch and its use
+_ENTRIES_AHEAD = _AHEAD * WIDE_ROW
 
 
 @lean_kernel
@@ -98,19 +99,19 @@ def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats
 @lean_kernel
 def prefetch_selected(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -> None:
     """Prefetches the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
-    if len(data) > 24 * len(rows) and k + 2 * _AHEAD < len(rows):
+    if len(data) > WIDE_ROW * len(rows) and k + 2 * _AHEAD < len(rows):
         prefetch(ends, rows[k + 2 * _AHEAD])
         begin = ends[rows[k + _AHEAD]]
         prefetch(columns, begin)
-        prefetch(columns, begin + 9)
+        prefetch(columns, begin + CACHE_LINE)
         prefetch(data, begin)
-        prefetch(data, begin + 8)
+        prefetch(data, begin + CACHE_LINE)
 
 
 @lean_kernel
 def prefetch_following(ends: Index, columns: Index, data: Floats, row: int) -> None:
     """Prefetches the entries some rows ahead. The hardware prefetcher lags while it waits for scattered values."""
     if len(data) >= CACHE_LINE * len(ends):
-        prefetch(data, ends[row] + 128)
-        prefetch(data, ends[row] + 136)
-        prefetch(columns, ends[row] + 192)
+        prefetch(data, ends[row] + _ENTRIES_AHEAD)
+        prefetch(data, ends[row] + _ENTRIES_AHEAD + CACHE_LINE)
+        prefetch(columns, ends[row] + _ENTRIES_AHEAD + _ENTRIES_AHEAD // 2)

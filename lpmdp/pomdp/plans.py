@@ -15,6 +15,9 @@ from typing import Self
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.linalg.bicgstab import bicgstab
+from lpmdp.linalg.solver import Budget
+from lpmdp.model.communicator import SINGLE_PROCESS
 from lpmdp.monitor import check
 from lpmdp.pomdp.process import Process
 
@@ -65,30 +68,15 @@ def evaluated(process: Process, guess: Plans, precision: float) -> Plans:
 
 
 def _correction(follow: Callable[[Floats], Floats], residual: Floats, target: float) -> Floats:
-    """The best ``x`` that BiCGSTAB meets for ``x - follow(x) = residual``. SciPy's would wait on BLAS's threads."""
-
-    def dot(a: Floats, b: Floats) -> np.float64:
-        return np.float64(np.einsum("i,i", a, b))
-
-    x = best = np.zeros_like(residual)
-    least, direction = np.ptp(residual), residual
-    shadow = np.random.default_rng(0).random(len(residual)) * np.sign(residual)
-    with np.errstate(all="ignore"):  # a breakdown gives NaN, which ends the loop
-        overlap = dot(shadow, residual)
-        for _ in range(MOST_STEPS):
-            if not least > target or not np.isfinite(overlap):
-                break
-            image = direction - follow(direction)
-            stride = overlap / dot(shadow, image)
-            half = residual - stride * image
-            turned = half - follow(half)
-            smoothing = dot(turned, half) / dot(turned, turned) if half.any() else 0.0
-            x, residual = x + stride * direction + smoothing * half, half - smoothing * turned
-            if (spread := np.ptp(residual)) < least:
-                best, least = x, spread
-            previous, overlap = overlap, dot(shadow, residual)
-            direction = residual + overlap / previous * stride / smoothing * (direction - smoothing * image)
-    return best
+    """An ``x`` for which ``x - follow(x)`` is within about ``target`` of ``residual``, or else the best one found."""
+    size = np.sqrt(np.square(residual).sum())
+    if not np.ptp(residual) > target:
+        return np.zeros_like(residual)
+    with np.errstate(all="ignore"):  # a breakdown gives NaN, on which the solver restarts
+        reduction, budget = target / size, Budget(2 * MOST_STEPS)
+        return bicgstab(
+            lambda x: x - follow(x), np.copy, residual, reduction, budget, 1, SINGLE_PROCESS, compiled=False
+        ).solution
 
 
 def _follower(process: Process, plans: Plans) -> Callable[[Floats], Floats]:
