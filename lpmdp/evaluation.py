@@ -52,7 +52,7 @@ class Evaluation:
     def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
         """The quantity from the start: a number, or for `each_period` an array."""
         if isinstance(quantity, EachPeriod):
-            return frozen(self.measure_with_error(quantity).values)
+            return frozen(self.estimate(quantity).values)
         value = float(self._from_start(self.values_of(quantity)))
         if np.isnan(value):
             raise UnsupportedError(
@@ -64,7 +64,7 @@ class Evaluation:
     def values_of(self, quantity: Quantity | str) -> Floats:
         """The quantity from each state. A total that oscillates for ever is NaN."""
         quantity = as_quantity(quantity)
-        values, error = self.values_with_error(quantity)
+        values, error = self.by_state(quantity)
         size = self.mdp.dynamics.comm.max_scalar(np.abs(values[np.isfinite(values)]).max(initial=0))
         worst = self.mdp.dynamics.comm.max(error)
         if not worst <= DEFAULT * size and not worst <= DEFAULT * size + TERMS * self._largest(quantity):
@@ -149,16 +149,16 @@ class Evaluation:
                 columns[name] = np.atleast_2d(array)[: periods or 1, self.mdp.pair_state].flatten()
         return columns
 
-    def values_with_error(self, quantity: Quantity, absolute: bool = False) -> Estimate:
+    def by_state(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         """`values_of` with its error bound, however large that is. If ``absolute``, nothing in the sum cancels."""
         self.criterion.accept(self.mdp, quantity)
         values, errors = zip(*(component.values(quantity, absolute) for _, component in self._components))
         return Estimate(self._mean(values), self._mean(errors))
 
-    def measure_with_error(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
+    def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
         """`measure` with its error bound, however large that is."""
         if isinstance(quantity, Quantity):
-            values, error = self.values_with_error(quantity, absolute)
+            values, error = self.by_state(quantity, absolute)
             total = self._from_start(values)
             return Estimate(total, self._from_start(error) + self._rounding_from_start(quantity, values, total))
         inner = quantity.quantity
@@ -166,9 +166,9 @@ class Evaluation:
         totals, errors = zip(*(component.evaluator().each_period(inner, absolute) for _, component in self._components))
         return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
-    def size_of_terms(self, quantity: Quantity | EachPeriod) -> Any:
+    def size_of(self, quantity: Quantity | EachPeriod) -> Any:
         """A lower bound on `measure` with rewards taken by absolute value: the scale of its rounding errors."""
-        return self.measure_with_error(quantity, absolute=True).least_size()[()]
+        return self.estimate(quantity, absolute=True).least_size()[()]
 
     @cached_property
     def _occupancy(self) -> Occupancy:

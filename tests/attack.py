@@ -253,7 +253,7 @@ def _hold_verdict_to_limits(case, report, weights, earned):
         assert not report.ok or excess <= allowed, "a policy that breaks a limit passes"
         assert f"limit {k}" not in report.broken or not excess <= 0, "a limit that is met is called broken"
     if report.ok and (optimum := exact.optimum()) is not None:
-        size = report.solution.evaluation.size_of_terms(report.solution.question.objective)
+        size = report.solution.evaluation.size_of(report.solution.question.objective)
         least = min(filter(None, map(abs, exact.metrics[case.objective])), default=0)
         assert optimum - earned <= 1.001e-6 * size + 2.001 * (1e-12 if size else 1e-10) * least, "a bad policy passes"
 

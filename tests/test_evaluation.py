@@ -30,7 +30,7 @@ def test_the_bound_for_each_period_covers_a_long_sum_into_one_state(n):
     start[0] = 1 - (n - 1) * 2.0**-55
     evaluation = evaluate(funnel(n, start), np.zeros(n, int), Horizon(2))
     exact = Fraction(evaluation.start[0]) + (n - 1) * Fraction(evaluation.start[1])
-    used, error = evaluation.measure_with_error(each_period("reward"))
+    used, error = evaluation.estimate(each_period("reward"))
     assert abs(Fraction(used[1]) - exact) <= error[1] <= 1e-10
 
 
@@ -39,6 +39,6 @@ def test_the_bound_on_a_measure_covers_a_scattered_start():
     start = np.where(np.arange(n) % 2, 0, 2.0**-55)
     start[0] = 1 - start[1:].sum()
     evaluation = evaluate(funnel(n, start), np.zeros(n, int), Discounted(0))
-    value, error = evaluation.measure_with_error(expected("reward") + 1)
+    value, error = evaluation.estimate(expected("reward") + 1)
     exact = 2 * Fraction(evaluation.start[0]) + (n // 2 - 1) * Fraction(evaluation.start[2])
     assert abs(Fraction(value) - exact) <= error <= 1e-12

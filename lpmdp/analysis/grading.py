@@ -95,7 +95,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     """Grades values and a policy under limits, where only the objective from the start has an optimum."""
     question, certificate = solution.question, solution.certificate
     report = Report(solution)
-    size = solution.evaluation.size_of_terms(question.objective)
+    size = solution.evaluation.size_of(question.objective)
     allowed_error = max(
         (tolerance + TERMS) * size, 2 * negligible_gap_of(question, solution.criterion, solution.proof, size > 0)
     )
@@ -116,7 +116,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
         unproven |= not met
         if is_broken:
             broken[name] = used
-    earned, error_bound = map(float, evaluation.measure_with_error(question.objective))
+    earned, error_bound = map(float, evaluation.estimate(question.objective))
     regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not formulation_of(solution.criterion).admits(policy, question.start):
         regret, error_bound = np.inf, 0.0
@@ -131,8 +131,8 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
 def _limit_use(limit: Limit, evaluation: Evaluation, tolerance: float) -> tuple[Any, bool, bool]:
     """What a policy uses of a limit, and whether that is proven to meet it, and to break it. It may be neither."""
     measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
-    used, error = evaluation.measure_with_error(measured)
-    size = evaluation.size_of_terms(measured)
+    used, error = evaluation.estimate(measured)
+    size = evaluation.size_of(measured)
     with np.errstate(invalid="ignore"):
         most, least = (limit_excess(limit, Estimate(used, e, size), Arithmetic(), tolerance) for e in (error, -error))
     return used if limit.each_period else float(used), bool(most <= 0), not least <= 0

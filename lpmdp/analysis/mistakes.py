@@ -176,9 +176,7 @@ class Optimum:
         """The policy's values. An evaluation is accurate on its start's scale, so small values may need their own."""
         solution, periods = self._solution, self._periods
         allowed_error = self._allowed_error[: self._periods]
-        earned, error_bound = (
-            np.atleast_2d(x)[:periods] for x in evaluation.values_with_error(solution.question.objective)
-        )
+        earned, error_bound = (np.atleast_2d(x)[:periods] for x in evaluation.by_state(solution.question.objective))
         for _ in range(_MAX_REEVALUATIONS if solution.criterion.periods is None else 0):
             unsure = ~(
                 error_bound
@@ -189,7 +187,7 @@ class Optimum:
             start = np.zeros(self._mdp.n_states)
             start[np.where(unsure, allowed_error, np.inf).argmin()] = 1
             closer = Evaluation(self._mdp, evaluation.policy, solution.criterion, start)
-            values, errors = closer.values_with_error(solution.question.objective)
+            values, errors = closer.by_state(solution.question.objective)
             if not (errors < error_bound / 2).any():
                 break
             earned, error_bound = np.where(errors < error_bound, values, earned), np.fmin(errors, error_bound)
@@ -269,7 +267,7 @@ class Optimum:
         sizes = _finite_size(self._values)
         earned = objective.per_pair(self._mdp)
         if min(earned.min(), np.nanmin(solution.values)) < 0 < max(earned.max(), np.nanmax(solution.values)):
-            sizes = np.maximum(sizes, solution.evaluation.values_with_error(objective, absolute=True).least_size())
+            sizes = np.maximum(sizes, solution.evaluation.by_state(objective, absolute=True).least_size())
         if objective.events and len(objective.terms) > 1:
             sizes = np.maximum(sizes, max(map(abs, objective.events.values())))
         return sizes

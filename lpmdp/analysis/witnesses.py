@@ -158,7 +158,7 @@ class _Judge:
         self.reference = reference
         question = reference.question
         self._values = None if question.limits else reference.values
-        size = reference.evaluation.size_of_terms(question.objective)
+        size = reference.evaluation.size_of(question.objective)
         rewards = np.abs(question.objective.per_pair(question.mdp))
         noise = TERMS * float(np.median(rewards[rewards > 0].tolist() or 1))
         self._objective_tolerance = agreement * max(size, abs(reference.objective)) + reference.certificate.gap + noise
@@ -195,7 +195,7 @@ def _lagrangian_witnesses(
     question = judge.reference.question
     lp = formulation_of(judge.reference.criterion).pose(question, question.limits)
     levels = np.array([row.bound for row in lp.rows[1:]]) - lp.constants[1:]
-    size = judge.reference.evaluation.size_of_terms(question.objective)
+    size = judge.reference.evaluation.size_of(question.objective)
     for method in {lp.pricing.method_name(method): method for method in _DP_METHODS}.values():
         began = perf_counter()
         name = lp.pricing.method_name(method)

@@ -175,8 +175,10 @@ class AveragePricing(Pricing):
         stay_rewards, quotient_values = quotient.rewards(bound.padded), values[quotient.states]
         choice = quotient.bellman.improver(stay_rewards)(quotient_values, None).choice
         above = enclose(quotient.bellman, stay_rewards, choice, quotient_values, goal, both_sides=False)[0]
-        if (best - quotient_values).max() <= above.error.max():
-            return uniform
+        if above.error.max() > goal:  # the graph alone shows where every run ends, with a gain of 0
+            may_stay = graph.reaching(graph.states_of(self._inside))
+            if (best * may_stay - values).max() <= above.error.max():
+                return replace(uniform, values=np.where(may_stay, best, 0.0))
         return replace(uniform, values=above.values[quotient.image], correction=above.correction[quotient.image])
 
     def _gain_bound(self, reward: Floats, values: Floats, bias: Floats, goal: float) -> GainBound:

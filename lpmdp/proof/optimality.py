@@ -70,7 +70,10 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
     if above.ranks:
         yield proof(above, below)
     evaluator = formulation_of(criterion).evaluator(product, rule, lp.question.start)
-    yield proof(above, _only_in(np.isfinite(values), policy_values(evaluator, criterion, lp.rows[0].quantity).below))
+    own, finite = policy_values(evaluator, criterion, lp.rows[0].quantity), np.isfinite(values)
+    yield proof(above, _only_in(finite, own.below))
+    # The policy's own values have as many digits as it needs, and are a bound if no other action comes near.
+    yield proof(replace(_only_in(finite, own.above), ranks=above.ranks), _only_in(finite, own.below))
 
 
 def _only_in(states: Mask, witness: Witness) -> Witness:

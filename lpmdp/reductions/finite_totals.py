@@ -94,6 +94,8 @@ class FiniteTotals:
     def choice_where_removed(self) -> Ints:
         """A pair for each state that keeps none: toward a positive gain if there is one, or else toward an end."""
         graph, signs = self.graph, self.signs
+        if self._obeying_ban is None and (self.removed_values[~graph.states_of(self.allowed)] == -np.inf).all():
+            return graph.dynamics.offsets[:-1]  # no choice can help
         goals = graph.terminating | self.zero_pairs
         ending = graph.almost_surely(goals) if self._until is None else self._reaching_label()
         choice: Ints = np.maximum(graph.dynamics.offsets[:-1], graph.attractor_policy(goals & ending, ending))
