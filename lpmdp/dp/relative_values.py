@@ -114,7 +114,8 @@ class _GainIteration:
         gap = FIRST_DISCOUNT_GAP * _GAP_STEP ** (0 if not bellman.compiled else 2 if choice is None else 1)
         may_restart = groups is not None and bellman.compiled and bellman.has_choices
         discounted: BellmanOperator | None = None
-        last_size = np.inf
+        last_size = least_size = np.inf
+        best = None
         while True:
             previous, (choice, residual, noise) = choice, improve(bias, choice)
             changes = n if previous is None else int(np.count_nonzero(choice != previous))
@@ -130,6 +131,12 @@ class _GainIteration:
             goal = np.maximum(stopping.tolerance * np.abs(gain), least_goal) / 2
             if (width <= np.maximum(goal, self.enough)).all():
                 return choice, gain, bias
+
+            # With a discount this near 1 a solve may lose every digit, and further rounds would only diverge.
+            if size < least_size and not sweeping:
+                least_size, best = size, (choice.copy(), gain, bias.copy())
+            elif best is not None and gap < _USUAL_GAP and not size <= NEAR_NOISE**2 * least_size:
+                return best
 
             slow = not sweeping and size > _SLOW * last_size and gap > LAST_DISCOUNT_GAP
             moving = slow or (size > NEAR_NOISE * floor and (changes > 0 or sweeping))
