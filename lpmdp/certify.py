@@ -13,14 +13,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria import Criterion
+from lpmdp.criteria import Criterion, Discounted
 from lpmdp.errors import ConvergenceError, ProofError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.pricing import DPResult
 from lpmdp.monitor import OutOfTime
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.proof.optimality import lagrangian_bounds, of_policy, with_limits, without_limits
+from lpmdp.proof.optimality import by_residual, lagrangian_bounds, of_policy, with_limits, without_limits
 from lpmdp.question import Question
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.arithmetic import Arithmetic
@@ -116,6 +116,10 @@ class Certifier:
 
     def check(self, candidate: Candidate) -> Verdict:
         lp, dp_result = self.lp, candidate.dp_result
+        if candidate.policy is None and isinstance(lp.criterion, Discounted) and self._has_no_exact_zeros(dp_result):
+            verdict = check(self.question, lp.criterion, by_residual(dp_result), self.tolerance)
+            if verdict.tight and verdict.failure is None:
+                return verdict
         if not isfinite(lp.comm.sum(dp_result.values)):
             return Verdict.failed(Proof("optimal"), self.question.sign, "a value is not finite", Refusal.POLICY)
         if candidate.policy is None:
@@ -123,6 +127,10 @@ class Certifier:
         else:
             proofs = with_limits(lp, candidate.policy, candidate.prices, dp_result, self.tolerance)
         return best_verdict(self.question, lp.criterion, proofs, self.tolerance)
+
+    def _has_no_exact_zeros(self, dp_result: DPResult) -> bool:
+        """Whether the policy earns in every state, so that no value is left to be set to exactly 0."""
+        return self.lp.comm.all(self.lp.pricing.reward([1.0])[dp_result.rule.pairs])
 
 
 def best_verdict(question: Question, criterion: Criterion, proofs: Iterable[Proof], tolerance: float) -> Verdict:

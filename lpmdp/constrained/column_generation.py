@@ -6,7 +6,7 @@ rough solutions. If that does not give the answer, the decomposition is run to t
 policy (`proposals`). Each time that is refused, the remedy for the reason is applied and the master is solved again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import ceil, log10
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from lpmdp.constrained.proposals import Proposer
 from lpmdp.constrained.quasi_newton import quasi_newton
 from lpmdp.constrained.rays import unbounded_error
 from lpmdp.constrained.recovery import as_rule
-from lpmdp.constrained.warm_start import WarmStart, add_first_columns, ignoring_poor_guess
+from lpmdp.constrained.warm_start import WarmStart, ignoring_poor_guess
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.lp.result import Stop, Unbounded
@@ -101,7 +101,7 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
     if prices.any() and len(warm_start.rules) == 1:
         with ignoring_poor_guess():
             yield from proposer.by_sequential_lp(warm_start.rules[0], prices)
-    add_first_columns(search, warm_start.rules)
+    _add_first_columns(search, warm_start.rules)
     (column,), _ = search.price(prices, GAP_SHARE)
     within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()
     if within_limits and not prices.any():
@@ -153,3 +153,25 @@ def _out_of_rounds(rounds: int, gap: float) -> ConvergenceError:
     return ConvergenceError(
         f"Column generation ran out of its {rounds:,} rounds at a relative gap of {gap:.2g}. {remedy}"
     )
+
+
+def _add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> None:
+    """Adds each rule's likeliest actions as a column, and up to one column for each limit with its other actions.
+
+    For a vertex of the LP, which has at most one such action for each limit, these columns span its flow.
+    """
+    pool = search.pool
+    (pricer,) = pool.pricers
+    lp, n_limits = pricer.lp, len(search.problem.held)
+    for rule in rules:
+        main = rule.likeliest()
+        spare = rule.pairs[rule.pairs != main[rule.states]]
+        count = min(n_limits, lp.comm.add(len(spare)))
+        for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
+            pairs = main.copy()
+            pairs[lp.pair_state[swapped]] = swapped
+            if lp.admits(DecisionRule(pairs)):
+                with ignoring_poor_guess():
+                    pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
+    if pool.master.columns:
+        search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))

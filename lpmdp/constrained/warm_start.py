@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.errors import ConvergenceError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
@@ -57,25 +56,3 @@ def rule_in(lp: OccupancyLP, policy: Policy) -> DecisionRule:
     candidates = np.flatnonzero(allowed)
     firsts = candidates[np.flatnonzero(np.diff(lp.pair_state[candidates], prepend=-1))]
     return from_flow(lp, np.arange(len(origins)), probabilities, DecisionRule(firsts))
-
-
-def add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> None:
-    """Adds each rule's likeliest actions as a column, and up to one column for each limit with its other actions.
-
-    For a vertex of the LP, which has at most one such action for each limit, these columns span its flow.
-    """
-    pool = search.pool
-    (pricer,) = pool.pricers
-    lp, n_limits = pricer.lp, len(search.problem.held)
-    for rule in rules:
-        main = rule.likeliest()
-        spare = rule.pairs[rule.pairs != main[rule.states]]
-        count = min(n_limits, lp.comm.add(len(spare)))
-        for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
-            pairs = main.copy()
-            pairs[lp.pair_state[swapped]] = swapped
-            if lp.admits(DecisionRule(pairs)):
-                with ignoring_poor_guess():
-                    pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
-    if pool.master.columns:
-        search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lpmdp.certify import Certifier
-from lpmdp.constrained.column_generation import by_column_generation
 from lpmdp.constrained.warm_start import WarmStart
 from lpmdp.criteria import Criterion
 from lpmdp.dp.stopping import StoppingRule
@@ -18,7 +17,6 @@ from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
-from lpmdp.methods.whole_lp import WholeLP
 from lpmdp.monitor import Monitor, report
 from lpmdp.proof.optimality import infeasible_by_graph, outline_of
 from lpmdp.quantities import Quantity
@@ -70,9 +68,13 @@ def answer(
                 Stats(monitor.seconds, tuple(monitor.errors)),
             )
     if method in LP_METHODS:
+        from lpmdp.methods.whole_lp import WholeLP
+
         whole_lp = WholeLP(question, lp, method.removesuffix("_lp"), warm_start)
         candidates = whole_lp.candidates(stopping, guess)
     elif question.limits:
+        from lpmdp.constrained.column_generation import by_column_generation
+
         method, candidates = "column_generation", by_column_generation(lp, stopping.tolerance, guess)
     else:
         method, candidates = lp.pricing.method_name(method), by_dynamic_programming(lp, stopping, guess.dp_result)

@@ -29,7 +29,10 @@ from lpmdp.verify.exclusion import costs_of
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Proof, Values, Witness
 
-_CLAIMED = Witness()
+
+def by_residual(dp_result: DPResult) -> Proof:
+    """Under `Discounted` without limits: the proof that holds only the policy and its values."""
+    return Proof("optimal", policy=(Component(1.0, dp_result.rule.pairs, None, (Values(dp_result.values),)),))
 
 
 def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterator[Proof]:
@@ -57,8 +60,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         return Proof("optimal", outline.memory, outline.settled, (policy,), None, above, (), outline.lost)
 
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
-        unchanged = proposed is dp_result.values
-        yield proof(*(_CLAIMED, _CLAIMED) if unchanged else (Witness(dp_result.values), Witness(-dp_result.values)))
+        yield proof(Witness(dp_result.values), Witness(-dp_result.values))
     above, below = lp.pricing.witnesses(reward, dp_result, goal, both_sides=True)
     if not isinstance(criterion, Total):
         yield proof(above, below)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from lpmdp.dp.visits import Unmeasurable
 from lpmdp.errors import ProofError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
-from lpmdp.methods.whole_lp import LinearProgram
 from lpmdp.model import MDP
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
@@ -28,7 +27,6 @@ from lpmdp.solution import summary
 from lpmdp.solution.page import Page
 from lpmdp.solution.parts import LimitResult, Stats
 from lpmdp.solution.plain_data import jsonable, jsonable_columns
-from lpmdp.solution.prices import Prices
 from lpmdp.solution.reach import unreached_labels
 from lpmdp.tolerances import LIMIT, TERMS
 from lpmdp.verify.proof import Proof
@@ -37,6 +35,10 @@ from lpmdp.verify.verdict import Certificate, Verdict
 _WIDEST_TIE = 1e-6
 """Q-values that differ by more than this share never tie. The certificate's error is that of the worst state, and would
 otherwise make every action optimal in a state whose values are far smaller."""
+
+if TYPE_CHECKING:  # the solvers for limits load only when they are needed
+    from lpmdp.methods.whole_lp import LinearProgram
+    from lpmdp.solution.prices import Prices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +61,7 @@ class Solution(Picklable):
     _verdict: Verdict
     method: str
     stats: Stats
-    lp: LinearProgram | None = None
+    lp: "LinearProgram | None" = None
     randomised: "Solution | None" = None
     _candidate: Candidate | None = None
     """The arrays that the method proposed, from which prices and finer bounds are found on demand."""
@@ -126,7 +128,7 @@ class Solution(Picklable):
         constant = constant_term(self.mdp, self.question.objective)
         if self.question.sign < 0:
             return frozen(constant - values)
-        return frozen(values + constant if np.any(constant) else values.view())
+        return frozen(values + constant if self.question.objective.events or constant else values)
 
     @cached_property
     def lagrangian_values(self) -> Floats:
@@ -275,9 +277,11 @@ class Solution(Picklable):
             return np.full(self.mdp.n_pairs, np.nan), {"value": self.values, "bias": np.nan * self.values}
 
     @cached_property
-    def _prices(self) -> Prices | None:
+    def _prices(self) -> "Prices | None":
         if self._candidate is None or not self.question.limits:
             return None
+        from lpmdp.solution.prices import Prices
+
         return Prices(self.question, self.criterion, self._candidate, self._verdict)
 
     @property

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Mask
+from lpmdp.arrays import Ints, Mask
 from lpmdp.criteria import Average
 from lpmdp.tolerances import CANCELLED_ON_OWN_SCALE
 from lpmdp.verify.arithmetic import Numbers
@@ -94,6 +94,12 @@ def _staying_shift(
     shortfall = _sum_up(problem, [*(-part[states] for part in parts), payment]).max()
     problem.require(shortfall < np.inf, "a gain is not finite")
     return max(shortfall, 0)
+
+
+def residual_bound(problem: Problem, values: Numbers, pairs: Ints) -> Any:
+    """Under `Discounted`: how far the values may be from both the optimum and those of playing just these pairs."""
+    residuals = problem.moves.residual(problem.rewards(problem.rows[0].quantity), values, problem.discount, pairs)
+    return problem.greatest(residuals) / (1 - problem.discount) * (1 + 2 * problem.arithmetic.epsilon)
 
 
 def optimum_excess(problem: Problem, weights: Sequence[Any], reference: Numbers) -> Any:

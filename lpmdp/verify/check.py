@@ -19,9 +19,9 @@ from lpmdp.quantities import Limit, Limits, Quantity
 from lpmdp.question import Question, ask
 from lpmdp.tolerances import DEFAULT, EVALUATION, LIMIT, TERMS, require_tolerance
 from lpmdp.verify.arithmetic import Arithmetic, Exact, Numbers
-from lpmdp.verify.bounds import optimum_excess
+from lpmdp.verify.bounds import optimum_excess, residual_bound
 from lpmdp.verify.induction import greedy, schedule_of, upper_values
-from lpmdp.verify.policies import Chain, Estimate, Plan, finite_part, measured
+from lpmdp.verify.policies import Chain, Estimate, Plan, finite_part, measured, played_pairs
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Proof
 from lpmdp.verify.verdict import Certificate, Refusal, Verdict
@@ -107,8 +107,8 @@ def _in_every_state(problem: Problem, tolerance: Any) -> Verdict:
     first_period = values if values.ndim == 1 else values[0]
     scale = problem.at_start(abs(first_period))
     start_error = problem.at_start(errors[0] if getattr(errors, "ndim", 0) > 1 else errors)
-    earned = problem.at_start(first_period) + problem.at_start(problem.constant(objective))
-    fixed = problem.at_start(problem.constant(objective, absolute=True))
+    constant, fixed = problem.constant(objective)
+    earned = problem.at_start(first_period) + constant
     gap = start_error + problem.start_rounding * (start_error + scale + fixed)
 
     error, allowed, failure = problem.greatest(errors), tolerance * scale, None
@@ -139,7 +139,11 @@ def _value_errors(problem: Problem) -> tuple[Proof, Numbers, Numbers, Numbers]:
         above = (upper_values(problem, [1]) - values) * (1 + problem.arithmetic.epsilon)
         return proof, values, values, np.maximum(above, errors)[:, :n]
     problem.require(policy.totals, "it was made for a horizon")
-    chain, claimed = Chain(problem, policy), policy.totals[0]
+    claimed = policy.totals[0]
+    if proof.bound is None and problem.discount < 1:
+        values = problem.arithmetic.numbers(problem.sized(claimed.values, "f"))
+        return proof, claimed.values, values, residual_bound(problem, values, played_pairs(problem, policy))
+    chain = Chain(problem, policy)
     values, reward = finite_part(problem, claimed.values), problem.rewards(objective)[policy.pairs]
     below = chain.excess(-reward, claimed.below, -values)
     if chain.arriving is not None:
@@ -235,9 +239,9 @@ def lagrangian_bound(problem: Problem, objective_weight: int) -> Any:
     terms = [price * arithmetic.number(row.bound) for price, row in zip(prices, limits)]
     size = problem.at_start(abs(upper)) + sum(map(abs, terms))
     for weight, row in zip(weights, problem.rows):
-        if weight and (row.quantity.constant or row.quantity.events):
-            terms.append(weight * problem.at_start(problem.constant(row.quantity)))
-            size += abs(weight) * problem.at_start(problem.constant(row.quantity, absolute=True))
+        constant, fixed = problem.constant(row.quantity) if weight else (0, 0)
+        terms += [weight * constant] if fixed else []
+        size += abs(weight) * fixed
     rounding = problem.start_rounding + min(len(terms) * arithmetic.epsilon / 2, problem.sum_rounding)
     return problem.at_start(upper) + np.sum(terms) + rounding * size if size < inf else inf
 

@@ -36,6 +36,11 @@ class CompiledTransitions(Transitions):
         run(_advantages, self._blocks, self._matrix, rows, numbers, values, upper)
         return upper
 
+    def residual(self, reward: Floats, values: Floats, discount: float, chosen: Ints) -> Any:
+        upper = self.advantages(reward, values, discount, sign_only=True)
+        upper[chosen] = np.maximum(upper[chosen], self.rows(chosen).advantages(-reward[chosen], -values, discount))
+        return upper
+
     def expect(self, values: Floats) -> Floats:
         means = np.empty(len(self.state))
         run(_expect, self._blocks, self._matrix, fixed(self.comm.extend(values)), means)

@@ -181,6 +181,15 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
     return mixed[0]._replace(values=values), objective, dict(zip([*summed, *by_period], uses))
 
 
+def played_pairs(problem: Problem, policy: Component) -> Ints:
+    """The one pair that a deterministic policy plays in each state."""
+    pairs: Ints = problem.sized(policy.pairs, "i")
+    offsets = problem.mdp.dynamics.offsets
+    fits = policy.probabilities is None and not problem.proof.memory
+    problem.require(fits and ((offsets[:-1] <= pairs) & (pairs < offsets[1:])).all(), "it lacks a witness")
+    return pairs
+
+
 def finite_part(problem: Problem, values: Floats) -> Numbers:
     """Claimed values, with 0 in place of those that are not finite."""
     finite = np.isfinite(problem.sized(values, "f"))
@@ -220,6 +229,6 @@ def _mixed(problem: Problem, weights: Numbers, parts: Sequence[Estimate]) -> Est
 def _from_start(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
     first_period = [array if array.ndim == 1 else array[0] for array in estimate]
     values, error, size = map(problem.at_start, first_period)
-    fixed = problem.at_start(problem.constant(quantity, absolute=True))
+    constant, fixed = problem.constant(quantity)
     error += problem.start_rounding * (error + problem.at_start(abs(first_period[0])) + fixed)
-    return Estimate(values + problem.at_start(problem.constant(quantity)), error, size + fixed)
+    return Estimate(values + constant, error, size + fixed)

@@ -98,12 +98,12 @@ class Problem:
             return values
         return self.comm.add(np.add.reduce(self._weights * values[self._starts]))
 
-    def constant(self, quantity: Quantity, absolute: bool = False) -> Any:
-        """What each of the model's states gives before any step: the quantity's constant, and the events true there."""
-        total = self.arithmetic.number(abs(quantity.constant) if absolute else quantity.constant)
+    def constant(self, quantity: Quantity) -> tuple[Any, Any]:
+        """What the start gives before any step, by a constant or an event that is true there, and its terms' size."""
+        terms = [self.arithmetic.number(quantity.constant)]
         for event, weight in quantity.events.items():
-            total += self.arithmetic.numbers(event.happens(self.mdp) * (abs(weight) if absolute else weight))
-        return total
+            terms.append(self.at_start(self.arithmetic.numbers(weight * event.happens(self.mdp))))
+        return sum(terms), sum(map(abs, terms))
 
     def rewards(self, quantity: Quantity) -> Numbers:
         """What each pair earns of a row's quantity, under a criterion that treats all periods alike."""

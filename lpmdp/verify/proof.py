@@ -48,8 +48,8 @@ class Values(Frozen):
     """
 
     values: Floats
-    above: Witness
-    below: Witness
+    above: Witness = Witness()
+    below: Witness = Witness()
     size: Witness | None = None
 
 
@@ -122,7 +122,8 @@ class Proof(Frozen):
     prices
         The multiplier of each limit's row.
     bound
-        The witness for the objective less the limits at their prices. `Horizon` needs none.
+        The witness for the objective less the limits at their prices. `Horizon` needs none. Nor does
+        `Discounted` without limits, if the Bellman residual of the policy's values is small enough.
     tight, lost
         What the graph excludes.
     """

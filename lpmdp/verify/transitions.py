@@ -86,6 +86,12 @@ class Transitions:
         advantage, size, error = self.advantage_terms(reward, values, discount)
         return advantage + ((self._widths + self.spare) * self.arithmetic.epsilon * size + error)
 
+    def residual(self, reward: Numbers, values: Numbers, discount: Any, chosen: Ints) -> Any:
+        """An upper bound on each row's advantage, and for the chosen rows on its absolute value."""
+        advantage, size, _ = self.advantage_terms(reward, values, discount)
+        advantage[chosen] = abs(advantage[chosen])
+        return advantage + (self._widths + self.spare) * self.arithmetic.epsilon * size
+
     def advantage_terms(self, reward: Numbers, values: Numbers, discount: Any) -> tuple[Numbers, Numbers, Any]:
         """Each row's advantage, the absolute sum of its terms, and any further error. ``values`` may have many rows."""
         row, targets, probabilities = self._entries
