@@ -75,7 +75,7 @@ def enclose(
             return symmetric(np.full(n, bound))
     advantage, error = with_room(bellman).advantages(reward, values)
     error += error_bound
-    gain, loss = advantage + error, (error - advantage)[choice]
+    gain, loss = advantage + error, error[choice] - advantage[choice]
 
     either = gain.copy()
     either[choice] = played = np.maximum(gain[choice], loss)

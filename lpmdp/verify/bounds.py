@@ -19,6 +19,8 @@ A policy is a model with one action in each state, and a lower bound is an upper
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -129,7 +131,7 @@ def _both(first: Mask | None, second: Mask | None) -> Any:
 
 def _sum_up(problem: Problem, parts: list[Any]) -> Any:
     """A sum rounded up, with room for two more roundings of each part."""
-    return sum(parts) + (len(parts) + 1) * problem.arithmetic.epsilon * sum(map(abs, parts))
+    return reduce(add, parts) + (len(parts) + 1) * problem.arithmetic.epsilon * reduce(add, map(abs, parts))
 
 
 def _cancelling_allowance(problem: Problem, pairs: Mask) -> Numbers:

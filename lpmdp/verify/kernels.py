@@ -47,8 +47,9 @@ class CompiledTransitions(Transitions):
         return means
 
     def backup(self, reward: Floats, following: Floats, discount: float, best: Floats, rows: Ints) -> None:
-        terms = unsigned(self.offsets), fixed(reward), float(discount), fixed(self.comm.extend(following))
-        run(_backup, split(self.n_states, self._work), self._matrix, terms, (best, rows))
+        offsets, blocks, wide = self._states
+        terms = offsets, fixed(reward), float(discount), fixed(self.comm.extend(following))
+        run(_backup, blocks, self._matrix, terms, wide, best, rows)
 
     def highest(self, labels: Ints) -> Ints:
         highest = np.empty(len(self.state), np.int64)
@@ -62,6 +63,10 @@ class CompiledTransitions(Transitions):
     @cached_property
     def _work(self) -> int:
         return int(self.ends.sum() - self.begins.sum())
+
+    @cached_property
+    def _states(self) -> tuple[Index, Blocks, bool]:
+        return unsigned(self.offsets), split(self.n_states, self._work), bool(self._widths.max() >= _WIDE)
 
     @cached_property
     def _blocks(self) -> Blocks:
@@ -81,9 +86,10 @@ def _wide_product(targets: Index, probabilities: Floats, values: Floats) -> floa
 
 
 @scalar_kernel
-def _product(matrix: Matrix, row: int, values: Floats) -> float:
+def _product(matrix: Matrix, row: int, values: Floats, wide: bool) -> float:
+    """One row's product with the values. Where no row is ``wide``, leaving out the test for that saves a third."""
     begin, end, targets, probabilities = matrix[0][row], matrix[1][row], matrix[2], matrix[3]
-    if end - begin >= _WIDE:
+    if wide and end - begin >= _WIDE:
         return float(_wide_product(targets[begin:end], probabilities[begin:end], values))
     total = 0.0
     for k in range(begin, end):
@@ -108,11 +114,11 @@ def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: 
     for row in range(np.uint32(first), np.uint32(last)):
         begin, end, own = begins[row], ends[row], values[state[row]]
         rounding = (end - begin + spare) * EPSILON
-        prefetch(probabilities, begin + _AHEAD)
-        prefetch(targets, begin + _AHEAD)
         if end - begin >= _SKIPPABLE and most < np.inf:  # most rows are so far from best that a coarser bound will do
+            prefetch(probabilities, begin + _AHEAD)
+            prefetch(targets, begin + _AHEAD)
             rest = reward[row] - own + rounding * (abs(reward[row]) + 2 * largest)
-            upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values)
+            upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values, True)
             if upper[row] < 0:
                 continue
         if end - begin >= _WIDE and targets[end - ONE] - targets[begin] == end - ONE - begin:
@@ -132,18 +138,23 @@ def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: 
 @scalar_kernel
 def _expect(matrix: Matrix, values: Floats, means: Floats, first: int, last: int) -> None:
     for row in range(np.uint32(first), np.uint32(last)):
-        means[row] = _product(matrix, row, values)
+        means[row] = _product(matrix, row, values, True)
 
 
 @scalar_kernel
-def _backup(matrix: Matrix, terms: Any, found: tuple[Floats, Ints], first: int, last: int) -> None:
+def _best(matrix: Matrix, terms: Any, state: int, wide: bool) -> tuple[float, int]:
     offsets, reward, discount, following = terms
+    best, pick = -np.inf, offsets[state]
+    for row in range(offsets[state], offsets[state + ONE]):
+        q = reward[row] + discount * _product(matrix, row, following, wide)
+        best, pick = (q, row) if q > best else (best, pick)
+    return best, pick
+
+
+@scalar_kernel
+def _backup(matrix: Matrix, terms: Any, wide: bool, best: Floats, rows: Ints, first: int, last: int) -> None:
     for state in range(np.uint32(first), np.uint32(last)):
-        best, pick = -np.inf, offsets[state]
-        for row in range(offsets[state], offsets[state + ONE]):
-            q = reward[row] + discount * _product(matrix, row, following)
-            best, pick = (q, row) if q > best else (best, pick)
-        found[0][state], found[1][state] = best, pick
+        best[state], rows[state] = _best(matrix, terms, state, True) if wide else _best(matrix, terms, state, False)
 
 
 @scalar_kernel

@@ -125,14 +125,14 @@ class Problem:
             else:
                 inside = numbers(label_mask(mdp, name))
                 part = inside[mdp.pair_state] + (self._endings.expect(discount * inside) if self._endings else 0)
-            parts.append(part if weight == 1 else self.arithmetic.number(weight) * part)
+            parts.append(self._times(weight, part))
         earned = sum(parts[1:], parts[0]) if parts else self.arithmetic.zeros(mdp.n_pairs)
         if self.stops is not None and parts:  # a terminal state still pays what it pays on arrival
             earned = np.where((self.stops & ~mdp.terminal)[mdp.pair_state], 0, earned)
         return self.tiled(earned)
 
     def event_rewards(self, quantity: Quantity) -> Numbers:
-        weighted = [self.arithmetic.number(weight) * self.arrivals(event) for event, weight in quantity.events.items()]
+        weighted = [self._times(weight, self.arrivals(event)) for event, weight in quantity.events.items()]
         return sum(weighted[1:], weighted[0])
 
     def arrivals(self, event: Event) -> Numbers:
@@ -187,6 +187,9 @@ class Problem:
         self.require_moderate(size)
         underflow = self.arithmetic.smallest * sum(array != 0 for array, _ in used)
         return sum(terms) + ((len(terms) > 1) * len(terms) * self.arithmetic.epsilon * size + underflow)
+
+    def _times(self, weight: float, array: Numbers) -> Numbers:
+        return array if weight == 1 else self.arithmetic.number(weight) * array
 
     def _read_model(self) -> tuple[Transitions, Transitions | None]:
         """The model's transitions, and those that end the episode in a state that is not terminal."""

@@ -51,8 +51,10 @@ class Transitions:
 
     def ending_at(self, rows: Mask) -> Self:
         """The same rows, except that these end the episode."""
-        termination = self.arithmetic.zeros(len(rows)) if self.termination is None else self.termination
-        return replace(self, ends=np.where(rows, self.begins, self.ends), termination=np.where(rows, 1, termination))
+        termination = self.arithmetic.zeros(len(rows)) if self.termination is None else self.termination.copy()
+        ends, chosen = self.ends.copy(), np.flatnonzero(rows)
+        ends[chosen], termination[chosen] = self.begins[chosen], 1
+        return replace(self, ends=ends, termination=termination)
 
     def mixed(self, weights: Numbers, most_rows: int) -> Self:
         """One row for each state: the mean of its rows, of which none has more than ``most_rows``."""
@@ -151,7 +153,7 @@ class Transitions:
 
     @cached_property
     def offsets(self) -> Ints:
-        return self.state.searchsorted(np.arange(self.n_states + 1, dtype=self.state.dtype))
+        return np.append(0, np.bincount(self.state, minlength=self.n_states).cumsum())
 
     @cached_property
     def _widths(self) -> Ints:
