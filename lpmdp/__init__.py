@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     )
     from lpmdp.policy.forms import as_policy as as_policy
     from lpmdp.pomdp import POMDP as POMDP
+    from lpmdp.proof.verifying import verify as verify
     from lpmdp.quantities import (
         Limit as Limit,
         Quantity as Quantity,
@@ -59,7 +60,6 @@ if TYPE_CHECKING:
         probability as probability,
     )
     from lpmdp.solution import Solution as Solution
-    from lpmdp.verify.check import verify as verify
     from lpmdp.verify.proof import Proof as Proof
     from lpmdp.verify.verdict import Certificate as Certificate
 
@@ -79,7 +79,7 @@ _NAMES = {
     "pomdp": "POMDP",
     "quantities": "Limit Quantity each_period expected probability",
     "solution": "Solution",
-    "verify.check": "verify",
+    "proof.verifying": "verify",
     "verify.verdict": "Certificate",
     "verify.proof": "Proof",
 }

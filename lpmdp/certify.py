@@ -71,7 +71,10 @@ class Certifier:
         self.question, self.lp, self.tolerance = lp.question, lp, tolerance
 
     def first(self, candidates: Candidates) -> tuple[Candidate, Verdict]:
-        """The first candidate that passes with a small gap at the start, or else about the best one that passes."""
+        """The first candidate that passes with a small gap at the start, or else the best that passes.
+
+        A later one counts as better only if it halves the gap.
+        """
         best: tuple[Candidate, Verdict] | None = None
         nearest = None
         try:
@@ -167,7 +170,7 @@ def dual_bound(
     policies with an infinite total, it speaks only of those whose objective is finite.
     """
     if lp.reduction.omits_policies and not objective_weight and lp.question.objective.terms:
-        # An equality that has no price asks only that its total be finite.
+        # A further limit, an equality that has no price, asks only that the objective's total be finite.
         limits = {**lp.question.limits, "finite objective": lp.question.objective == 0}
         lp, prices = lp.answering(replace(lp.question, limits=limits)), np.append(prices, 0.0)
     found: list[tuple[float, Proof | None]] = [(inf, None)]

@@ -34,6 +34,13 @@ class Question(Picklable):
     limits: Mapping[str, Limit]
     start: Floats
 
+    def describe(self, criterion: object) -> str:
+        """The question in one line."""
+        starts = self.start.nonzero()[0]
+        limits = f", subject to {', '.join(map(str, self.limits.values()))}" if self.limits else ""
+        sense = "maximize" if self.sign > 0 else "minimize"
+        return f"{sense} {self.objective} under {criterion} from {self.mdp.name_states(starts)}{limits}"
+
     def rows(self, periods: int | None) -> list[Row]:
         """The objective as it is maximised, and then the limits."""
         rows = [Row(self.objective if self.sign > 0 else -self.objective)]

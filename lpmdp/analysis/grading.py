@@ -97,7 +97,8 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     report = Report(solution)
     size = solution.evaluation.size_of(question.objective)
     allowed_error = max(
-        (tolerance + TERMS) * size, 2 * negligible_gap_of(question, solution.criterion, solution.proof, size > 0)
+        (tolerance + TERMS) * size,
+        2 * negligible_gap_of(question, solution.criterion, solution._verdict.proof, size > 0),
     )
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)

@@ -245,7 +245,9 @@ class Optimum:
         if (coarse := error_bound > _ERROR_BOUND_SHARE * self._allowed_error).any():
             goal = _ERROR_BOUND_SHARE * float(self._allowed_error[coarse].min())
             with suppress(UnsupportedError):
-                proofs = iter([solution.proof])  # given a policy, backward induction bounds each state on its own scale
+                proofs = iter(
+                    [solution._verdict.proof]
+                )  # given a policy, backward induction bounds each state on its own scale
                 if solution._candidate is not None:
                     lp = formulation_of(solution.criterion).pose(solution.question)
                     proofs = without_limits(lp, solution._candidate.dp_result, goal)

@@ -201,7 +201,9 @@ def _lagrangian_witnesses(
         name = lp.pricing.method_name(method)
         # A ray that breaks even at one solution's prices may gain by rounding. Then the next solution's are tried.
         witness = Witness(name, "skipped", note="At these prices a loop gains for ever, by rounding.")
-        for prices in (solution.proof.prices for solution in solutions if solution.proof.prices is not None):
+        for prices in (
+            solution._verdict.proof.prices for solution in solutions if solution._verdict.proof.prices is not None
+        ):
             priced = float(np.abs(prices * levels).sum())
             accuracy = 0.0 if method == "policy_iteration" else tolerance * (size / (size + priced) if size else 1)
             with suppress(UnboundedRay), Monitor(time_limit, progress) as monitor:

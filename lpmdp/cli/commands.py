@@ -36,14 +36,17 @@ def main() -> None:
 def solve(method: str | None, deterministic: bool, **flags: Any) -> None:
     """Finds the best policy within the limits."""
     asked = _request(flags)
+    if deterministic or not isinstance(asked.model, lpmdp.MDP):
+        _refuse_proof(flags, "--deterministic" if deterministic else "A POMDP")
     options = {"method": method and method.replace("-", "_"), "deterministic": deterministic}
     question = asked.question | {name: value for name, value in options.items() if value}
     if isinstance(asked.model, lpmdp.MDP):
         try:
             solution = lpmdp.solve(asked.model, asked.criterion, **question)
         except InfeasibleError as error:
-            if error.proof is not None and str(flags["output"]).lower().endswith(".npz"):
+            if _wants_proof(flags):
                 lpmdp.write_result(error, flags["output"])
+                click.echo(f"The proof that there is no policy is in {flags['output']}.", err=True)
             raise
         _show(flags, solution, solution.to_dict(policy=False))
         return
@@ -102,7 +105,7 @@ def check(**flags: Any) -> None:
 @QUESTION
 @MODEL
 @click.argument("proof")
-@click.option("--exact", is_flag=True, help="Computes in fractions, with no rounding.")
+@click.option("--exact", is_flag=True, help="Computes in fractions instead of float64.")
 @once("--tolerance", type=float, metavar="X", help="The relative error allowed: 1e-8.")
 @JSON
 def verify(proof: str, exact: bool, **flags: Any) -> None:
@@ -111,7 +114,7 @@ def verify(proof: str, exact: bool, **flags: Any) -> None:
 
     stored, asked = lpmdp.read_proof(proof), _request(flags)
     certificate = lpmdp.verify(asked.mdp, asked.criterion, stored, exact=exact, **asked.question)
-    _show(flags, *findings(stored.claim, certificate, exact))
+    _show(flags, *findings(stored.claim, certificate, exact, asked))
 
 
 @main.command()
@@ -125,6 +128,7 @@ def verify(proof: str, exact: bool, **flags: Any) -> None:
 @FILES
 def frontier(more_is_better: bool, **flags: Any) -> None:
     """Traces the best objective at every level of another quantity."""
+    _refuse_proof(flags, "A frontier")
     asked = _request(flags)
     curve = lpmdp.frontier(asked.mdp, asked.criterion, more_is_better=more_is_better, **asked.question)
     _show(flags, curve, curve.to_dict())
@@ -168,6 +172,15 @@ def _request(flags: dict[str, Any]) -> Any:
         picture_format(flags["plot"])
         _require_place(flags["plot"], flags["file"])
     return request(flags)
+
+
+def _wants_proof(flags: dict[str, Any]) -> bool:
+    return str(flags["output"]).lower().endswith(".npz")
+
+
+def _refuse_proof(flags: dict[str, Any], subject: str) -> None:
+    if _wants_proof(flags):
+        raise UnsupportedError(f"{subject} has no proof to store as .npz. Write the result as .csv or .json.")
 
 
 def _require_place(given: str, model: str) -> None:

@@ -33,6 +33,7 @@ _REWORDINGS = {
     rf"\b({_FLAGS})=": r"--\1 ",
     rf"`({_FLAGS})`": r"--\1",
     r"\bexact_names=True": "--exact-names",
+    r"\bexact=True": "--exact",
     r"\bdeterministic=True": "--deterministic",
     r"\btime_limit\b": "--time-limit",
     r"\bof seconds, or None[^.]*": "of seconds",

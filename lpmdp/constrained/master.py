@@ -170,8 +170,8 @@ class Master:
             return None
 
         # A bound of 0 on what cannot be negative excludes every column that uses any, however small its weight.
-        at_least_level = (excess >= 0).all(axis=1) & ~elastic
-        weights = vertex.x[:n] * ~(excess[zero_bound & at_least_level] > 0).any(axis=0)
+        no_column_has_slack = (excess >= 0).all(axis=1) & ~elastic
+        weights = vertex.x[:n] * ~(excess[zero_bound & no_column_has_slack] > 0).any(axis=0)
         block_sums = np.bincount(blocks[~rays], weights[~rays], self.n_blocks)
         if not block_sums.all():
             return None
@@ -179,7 +179,7 @@ class Master:
 
         duals = vertex.duals[:m] * (vertex.x[n + 1 :] <= LIMIT)
         surplus = objective - np.append(vertex.duals[m:], 0)[blocks]  # over the dual of the column's convexity row
-        for row in np.flatnonzero(at_least_level & (duals > 0) & (allowed == 0)):
+        for row in np.flatnonzero(no_column_has_slack & (duals > 0) & (allowed == 0)):
             # No column has slack here, so any higher price is optimal too. The least is the true slope.
             duals[row] = 0
             over = excess[row] > 0
@@ -195,7 +195,7 @@ class Master:
         violation = float(vertex.x[n]) if elastic.any() else 0.0
         value = float(problem.weights @ totals) - problem.penalty * violation
         size = float(np.abs(problem.weights) @ sizes) + problem.penalty * violation
-        zero_bound_binds = bool((zero_bound & at_least_level & (duals > 0)).any())
+        zero_bound_binds = bool((zero_bound & no_column_has_slack & (duals > 0)).any())
         return MasterSolution(parts, limits.prices(unscaled), totals, sizes, value, size, violation, zero_bound_binds)
 
     def _arrays(self) -> tuple[Floats, Floats, Ints]:

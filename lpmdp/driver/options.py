@@ -60,6 +60,8 @@ def first_guess(question: Question, lp: OccupancyLP, initial: Any) -> WarmStart:
             values = initial.values if initial.certificate.kind == "solver" else initial.lagrangian_values
             values = np.atleast_2d(values)[0]
         prices = _earlier_prices(question, lp, initial)
+    elif lp.periods is not None and getattr(initial, "shape", None) == (lp.periods + 1, mdp.n_states):
+        values = mdp.state_values(initial[0], "the initial values")
     elif _holds_values(question, initial):
         values = mdp.state_values(initial, "the initial values")
     else:

@@ -11,6 +11,7 @@ from lpmdp.errors import InfeasibleError, ModelError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
+from lpmdp.proof.alignment import with_origin
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.question import Question, ask
 from lpmdp.solution import Solution
@@ -107,6 +108,8 @@ def solve_question(
         try:
             return solver(question)
         except InfeasibleError as error:
+            whole = error.proof is not None and question.mdp.dynamics.comm.size == 1
+            error.proof = with_origin(error.proof, question, criterion) if whole else None
             if not question.limits:
                 raise
             from lpmdp.driver.deterministic import DeterministicInfeasibleSet

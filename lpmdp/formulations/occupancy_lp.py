@@ -116,7 +116,7 @@ class OccupancyLP(ABC):
         return self.at_start(self.reduction.magnitudes(values[: self.reduction.dynamics.n_states]))
 
     def answering(self, question: Question) -> Self:
-        """The same LP as that of another question, whose further limits all of its flows meet."""
+        """A copy for a question that has further limits, which every flow of this LP must meet anyway."""
         lp = copy(self)
         lp.question = question
         return lp
@@ -130,7 +130,7 @@ class TransientLP(OccupancyLP):
 
     pricing: TransientPricing
 
-    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats | None:
+    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, accuracy: float) -> Floats | None:
         """The change in the rule's visits when ``shifts`` is added to the flow of ``pairs``.
 
         None if no state can affect its own visits, as under a horizon.

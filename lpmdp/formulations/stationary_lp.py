@@ -19,9 +19,9 @@ class StationaryLP(TabularLP, TransientLP):
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         return outflow(self.reduction.dynamics, self.bellman.discount), start
 
-    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, reduction: float) -> Floats:
+    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, accuracy: float) -> Floats:
         chain = self._model.chain(rule).policy_system(np.arange(rule.n_states))
-        return chain.solve(self.bellman.inflow(pairs, shifts), reduction, transposed=True)
+        return chain.solve(self.bellman.inflow(pairs, shifts), accuracy, transposed=True)
 
     def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
         return visits(self._model.chain(rule), self.start, tolerance, guess)

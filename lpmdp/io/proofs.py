@@ -42,6 +42,8 @@ def read_proof(path: str | os.PathLike[str]) -> Proof:
     """The proof in an ``.npz`` file that `write_result` wrote. Nothing in it is believed until it is verified."""
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"Give the path of a file, not a {type(path).__name__}.")
+    if Path(path).suffix.lower() != ".npz":
+        raise ModelError(f"{Path(path).name} is not a proof. A proof is a solution that was written as .npz.")
     try:
         with opened_archive(Path(path).expanduser()) as (header, arrays):
             if "proof" not in header:

@@ -23,9 +23,11 @@ from lpmdp.policy.choices import find_pairs
 from lpmdp.policy.forms import recognise
 from lpmdp.policy.rows import Rows, policy_from_rows
 from lpmdp.policy.tables import by_state_and_action
+from lpmdp.proof.alignment import in_models_order
 from lpmdp.proof.policies import policy_of
 from lpmdp.question import require_model
 from lpmdp.solution.plain_data import jsonable
+from lpmdp.tolerances import TERMS
 from lpmdp.verify.proof import Proof
 
 _WRITTEN = (*SUFFIXES, ".json", ".npz")
@@ -44,8 +46,8 @@ def write_result(result: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(path, str | os.PathLike) and result_suffix(path) == ".npz":
         if not isinstance(proof := getattr(result, "proof", result), Proof):
             raise ModelError(
-                f"An .npz file holds a proof, and this {type(result).__name__} has none. Write a solution, or use "
-                "another format, such as .csv or .json. A model is written by lpmdp.write."
+                f"An .npz file holds a proof, and this {type(result).__name__} has none. Only solve() gives one: in "
+                "its solution, or in its error if even a randomised policy cannot meet the limits."
             )
         write_proof(proof, path)
         return
@@ -213,7 +215,9 @@ def _policy_in(mdp: MDP, proof: Proof) -> AnyPolicy:
     require_model(mdp)
     if not proof.policy:
         raise ModelError("This proof shows that no policy meets the limits, so it holds none.")
-    copies = 1 << len(proof.memory)
+    if (aligned := in_models_order(proof, mdp)) is None:
+        raise ModelError("The proof's policy does not fit this model, which has other states or actions.")
+    proof, copies = aligned, 1 << len(proof.memory)
     periods = (
         None if proof.policy[0].totals else int(proof.policy[0].pairs.max(initial=0)) // (copies * mdp.n_pairs) + 1
     )
@@ -224,6 +228,11 @@ def _policy_in(mdp: MDP, proof: Proof) -> AnyPolicy:
         )
         chances = np.ones(len(pair)) if part.probabilities is None else part.probabilities
         covers = steps.max() == 1 == steps[0] == steps[-1] and steps.min() >= (part.probabilities is None)
-        if not (covers and chances.shape == part.pairs.shape == pair.shape and (chances > 0).all()):
+        if not (covers and chances.shape == part.pairs.shape == pair.shape and _sum_to_one(chances, steps)):
             raise ModelError("The proof's policy does not fit this model. Give the model that it was made for.")
     return policy_of(proof, mdp, periods)
+
+
+def _sum_to_one(chances: Floats, steps: Ints) -> bool:
+    """Whether each state's probabilities do. ``steps`` is 1 where a new state begins."""
+    return bool((chances > 0).all() and np.allclose(np.bincount(steps[:-1].cumsum() - 1, chances), 1, 0, TERMS))

@@ -1,7 +1,8 @@
 """The diagonal incomplete LU (DILU) preconditioner for ``A = I - discount * P``, and a downwind order for it.
 
 With ``L`` and ``U`` the strict triangles of ``A``, it is ``M = (D + L) D^-1 (D + U)``, where ``D`` is chosen so that
-``M`` has the diagonal of ``A``. It is exact on an acyclic chain that is taken in topological order.
+``M`` has the diagonal of ``A``. It is exact on an acyclic chain that is taken in topological order. A preconditioner
+can only change how fast BiCGSTAB converges: the residual of ``A`` itself decides when it stops.
 
 A triangle is stored as a flat list of updates ``x[row] += weight * x[column]``: it has no branch to mispredict, and
 read backwards it is the transpose.

@@ -69,11 +69,11 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         below = below if until else replace(below, ranks=_descent(lp, rule, below))
         yield proof(above, below)
     above = _with_ranks(lp, outline, above, [1.0])
-    if above.ranks:
+    if above.ranks:  # for free steps in states of negative value
         yield proof(above, below)
     evaluator = formulation_of(criterion).evaluator(product, rule, lp.question.start)
     own, finite = policy_values(evaluator, criterion, lp.rows[0].quantity), np.isfinite(values)
-    yield proof(above, _only_in(finite, own.below))
+    yield proof(above, _only_in(finite, own.below))  # for shaped rewards, and for episodes too long for float64
     # The policy's own values have as many digits as it needs, and are a bound if no other action comes near.
     yield proof(replace(_only_in(finite, own.above), ranks=above.ranks), _only_in(finite, own.below))
 
@@ -126,7 +126,8 @@ def lagrangian_bounds(
         with suppress(UnboundedRay):
             above = lp.pricing.witnesses(lp.pricing.reward(weights), dp_result, goal, both_sides=False)[0]
     if above is not None and above.cancelling is not None and not objective_weight:
-        above = Witness(above.values[1], above.correction)  # only the objective is shaped
+        _potential, unshaped, *_ = above.values  # only the objective is shaped
+        above = Witness(unshaped, above.correction)
     if above is not None and lp.reduction.unsafe is not None:
         above = _only_in(~lp.reduction.unsafe, above)
     yield replace(outline, bound=above)

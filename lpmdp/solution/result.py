@@ -19,6 +19,7 @@ from lpmdp.pickling import Picklable, ReadOnlyMapping
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.columns import named_frame
 from lpmdp.policy.tables import by_state_and_action
+from lpmdp.proof.alignment import with_origin
 from lpmdp.proof.policies import policy_of
 from lpmdp.quantities import EachPeriod, Quantity
 from lpmdp.question import Question
@@ -95,15 +96,15 @@ class Solution(Picklable):
         """The proven bound on the optimum, and the errors."""
         return self._verdict.certificate
 
-    @property
+    @cached_property
     def proof(self) -> Proof:
         """The arrays from which `lpmdp.verify` finds the certificate again. `write_result` stores them as ``.npz``."""
-        return self._verdict.proof
+        return with_origin(self._verdict.proof, self.question, self.criterion)
 
     @cached_property
     def policy(self) -> AnyPolicy:
         """What to do in every state."""
-        return policy_of(self.proof, self.mdp, self.criterion.periods)
+        return policy_of(self._verdict.proof, self.mdp, self.criterion.periods)
 
     @cached_property
     def evaluation(self) -> Evaluation:

@@ -12,8 +12,8 @@ Average
     A run that settles among some pairs gains at most their largest ``r + P h - h``, for any bias ``h``, since the terms
     in ``h`` telescope (Odoni's bound). So the gain is a total in which steps earn nothing and settling pays that much,
     and the same check applies: ``P u <= u``, and ``u`` is at least that payment on the recurrent pairs.
-    A pair that a limit denies any share of the time may still be played ever more rarely. Such a run stays in one
-    end component, where ``u`` is constant, and its shares of time lie in end components of the other pairs.
+    A limit such as ``expected("down") <= 0`` still lets a run be down ever more rarely. That run stays in one end
+    component, where ``u`` is constant, and gains no more than the best end component of allowed pairs inside it.
 
 A policy is a model with one action in each state, and a lower bound is an upper bound for the negated reward.
 """
@@ -43,44 +43,53 @@ def excess(
     reference: Numbers,
     playable: Mask | None = None,
     may_stay: Mask | None = None,
-    costs: Callable[[], Sequence[Numbers]] = list,
+    costs: Callable[[], Sequence[Numbers]] | None = None,
 ) -> Any:
     """How far the best that a policy collects may lie above ``reference``: one number, or one for each state.
 
     It is infinite where the witness claims nothing. A policy plays only ``playable`` pairs, plays only ``may_stay``
     ones for ever, and keeps the ``costs`` finite.
     """
-    arithmetic, discount = problem.arithmetic, problem.discount
-    own_values = witness.values.size > 0
-    given = [witness.values] * own_values + ([] if witness.correction is None else [witness.correction])
-    given = [problem.sized(term, "f", ndim=2) for term in given]
-    unclaimed: Any = None
-    if not all(problem.comm.all(np.isfinite(term)) for term in given):
-        unclaimed = ~np.isfinite(np.vstack(given)).all(axis=0)
-        given = [np.where(unclaimed, 0.0, term) for term in given]
+    discount = problem.discount
+    is_average = isinstance(problem.criterion, Average)
+    terms, unclaimed = _terms_of(problem, witness, reference)
+    if unclaimed is not None:
         playable = _both(playable, ~unclaimed[moves.state])
         problem.require(not (playable & moves.may_enter(unclaimed)).any(), "a state that matters has no bound")
-    terms = [reference] * (not own_values) + [arithmetic.numbers(term) for term in given]
 
-    slack = 0 * reward if isinstance(problem.criterion, Average) else reward
+    # The advantages of one term are the rewards for the next.
+    advantage = 0 * reward if is_average else reward
     for number, term in enumerate(terms, 1):
-        slack = moves.advantages(slack, term, discount, sign_only=number == len(terms))
+        advantage = moves.advantages(advantage, term, discount, sign_only=number == len(terms))
     if playable is not None:
-        slack = np.where(playable, slack, -1)
-    worst = problem.greatest(slack)
+        advantage = np.where(playable, advantage, -1)
+    worst = problem.greatest(advantage)
     problem.require(worst <= 0 or (discount < 1 and worst < np.inf), "a value is below what one more step would give")
 
     parts = [part for term in terms for part in (term if term.ndim > 1 else [term])]
     if discount < 1:
         shift = max(worst, 0) / (1 - discount)
     else:
-        free = _both(playable, _both(may_stay, slack == 0 if not isinstance(problem.criterion, Average) else None))
-        staying = _both(free, ~moves.terminating)
-        if staying.any() and witness.ranks:
-            staying = recurrent(problem, moves, staying, witness.ranks, costs())
+        staying = _both(playable, _both(may_stay, ~moves.terminating))
+        if not is_average:
+            staying = staying & (advantage == 0)
+        if witness.ranks and staying.any():
+            staying = recurrent(problem, moves, staying, witness.ranks, costs() if costs else ())
         shift = _staying_shift(problem, moves, reward, witness, parts, staying) if staying.any() else 0
-    above = _sum_up(problem, [*([parts[0] - reference] if own_values else []), *parts[1:], shift])
+    above = _sum_up(problem, [parts[0] - reference, *parts[1:], shift])
     return above if unclaimed is None else np.where(unclaimed, np.inf, above)
+
+
+def _terms_of(problem: Problem, witness: Witness, default: Numbers) -> tuple[list[Numbers], Any]:
+    """The witness's values and correction, with 0 where it claims nothing, and those states if there are any."""
+    given = [witness.values if witness.values.size else None, witness.correction]
+    arrays = [problem.checked_array(term, "f", ndim=2) for term in given if term is not None]
+    unclaimed = None
+    if not all(problem.comm.all(np.isfinite(array)) for array in arrays):
+        unclaimed = ~np.isfinite(np.vstack(arrays)).all(axis=0)
+        arrays = [np.where(unclaimed, 0.0, array) for array in arrays]
+    terms = [problem.arithmetic.numbers(array) for array in arrays]
+    return terms if witness.values.size else [default, *terms], unclaimed
 
 
 def _staying_shift(
@@ -89,7 +98,7 @@ def _staying_shift(
     """The least constant that lifts the sum of the parts to what a run is paid for settling among these pairs."""
     payment = 0
     if isinstance(problem.criterion, Average):
-        bias = problem.sized(witness.bias, "f", ndim=2)
+        bias = problem.checked_array(witness.bias, "f", ndim=2)
         problem.require(np.isfinite(bias).all(), "a bias is not finite")
         payment = moves.advantages(reward, problem.arithmetic.numbers(bias), 1)[staying]
     states = moves.state[staying]
@@ -141,7 +150,7 @@ def _cancelling_allowance(problem: Problem, pairs: Mask) -> Numbers:
     are lower by a tiny share of themselves.
     """
     moves = problem.moves
-    inside = np.bincount(moves.state[problem.sized(pairs, "b", len(moves.state))], minlength=moves.n_states) > 0
+    inside = np.bincount(moves.state[problem.checked_array(pairs, "b", len(moves.state))], minlength=moves.n_states) > 0
     closed = not (pairs & (moves.terminating | moves.may_enter(~inside))).any()
     problem.require(closed and problem.until is not None, "a pair that is said to cancel is on no loop")
     return CANCELLED_ON_OWN_SCALE * abs(problem.rewards(problem.rows[0].quantity)) * pairs

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.criteria import Criterion, require_criterion
-from lpmdp.errors import ModelError, ProofError
-from lpmdp.model import MDP
-from lpmdp.quantities import Limit, Limits, Quantity
-from lpmdp.question import Question, ask
-from lpmdp.tolerances import DEFAULT, EVALUATION, LIMIT, TERMS, require_tolerance
+from lpmdp.criteria import Criterion
+from lpmdp.errors import ProofError
+from lpmdp.quantities import Limit
+from lpmdp.question import Question
+from lpmdp.tolerances import EVALUATION, LIMIT, TERMS
 from lpmdp.verify.arithmetic import Arithmetic, Exact, Numbers
 from lpmdp.verify.bounds import optimum_excess, residual_bound
 from lpmdp.verify.induction import greedy, schedule_of, upper_values
@@ -25,61 +24,6 @@ from lpmdp.verify.policies import Chain, Estimate, Plan, finite_part, measured, 
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Proof
 from lpmdp.verify.verdict import Certificate, Refusal, Verdict
-
-
-def verify(
-    mdp: MDP,
-    criterion: Criterion,
-    proof: Proof,
-    *,
-    maximize: Quantity | str | None = None,
-    minimize: Quantity | str | None = None,
-    limits: Limits | None = (),
-    start: Any = None,
-    tolerance: float = DEFAULT,
-    exact: bool = False,
-) -> Certificate:
-    """Checks a proof against a model and a question, as `solve` does, and solves nothing.
-
-    It raises a `ProofError` unless the proof's policy meets the limits and is within ``tolerance`` of the optimum. For
-    the proof of an `InfeasibleError`, both bounds are the worst possible: ``-inf``, or ``inf`` when minimising.
-
-    Parameters
-    ----------
-    proof
-        ``solution.proof``, ``error.proof``, or what `read_proof` returns.
-    maximize, minimize, limits, start, tolerance
-        As for `solve`.
-    exact
-        Whether to compute in fractions, with each row of the model divided by its exact sum. The certificate's numbers
-        are then fractions too.
-
-    Examples
-    --------
-    >>> from lpmdp import Discounted, solve
-    >>> mdp = MDP.from_pairs([[1.0], [1.0]], [0, 0], [0, 1], [1, 4])
-    >>> verify(mdp, Discounted(0.5), solve(mdp, Discounted(0.5)).proof, exact=True).upper
-    Fraction(8, 1)
-    """
-    question = ask(mdp, maximize, minimize, limits, start)
-    require_criterion(criterion)
-    require_tolerance(tolerance)
-    for row in question.rows(criterion.periods):
-        criterion.accept(mdp, row.quantity)
-    if not isinstance(proof, Proof):
-        raise ModelError(f"Expected a proof, but got {type(proof).__name__}. Use solution.proof or read_proof(path).")
-    if proof.claim not in ("optimal", "infeasible"):
-        raise ProofError(
-            "This proof has no bound on the optimum: with deterministic=True or added terms, the bound is the solver's "
-            "own. Verify the solution without them, such as solution.randomised.proof."
-        )
-    verdict = check(question, criterion, proof, tolerance, exact)
-    if verdict.failure is not None:
-        raise ProofError(
-            f"The proof does not hold: {verdict.failure}. Give the model, criterion, objective, limits, start and "
-            "tolerance that it was made for, or solve again."
-        )
-    return verdict.certificate
 
 
 def check(question: Question, criterion: Criterion, proof: Proof, tolerance: float, exact: bool = False) -> Verdict:
@@ -114,9 +58,9 @@ def _in_every_state(problem: Problem, tolerance: Any) -> Verdict:
     error, allowed, failure = problem.greatest(errors), tolerance * scale, None
     if not error <= allowed:
         allowed = tolerance * problem.greatest(abs(values[..., :n]))
-    if not error <= allowed and not error <= allowed + _negligible_error(problem, proof, reported):
+    if not error <= allowed < inf and not error <= allowed + _negligible_error(problem, proof, reported) < inf:
         failure = _too_wide("the values may be off", error, allowed)
-    earned, gap, error = _plain(sign * earned + 0, gap, error)
+    earned, gap, error = _plain(sign * earned + 0, gap, error)  # adding 0 turns -0.0 into 0.0
     certificate = Certificate.around(earned, sign, gap, gap, error, "duality")
     tight, passing = bool(start_error <= tolerance * scale), _passing_tolerance(tolerance, error, allowed)
     return Verdict(proof, earned, certificate, failure, Refusal.GAP, tight, passing, reported, errors)
@@ -141,7 +85,7 @@ def _value_errors(problem: Problem) -> tuple[Proof, Numbers, Numbers, Numbers]:
     problem.require(policy.totals, "it was made for a horizon")
     claimed = policy.totals[0]
     if proof.bound is None and problem.discount < 1:
-        values = problem.arithmetic.numbers(problem.sized(claimed.values, "f"))
+        values = problem.arithmetic.numbers(problem.checked_array(claimed.values, "f"))
         return proof, claimed.values, values, residual_bound(problem, values, played_pairs(problem, policy))
     chain = Chain(problem, policy)
     values, reward = finite_part(problem, claimed.values), problem.rewards(objective)[policy.pairs]
@@ -149,8 +93,8 @@ def _value_errors(problem: Problem) -> tuple[Proof, Numbers, Numbers, Numbers]:
     if chain.arriving is not None:
         below = np.where(chain.arriving, below, inf)
     errors = np.maximum(optimum_excess(problem, [1], values), below)
-    if problem.comm.any_rank(values is not claimed.values) or problem.copies > 1:
-        finite = np.isfinite(claimed.values[:n])
+    finite = np.isfinite(claimed.values[:n])
+    if not problem.comm.all(finite) or problem.copies > 1:
         problem.require(finite[problem.question.start > 0].all(), "it gives the start no value")
         errors = np.where(finite, np.broadcast_to(errors, len(values))[:n], 0)
     return proof, claimed.values, values, errors
@@ -197,7 +141,7 @@ def limit_excess(limit: Limit, use: Estimate, arithmetic: Arithmetic, tolerance:
 def negligible_gap(problem: Problem, earning: bool) -> Any:
     """A gap that passes even if the objective is 0, or nearly: a tiny share of its smallest term."""
     sizes = (abs(terms[terms != 0]) for terms in _objective_terms(problem))
-    least = -problem.greatest(-min(terms.min(initial=inf) for terms in sizes))
+    least = -problem.greatest(-min(terms.min(initial=inf) for terms in sizes))  # the least on any MPI process
     return problem.arithmetic.number(TERMS if earning else EVALUATION) * least if least < inf else 0
 
 
@@ -224,7 +168,7 @@ def _objective_terms(problem: Problem) -> Iterator[Numbers]:
 def lagrangian_bound(problem: Problem, objective_weight: int) -> Any:
     """An upper bound on ``objective_weight`` times the objective of any competing policy."""
     arithmetic, proof, limits = problem.arithmetic, problem.proof, problem.rows[1:]
-    given = problem.sized(np.zeros(0) if proof.prices is None else proof.prices, "f", len(limits))
+    given = problem.checked_array(np.zeros(0) if proof.prices is None else proof.prices, "f", len(limits))
     signed = all(abs(price) < inf and price * row.side >= 0 for price, row in zip(given, limits))
     problem.require(signed, "a price has the wrong sign")
     prices = list(map(arithmetic.number, given))

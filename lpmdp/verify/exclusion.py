@@ -31,7 +31,7 @@ def recurrent(
     If no pair of one rank has a negative cost, playing one with a positive cost for ever makes that cost infinite.
     """
     pairs = pairs & ~moves.terminating
-    for rank in map(problem.rank, ranks):
+    for rank in map(problem.checked_rank, ranks):
         rows = np.flatnonzero(pairs)
         left = moves.rows(rows)
         own, keeping = rank[left.state], ~left.may_descend(rank)
@@ -43,7 +43,8 @@ def recurrent(
 def without_divergent(pairs: Mask, groups: Ints, costs: Sequence[Numbers]) -> Mask:
     """The pairs, less those that add to a cost which no other pair of their group takes from."""
     for cost in costs:
-        pairs = pairs & (~(cost > 0) | np.isin(groups, groups[pairs & ~(cost >= 0)]))
+        may_be_refunded = np.isin(groups, groups[pairs & ~(cost >= 0)])
+        pairs = pairs & (may_be_refunded | ~(cost > 0))
     return pairs
 
 
@@ -112,7 +113,7 @@ def losing_payoff(problem: Problem, limit: TightLimit, cost: Numbers) -> Mask:
     and the run must not begin outside them without it.
     """
     row, ceiling = tight_row(problem, limit)
-    moves, pending, payoff = problem.moves, problem.sized(limit.pending, "b"), -ceiling
+    moves, pending, payoff = problem.moves, problem.checked_array(limit.pending, "b"), -ceiling
     inside, events = pending[moves.state], row.quantity.events
     holds = payoff > 0 and not (~inside & (moves.may_enter(pending) | (cost < 0))).any()
     if len(row.quantity.terms) == len(events) == 1 and payoff == -limit.side * Fraction(*events.values()):
@@ -125,7 +126,8 @@ def losing_payoff(problem: Problem, limit: TightLimit, cost: Numbers) -> Mask:
         due = problem.arithmetic.number(payoff) * (
             leaving if moves.termination is None else leaving + moves.termination
         )
-        # The model stores each pair's mean payment, rounded. In float64 that mean is taken as it was meant.
+        # The model stores each pair's mean payment, rounded. In float64 that mean is taken as it was meant. The
+        # presolve allows `CANCELLED` either way, and the margins here lie on both sides of that so as to agree with it.
         slack = (0 if problem.arithmetic.exact else 2 * CANCELLED) * due
         holds = holds and not (inside & (-cost > due + slack)).any() and not _has_head_start(problem, row)
         lost, losing = ~pending, -cost < due - slack / 4
@@ -140,12 +142,12 @@ def lost_states(problem: Problem, lost: Lost, never: Mask, finitely: Mask) -> Ma
     Each of their pairs is forbidden, or may lead to an earlier lost state, or surely keeps to the same place in the
     order. A run that plays only the last kind settles there, and `recurrent` shows that a competing one does not.
     """
-    order = problem.rank(lost.order)
+    order = problem.checked_rank(lost.order)
     rows = np.flatnonzero((order >= 0)[problem.moves.state] & ~never)
     moves, costs = problem.moves.rows(rows), [cost[rows] for cost in costs_of(problem)]
     if lost.potential is not None:  # shaping changes a total by a bounded amount
         problem.require(costs and problem.proof.claim == "optimal", "only an objective's total can be shaped")
-        problem.require_moderate(problem.sized(lost.potential, "f"))
+        problem.require_moderate(problem.checked_array(lost.potential, "f"))
         costs.append(-moves.advantages(-costs[0], problem.arithmetic.numbers(lost.potential), 1))
     staying = ~moves.may_descend(np.where(order >= 0, order, len(order)))
     escapes = moves.terminating | moves.may_enter(order < 0) | (moves.highest(order) > order[moves.state])

@@ -37,7 +37,7 @@ def schedule_of(problem: Problem, rows: Sequence[Row], weights: Sequence[Any]) -
     horizon, number = _horizon(problem), problem.arithmetic.number
     used = [(row, weight) for row, weight in zip(rows, weights) if weight]
     undiscounted = any(row.quantity.events or row.period is not None for row, _ in used)
-    growth = problem.discount if undiscounted else 1
+    outer_discount = problem.discount if undiscounted else 1
     factors: dict[tuple[int, str], list[Any]] = {}
     arrays: dict[tuple[int, str], Numbers] = {}
     finals = [(problem.arithmetic.zeros(problem.mdp.n_states), 0)]
@@ -50,7 +50,7 @@ def schedule_of(problem: Problem, rows: Sequence[Row], weights: Sequence[Any]) -
             continue
         if quantity.metrics:
             arrays[key := (len(arrays), "sum")] = problem.metric_rewards(quantity, problem.discount)
-            factors[key] = [weight * growth**t for t in range(horizon.periods)]
+            factors[key] = [weight * outer_discount**t for t in range(horizon.periods)]
         if quantity.events:
             arrays[key := (len(arrays), "event")] = problem.event_rewards(quantity)
             factors[key] = [weight] * horizon.periods
@@ -59,7 +59,7 @@ def schedule_of(problem: Problem, rows: Sequence[Row], weights: Sequence[Any]) -
             for name, values in (horizon.terminal_values or {}).items()
             if name in quantity.metrics
         ]
-        finals += [(sum(paid), weight * growth**horizon.periods)] if paid else []
+        finals += [(sum(paid), weight * outer_discount**horizon.periods)] if paid else []
 
     def at(t: int) -> Numbers:
         now = [array if array.ndim == 1 else array[t] for array in arrays.values()]
@@ -84,7 +84,7 @@ def greedy(problem: Problem) -> tuple[Numbers, Any, Ints]:
         moves.backup(reward.at(t), values[t + 1], reward.discount, values[t], pairs[t])
         pairs[t] += t * len(moves.state)
         largest = max(largest, values[t].max(), -values[t].min())
-    # A pair that rounding could make the best has terms no larger than three times the largest value.
+    # A pair that rounding could make the best has |q| and |P v| within the largest value, and so |r| within twice that.
     return values, 3 * periods * moves.rounding * problem.greatest(largest), pairs.ravel()
 
 

@@ -32,7 +32,7 @@ class CompiledTransitions(Transitions):
             most = discount * (values.max() if self.termination is None else values.max(initial=0))
             largest = max(abs(values.max()), abs(values.min()), UNDERFLOW)
         rows = unsigned(self.state), fixed(np.zeros(0) if self.termination is None else self.termination), fixed(reward)
-        numbers = float(discount), 1.0 - discount, float(most), float(largest), self.spare
+        numbers = float(discount), 1.0 - discount, float(most), float(largest), self.extra_roundings
         run(_advantages, self._blocks, self._matrix, rows, numbers, values, upper)
         return upper
 

@@ -39,14 +39,16 @@ class Rule:
     def __init__(self, problem: Problem, pairs: Ints, probabilities: Floats | None):
         moves, self.arithmetic = problem.moves, problem.arithmetic
         randomised = problem.comm.any_rank(probabilities is not None)
-        pairs = problem.sized(pairs, "i", pairs.size if randomised else moves.n_states)
+        pairs = problem.checked_array(pairs, "i", pairs.size if randomised else moves.n_states)
         fits = len(pairs) and pairs[0] >= 0 and pairs[-1] < len(moves.state) and (pairs[1:] > pairs[:-1]).all()
         problem.require(fits, "the policy plays pairs that the model lacks")
         self.pairs, self.played, self.weights, self.widest = pairs, moves.rows(pairs), None, 0
         counts = np.bincount(self.played.state, minlength=moves.n_states)
         problem.require(counts.all(), "the policy has no action in some state")
         if randomised:
-            given = problem.sized(np.ones(len(pairs)) if probabilities is None else probabilities, "f", len(pairs))
+            given = problem.checked_array(
+                np.ones(len(pairs)) if probabilities is None else probabilities, "f", len(pairs)
+            )
             self.weights = _normalised(problem, given, self.played.state)
             self.widest = int(problem.comm.max(counts))
 
@@ -67,7 +69,7 @@ class Chain:
         self._problem, self._rule = problem, Rule(problem, policy.pairs, policy.probabilities)
         played, weights = self._rule.played, self._rule.weights
         self._moves = played if weights is None else played.mixed(weights, self._rule.widest)
-        self.arriving = None if problem.until is None else self._arriving(problem.rank(policy.arrival))
+        self.arriving = None if problem.until is None else self._arriving(problem.checked_rank(policy.arrival))
 
     def excess(self, reward: Numbers, witness: Witness, reference: Numbers) -> Any:
         """How far the policy's values may lie above ``reference``, given the reward of each pair that it plays."""
@@ -110,7 +112,7 @@ class Plan:
 
     def __init__(self, problem: Problem, policy: Component):
         self._problem, periods = problem, problem.criterion.periods or 1
-        n_pairs, pairs = len(problem.moves.state), problem.sized(policy.pairs, "i", policy.pairs.size)
+        n_pairs, pairs = len(problem.moves.state), problem.checked_array(policy.pairs, "i", policy.pairs.size)
         cuts = pairs.searchsorted(np.arange(1, periods) * n_pairs)
         chances = [None] * periods if policy.probabilities is None else np.split(np.ravel(policy.probabilities), cuts)
         self._rules = [(part - t * n_pairs, chances[t]) for t, part in enumerate(np.split(pairs, cuts))]
@@ -127,6 +129,7 @@ class Plan:
             rule, rounding = self._rule(t)
             for k, (reward, (values, error, size)) in enumerate(zip(rewards, latest)):
                 earned = reward.at(t)[rule.pairs]
+                # The value, its error and its size follow the same recursion, each with its own terms.
                 now = earned, rounding * abs(earned), abs(earned)
                 later = values, error + rounding * (abs(values) + error), (1 - 2 * rounding) * size
                 steps = (first + reward.discount * rule.played.expect(rest) for first, rest in zip(now, later))
@@ -183,7 +186,7 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
 
 def played_pairs(problem: Problem, policy: Component) -> Ints:
     """The one pair that a deterministic policy plays in each state."""
-    pairs: Ints = problem.sized(policy.pairs, "i")
+    pairs: Ints = problem.checked_array(policy.pairs, "i")
     offsets = problem.mdp.dynamics.offsets
     fits = policy.probabilities is None and not problem.proof.memory
     problem.require(fits and ((offsets[:-1] <= pairs) & (pairs < offsets[1:])).all(), "it lacks a witness")
@@ -192,7 +195,7 @@ def played_pairs(problem: Problem, policy: Component) -> Ints:
 
 def finite_part(problem: Problem, values: Floats) -> Numbers:
     """Claimed values, with 0 in place of those that are not finite."""
-    finite = np.isfinite(problem.sized(values, "f"))
+    finite = np.isfinite(problem.checked_array(values, "f"))
     return problem.arithmetic.numbers(values if finite.all() else np.where(finite, values, 0.0))
 
 

@@ -67,7 +67,7 @@ class Problem:
         if self.comm.any_rank(not holds):
             raise ProofError(failure)
 
-    def sized(self, array: Any, kind: str, length: int | None = None, ndim: int = 1) -> Any:
+    def checked_array(self, array: Any, kind: str, length: int | None = None, ndim: int = 1) -> Any:
         """An array of the proof, if it has this kind of entry for each state, or else ``length`` of them."""
         length = self.moves.n_states if length is None else length
         fits = isinstance(array, np.ndarray) and array.dtype.kind == kind and 0 < array.ndim <= ndim
@@ -75,14 +75,14 @@ class Problem:
         return array.astype(_TYPES[kind], copy=False)
 
     def greatest(self, array: Numbers) -> Any:
-        """The largest entry on any rank, or infinity if one is NaN."""
+        """The largest entry on any MPI process, or infinity if one is NaN."""
         if isinstance(array, np.ndarray):
             hidden_nan = self.arithmetic.exact and (array != array).any()  # among objects, argmax may pass over it
             array = np.nan if hidden_nan else array.item(array.argmax())
         return self.comm.max_scalar(np.inf if array != array else array)
 
-    def rank(self, array: Ints | None) -> Ints:
-        rank: Ints = self.sized(array, "i")
+    def checked_rank(self, array: Ints | None) -> Ints:
+        rank: Ints = self.checked_array(array, "i")
         self.require(rank.min() >= -1 and rank.max() < len(rank), "a rank is out of range")
         return rank
 
@@ -146,7 +146,7 @@ class Problem:
             over = decided if self.stops is None else decided | self.stops
             chance[over[mdp.pair_state]] = 0
             if event not in memory:
-                settled = self.sized(dict(self.proof.settled).get(event), "b", mdp.n_states)
+                settled = self.checked_array(dict(self.proof.settled).get(event), "b", mdp.n_states)
                 later = np.flatnonzero(settled[mdp.pair_state])
                 closed = settled[decided].all() and not self._plain.rows(later).may_enter(~settled).any()
                 self.require(closed and not chance[later].any(), f"{event} could be counted twice")

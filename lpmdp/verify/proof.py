@@ -21,12 +21,12 @@ class Witness(Frozen):
     Attributes
     ----------
     values
-        The bound in each state, or several rows whose exact sum it is. Nothing is claimed where it is not finite.
-        If it is empty, it is the values that the witness is to prove.
+        The bound in each state, or several parts whose exact sum it is. Nothing is claimed where it is not finite.
+        If it is empty, `Values.values` is used.
     correction
         A small vector to add, which float64 could not hold in ``values``.
     bias
-        Under `Average`, the relative values. It too may have several rows.
+        Under `Average`, the relative values. It too may have several parts.
     ranks
         Orders of the states that show which pairs can be played for ever: see `lpmdp.verify.exclusion.recurrent`.
     cancelling
@@ -44,7 +44,7 @@ class Witness(Frozen):
 class Values(Frozen):
     """What a policy is claimed to collect from each state, with witnesses for the reward and for its negative.
 
-    ``size`` is a witness for minus the reward's absolute value, if the size of the terms is needed.
+    ``size`` is a witness for minus the reward's absolute value, if a tolerance needs the size of the total's terms.
     """
 
     values: Floats
@@ -79,7 +79,8 @@ class Component(Frozen):
 class TightLimit(Frozen):
     """A limit's row, read as a ceiling on ``side`` times its terms, that leaves no room.
 
-    Either it needs the ``least`` cost at every step, or a payoff that is still to come in the states ``pending``.
+    Either it needs the ``least`` cost at every step, as ``expected("risk") <= 0`` does. Or it needs a payoff surely, as
+    ``probability("goal") >= 1`` does, and that payoff is still to come in the states ``pending``.
     """
 
     row: int
@@ -97,12 +98,25 @@ class Lost(Frozen):
     order
         Each such state's place in the induction that shows it, and -1 for the other states.
     ranks, potential
-        Show that no policy can afford to stay among them. The potential shapes an objective of both signs.
+        Show that no policy can afford to stay among them. A loop whose rewards ``r`` have both signs
+        loses if ``r + P h - h`` is negative for the potential ``h``.
     """
 
     order: Ints
     ranks: tuple[Ints, ...] = ()
     potential: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Origin(Frozen):
+    """What a proof was made for, as text. It serves to reorder the arrays and to word messages, not to check."""
+
+    question: str
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+    pair_state: Ints
+    pair_action: Ints
+    limit_rows: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +150,7 @@ class Proof(Frozen):
     bound: Witness | None = None
     tight: tuple[TightLimit, ...] = ()
     lost: Lost | None = None
+    origin: Origin | None = None
 
     def __repr__(self) -> str:
         return f"<Proof that {'the question is' if self.claim == 'infeasible' else 'a policy is'} {self.claim}>"

@@ -21,14 +21,13 @@ from lpmdp.arrays import Ints, Mask
 from lpmdp.model.communicator import Communicator
 from lpmdp.verify.arithmetic import Arithmetic, Numbers, two_sum
 
-SPARE_TERMS = 8
-
 
 @dataclass(eq=False)
 class Transitions:
     """Row ``i`` belongs to ``state[i]``, and has ``begins[i]:ends[i]`` of ``targets`` and ``probabilities``.
 
-    ``termination`` is each row's probability of ending the episode, and ``spare`` is the 8 of the rounding bound.
+    ``termination`` is each row's probability of ending the episode, and ``extra_roundings`` is what the rounding
+    bound adds to a row's width. ``comm`` passes numbers between MPI processes, and does nothing on one machine.
     """
 
     begins: Ints
@@ -40,12 +39,12 @@ class Transitions:
     n_states: int
     arithmetic: Arithmetic
     comm: Communicator
-    spare: int = SPARE_TERMS
+    extra_roundings: int = 8
 
     def rows(self, chosen: Ints) -> Self:
         """The chosen rows, which must ascend."""
         termination = None if self.termination is None else self.termination[chosen]
-        shared = self.n_states, self.arithmetic, self.comm, self.spare
+        shared = self.n_states, self.arithmetic, self.comm, self.extra_roundings
         entries = self.begins[chosen], self.ends[chosen], self.targets, self.probabilities
         return type(self)(*entries, termination, self.state[chosen], *shared)
 
@@ -70,7 +69,7 @@ class Transitions:
         if self.termination is not None:
             termination = self.arithmetic.add_up(self.state, weights * self.termination, self.n_states)
         entries = ends[:-1], ends[1:], targets, merged, termination
-        shared = self.n_states, self.arithmetic, self.comm, self.spare + most_rows
+        shared = self.n_states, self.arithmetic, self.comm, self.extra_roundings + most_rows
         return type(self)(*entries, np.arange(self.n_states), *shared)
 
     @cached_property
@@ -81,21 +80,21 @@ class Transitions:
     def rounding(self) -> Any:
         """The relative error of the widest row, with that of shortening its result."""
         widest = int(self.comm.max(self.ends - self.begins))
-        return (widest + self.spare) * self.arithmetic.epsilon + self.arithmetic.truncation
+        return (widest + self.extra_roundings) * self.arithmetic.epsilon + self.arithmetic.truncation
 
     def advantages(self, reward: Numbers, values: Numbers, discount: Any, sign_only: bool = False) -> Numbers:
         """An upper bound on each row's advantage. If ``sign_only``, one that is negative need not be close."""
         advantage, size, error = self.advantage_terms(reward, values, discount)
-        return advantage + ((self._widths + self.spare) * self.arithmetic.epsilon * size + error)
+        return advantage + ((self._widths + self.extra_roundings) * self.arithmetic.epsilon * size + error)
 
     def residual(self, reward: Numbers, values: Numbers, discount: Any, chosen: Ints) -> Any:
         """An upper bound on each row's advantage, and for the chosen rows on its absolute value."""
         advantage, size, _ = self.advantage_terms(reward, values, discount)
         advantage[chosen] = abs(advantage[chosen])
-        return advantage + (self._widths + self.spare) * self.arithmetic.epsilon * size
+        return advantage + (self._widths + self.extra_roundings) * self.arithmetic.epsilon * size
 
     def advantage_terms(self, reward: Numbers, values: Numbers, discount: Any) -> tuple[Numbers, Numbers, Any]:
-        """Each row's advantage, the absolute sum of its terms, and any further error. ``values`` may have many rows."""
+        """Each row's advantage, the absolute sum of its terms, and any further error. ``values`` may have parts."""
         row, targets, probabilities = self._entries
         add_up, count = self.arithmetic.add_up, len(self.state)
         stop = 1 - discount if self.termination is None else 1 - discount + discount * self.termination
@@ -137,7 +136,7 @@ class Transitions:
         return self.comm.fold(self.arithmetic.add_up_closely(targets, amounts[row] * probabilities, columns))
 
     def highest(self, labels: Ints) -> Ints:
-        """The highest label among each row's successors, or -1 if that is more."""
+        """The highest label among each row's successors, and at least -1, which is what a row with none gets."""
         row, targets, _ = self._entries
         highest = np.full(len(self.state), -1, np.int64)
         np.maximum.at(highest, row, self.comm.extend(labels.astype(np.int64))[targets])

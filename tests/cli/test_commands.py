@@ -195,10 +195,11 @@ def test_a_proof_is_checked_against_the_question_as_typed(exact):
     checking = ["verify", "plant.csv", "proof.npz", *PLAN[1:], *exact]
     found = answer(*checking, "--limit", "downtime <= 1.5")
     assert (found["lower"], found["upper"]) == pytest.approx((objective, objective), rel=1e-9)
-    assert "its policy is optimal" in run(*checking, "--limit", "downtime <= 1.5")
+    assert "from 'new', subject to downtime <= 1.5\nThe proof holds" in run(*checking, "--limit", "downtime <= 1.5")
     assert "may break the limit 'downtime'" in run(*checking, "--limit", "downtime <= 1.4", status=1)
     assert "holds a proof" in run("solve", "proof.npz", "--average", status=2)
 
     run("solve", *PLAN, "--limit", "cost <= 1", "-o", "proof.npz", status=1)
     assert "no feasible policy" in run(*checking, "--limit", "cost <= 1")
     run(*checking, "--limit", "cost <= 1000", status=1)
+    assert "no proof" in run("frontier", *PLAN, "--against", "downtime", "-o", "f.npz", status=2)

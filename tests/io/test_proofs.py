@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from questions import CRITERIA, binding_limit, model
 
 import lpmdp
@@ -53,15 +54,50 @@ def test_a_stored_proof_of_infeasibility(criterion, bound, tmp_path):
         verify(mdp, criterion, proof, limits=binding_limit(mdp, criterion))
 
 
+@pytest.mark.parametrize(("mdp", "criterion", "question"), QUESTIONS)
+def test_states_actions_and_limits_are_matched_by_name(mdp, criterion, question, tmp_path):
+    limits = {"first": question["limits"][0], "second": expected("reward") <= 100} if question else {}
+    solution = solve(mdp, criterion, limits=limits)
+    lpmdp.write_result(solution, tmp_path / "proof.npz")
+    old = np.random.default_rng(1).permutation(mdp.n_states)
+    live = ~mdp.terminal[mdp.pair_state]
+    shuffled = MDP.from_pairs(
+        mdp.transitions[:, old] + sp.csr_array(np.eye(mdp.n_states)[old.argsort()[mdp.pair_state]] * ~live[:, None]),
+        old.argsort()[mdp.pair_state],
+        mdp.n_actions - 1 - mdp.pair_action,
+        metrics={name: values * live for name, values in mdp.metrics.items()},
+        states=[mdp.states[state] for state in old],
+        actions=list(mdp.actions)[::-1],
+        labels={name: mask[old] for name, mask in mdp.labels.items()},
+        terminal=mdp.terminal[old],
+        start=mdp.start[old],
+    )
+    found = verify(shuffled, criterion, read_proof(tmp_path / "proof.npz"), limits=dict(reversed(limits.items())))
+    assert (found.lower, found.upper) == pytest.approx((solution.objective,) * 2, rel=1e-9)
+    policy = lpmdp.read_policy(shuffled, tmp_path / "proof.npz")
+    assert lpmdp.evaluate(shuffled, policy, criterion).measure("reward") == pytest.approx(solution.objective)
+
+
+def test_a_refusal_says_what_the_proof_was_made_for():
+    mdp, criterion, question = QUESTIONS[1]
+    proof = solve(mdp, criterion, **question).proof
+    with pytest.raises(ProofError, match=r"made to maximize reward under Discounted\(0.9\) from .*subject to use <="):
+        verify(mdp, criterion, proof)
+    with pytest.raises(ProofError, match="other states or actions: 9 states and 27 pairs"):
+        verify(model(criterion, 12), criterion, proof, **question)
+
+
 def test_each_kind_of_file_is_named(tmp_path):
     mdp, criterion, _ = QUESTIONS[0]
     lpmdp.write(mdp, tmp_path / "model.npz")
     lpmdp.write_result(solve(mdp, criterion), tmp_path / "proof.npz")
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "proof.npz").read_bytes()[:-30])
     (tmp_path / "plan.csv").write_text("state,action\n")
     for call, words in [
         (lambda: read_proof(tmp_path / "model.npz"), "holds a model"),
         (lambda: lpmdp.read(tmp_path / "proof.npz"), "holds a proof"),
-        (lambda: read_proof(tmp_path / "plan.csv"), "not a whole .npz"),
+        (lambda: read_proof(tmp_path / "plan.csv"), "not a proof"),
+        (lambda: read_proof(tmp_path / "cut.npz"), "not a whole .npz"),
         (lambda: read_proof(tmp_path / "missing.npz"), "Cannot read"),
         (lambda: lpmdp.write_result(lpmdp.evaluate(mdp, [0] * 9, criterion), tmp_path / "x.npz"), "has none"),
         (lambda: verify(mdp, criterion, tmp_path / "proof.npz"), "read_proof"),
@@ -135,7 +171,7 @@ def test_checking_exactly_loads_no_solver(tmp_path):
     code = """
 import sys, lpmdp
 lpmdp.verify(lpmdp.read("model.npz"), lpmdp.Total(), lpmdp.read_proof("proof.npz"), exact=True)
-solvers = "numba", "highspy", "cvxpy", "lpmdp.dp", "lpmdp.graph", "lpmdp.linalg", "lpmdp.proof", "lpmdp.reductions"
+solvers = "numba", "highspy", "cvxpy", "lpmdp.dp", "lpmdp.graph", "lpmdp.formulations", "lpmdp.reductions"
 print(sorted(name for name in sys.modules if name.startswith(solvers)))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path).stdout == "[]\n"

@@ -35,7 +35,7 @@ def test_wrong_values(criterion, setting, error):
         "does not hold", mdp, criterion, replace(proof, policy=(replace(policy, totals=(claimed,)),)), exact=setting[1]
     )
     claimed = replace(claimed, below=replace(total.below, values=-claimed.values))
-    everywhere = replace(proof.bound, values=claimed.values)
+    everywhere = proof.bound and replace(proof.bound, values=claimed.values)
     proof = replace(proof, policy=(replace(policy, totals=(claimed,)),), bound=everywhere)
     refuses("does not hold", mdp, criterion, proof, exact=setting[1])
 
