@@ -30,7 +30,7 @@ from lpmdp.lp.result import Stop, Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
-_ROUGH_GAPS = (3e-3, 1e-4, 1e-6)  # the relative gaps from which sequential LP is tried
+_ROUGH_GAPS = (2e-2, 3e-4, 1e-6)  # the relative gaps from which sequential LP is tried
 _MANY_LIMITS = 6  # from here on the master would need thousands of columns, so quasi-Newton steps come first
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond it, one step of sequential LP costs as much as ten columns
 

@@ -61,10 +61,11 @@ class Transitions:
         columns = int(targets.max(initial=0)) + 1
         keys = self.state[row].astype(np.int64) * columns + targets
         order = keys.argsort(kind="stable")
-        first = np.diff(keys[order], prepend=-1) > 0
-        merged = self.arithmetic.add_up(first.cumsum() - 1, (probabilities * weights[row])[order], first.sum())
-        states, targets = np.divmod(keys[order][first], columns)
-        ends = states.searchsorted(np.arange(self.n_states + 1))
+        keys = keys[order]
+        firsts = np.flatnonzero(np.append(True, keys[1:] > keys[:-1]))[: len(keys)]
+        merged = np.add.reduceat((probabilities * weights[row])[order], firsts)
+        targets = targets[order[firsts]]
+        ends = keys[firsts].searchsorted(np.arange(self.n_states + 1) * columns)
         termination = None
         if self.termination is not None:
             termination = self.arithmetic.add_up(self.state, weights * self.termination, self.n_states)
