@@ -30,7 +30,7 @@ from lpmdp.lp.result import Stop, Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
-_ROUGH_GAPS = (2e-2, 3e-4, 1e-6)  # the relative gaps from which sequential LP is tried
+_ROUGH_GAPS = (2e-2, 2e-3, 1e-4, 1e-6)  # the relative gaps from which sequential LP is tried
 _MANY_LIMITS = 6  # from here on the master would need thousands of columns, so quasi-Newton steps come first
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond it, one step of sequential LP costs as much as ten columns
 
@@ -64,7 +64,7 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
     # Rough flows save work only where they are found by iteration, and against a bound of 0 any error counts.
     iterative = lp.periods is None and not lp.pricing.exact_is_cheap
     rough_columns = finishing and iterative and all(row.bound for row in lp.rows[1:])
-    pool = ColumnPool([lp], GAP_SHARE * _ROUGH_GAPS[0] if rough_columns else TERMS)
+    pool = ColumnPool([lp], GAP_SHARE * _rough_gaps(lp)[0] if rough_columns else TERMS)
     search = DantzigWolfe(pool, Problem(np.eye(1, n_limits + 1)[0], np.ones(n_limits, bool)), reported=True)
     proposer = Proposer(search, tolerance, finishing)
 
@@ -111,11 +111,16 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
             yield from proposer.by_sequential_lp(rule, prices)
 
 
+def _rough_gaps(lp: OccupancyLP) -> tuple[float, ...]:
+    """Under `Horizon` a column takes only one pass, so it pays to come nearer before the first Newton step."""
+    return _ROUGH_GAPS if lp.periods is None else _ROUGH_GAPS[1:]
+
+
 def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[tuple[DecisionRule, Floats]]:
     """Rules and prices ever nearer to the optimum."""
     if len(lp.rows) > _MANY_LIMITS and (rule := quasi_newton(search)) is not None:
         yield rule, search.centre.prices
-    for gap in _ROUGH_GAPS:
+    for gap in _rough_gaps(lp):
         solution = _solve(search, _Attempt(gap, GAP_SHARE * gap)).solution
         if solution is not None and not (solution.rays or solution.zero_bound_binds):
             yield as_rule(lp, solution.parts), search.centre.prices

@@ -9,7 +9,8 @@ each rate of its predecessors four times, and ``L`` has an entry for each such p
 """
 
 import heapq
-from functools import partial
+from functools import cached_property, partial
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _FILL_PER_ENTRY, _LEAST_FILL = 40, 10**7
 _WORK_BETWEEN_CHECKS = 10**7
 _INTERPRETED_STATES = 60  # with fewer, Python finishes before a compiled kernel has loaded
 
-_DIGIT_BITS = 50  # so that the difference of two digits is exact
+_DIGIT_BYTES = 6  # so that the difference of two digits is exact in float64
 
 _exact_kernel = partial(Kernel, fastmath=False)
 
@@ -90,28 +91,35 @@ class StateElimination:
         """The total reward from each state, as rows whose exact sum has as many digits as the episodes' length needs.
 
         Values of a slow chain are nearly equal, and their residuals depend on their differences. So the back
-        substitution is made in integers, and each row holds 50 bits of the result.
+        substitution is made in integers, and each row holds 48 bits of the result.
         """
-        starts, splits, columns, entries, _ = self._factors
         collected = reward[self._order].astype(float)
         _run(_substitute_forward, len(reward), *self._factors, collected)
         sizes = self._solve(np.abs(reward), transposed=False)
         least = sizes[sizes > 0].min(initial=1.0) * EPSILON**2 / self.steps.max()
         unit = max(int(np.frexp(max(least, UNDERFLOW))[1]), int(np.frexp(sizes.max())[1]) - 1000)
-        totals = [int(amount) for amount in np.ldexp(collected, -unit)]
-        for state in reversed(range(len(totals))):
+        totals = list(map(int, np.ldexp(collected, -unit).tolist()))
+        for state, targets, weights, whole in self._integer_rows:
+            totals[state] += sum(map(mul, weights, map(totals.__getitem__, targets))) // whole
+        count = max(map(abs, totals)).bit_length() // (8 * _DIGIT_BYTES) + 1
+        packed = b"".join(abs(total).to_bytes(count * _DIGIT_BYTES, "little") for total in totals)
+        digits = np.frombuffer(packed, np.uint8).reshape(-1, count, _DIGIT_BYTES) @ 256.0 ** np.arange(_DIGIT_BYTES)
+        signs = np.array([-1.0 if total < 0 else 1.0 for total in totals])
+        rows = np.empty((count, len(totals)))
+        rows[::-1, self._order] = signs * np.ldexp(digits, unit + 8 * _DIGIT_BYTES * np.arange(count)).T
+        return rows
+
+    @cached_property
+    def _integer_rows(self) -> list[tuple[int, list[int], list[int], int]]:
+        """The rows of ``U``, last first: a state, its targets, their chances as integers, and the whole."""
+        starts, splits, columns, entries, _ = self._factors
+        rows = []
+        for state in reversed(range(len(splits))):
             later = slice(splits[state], starts[state + 1])
             ratios = [chance.as_integer_ratio() for chance in (*entries[later].tolist(), float(self._exits[state]))]
             common = max(denominator for _, denominator in ratios)
             weights = [numerator * (common // denominator) for numerator, denominator in ratios]
-            following = sum(weight * totals[target] for weight, target in zip(weights, columns[later].tolist()))
-            totals[state] += following // sum(weights)
-        shifts = range(0, max(abs(total) for total in totals).bit_length() + 1, _DIGIT_BITS)
-        rows = np.empty((len(shifts), len(totals)))
-        signs = np.array([-1.0 if total < 0 else 1.0 for total in totals])
-        for row, shift in zip(rows, reversed(shifts)):
-            digits = [(abs(total) >> shift) % (1 << _DIGIT_BITS) for total in totals]
-            row[self._order] = signs * np.ldexp(np.array(digits, float), shift + unit)
+            rows.append((state, columns[later].tolist(), weights, sum(weights)))
         return rows
 
     def visits(self, start: Floats) -> Floats:
