@@ -2,18 +2,23 @@
 
 import os
 import re
+from functools import partial
+from math import isnan
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lpmdp.arrays import Floats, Ints
 from lpmdp.atomic import atomic
+from lpmdp.backends.jit import in_parallel, threads
 from lpmdp.errors import ModelError
 from lpmdp.io.frames import DELIMITERS, EXCEL_ROWS, FORMULA, SHEET, foreign_errors, table_suffix
 from lpmdp.model.names import quoted
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _EXCEL_TEXT = 32_767  # characters in one cell
+_BATCH_ROWS = 1 << 15  # of text, made at a time, so that it stays in the cache
 
 
 def write_frame(frame: Any, path: str | os.PathLike[str]) -> None:
@@ -41,16 +46,24 @@ def _escaped(text: str) -> str:
     return "'" + text if FORMULA.match(text) else text
 
 
-def _cells(column: Any, convert: Any) -> list[Any]:
-    """``convert`` applied once to each different value of a column, and to ``None`` for a missing one."""
+def _converted(column: Any, convert: Any) -> tuple[Ints, list[Any]]:
+    """``convert`` of each different value of a column, and last of ``None``; and which of them each row has."""
     import pandas as pd
 
     codes, found = pd.factorize(column)
-    values = np.fromiter(map(convert, [*found.tolist(), None]), object, len(found) + 1)
-    return list(values[codes].tolist())
+    codes[codes < 0] = len(found)
+    return codes, list(map(convert, [*found.tolist(), None]))
+
+
+def _cells(column: Any, convert: Any) -> list[Any]:
+    codes, values = _converted(column, convert)
+    return list(np.fromiter(values, object, len(values))[codes].tolist())
 
 
 def _write_text(frame: Any, path: Path, delimiter: str) -> None:
+    """Arrow spells the numbers and joins the cells. Its own CSV writer would put every name in quotes."""
+    import pyarrow as pa
+
     special = re.compile(f'^ |[{delimiter}"\r\n]')
 
     def quote(text: str) -> str:
@@ -61,16 +74,65 @@ def _write_text(frame: Any, path: Path, delimiter: str) -> None:
             return repr(value)
         return "" if value is None else quote(_escaped(str(value)))
 
-    # Excel takes a file with no byte-order mark for the local code page; other programs prefer none.
     header = delimiter.join(map(quote, frame.columns))
-    columns = [_cells(frame.iloc[:, position], cell) for position in range(frame.shape[1])]
-    text = "\n".join([header, *map(delimiter.join, zip(*columns)), ""])
-    path.write_text(text, "ascii" if text.isascii() else "utf-8-sig", newline="")
+    is_ascii, columns = header.isascii(), []
+    for _, column in frame.items():
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            columns.append(column.to_numpy())
+        else:
+            codes, texts = _converted(column, cell)
+            is_ascii &= all(map(str.isascii, texts))
+            columns.append(pa.DictionaryArray.from_arrays(codes, pa.array(texts, pa.string())))
+    batches = range(0, len(frame) if columns else 0, _BATCH_ROWS)
+    with path.open("wb") as file:
+        # Excel takes a file with no byte-order mark for the local code page; other programs prefer none.
+        file.write(f"{header}\n".encode("ascii" if is_ascii else "utf-8-sig"))
+        for first in range(0, len(batches), at_once := threads()):
+            for lines in in_parallel(partial(_lines, columns, delimiter), batches[first : first + at_once]):
+                file.writelines([lines, b"\n"])
+
+
+def _lines(columns: list[Any], delimiter: str, first: int) -> Any:
+    """The bytes of the batch of rows that begins at ``first``, without the last line feed."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    lines = pc.binary_join_element_wise(*(_texts(column[first : first + _BATCH_ROWS]) for column in columns), delimiter)
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+
+
+def _texts(values: Any) -> Any:
+    """An Arrow array of text, from NumPy's numbers or from Arrow's codes for texts."""
+    import pyarrow as pa
+
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+        return pa.array(values).cast(pa.string())
+    values = values.astype(float)
+    bits = values.view(np.int64)  # which tell -0.0 from 0.0
+    fresh = np.append(True, bits[1:] != bits[:-1])  # a pair's metric is repeated in each of its rows
+    return _float_texts(values[fresh]).take(fresh.cumsum() - 1)
+
+
+def _float_texts(values: Floats) -> Any:
+    """Each float as ``repr`` spells it, since a reader knows names and metrics by that. NaN is an empty cell.
+
+    Arrow finds the same shortest digits, but drops the ``.0`` of a whole number and has its own rule for exponents.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    size = np.abs(values)
+    alike = (size != np.floor(size)) & (((size >= 1e-4) & (size < 1e10)) | (size < 1e-9))
+    texts = pa.array(values, mask=~alike).cast(pa.string())
+    if alike.all():
+        return texts
+    others, codes = np.unique(values[~alike].view(np.int64), return_inverse=True)
+    spelled = pa.array(["" if isnan(value) else repr(value) for value in others.view(float).tolist()])
+    return pc.replace_with_mask(texts, ~alike, spelled.take(codes))
 
 
 def _write_parquet(frame: Any, path: Path) -> None:
     import pandas as pd
-    import pyarrow  # noqa: F401 - so that its absence is reported by name
 
     columns = {}
     for name, column in frame.items():

@@ -8,11 +8,11 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice, repeat
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from statistics import mode
 from typing import Any
-
-import numpy as np
 
 from lpmdp.errors import ModelError
 from lpmdp.model.columns import lacking, missing
@@ -24,9 +24,9 @@ MAX_COLUMNS = 2000
 MAX_CELLS = 500_000_000
 MAX_BYTES = 2 << 30  # of a text file, or of a workbook once unpacked
 _TITLE_LINES = 100  # the headings are looked for this far down
+_BLOCK = 1 << 16  # characters that are decoded at a time, which spares two copies of the whole file
 EXCEL_ROWS = 1_048_576
 SHEET = "lpmdp"  # the title of the sheet that is written
-_ESCAPE = re.compile(r"'[\s=+@-]")
 # What a spreadsheet would run, and its escapes. It skips leading tabs and returns, and some skip spaces too.
 FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*(?:[=+@]|-(?![0-9]+(\.[0-9]+)?$)))")
 
@@ -76,7 +76,7 @@ def table_suffix(path: Path) -> str:
 
 @contextmanager
 def foreign_errors(suffix: str) -> Iterator[None]:
-    """openpyxl and pyarrow are optional, and raise errors of every kind at a damaged file."""
+    """openpyxl and pyarrow raise errors of every kind at a damaged file, and openpyxl is optional."""
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles and extensions
             yield
@@ -112,56 +112,61 @@ def _headings(candidates: Iterable[tuple[Any, Sequence[Any]]], required: Sequenc
 def _read_text(path: Path, required: Sequence[str], encoding: str) -> Any:
     import pandas as pd
 
-    if path.stat().st_size > MAX_BYTES:
-        raise ModelError(f"The file is past the limit of {MAX_BYTES >> 30} GiB for a table in text. Use Parquet.")
-    remedy = "Save it as CSV UTF-8, or give its encoding, as in encoding='cp1252' or encoding='utf-16'."
-    try:
-        text = path.read_text(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ModelError(f"Line {line} is not {error.encoding.upper()} text. {remedy}") from None
-    except (LookupError, UnicodeError) as error:
-        raise ModelError(f"The encoding {quoted(encoding)} cannot read the file: {error}.") from None
-    if (zero := text.find("\0")) >= 0:
-        line = text.count("\n", 0, zero) + 1
-        raise ModelError(f"Line {line} holds a zero byte, so the file is binary or UTF-16. {remedy}")
-    *lines, _ = (text + "\n").split("\n", _TITLE_LINES)
-    rows = {
-        (number, delimiter): next(_split([line[: csv.field_size_limit()]], delimiter), [])
-        for number, line in enumerate(lines)
-        for delimiter in ",;\t|"
-    }
+    from lpmdp.io.delimited import split_cells
+
+    data = _utf8_lines(path, encoding)
+    lines = list(islice(io.BytesIO(data), _TITLE_LINES))
+    rows = {(number, delimiter): _split(line, delimiter) for number, line in enumerate(lines) for delimiter in ",;\t|"}
     top, delimiter = _headings(rows.items(), required)
-    body = text[sum(map(len, lines[:top])) + top :]
-    n_lines = body.count("\n") + (not body.endswith("\n"))
-
-    def parse(width: int) -> Any:
-        _check_size(n_lines, width, 10 * len(body) + 1_000_000)
-        source = io.BytesIO(body.encode(errors="replace"))
-        exact = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-        # In its low-memory mode pandas may cut a row that is too wide, and say nothing.
-        return pd.read_csv(source, sep=delimiter, names=range(width), low_memory=False, **exact)
-
-    try:
-        try:
-            grid = parse(len(rows[top, delimiter]))
-        except pd.errors.ParserError:  # some row may be wider than the headings
-            grid = parse(max(map(len, _split(body.split("\n"), delimiter))))
-    except (pd.errors.ParserError, csv.Error):
-        lines = body.split("\n")
-        line = top + 1 + next((number for number, line in enumerate(lines) if line.count('"') % 2), 0)
-        raise ModelError(f"A double quote in or below line {line} is never closed. Close it or remove it.") from None
-    grid.index = np.arange(len(grid)) + top + 1
-    if len(grid) < n_lines:  # some cells hold line breaks
-        breaks = sum(np.fromiter(map(str.count, grid[column], repeat("\n")), int) for column in grid)
-        grid.index += np.cumsum(breaks) - breaks
-    if _ESCAPE.search(body):
-        grid = grid.map(lambda cell: cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell)
+    body = data[sum(map(len, lines[:top])) :]
+    width = mode(len(row) for number in range(top, len(lines)) if (row := rows[number, delimiter]))
+    check_size = partial(_check_size, cells=10 * len(body) + 1_000_000)
+    columns, numbers = split_cells(body, delimiter, width, top + 1, check_size)
+    if b"'" in body:
+        columns = list(map(_unescaped, columns))
+    grid = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), numbers, copy=False)
     return _under_headings(grid, delimiter=delimiter)
 
 
-def _split(lines: list[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _utf8_lines(path: Path, encoding: str) -> bytes:
+    """The file's text in UTF-8, with a line feed after each line and an empty line at the end."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ModelError(f"The file is past the limit of {MAX_BYTES >> 30} GiB for a table in text. Use Parquet.")
+    remedy = "Save it as CSV UTF-8, or give its encoding, as in encoding='cp1252' or encoding='utf-16'."
+    recoded = io.BytesIO()
+    try:
+        with path.open("rb") as raw, io.TextIOWrapper(raw, encoding) as file:
+            try:
+                while text := file.read(_BLOCK):
+                    recoded.write(text.encode(errors="replace"))
+            except UnicodeDecodeError as error:
+                place = raw.tell() - len(error.object) + error.start
+                line = path.read_bytes().count(b"\n", 0, place) + 1
+                raise ModelError(f"Line {line} is not {error.encoding.upper()} text. {remedy}") from None
+    except (LookupError, UnicodeError) as error:
+        raise ModelError(f"The encoding {quoted(encoding)} cannot read the file: {error}.") from None
+    recoded.write(b"\n" if recoded.getvalue().endswith(b"\n") else b"\n\n")
+    data = recoded.getvalue()
+    if (zero := data.find(0)) >= 0:
+        line = data.count(b"\n", 0, zero) + 1
+        raise ModelError(f"Line {line} holds a zero byte, so the file is binary or UTF-16. {remedy}")
+    return data
+
+
+def _split(line: bytes, delimiter: str) -> list[str]:
+    text = line.decode()[:-1][: csv.field_size_limit()]
+    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _unescaped(column: Any) -> Any:
+    """The column without the apostrophes that keep a spreadsheet from running its cells."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    marked = column.filter(pc.starts_with(column, "'")).unique().to_pylist()
+    if not (escaped := list(filter(FORMULA.match, marked))):
+        return column
+    return pc.if_else(pc.is_in(column, pa.array(escaped)), pc.utf8_slice_codeunits(column, 1), column)
 
 
 def _under_headings(grid: Any, **attrs: Any) -> Any:

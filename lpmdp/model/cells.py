@@ -33,6 +33,17 @@ _REMARKS = re.compile("note|comment|remark|descri|source", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"([A-Z]{3} ?)?[+-]?\d[\d.,]*( ?[^\W\d]{1,10}\.?)?")
 
 
+def cells_of(column: Any) -> Any:
+    """A DataFrame's column as a NumPy array, unless Arrow holds it as text: a Python string for each cell is slow."""
+    if _is_arrow_text(column):
+        return column.array
+    return column.to_numpy(object if column.dtype.kind in "mM" else None)  # NumPy would make integers of times
+
+
+def _is_arrow_text(cells: Any) -> bool:
+    return getattr(cells.dtype, "storage", None) == "pyarrow" and cells.dtype.type is str
+
+
 def distinct(cells: Any, untrimmed: Container[Any] = ()) -> tuple[Ints, list[Any]]:
     """A column's different cells, trimmed and with ``None`` for a blank, and which of them each row holds.
 
@@ -50,7 +61,7 @@ def distinct(cells: Any, untrimmed: Container[Any] = ()) -> tuple[Ints, list[Any
             raise ModelError(f"A cell of the table is neither a name nor a number ({error}).") from None
     values = [
         (cell if cell in untrimmed else cell.strip() or None) if isinstance(cell, str) else plain(cell)
-        for cell in found.tolist()
+        for cell in (found.to_numpy(object) if _is_arrow_text(found) else found).tolist()
     ]
     if (codes < 0).any():
         codes[codes < 0] = len(values)
@@ -69,14 +80,14 @@ def typed_names(cells: Sequence[Any]) -> list[Any]:
     ([1, 'NA', (0, 2)], ['007', '100'])
     """
     texts = [unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in cells]
-    short = {text for text in texts if isinstance(text, str) and len(text) <= _LONGEST}
-    meaning: dict[str, Any] = {
+    short = [text for text in dict.fromkeys(texts) if isinstance(text, str) and len(text) <= _LONGEST]
+    meaning: dict[Any, Any] = {
         text: float(text) if "." in text else int(text) for text in filter(_NUMERAL.fullmatch, short)
     }
-    if any(repr(number) != text for text, number in meaning.items()):
+    if list(map(repr, meaning.values())) != list(meaning):
         meaning = {}
     meaning |= {text: _tuple(text) for text in short if text.startswith("(") and text.endswith(")")}
-    return [meaning.get(text, text) if isinstance(text, str) else text for text in texts]
+    return list(map(meaning.get, texts, texts))
 
 
 def _tuple(text: str) -> Any:
@@ -162,7 +173,7 @@ def number_columns(
     read = {name: list(map(_readings, cells)) for name, (_, cells) in spelled.items()}
     seen = (readings for column in read.values() for readings in column)
     if commas_likely or decimal == "," or any(r.get(".") != r.get(",") and "," in r for r in seen):
-        for name in [name for name in done if columns[name].dtype == object]:  # its points need a second look
+        for name in [name for name in done if columns[name].dtype.kind in "OU"]:  # its points need a second look
             del done[name]
             spelled[name] = distinct(columns[name])
             read[name] = list(map(_readings, spelled[name][1]))
@@ -184,6 +195,14 @@ def number_columns(
 
 def _clean(cells: NDArray[Any]) -> Floats | None:
     """The column, if it holds nothing but finite numbers as Python reads them."""
+    if _is_arrow_text(cells):
+        import pyarrow as pa
+
+        try:
+            array: Floats = pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:  # Python also takes spaces around a number
+            return _clean(np.asarray(cells, object))
+        return array if np.isfinite(array).all() else None
     if cells.dtype.kind in "biufO":
         with suppress(TypeError, ValueError, OverflowError):
             if cells.dtype == object:  # a pair's metric is repeated in each of its rows, and converting is slow

@@ -17,7 +17,7 @@ _STATES = ("state", "next_state")
 def marked_rows(frame: Any) -> tuple[Ints, list[str]]:
     """The rows whose first cell begins with ``#``, and those cells."""
     column = frame.iloc[:, 0]
-    if column.dtype.kind != "O":
+    if column.dtype.kind not in "OU":
         return np.zeros(0, np.int64), []
     codes, cells = distinct(column)
     rows = np.flatnonzero(np.array([isinstance(cell, str) and cell[0] == "#" for cell in cells], bool)[codes])

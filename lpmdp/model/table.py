@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.cells import distinct, flag_column, flag_of, number_columns, typed_names
+from lpmdp.model.cells import cells_of, distinct, flag_column, flag_of, number_columns, typed_names
 from lpmdp.model.columns import OBJECTIVES, WRITTEN_METRICS, place_of, tidy
 from lpmdp.model.comments import without_comments
 from lpmdp.model.draft import Draft
@@ -45,11 +45,7 @@ def draft_from_table(frame: Any, decimal: str | None, ignore: Iterable[str], exa
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
     place = partial(place_of, frame)
-    cells = {
-        name: column.to_numpy(object if column.dtype.kind in "mM" else None)  # NumPy would make integers of times
-        for name, column in frame.items()
-        if name not in COLUMNS[:3]
-    }
+    cells = {name: cells_of(column) for name, column in frame.items() if name not in COLUMNS[:3]}
     states, (state, target) = _names("state", frame, ("state", "next_state"))
     actions, (action,) = _names("action", frame, ("action",))
     written = frame.attrs.get(WRITTEN_METRICS, ())

@@ -9,7 +9,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
-from lpmdp.model.cells import distinct, flag_column, number_columns
+from lpmdp.model.cells import cells_of, distinct, flag_column, number_columns
 from lpmdp.model.columns import missing, place_of, tidy
 from lpmdp.model.comments import marked_rows, without_rows
 from lpmdp.model.names import Names, nearest, quoted, unknown
@@ -58,7 +58,7 @@ class Rows:
     def numbers(self, column: str, rows: Any = slice(None)) -> Floats:
         """The finite numbers in a column, or in some of its rows."""
         part, semicolons = self.frame[column].iloc[rows], self.frame.attrs.get("delimiter") == ";"
-        return number_columns({column: part.to_numpy()}, partial(place_of, part), commas_likely=semicolons)[column]
+        return number_columns({column: cells_of(part)}, partial(place_of, part), commas_likely=semicolons)[column]
 
     def counted(self, column: str) -> tuple[Ints, int | None]:
         """Each row's number in a column that counts from 0, and how many numbers there are if it is present."""
@@ -101,7 +101,7 @@ def policy_from_rows(mdp: MDP, frame: Any) -> AnyPolicy:
     n_blocks = (components or 1) * copies * length
     if n_blocks > len(states):
         raise ModelError("The table needs rows for every combination of its periods, components and events.")
-    memory = sum(flag_column(h, rows.frame[h].to_numpy(), rows.place) * (1 << k) for k, h in enumerate(headings))
+    memory = sum(flag_column(h, cells_of(rows.frame[h]), rows.place) * (1 << k) for k, h in enumerate(headings))
     block = (component * copies + memory) * length + period
 
     def rule(number: int, own: Ints) -> DecisionRule:

@@ -191,9 +191,8 @@ def test_fuzzed_files_give_a_model_or_a_model_error(tmp_path, suffix, rounds):
             assert mdp.transitions.sum(axis=1) + termination == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("suffix", "package"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
-def test_a_missing_package_is_named_with_the_command_that_installs_it(suffix, package, tmp_path):
-    write(gallery.forest(), path := tmp_path / f"forest.{suffix}")
-    program = f"import sys; sys.modules[{package!r}] = None; import lpmdp; lpmdp.read(sys.argv[1])"
+def test_a_missing_package_is_named_with_the_command_that_installs_it(tmp_path):
+    write(gallery.forest(), path := tmp_path / "forest.xlsx")
+    program = "import sys; sys.modules['openpyxl'] = None; import lpmdp; lpmdp.read(sys.argv[1])"
     error = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True).stderr
-    assert error.endswith(f"Install it with: pip install {package}\n")
+    assert error.endswith("Install it with: pip install openpyxl\n")
