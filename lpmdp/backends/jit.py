@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import cache, cached_property, partial
+from time import perf_counter
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from lpmdp.errors import ModelError
 T = TypeVar("T")
 R = TypeVar("R")
 
+_LOAD_SECONDS = 0.5  # about what importing numba and loading a few kernels takes
+
 
 class Kernel:
     """A function on plain arrays. Calling it runs compiled code; ``.python`` runs it as written, for small inputs.
@@ -24,12 +27,22 @@ class Kernel:
     Its sums may be reordered, so that they vectorise. Infinities and NaN keep their meaning.
     """
 
+    interpreted_seconds = 0.0
+    """The time that this process has spent in `interpret`."""
+
     def __init__(self, function: Callable[..., Any], **options: Any):
         self.python = function
         self._options = options
 
     def __call__(self, *arguments: Any) -> Any:
         return self._compiled(*arguments)
+
+    def interpret(self, *arguments: Any) -> Any:
+        """Runs it as written, and counts the time toward `interpreting_pays`."""
+        began = perf_counter()
+        result = self.python(*arguments)
+        Kernel.interpreted_seconds += perf_counter() - began
+        return result
 
     @cached_property
     def _compiled(self) -> Any:
@@ -47,6 +60,15 @@ class Kernel:
             return compiler(cache=True)(function)
         except RuntimeError:  # no cache folder is writable
             return compiler()(function)
+
+
+def interpreting_pays() -> bool:
+    """Whether interpreted kernels have so far taken less time than loading compiled ones would.
+
+    So one small solve never waits for numba, and a long series of them does not stay slow. Only a kernel whose results
+    are the same to the bit either way may go by this.
+    """
+    return Kernel.interpreted_seconds < _LOAD_SECONDS
 
 
 kernel = Kernel

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from lpmdp import monitor
 from lpmdp.arrays import Ints, Mask
-from lpmdp.backends.jit import Kernel
+from lpmdp.backends.jit import Kernel, interpreting_pays
 from lpmdp.backends.size import is_small
 from lpmdp.backends.views import fixed, unsigned
 from lpmdp.graph import searches
@@ -27,7 +27,7 @@ class Graph:
 
     def __init__(self, dynamics: Dynamics):
         self.dynamics, self.comm = dynamics, dynamics.comm
-        self._small = is_small(dynamics)
+        self._small = is_small(dynamics) and interpreting_pays()
 
     @cached_property
     def terminating(self) -> Mask:
@@ -197,7 +197,7 @@ class Graph:
 
     def _run(self, search: Kernel, structure: tuple[Any, ...], *arguments: Any) -> Any:
         monitor.check()
-        return (search.python if self._small else search)(*structure, *arguments)
+        return (search.interpret if self._small else search)(*structure, *arguments)
 
     def _indices(self, *arrays: Ints) -> tuple[Any, ...]:
         return tuple(array.tolist() if self._small else unsigned(array) for array in arrays)

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lpmdp import gallery
 from lpmdp.backends import size
+from lpmdp.backends.jit import Kernel
 from lpmdp.graph.analysis import Graph
 
 
@@ -16,6 +17,7 @@ from lpmdp.graph.analysis import Graph
 @pytest.mark.parametrize("seed", range(25))
 def test_end_components_against_brute_force(monkeypatch, seed, compiled):
     monkeypatch.setattr(size, "SMALL_STATES", 0 if compiled else 1000)
+    monkeypatch.setattr(Kernel, "interpreted_seconds", -np.inf)
     dynamics = ragged(seed, 7, 0.6)
     edges, expected = dynamics.matrix.toarray() > 0, np.zeros(dynamics.n_pairs, bool)
     for members in (list(subset) for count in range(1, 8) for subset in combinations(range(7), count)):
