@@ -7,6 +7,10 @@ Ratios above 1 are in lpmdp's favour. Each of lpmdp's runs gets a fresh model, a
 """
 
 import argparse
+import os
+import pickle
+import subprocess
+import sys
 import tempfile
 from itertools import chain
 from pathlib import Path
@@ -19,6 +23,7 @@ from workloads import FAMILIES, shuffled
 import lpmdp
 from lpmdp import Average, Discounted, Horizon, Total, expected
 from lpmdp.backends.jit import in_parallel, threads
+from lpmdp.backends.size import is_small
 from lpmdp.bellman.compiled import bellman_for
 
 LARGE = {"garnet": 10**5, "grid": 90_000, "queue": 90_000, "inventory": 2000, "dense": 1000, "savings": 2500}
@@ -148,6 +153,33 @@ def bandwidth(workloads):
         yield f"{name}, {size / seconds / 1e9:.0f} GB/s", seconds, best_time(lambda p=parts: in_parallel(np.max, p))[0]
 
 
+def first(workloads):
+    """The first solve after installing, which compiles the kernels that it needs, in a new process."""
+    jobs = {
+        "garnet": [Discounted(0.99)],
+        "grid": [Horizon(100), Total("goal")],
+        "queue": [Discounted(0.999), Average()],
+    }
+    for name, w in workloads(dict.fromkeys(jobs, 20_000)):
+        mdp = model(w) if name == "garnet" else undiscounted(w)
+        for criterion in jobs[name]:
+            yield f"{name}, {criterion}", first_solve(mdp, criterion, []), None
+            if is_small(mdp.dynamics):  # nothing is compiled, so one job shows that this runs
+                return
+            limit = halfway(mdp, criterion, COSTS[:1])[1]
+            yield f"{name}, {criterion}, a limit", first_solve(mdp, criterion, limit), None
+
+
+def first_solve(mdp, criterion, limits):
+    program = (
+        "import pickle, sys, time, lpmdp; mdp, criterion, limits = pickle.load(sys.stdin.buffer); "
+        "began = time.perf_counter(); lpmdp.solve(mdp, criterion, limits=limits); print(time.perf_counter() - began)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        job, environment = pickle.dumps((mdp, criterion, limits)), os.environ | {"NUMBA_CACHE_DIR": cache}
+        return float(subprocess.check_output([sys.executable, "-c", program], input=job, env=environment))
+
+
 def features(workloads):
     """Everything else that users call."""
     from features import asking, building, showing
@@ -165,7 +197,9 @@ def features(workloads):
                     yield f"{name}, {w.n_states:,}, {what}", best_time(call)[0], None
 
 
-SECTIONS = {section.__name__: section for section in (dp, lp, limits, storm, criteria, million, bandwidth, features)}
+SECTIONS = {
+    section.__name__: section for section in (dp, lp, limits, storm, criteria, million, bandwidth, first, features)
+}
 
 
 def main():

@@ -5,7 +5,6 @@ Kernels are serial and release the GIL, and an ordinary thread pool runs them ov
 """
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import cache, cached_property, partial
@@ -32,7 +31,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], **options: Any):
         self.python = function
-        self._options = options
+        self._options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, **options}
+        self._translations: dict[Any, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         return self._compiled(*arguments)
@@ -44,22 +44,33 @@ class Kernel:
         Kernel.interpreted_seconds += perf_counter() - began
         return result
 
+    @property
+    def signatures(self) -> set[Any]:
+        """The types of arguments for which this process has compiled or loaded it. Each costs the first solve time."""
+        return {*self._translations, *self._compiled.signatures}
+
     @cached_property
     def _compiled(self) -> Any:
-        import numba
+        from lpmdp.backends.compiler import entry_point
 
-        _announce_compilation()
-        scope = {**self.python.__globals__, "prefetch": _prefetch_instruction()}
-        for name in self.python.__code__.co_names:  # let it call the other kernels of its file
+        return entry_point(self._linked, self._options)
+
+    @cached_property
+    def _subroutine(self) -> Any:
+        from lpmdp.backends.compiler import subroutine
+
+        return subroutine(self._linked, self._options, self._translations)
+
+    @cached_property
+    def _linked(self) -> Callable[..., Any]:
+        """A copy of the function that can call `prefetch` and other kernels when it is compiled."""
+        from lpmdp.backends import compiler
+
+        scope = {**self.python.__globals__, "prefetch": compiler.prefetch}
+        for name in self.python.__code__.co_names:
             if isinstance(scope.get(name), Kernel):
-                scope[name] = scope[name]._compiled
-        function = FunctionType(self.python.__code__, scope, self.python.__name__, self.python.__defaults__)
-        options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}, **self._options}
-        compiler = partial(numba.njit, no_cfunc_wrapper=True, **options)
-        try:
-            return compiler(cache=True)(function)
-        except RuntimeError:  # no cache folder is writable
-            return compiler()(function)
+                scope[name] = scope[name]._subroutine
+        return FunctionType(self.python.__code__, scope, self.python.__name__, self.python.__defaults__)
 
 
 def interpreting_pays() -> bool:
@@ -73,7 +84,7 @@ def interpreting_pays() -> bool:
 
 kernel = Kernel
 
-lean_kernel = partial(Kernel, _nrt=False, forceinline=True)
+lean_kernel = partial(Kernel, _nrt=False)
 """A kernel that allocates nothing, compiled without reference counting: threads would contend for the counts."""
 
 scalar_kernel = partial(lean_kernel, fastmath={"contract", "nsz"})
@@ -82,42 +93,6 @@ scalar_kernel = partial(lean_kernel, fastmath={"contract", "nsz"})
 
 def prefetch(array: Any, index: Any) -> None:
     """In a compiled kernel, starts to load an entry that will soon be read. The index may be out of range."""
-
-
-@cache
-def _prefetch_instruction() -> Any:
-    from llvmlite import ir
-    from numba import extending, types
-    from numba.core import cgutils
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every cache, as data
-
-    return extending.intrinsic(lambda context, array, index: (types.void(array, types.intp), emit))
-
-
-@cache
-def _announce_compilation() -> None:
-    """Prints one notice, if stderr is a terminal, when a kernel is not in numba's cache and has to be compiled."""
-    from numba.core import event
-
-    class Notice(event.Listener):  # type: ignore[misc]
-        pending = True
-
-        def on_start(self, compilation: Any) -> None:
-            ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("lpmdp.")  # it may be None
-            if ours and self.pending and sys.stderr is not None and sys.stderr.isatty():
-                self.pending = False
-                print("lpmdp: compiling kernels for large models, once after installing...", file=sys.stderr)
-
-        def on_end(self, compilation: Any) -> None:
-            pass
-
-    event.register("numba:compile", Notice())
 
 
 def threads() -> int:

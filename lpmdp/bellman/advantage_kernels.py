@@ -41,8 +41,8 @@ def advantages(
     ``discount_gap`` is ``1 - discount``. It is passed in so that the compiler cannot reassociate the subtraction.
     """
     for k in range(first, last):
-        own = values[states[k]]
-        gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, pairs[k], states[k])
+        row, state, own = np.uint64(pairs[k]), np.uint64(states[k]), values[states[k]]
+        gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, row, state)
         result[k] = gain - discount_gap * own
         error[k] = rounding * (size + discount_gap * abs(own))
 
@@ -78,7 +78,7 @@ def improve(
     mean_rivals = 0.0
     for state in range(np.uint32(first), np.uint32(last)):
         prefetch_selected(ends, columns, data, current, state)
-        begin, end, own, kept = offsets[state], offsets[state + ONE], values[state], np.uint32(current[state])
+        begin, end, own, kept = offsets[state], offsets[state + ONE], values[state], np.uint64(current[state])
         gain, size, away = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
         error = rounding * (size + discount_gap * abs(own)) + NOISE * (away + discount_gap) * abs(own)
         best, rival, pick = gain + discount * own, -np.inf, kept
@@ -109,7 +109,7 @@ def improve(
                     other -= discount_gap * own
                     error_bound = rounding * (size + discount_gap * abs(own)) + NOISE * (away + discount_gap) * abs(own)
                     if other - error_bound > to_beat:
-                        pick, gain, error, to_beat = np.uint32(row), other, error_bound, other - error_bound
+                        pick, gain, error, to_beat = np.uint64(row), other, error_bound, other - error_bound
         choice[state], residual[state], noise[state] = pick, gain, error
 
 
@@ -141,7 +141,7 @@ def residuals(
     mean_rivals = 0.0
     for state in range(np.uint32(first), np.uint32(last)):
         prefetch_selected(ends, columns, data, choice, state)
-        begin, end, own, kept = offsets[state], offsets[state + ONE], values[state], np.uint32(choice[state])
+        begin, end, own, kept = offsets[state], offsets[state + ONE], values[state], np.uint64(choice[state])
         gain, size, _ = _advantage(ends, columns, data, termination, discount, reward, values, kept, state)
         error, best = rounding * (size + discount_gap * abs(own)), gain + discount * own
         floor = best - _TIE * rounding * (abs(best) + scale)

@@ -33,7 +33,7 @@ def multiply(
     else:
         for k in range(np.uint32(first), np.uint32(last)):
             prefetch_selected(ends, columns, data, rows, k)
-            result[k] = factor * row_dot(ends, columns, data, np.uint32(rows[k]) if len(rows) else k, vector, True)
+            result[k] = factor * row_dot(ends, columns, data, np.uint64(rows[k]) if len(rows) else k, vector, True)
     if identity_factor:
         for k in range(np.uint32(first), np.uint32(last)):
             result[k] += identity_factor * vector[k]
@@ -62,10 +62,10 @@ def copy_rows(
     first: int,
     last: int,
 ) -> None:
-    for k in range(first, last):
+    for k in range(np.uint32(first), np.uint32(last)):
         prefetch_selected(ends, columns, data, rows, k)
         source, target = ends[rows[k]], new_ends[k]
-        for entry in range(new_ends[k + 1] - target):
+        for entry in range(new_ends[k + ONE] - target):
             new_columns[target + entry] = columns[source + entry]
             new_data[target + entry] = data[source + entry]
 
