@@ -70,5 +70,7 @@ def storm(path, formula):
 
     reading, model = best_time(lambda: stormpy.build_model_from_drn(str(path)))
     environment, query = stormpy.environments.sound(), stormpy.parse_properties(formula)[0]
-    solving, result = best_time(lambda: stormpy.model_checking(model, query, environment=environment))
+    environment.modelchecker().multi().precision = stormpy.Rational("1/1000000")
+    settings = {"environment": environment, "only_initial_states": True}
+    solving, result = best_time(lambda: stormpy.model_checking(model, query, **settings))
     return reading, solving, result.get_value(model.initial_states[0])

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import peers
 from peers import best_time
+from protocols import jobs as protocol_jobs
 from workloads import FAMILIES, shuffled
 
 import lpmdp
@@ -118,6 +119,17 @@ def storm(workloads):
             yield f"{name}, read", best_time(lambda path=path: lpmdp.read(path))[0], reading
 
 
+def protocols(options):
+    """Reachability, expected time, a long-run average and limits on protocols, against Storm's sound mode to 1e-6."""
+    with tempfile.TemporaryDirectory() as folder:
+        for job in protocol_jobs(options.toy, np.random.default_rng(options.seed) if options.shuffle else None):
+            lpmdp.write(job.mdp, path := Path(folder, "protocol.drn"))
+            _, theirs, objective = peers.storm(path, job.formula)
+            seconds, solution = ours(lambda path=path: lpmdp.read(path), job.criterion, tolerance=1e-6, **job.question)
+            agree(solution.objective, objective, 1e-5)
+            yield f"{job.name}, {job.mdp.n_states:,}", seconds, theirs
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -198,7 +210,8 @@ def features(workloads):
 
 
 SECTIONS = {
-    section.__name__: section for section in (dp, lp, limits, storm, criteria, million, bandwidth, first, features)
+    section.__name__: section
+    for section in (dp, lp, limits, storm, protocols, criteria, million, bandwidth, first, features)
 }
 
 
@@ -221,7 +234,7 @@ def main():
 
     for section in map(SECTIONS.get, options.sections or SECTIONS):
         print(f"{section.__name__}: {section.__doc__}")
-        for name, mine, theirs in section(workloads):
+        for name, mine, theirs in section(options if section is protocols else workloads):
             versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
             print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
 
