@@ -126,7 +126,7 @@ class Certifier:
         if not isfinite(lp.comm.sum(dp_result.values)):
             return Verdict.failed(Proof("optimal"), self.question.sign, "a value is not finite", Refusal.POLICY)
         if candidate.policy is None:
-            proofs = without_limits(lp, dp_result, self.tolerance * lp.size_at_start(dp_result.values))
+            proofs = without_limits(lp, dp_result, self.tolerance * lp.size_at_start(dp_result.values), self.tolerance)
         else:
             proofs = with_limits(lp, candidate.policy, candidate.prices, dp_result, self.tolerance)
         return best_verdict(self.question, lp.criterion, proofs, self.tolerance)

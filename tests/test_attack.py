@@ -9,6 +9,7 @@ from attack import FAMILIES, judge, run, trial
 from lpmdp.backends import size
 from lpmdp.bellman.compiled import CompiledBellman
 from lpmdp.bellman.gauss_seidel import GaussSeidel
+from lpmdp.bellman.topological import TopologicalIteration
 from lpmdp.dp import accelerations
 from lpmdp.linalg.policy_system import COMPILED_SOLVERS
 from lpmdp.linalg.solver_state import SolverState
@@ -56,8 +57,9 @@ def test_nor_with_any_linear_solver_and_every_acceleration(monkeypatch, first):
         monkeypatch.setattr(size, name, value)
     monkeypatch.setattr(accelerations, "_SLOW", -1.0)
     monkeypatch.setattr(accelerations, "MANY_ROUNDS", 1)
-    for name in ("_shortest_path_restart", "topological_value_iteration"):
-        monkeypatch.setattr(accelerations, name, counted(name, getattr(accelerations, name)))
+    restart = counted("restart", accelerations._shortest_path_restart)
+    monkeypatch.setattr(accelerations, "_shortest_path_restart", restart)
+    monkeypatch.setattr(TopologicalIteration, "sweep", counted("topological", TopologicalIteration.sweep))
     monkeypatch.setattr(GaussSeidel, "sweep", counted("sweep", GaussSeidel.sweep))
     monkeypatch.setattr(attack, "SECONDS", None)
     for seed in range(3000 + 200 * first, 3200 + 200 * first):

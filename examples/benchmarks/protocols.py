@@ -118,7 +118,7 @@ def probing(probes, patience, attempts, rng=None):
 
 
 def ring(size, rng=None):
-    """Mutual exclusion between neighbours on a ring. One that finds a neighbour ahead of it tosses a coin to retreat."""
+    """Mutual exclusion between neighbours on a ring. One that finds a neighbour ahead of it may retreat."""
     idle, wanting, claiming, working = range(4)
     names = [f"node{i}" for i in range(size)]
     p = Protocol(**dict.fromkeys(names, 4))

@@ -31,7 +31,7 @@ class Maximum(Backup[Ints]):
         return exact_zeros(self.bellman, self.reward, policy, values, error)
 
     def gauss_seidel(self, values: Floats) -> None:
-        self.sweeper.sweep(values, 1)
+        self.sweeper.extrapolating_sweep(values)
 
     @cached_property
     def sweeper(self) -> GaussSeidel:

@@ -15,8 +15,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backups.maximum import Maximum
-from lpmdp.bellman.gauss_seidel import topological_value_iteration
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.bellman.topological import Accuracy, TopologicalIteration
 from lpmdp.dp.stopping import MANY_ROUNDS, StoppingRule, first_horizon
 from lpmdp.linalg.policy_system import mixes_slowly
 from lpmdp.tolerances import NOISE
@@ -56,9 +56,25 @@ def sweep_topologically(bellman: BellmanOperator, reward: Floats, stopping: Stop
     """Runs topological value iteration in place. Returns ``False`` if the model has no topological order."""
     if (order := bellman.solver_state.orderings.topological) is None:
         return False
-    tolerance = max(stopping.tolerance / first_horizon(bellman.discount) / _TOPOLOGICAL_MARGIN, NOISE)
-    topological_value_iteration(bellman.dynamics, bellman.discount, reward, values, order, tolerance, stopping.residual)
+    TopologicalIteration(bellman.dynamics, bellman.discount, order).sweep(
+        reward, values, topological_accuracy(bellman, stopping)
+    )
     return True
+
+
+def solve_topologically(bellman: BellmanOperator, reward: Floats, stopping: StoppingRule) -> tuple[Ints, Floats] | None:
+    """A policy and its values by topological value iteration alone, if there is such an order and it converges."""
+    if (order := bellman.solver_state.orderings.topological) is None:
+        return None
+    return TopologicalIteration(bellman.dynamics, bellman.discount, order).solve(
+        reward, topological_accuracy(bellman, stopping)
+    )
+
+
+def topological_accuracy(bellman: BellmanOperator, stopping: StoppingRule) -> Accuracy:
+    """How closely each component is solved."""
+    relative = stopping.tolerance / first_horizon(bellman.discount) / _TOPOLOGICAL_MARGIN
+    return Accuracy(max(relative, NOISE), stopping.residual)
 
 
 def heading_for(bellman: BellmanOperator, targets: Mask, choice: Ints) -> Ints:

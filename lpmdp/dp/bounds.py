@@ -12,8 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.backups.maximum import exact_zeros
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
+from lpmdp.bellman.topological import TopologicalIteration
+from lpmdp.dp.accelerations import topological_accuracy
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.proper import UnboundedRay, keep_proper
 from lpmdp.dp.relative_values import Groups, relative_values
@@ -25,6 +28,7 @@ from lpmdp.tolerances import EPSILON, NOISE
 
 _ROUNDS = 6
 _GAIN_ROOM = 32 * EPSILON
+_BOTH_SUMS = 4  # times an advantage's rounding: it is rounded again beside corrections that may cancel it
 _PLATEAU_WIDTHS = (4e-15, 1e-13, 1e-11)  # relative differences within which values are merged as equal, tried in turn
 
 
@@ -65,7 +69,7 @@ def enclose(
     n, comm = len(values), bellman.comm
 
     def symmetric(correction: Floats) -> tuple[Bound, Bound]:
-        return Bound(values, correction, correction.clip(0)), Bound(-values, correction, correction.clip(0))
+        return _symmetric(values, correction, correction.clip(0))
 
     if bellman.discount < 1:
         excess, shortfall = with_room(bellman).residuals(reward, values, choice)
@@ -88,6 +92,34 @@ def enclose(
         return above, symmetric(np.full(n, np.inf))[1]
     chain = bellman.for_rule(DecisionRule(choice)) if bellman.has_choices else bellman
     return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
+
+
+def enclose_topologically(
+    bellman: BellmanOperator, reward: Floats, choice: Ints, values: Floats, tolerance: float
+) -> tuple[Bound, Bound] | None:
+    """The bounds of `enclose` by one topological pass, if there is such an order and the pass converges.
+
+    Each state's margin is relative to its own value, so values of any size get the same number of digits. If a value
+    should be exactly 0 and is not, there is no result.
+    """
+    if (order := bellman.solver_state.orderings.topological) is None:
+        return None
+    wider = with_room(bellman)
+    gain, error = wider.advantages(reward, values)
+    gain[choice] = np.abs(gain[choice])
+    error *= _BOTH_SUMS
+    gain += error
+    margins = np.abs(values)
+    margins *= topological_accuracy(bellman, StoppingRule(tolerance=tolerance)).relative
+    iteration = TopologicalIteration(bellman.dynamics, bellman.discount, order)
+    correction = iteration.upper_bound(gain, margins, wider.rounding)
+    if correction is None or exact_zeros(bellman, reward, choice, values, correction) is not None:
+        return None
+    return _symmetric(values, correction, correction)
+
+
+def _symmetric(values: Floats, correction: Floats, error: Floats) -> tuple[Bound, Bound]:
+    return Bound(values, correction, error), Bound(-values, correction, error)
 
 
 def _upper_bound(

@@ -44,15 +44,19 @@ def improper_states(graph: Graph, pairs: Ints) -> Mask:
     return ~graph.reaching(graph.states_of(played & graph.terminating), played)
 
 
+def stuck_states(bellman: BellmanOperator, choice: Ints, values: Floats) -> Mask:
+    """`improper_states`, with no search if the values rise at each step: they cannot rise all the way round a loop."""
+    rise, error = bellman.advantages(np.zeros(bellman.dynamics.n_pairs), values, choice)
+    doubtful: Mask = ~((rise > error) | bellman.graph.terminating[choice])
+    return improper_states(bellman.graph, choice) if doubtful.any() else doubtful
+
+
 def keep_proper(bellman: BellmanOperator, reward: Floats, choice: Ints, proper: Ints, values: Floats) -> Ints:
     """``choice``, with the pairs of ``proper`` wherever it could never terminate.
 
     Raises `UnboundedRay` if one of its closed classes has a positive gain.
     """
-    rise, error = bellman.advantages(np.zeros(len(reward)), values, choice)
-    if ((rise > error) | bellman.graph.terminating[choice]).all():  # values cannot rise all the way round a loop
-        return choice
-    stuck = improper_states(bellman.graph, choice)
+    stuck = stuck_states(bellman, choice, values)
     if not stuck.any():
         return choice
     if (reward[choice[stuck]] > 0).any():

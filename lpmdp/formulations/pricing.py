@@ -60,6 +60,10 @@ class Pricing(ABC):
         """
         raise NotImplementedError
 
+    def quick_witnesses(self, reward: Any, dp_result: DPResult, tolerance: float) -> tuple[Witness, Witness] | None:
+        """Both `witnesses`, if a few passes find some that are likely to be within this relative tolerance."""
+        return None
+
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Any) -> DPResult | None:
         """A warm start from a reduced rule or from values over the product MDP, or None if it has no use for one."""
         return None

@@ -10,11 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints
-from lpmdp.dp.bounds import Bound, enclose
+from lpmdp.dp.accelerations import solve_topologically
+from lpmdp.dp.bounds import Bound, enclose, enclose_topologically
 from lpmdp.dp.iteration import maximise
 from lpmdp.dp.perturbation import without_long_episodes
-from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray
+from lpmdp.dp.proper import UnboundedRay, improper_states, raise_best_ray, stuck_states
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.pricing import DPResult
 from lpmdp.formulations.stationary_pricing import StationaryPricing
@@ -32,8 +34,18 @@ class TotalPricing(StationaryPricing):
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         collapsed = self._collapse(reward)
-        quotient, bellman, may_be_improper = collapsed.quotient, collapsed.bellman, collapsed.may_be_improper
-        reward, start = collapsed.restrict(reward), collapsed.gather(self.reduction.start)
+        reward, quotient = collapsed.restrict(reward), collapsed.quotient
+        found = _by_sweeps(collapsed, reward, stopping) if guess is None else None
+        choice, values = found or self._by_policy_iteration(collapsed, reward, stopping, guess)
+        if quotient is not None:
+            choice, values = self._confine_to_stays(quotient.lift(choice)), values[quotient.image]
+        return DPResult(DecisionRule(choice), values)
+
+    def _by_policy_iteration(
+        self, collapsed: ZeroRewardQuotient, reward: Floats, stopping: StoppingRule, guess: DPResult | None
+    ) -> tuple[Ints, Floats]:
+        quotient, bellman, may_be_improper = collapsed.quotient, collapsed.shortened, collapsed.may_be_improper
+        start = collapsed.gather(self.reduction.start)
         if quotient is not None and stopping.weights is not None:
             stopping = replace(stopping, weights=quotient.gather(stopping.weights))
         choice, values = (None, None) if guess is None else collapsed.project(guess.rule.pairs, guess.values)
@@ -44,14 +56,19 @@ class TotalPricing(StationaryPricing):
             costless_states = bellman.dynamics.pair_state[collapsed.costless]
             outcome.policy[costless_states] = collapsed.costless
             outcome.values[costless_states] = 0
-            choice, values = without_long_episodes(bellman, reward, outcome, may_be_improper)
-        if quotient is not None:
-            choice, values = self._confine_to_stays(quotient.lift(choice)), values[quotient.image]
-        return DPResult(DecisionRule(choice), values)
+            return without_long_episodes(bellman, reward, outcome, may_be_improper)
+
+    def quick_witnesses(self, reward: Floats, dp_result: DPResult, tolerance: float) -> tuple[Witness, Witness] | None:
+        if self.reduction.reward_error is not None:
+            return None
+        collapsed = self._collapse(reward)
+        choice, values = collapsed.project(dp_result.rule.pairs, dp_result.values)
+        found = enclose_topologically(collapsed.bellman, collapsed.restrict(reward), choice, values, tolerance)
+        return None if found is None else self._lifted(collapsed, *found)
 
     def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         collapsed, reward_error = self._collapse(reward), self.reduction.reward_error
-        quotient, bellman, may_be_improper = collapsed.quotient, collapsed.bellman, collapsed.may_be_improper
+        quotient, bellman, may_be_improper = collapsed.quotient, collapsed.shortened, collapsed.may_be_improper
         reward = collapsed.restrict(reward)
         reward_error = np.zeros(len(reward)) if reward_error is None else collapsed.restrict(reward_error)
         choice, values = collapsed.project(dp_result.rule.pairs, dp_result.values)
@@ -63,7 +80,10 @@ class TotalPricing(StationaryPricing):
             free = bellman.graph.states_of(bellman.graph.pair_mask(collapsed.costless))
             above = Bound(*(np.where(free | (above.values + above.correction > 0), 0.0, part) for part in above))
             below = Bound(*(np.where(free, 0.0, part) for part in below))
-        if quotient is not None:
+        return self._lifted(collapsed, above, below)
+
+    def _lifted(self, collapsed: ZeroRewardQuotient, above: Bound, below: Bound) -> tuple[Witness, Witness]:
+        if (quotient := collapsed.quotient) is not None:
             above, below = above.at(quotient.image), below.at(quotient.image)
         return self.reduction.lift_bounds(above, below)
 
@@ -109,3 +129,15 @@ class TotalPricing(StationaryPricing):
             if quotient is not None:
                 raise_best_ray(graph, graph.pair_mask(pairs).astype(float), quotient.lift(ray.choice))
             raise
+
+
+def _by_sweeps(collapsed: ZeroRewardQuotient, reward: Floats, stopping: StoppingRule) -> tuple[Ints, Floats] | None:
+    """A proper policy and its values by topological value iteration alone, if that suits the model and the rule."""
+    if stopping.method != "auto" or not stopping.tolerance:
+        return None
+    found = solve_topologically(collapsed.bellman, reward, stopping)
+    if found is None or (collapsed.may_be_improper and stuck_states(collapsed.bellman, *found).any()):
+        return None
+    if stopping.final:
+        monitor.report(stopping.tolerance * float(np.abs(found[1]).max()))
+    return found

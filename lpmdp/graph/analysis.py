@@ -8,7 +8,8 @@ search stops at its ghost states, so the ranks exchange what they found and repe
 """
 
 from functools import cached_property
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +21,22 @@ from lpmdp.backends.size import is_small
 from lpmdp.backends.views import fixed, unsigned
 from lpmdp.graph import searches
 from lpmdp.model.dynamics import Dynamics
+
+_SAMPLED_STATES = 500  # enough to tell which way most transitions lead
+_PLAIN_ROUNDS = 2  # most decompositions end in these. Without pruning, each further one may remove just one state
+_MANY_LEFT = 0.25  # share of the states: with more left, pruning the whole graph costs less than further rounds
+
+
+class Components(NamedTuple):
+    """Strongly connected components, numbered so that every transition leads to the same or a lower number.
+
+    ``labels`` has each state's. Component ``c`` has the states ``order[cuts[c]:cuts[c + 1]]``, in depth-first
+    postorder: each follows its successors, except those that close a cycle.
+    """
+
+    labels: Ints
+    order: Ints
+    cuts: Ints
 
 
 class Graph:
@@ -55,10 +72,11 @@ class Graph:
             if self.comm.size == 1 or self.comm.all(sources == before):
                 return sources
 
-    def breadth_first(self) -> Ints:
-        """All states in breadth-first order, restarting from the lowest state not yet found."""
+    def breadth_first(self, roots: Ints | None = None) -> Ints:
+        """All states in breadth-first order, restarting from the first root not yet found, or else the lowest state."""
         n = self.dynamics.n_states
-        order: Ints = self._run(searches.forward, self._successors, self._mask(None), np.arange(n), np.zeros(n, bool))
+        roots = np.arange(n) if roots is None else roots.astype(int)
+        order: Ints = self._run(searches.forward, self._successors, self._mask(None), roots, np.zeros(n, bool))
         return order
 
     def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
@@ -121,14 +139,20 @@ class Graph:
         choice[self.dynamics.pair_state[pairs]] = pairs
         return choice
 
-    def components(self, allowed: Mask | None = None) -> Ints:
-        """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
-        return (self.depth_first if allowed is None else self._tarjan(allowed))[0]
-
     @cached_property
-    def depth_first(self) -> tuple[Ints, Ints]:
-        """Each state's strongly connected component, and the states in depth-first postorder."""
-        return self._tarjan(None)
+    def condensation(self) -> Components:
+        """The strongly connected components of the whole graph."""
+        n, targets = self.dynamics.n_states, self.dynamics.matrix.indices
+        # A search that starts at the end toward which transitions lead stays shallow, and reads memory in sequence.
+        sample = np.arange(0, n, 1 + n // _SAMPLED_STATES)
+        entries = self.dynamics.matrix.indptr[self.dynamics.offsets[sample]]
+        rising = np.sign(targets[entries[entries < len(targets)]] - sample[entries < len(targets)]).sum() > 0
+        roots = np.arange(n, dtype=np.int32)
+        return self._tarjan(self._mask(None), roots[::-1] if rising else roots)
+
+    def components(self) -> Ints:
+        """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
+        return self.condensation.labels
 
     def clusters(self, size: int, order: Ints | None) -> Ints:
         """Numbers groups of about ``size`` neighbouring states."""
@@ -172,25 +196,27 @@ class Graph:
     def _decompose(self, allowed: Mask) -> tuple[Ints, Mask]:
         """Finds strongly connected components and drops the pairs that leave theirs, until none does."""
         inside = allowed & ~self.terminating
-        component = self.components()
-        first_round = True
-        self._run(searches.confine, self._successors, component, inside)
-        while inside.any():
-            if not first_round:  # without pruning, each round might remove just one state of a long chain
-                inside = self.avoiding(np.zeros(len(component), bool), inside)
-            first_round = False
-            component = self.components(inside)
-            if not self._run(searches.confine, self._successors, component, inside):
+        labels, order, _ = self.condensation
+        labels = labels.copy()
+        for rounds in count():
+            changed = self._run(searches.confine, self._successors, *self._indices(order), labels, inside)
+            order = order[labels[order] >= 0]
+            if not len(order) or (rounds and not changed):
                 break
-        members = self.states_of(inside)
-        used = np.zeros(len(members), bool)
-        used[component[members]] = True
-        return np.where(members, (np.cumsum(used) - 1)[component], -1), inside
+            if rounds >= _PLAIN_ROUNDS or len(order) > _MANY_LEFT * len(labels):
+                inside = self.avoiding(np.zeros(len(labels), bool), inside)
+                order = order[self.states_of(inside)[order]]
+            labels, order, _ = self._tarjan(inside, order)
+        classes = np.full(len(labels), -1)
+        classes[order] = np.cumsum(np.diff(labels[order], prepend=labels[order[:1]]) != 0)
+        return classes, inside
 
-    def _tarjan(self, allowed: Mask | None) -> tuple[Ints, Ints]:
-        component, finished = np.full((2, self.dynamics.n_states), -1, np.int32)
-        self._run(searches.components, self._successors, self._mask(allowed), component, finished)
-        return component, finished
+    def _tarjan(self, allowed: Mask, roots: Ints) -> Components:
+        n = self.dynamics.n_states
+        found, order, cuts = np.zeros(n, np.int32), np.empty(n, np.int32), np.zeros(n + 1, np.int32)
+        number = self._run(searches.components, self._successors, allowed, *self._indices(roots), found, order, cuts)
+        found -= n + 1
+        return Components(found, order[: cuts[number]], cuts[: number + 1])
 
     def _mask(self, allowed: Mask | None) -> Mask:
         return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])

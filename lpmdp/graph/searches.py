@@ -7,7 +7,7 @@ take each pair's state (``pair_state``) and the pairs that enter each state (``e
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.backends.jit import kernel
+from lpmdp.backends.jit import kernel, lean_kernel
 
 
 @kernel
@@ -157,24 +157,27 @@ def closest_pairs(
 
 
 @kernel
-def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, component: Ints, finished: Ints) -> None:
-    """Tarjan's strongly connected components, with the call stack in ``path``. ``finished`` gets the postorder."""
-    n = len(component)
-    found = np.zeros(n, np.int32)  # discovery time, from 1; beyond n once the state has its component
+def components(
+    offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints, found: Ints, order: Ints, cuts: Ints
+) -> int:
+    """Tarjan's strongly connected components of what the roots reach, with the call stack in ``path``.
+
+    Returns their number. Component ``c`` is ``order[cuts[c]:cuts[c + 1]]``, in postorder. ``found`` starts as zeros,
+    holds a state's time of discovery while it is open, and ends as ``len(found) + 1 + c``.
+    """
+    n = len(found)
     path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its low-link
-    stack = np.empty(n, np.int32)
+    waiting = np.empty(n, np.int32)  # the finished states whose component is still open
     clock = count = top = done = 0
-    for root in range(n):
+    for root in roots:
         if found[root]:
             continue
-        depth, state, entering = 0, root, True
+        depth, state, entering = 0, int(root), True
         pair = k = low = 0
         while True:
             if entering:
                 clock += 1
-                found[state], stack[top] = clock, state
-                top += 1
-                pair, low = int(offsets[state]), clock
+                found[state], pair, low = clock, int(offsets[state]), clock
                 k, entering = int(ends[pair]), False
             while pair < offsets[state + 1] and not entering:
                 if allowed[pair]:
@@ -190,28 +193,40 @@ def components(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, componen
                 depth += 1
                 state = int(targets[k])
                 continue
-            finished[done] = state
-            done += 1
+            waiting[top] = state
+            top += 1
             if low == found[state]:
-                while component[state] < 0:
-                    top -= 1
-                    component[stack[top]], found[stack[top]] = count, n + 1
-                count += 1
+                first = top - 1
+                while first and found[waiting[first - 1]] > low:
+                    first -= 1
+                for place in range(first, top):
+                    order[done], found[waiting[place]] = waiting[place], n + 1 + count
+                    done += 1
+                top, count = first, count + 1
+                cuts[count] = done
             if depth == 0:
                 break
             depth -= 1
             state, pair, k, low = path[depth, 0], path[depth, 1], path[depth, 2], min(low, path[depth, 3])
+    return count
 
 
-@kernel
-def confine(offsets: Ints, ends: Ints, targets: Ints, component: Ints, allowed: Mask) -> bool:
-    """Disallows the pairs that may leave their component, and says whether there were any."""
+@lean_kernel
+def confine(offsets: Ints, ends: Ints, targets: Ints, order: Ints, component: Ints, allowed: Mask) -> bool:
+    """Disallows the pairs of these states that may leave their component, and says whether there were any.
+
+    A state that is left with no pair gets the component -1, so in postorder one pass empties most of a component.
+    """
     changed = False
-    for state in range(len(component)):
+    for state in order:
+        stays = False
         for pair in range(offsets[state], offsets[state + 1]):
             if allowed[pair]:
                 for k in range(ends[pair], ends[pair + 1]):
                     if component[targets[k]] != component[state]:
                         allowed[pair], changed = False, True
                         break
+                stays |= allowed[pair]
+        if not stays:
+            component[state] = -1
     return changed

@@ -25,10 +25,14 @@ _CLUSTER_PER_SIDE = 0.08  # times the root of the states: a grid's coarse chain 
 
 
 class TopologicalOrder(NamedTuple):
-    """An order in which nearly every state follows its successors. Each ``cuts[i]:cuts[i + 1]`` is a component."""
+    """An order in which each component, ``order[cuts[i]:cuts[i + 1]]``, follows those that it leads to.
+
+    None has more than ``largest`` states.
+    """
 
     order: Ints
     cuts: Ints
+    largest: int
 
 
 class Orderings:
@@ -42,14 +46,16 @@ class Orderings:
         """The strongly connected components in order, if the model is nearly acyclic, as protocols and ageing are."""
         if not self._searchable:
             return None
-        component, postorder = self.graph.depth_first
-        sizes = np.bincount(component)
-        order = postorder if sizes.max() == 1 else postorder[np.argsort(component[postorder], kind="stable")]
-        if np.mean(self._jumps(order) > 0) > _BACKWARD_SHARE:
-            if sizes.max() > _LARGEST_COMPONENT * len(order):
+        labels, order, cuts = self.graph.condensation
+        largest = int(np.diff(cuts).max())
+        if largest > 1 and np.mean(self._jumps(order) > 0) > _BACKWARD_SHARE:
+            if largest > _LARGEST_COMPONENT * len(order):
                 return None
-            order = np.argsort(component, kind="stable")
-        return TopologicalOrder(order, np.concatenate([[0], np.cumsum(sizes)]))
+            # In postorder a value may lag many sweeps behind its neighbours'. Layers by distance keep them in step.
+            layered = self.graph.breadth_first(order[::-1])[::-1]
+            keys = labels[layered].astype(np.int64) << 32 | np.arange(len(order))
+            order = layered[np.sort(keys) & 0xFFFFFFFF].astype(np.int32)
+        return TopologicalOrder(order, cuts, largest)
 
     @cached_property
     def local(self) -> Ints | None:
@@ -82,8 +88,8 @@ def jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
     entries = (_SAMPLE * matrix.nnz).astype(ends.dtype)
     sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
     if order is not None:
-        position = np.empty(len(order), np.intp)
-        position[order] = np.arange(len(order))
+        position = np.empty(len(order), np.int32)
+        position[order] = np.arange(len(order), dtype=np.int32)
         sources, targets = position[sources], position[targets]
     moves: Ints = targets - sources
     return moves[moves != 0] if moves.any() else moves

@@ -35,8 +35,11 @@ def by_residual(dp_result: DPResult) -> Proof:
     return Proof("optimal", policy=(Component(1.0, dp_result.rule.pairs, None, (Values(dp_result.values),)),))
 
 
-def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterator[Proof]:
-    """Proofs that the result's rule is optimal in every state, to within about ``goal``."""
+def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float, tolerance: float = 0.0) -> Iterator[Proof]:
+    """Proofs that the result's rule is optimal in every state, to within about ``goal``.
+
+    The first may instead bound each state to about the relative ``tolerance``.
+    """
     product, criterion, reward = lp.product, lp.criterion, lp.pricing.reward([1.0])
     rule = lp.reduction.lift_rule(dp_result.rule)
     visited = None
@@ -47,9 +50,6 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
     if lp.periods is not None:
         yield replace(outline, policy=(Component(1.0, rule.pairs),))
         return
-    proposed = lp.pricing.with_exact_zeros(reward, dp_result, goal)
-    values = lp.reduction.lift_values(proposed)
-
     until = criterion.ends(product.mdp) is not None
     distance = arrival(lp.reduction.product_graph, product.ending_elsewhere, rule) if until else None
 
@@ -59,6 +59,13 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         policy = Component(1.0, rule.pairs, None, (Values(values, above, below),), distance)
         return Proof("optimal", outline.memory, outline.settled, (policy,), None, above, (), outline.lost)
 
+    def with_descent(below: Witness) -> Witness:
+        return below if until else replace(below, ranks=_descent(lp, rule, below))
+
+    if (quick := lp.pricing.quick_witnesses(reward, dp_result, tolerance)) is not None:
+        values = lp.reduction.lift_values(dp_result.values)
+        yield proof(quick[0], with_descent(quick[1]))
+    values = lp.reduction.lift_values(lp.pricing.with_exact_zeros(reward, dp_result, goal))
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
         yield proof(Witness(dp_result.values), Witness(-dp_result.values))
     above, below = lp.pricing.witnesses(reward, dp_result, goal, both_sides=True)
@@ -66,7 +73,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float) -> Iterato
         yield proof(above, below)
         return
     if above.cancelling is None:
-        below = below if until else replace(below, ranks=_descent(lp, rule, below))
+        below = with_descent(below)
         yield proof(above, below)
     above = _with_ranks(lp, outline, above, [1.0])
     if above.ranks:  # for free steps in states of negative value

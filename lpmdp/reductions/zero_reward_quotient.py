@@ -4,6 +4,8 @@ A policy can move about such a component at no cost, so its states have one valu
 solutions. In the quotient each is one state. If no other end component has a gain of 0 or more, one solution is left.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
@@ -23,9 +25,6 @@ class ZeroRewardQuotient:
         The index maps, or None for the identity, and the quotient's Bellman operator.
     may_be_improper
         Whether other end components may remain, so that a policy can fail to end.
-    costless
-        If ``costs_only``: a pair for each state that can end at no cost, however long that may take. In ``bellman``
-        these pairs end the episode at once.
     """
 
     def __init__(self, whole: BellmanOperator, in_end_component: Mask, zeros: Mask, costs_only: bool):
@@ -38,17 +37,29 @@ class ZeroRewardQuotient:
             self.quotient = Quotient(whole.graph, classes, inside)
             bellman, zeros = bellman_like(whole, self.quotient.dynamics), zeros[self.quotient.pairs]
         self.may_be_improper = bool((in_end_component & ~inside).any())
+        self.bellman, self._quotient_zeros = bellman, zeros
 
-        graph = bellman.graph
-        self.costless: Ints = np.zeros(0, int)
-        if costs_only and (zeros & ~graph.terminating).any():
-            sure = graph.almost_surely(graph.terminating, zeros)
-            choice = graph.attractor_policy(sure & graph.terminating, sure)
-            self.costless = choice[choice >= 0]
-            if (cut := bellman.dynamics.ending_at(graph.pair_mask(self.costless))) is not bellman.dynamics:
-                bellman = bellman_for(cut, 1.0, bellman.solver_state)
-                bellman.rounding = whole.rounding
-        self.bellman = bellman
+    @cached_property
+    def costless(self) -> Ints:
+        """If ``costs_only``: a pair for each state that can end at no cost, however long that may take."""
+        graph, zeros = self.bellman.graph, self._quotient_zeros
+        if not (self._costs_only and (zeros & ~graph.terminating).any()):
+            return np.zeros(0, int)
+        sure = graph.almost_surely(graph.terminating, zeros)
+        choice = graph.attractor_policy(sure & graph.terminating, sure)
+        return choice[choice >= 0]
+
+    @cached_property
+    def shortened(self) -> BellmanOperator:
+        """``bellman``, except that the `costless` pairs end the episode at once."""
+        bellman = self.bellman
+        if not len(self.costless):
+            return bellman
+        if (cut := bellman.dynamics.ending_at(bellman.graph.pair_mask(self.costless))) is bellman.dynamics:
+            return bellman
+        shortened = bellman_for(cut, 1.0, bellman.solver_state)
+        shortened.rounding = bellman.rounding
+        return shortened
 
     def serves(self, zeros: Mask, costs_only: bool) -> bool:
         """Whether another reward has this same quotient."""
