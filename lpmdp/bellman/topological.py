@@ -14,7 +14,7 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints
-from lpmdp.backends.jit import lean_kernel, scalar_kernel
+from lpmdp.backends.jit import lean_kernel, prefetch, scalar_kernel
 from lpmdp.backends.size import THREADED_ENTRIES
 from lpmdp.backends.views import ONE, arrays_of, fixed, unsigned
 from lpmdp.linalg.orderings import TopologicalOrder
@@ -27,6 +27,7 @@ _LEEWAY = 4  # times the first sweeps' changes: where that pace starts
 _PLAIN_SWEEPS = 6  # before any extrapolation: the first ones spread the values and change the policy
 _SLOW = 0.5  # sweeps that leave more than this share of the change are worth extrapolating
 _DEPTH = 5  # differences that Anderson acceleration gathers before it restarts; more save few sweeps
+_AHEAD = 4  # states between the stages of prefetching
 _NONE = np.zeros(0)
 
 
@@ -78,7 +79,7 @@ class TopologicalIteration:
         copy = *indices, np.empty(entries), np.empty(pairs), np.empty(largest)
         work = np.empty((3, largest)), np.empty((2, _DEPTH + 1, largest)), np.empty(largest, np.uint32)
         choice, place = np.empty(n, np.intp), np.zeros(n, np.uint32)
-        rule = float(accuracy.relative), float(accuracy.absolute)
+        rule = float(accuracy.relative), float(accuracy.absolute), bool(len(margins))
 
         def run() -> bool:
             blocks = unsigned(order), unsigned(cuts), place
@@ -118,6 +119,19 @@ def _components(
         level = np.inf  # what leaving is worth where that is nearest to 0, which bounds values of one sign
         for i in range(size):
             state, best = order[begin + i], -np.inf
+            if begin + i + 3 * _AHEAD < len(order):  # the order may jump about in memory
+                far, nearer, near = (
+                    order[begin + i + 3 * _AHEAD],
+                    order[begin + i + 2 * _AHEAD],
+                    order[begin + i + _AHEAD],
+                )
+                prefetch(offsets, far)
+                prefetch(choice, far)
+                prefetch(ends, offsets[nearer])
+                prefetch(reward, offsets[nearer])
+                prefetch(termination, offsets[nearer])
+                prefetch(data, ends[offsets[near]])
+                prefetch(columns, ends[offsets[near]])
             choice[state] = offsets[state]
             for pair in range(offsets[state], offsets[state + ONE]):
                 total = staying = 0.0
@@ -153,7 +167,8 @@ def _components(
             continue
         for i in range(size):
             local[i] = level if afresh and abs(level) < np.inf else values[order[begin + i]]
-            raised[i] = margins[order[begin + i]] if len(margins) else 0.0
+        for i in range(size if len(margins) else 0):
+            raised[i] = margins[order[begin + i]]
         done, sweeps = _converge(copy, work, rule, size, max(unspent // size, 1) if afresh else _BRIEF_BUDGET)
         if afresh and not done:
             return False
@@ -170,11 +185,11 @@ def _converge(copy: Any, work: Any, rule: Any, size: int, budget: int) -> tuple[
     """Sweeps the copy of a component until it is done or is given up. Returns which, and the number of sweeps."""
     first_row, first_entry, targets, _, weights, constants, exits = copy
     values, margins, before, picks = work[0][0], work[0][1], work[0][2], work[2]
-    relative, absolute = rule
+    relative, absolute, raising = rule
     sweeps, gathered = 0, -1
     last, least, due, pace = np.inf, np.inf, 0.0, _REDUCTION ** (1 / budget)
     while True:
-        for i in range(size):
+        for i in range(size if raising else 0):
             values[i] += margins[i]
         change, moving = 0.0, False
         for i in range(np.uint32(size)):
@@ -184,10 +199,11 @@ def _converge(copy: Any, work: Any, rule: Any, size: int, budget: int) -> tuple[
                 for k in range(first_entry[row], first_entry[row + ONE]):
                     q += weights[k] * values[targets[k]]
                 best, pick = (q, row) if q > best else (best, pick)
-            moved = abs(best - values[i] + margins[i])
+            margin = margins[i] if raising else 0.0
+            moved = abs(best - values[i] + margin)
             values[i], picks[i] = best, pick
             change += moved
-            moving |= not moved <= margins[i] + absolute + relative * abs(best)
+            moving |= not moved <= margin + absolute + relative * abs(best)
         sweeps += 1
         least, due = min(least, change), due * pace
         if sweeps <= _PLAIN_SWEEPS // 2:

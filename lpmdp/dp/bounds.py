@@ -28,6 +28,7 @@ from lpmdp.tolerances import EPSILON, NOISE
 
 _ROUNDS = 6
 _GAIN_ROOM = 32 * EPSILON
+_MARGIN_OVER_RESIDUAL = 8  # a bound whose margin stands clear of the residuals needs a third fewer sweeps
 _BOTH_SUMS = 4  # times an advantage's rounding: it is rounded again beside corrections that may cancel it
 _PLATEAU_WIDTHS = (4e-15, 1e-13, 1e-11)  # relative differences within which values are merged as equal, tried in turn
 
@@ -106,11 +107,11 @@ def enclose_topologically(
         return None
     wider = with_room(bellman)
     gain, error = wider.advantages(reward, values)
-    gain[choice] = np.abs(gain[choice])
+    gain.put(choice, np.abs(gain.take(choice)))
     error *= _BOTH_SUMS
     gain += error
     margins = np.abs(values)
-    margins *= topological_accuracy(bellman, StoppingRule(tolerance=tolerance)).relative
+    margins *= _MARGIN_OVER_RESIDUAL * topological_accuracy(bellman, StoppingRule(tolerance=tolerance)).relative
     iteration = TopologicalIteration(bellman.dynamics, bellman.discount, order)
     correction = iteration.upper_bound(gain, margins, wider.rounding)
     if correction is None or exact_zeros(bellman, reward, choice, values, correction) is not None:

@@ -100,7 +100,9 @@ class TotalPricing(StationaryPricing):
         in_end_component, reward_error = self.reduction.in_end_component, self.reduction.reward_error
         highest = reward if reward_error is None else reward + reward_error
         costs_only = bool(highest.max() <= 0)
-        zeros = (reward == 0) & (highest == 0) & (in_end_component | costs_only)
+        zeros = reward == 0 if reward_error is None else (reward == 0) & (highest == 0)
+        if not costs_only:
+            zeros &= in_end_component
         if self._last_quotient is None or not self._last_quotient.serves(zeros, costs_only):
             self._last_quotient = ZeroRewardQuotient(self._bellman, in_end_component, zeros, costs_only)
         return self._last_quotient

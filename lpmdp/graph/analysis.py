@@ -24,6 +24,7 @@ from lpmdp.model.dynamics import Dynamics
 
 _SAMPLED_STATES = 500  # enough to tell which way most transitions lead
 _PLAIN_ROUNDS = 2  # most decompositions end in these. Without pruning, each further one may remove just one state
+_LEFT_BY_A_GOOD_PASS = 0.75  # share of the states: a pass that drops pairs is repeated while it leaves less
 _MANY_LEFT = 0.25  # share of the states: with more left, pruning the whole graph costs less than further rounds
 
 
@@ -59,8 +60,10 @@ class Graph:
 
     def states_of(self, pairs: Mask) -> Mask:
         """The states that have one of these pairs."""
+        if pairs.all():
+            return np.ones(self.dynamics.n_states, bool)
         states = np.zeros(self.dynamics.n_states, bool)
-        states[self.dynamics.pair_state[pairs]] = True
+        states[self.dynamics.pair_state.compress(pairs)] = True
         return states
 
     def reachable(self, sources: Mask, allowed: Mask | None = None) -> Mask:
@@ -104,8 +107,8 @@ class Graph:
 
     def avoiding(self, forbidden: Mask, allowed: Mask | None = None) -> Mask:
         """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
-        safe = self._mask(allowed) & ~forbidden[self.dynamics.pair_state]
-        safe_counts = np.bincount(self.dynamics.pair_state[safe], minlength=len(forbidden))
+        safe = self._mask(allowed) & ~forbidden.take(self.dynamics.pair_state)
+        safe_counts = np.bincount(self.dynamics.pair_state.compress(safe), minlength=len(forbidden))
         self._run(searches.prune, self._predecessors, safe, safe_counts)
         return safe
 
@@ -119,7 +122,7 @@ class Graph:
         safe = self.avoiding(np.zeros(self.dynamics.n_states, bool), allowed)
         while True:
             lost = ~self.reaching(self.states_of(goals & safe), safe)
-            if not (lost[self.dynamics.pair_state] & safe).any():
+            if not (lost.take(self.dynamics.pair_state) & safe).any():
                 return safe
             safe = self.avoiding(lost, safe)
 
@@ -145,10 +148,10 @@ class Graph:
         n, targets = self.dynamics.n_states, self.dynamics.matrix.indices
         # A search that starts at the end toward which transitions lead stays shallow, and reads memory in sequence.
         sample = np.arange(0, n, 1 + n // _SAMPLED_STATES)
-        entries = self.dynamics.matrix.indptr[self.dynamics.offsets[sample]]
-        rising = np.sign(targets[entries[entries < len(targets)]] - sample[entries < len(targets)]).sum() > 0
-        roots = np.arange(n, dtype=np.int32)
-        return self._tarjan(self._mask(None), roots[::-1] if rising else roots)
+        sample = sample[self._first_entries[sample] < len(targets)]
+        rising = np.sign(targets[self._first_entries[sample]] - sample).sum() > 0
+        roots = np.arange(n - 1, -1, -1, dtype=np.int32) if rising else np.arange(n, dtype=np.int32)
+        return self._tarjan(np.zeros(0, bool), roots)
 
     def components(self) -> Ints:
         """Numbers the strongly connected components, so that every transition leads to the same or a lower number."""
@@ -199,24 +202,32 @@ class Graph:
         labels, order, _ = self.condensation
         labels = labels.copy()
         for rounds in count():
-            changed = self._run(searches.confine, self._successors, *self._indices(order), labels, inside)
-            order = order[labels[order] >= 0]
+            changed, left = False, 2 * len(order) + 1
+            while len(order) < _LEFT_BY_A_GOOD_PASS * left:
+                changed |= self._run(searches.confine, self._successors, *self._indices(order), labels, inside)
+                left, order = len(order), order[labels.take(order) >= 0]
             if not len(order) or (rounds and not changed):
                 break
             if rounds >= _PLAIN_ROUNDS or len(order) > _MANY_LEFT * len(labels):
                 inside = self.avoiding(np.zeros(len(labels), bool), inside)
-                order = order[self.states_of(inside)[order]]
-            labels, order, _ = self._tarjan(inside, order)
-        classes = np.full(len(labels), -1)
-        classes[order] = np.cumsum(np.diff(labels[order], prepend=labels[order[:1]]) != 0)
+                order = order[self.states_of(inside).take(order)]
+            labels, order, _ = self._tarjan(inside.repeat(np.diff(self.dynamics.matrix.indptr)), order)
+        classes, labels = np.full(len(labels), -1), labels.take(order)
+        classes[order] = np.cumsum(np.diff(labels, prepend=labels[:1]) != 0)
         return classes, inside
 
-    def _tarjan(self, allowed: Mask, roots: Ints) -> Components:
+    def _tarjan(self, usable: Mask, roots: Ints) -> Components:
         n = self.dynamics.n_states
-        found, order, cuts = np.zeros(n, np.int32), np.empty(n, np.int32), np.zeros(n + 1, np.int32)
-        number = self._run(searches.components, self._successors, allowed, *self._indices(roots), found, order, cuts)
+        found, result, stacks = np.zeros(n, np.int32), np.empty((2, n + 1), np.int32), np.empty((4, n), np.int32)
+        structure = *self._indices(self._first_entries), self._successors[2]
+        number = self._run(searches.components, structure, usable, *self._indices(roots), found, result, stacks)
         found -= n + 1
-        return Components(found, order[: cuts[number]], cuts[: number + 1])
+        return Components(found, result[0, : result[1, number]], result[1, : number + 1])
+
+    @cached_property
+    def _first_entries(self) -> Ints:
+        entries: Ints = self.dynamics.matrix.indptr.take(self.dynamics.offsets)
+        return entries
 
     def _mask(self, allowed: Mask | None) -> Mask:
         return np.ones(self.dynamics.n_pairs, bool) if allowed is None else np.require(allowed, requirements=["C", "W"])

@@ -7,7 +7,9 @@ take each pair's state (``pair_state``) and the pairs that enter each state (``e
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.backends.jit import kernel, lean_kernel
+from lpmdp.backends.jit import kernel, lean_kernel, prefetch
+
+_PREFETCHED = 8  # successors of a state: about as many loads as a core keeps in flight
 
 
 @kernel
@@ -156,42 +158,39 @@ def closest_pairs(
                     least, choice[state] = rise, pair
 
 
-@kernel
-def components(
-    offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints, found: Ints, order: Ints, cuts: Ints
-) -> int:
-    """Tarjan's strongly connected components of what the roots reach, with the call stack in ``path``.
+@lean_kernel
+def components(firsts: Ints, targets: Ints, usable: Mask, roots: Ints, found: Ints, result: Ints, stacks: Ints) -> int:
+    """Tarjan's strongly connected components of what the roots reach. Returns their number.
 
-    Returns their number. Component ``c`` is ``order[cuts[c]:cuts[c + 1]]``, in postorder. ``found`` starts as zeros,
-    holds a state's time of discovery while it is open, and ends as ``len(found) + 1 + c``.
+    State ``s`` has the entries ``firsts[s]:firsts[s + 1]``, and all are usable if that mask is empty. ``found`` starts
+    as zeros, has a state's time of discovery while its component ``c`` is open, and ends as ``len(found) + 1 + c``.
+    The result is ``order`` and ``cuts``, as in `Components`.
     """
-    n = len(found)
-    path = np.empty((n, 4), np.int32)  # a state, its current pair, its next entry, and its low-link
-    waiting = np.empty(n, np.int32)  # the finished states whose component is still open
-    clock = count = top = done = 0
+    n, order, cuts = len(found), result[0], result[1]
+    # The states on the path, each with its next entry and its low-link, and the finished ones of open components.
+    path, entries, lows, waiting = stacks[0], stacks[1], stacks[2], stacks[3]
+    clock = count = top = done = cuts[0] = 0
     for root in roots:
         if found[root]:
             continue
-        depth, state, entering = 0, int(root), True
-        pair = k = low = 0
+        clock += 1
+        found[root] = low = clock
+        depth, state, k = 0, root, firsts[root]
         while True:
-            if entering:
-                clock += 1
-                found[state], pair, low = clock, int(offsets[state]), clock
-                k, entering = int(ends[pair]), False
-            while pair < offsets[state + 1] and not entering:
-                if allowed[pair]:
-                    while k < ends[pair + 1] and found[targets[k]]:
-                        low = min(low, found[targets[k]])
-                        k += 1
-                    entering = k < ends[pair + 1]
-                if not entering:
-                    pair += 1
-                    k = int(ends[pair])
-            if entering:
-                path[depth, 0], path[depth, 1], path[depth, 2], path[depth, 3] = state, pair, k + 1, low
-                depth += 1
-                state = int(targets[k])
+            end = firsts[state + 1]
+            while k < end:
+                if not len(usable) or usable[k]:
+                    if not found[targets[k]]:
+                        break
+                    low = min(low, found[targets[k]])
+                k += 1
+            if k < end:
+                path[depth], entries[depth], lows[depth] = state, k + 1, low
+                depth, clock, state = depth + 1, clock + 1, targets[k]
+                found[state], low, k = clock, clock, firsts[state]
+                for entry in range(k, min(firsts[state + 1], k + _PREFETCHED)):
+                    prefetch(firsts, targets[entry])
+                    prefetch(found, targets[entry])
                 continue
             waiting[top] = state
             top += 1
@@ -207,7 +206,7 @@ def components(
             if depth == 0:
                 break
             depth -= 1
-            state, pair, k, low = path[depth, 0], path[depth, 1], path[depth, 2], min(low, path[depth, 3])
+            state, k, low = path[depth], entries[depth], min(low, lows[depth])
     return count
 
 

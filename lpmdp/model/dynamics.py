@@ -89,11 +89,14 @@ class Dynamics:
 
     def ending_at(self, pairs: Mask) -> "Dynamics":
         """The same model, except that these pairs end the episode."""
-        widths = np.diff(self.matrix.indptr)
-        if not widths[pairs].any():
+        old, rows = self.matrix, np.flatnonzero(pairs)
+        if (old.indptr[rows] == old.indptr[rows + 1]).all():
             return self
-        kept = (~pairs).repeat(widths)
-        ends = np.concatenate([[0], np.cumsum(widths * ~pairs)]).astype(np.int32)
-        matrix = sp.csr_array((self.matrix.data[kept], self.matrix.indices[kept], ends), self.matrix.shape)
-        termination = np.where(pairs, 1.0, 0.0 if self.termination is None else self.termination)
-        return Dynamics(matrix, self.offsets, termination)
+        widths, ends = np.diff(old.indptr), np.zeros(len(old.indptr), np.int32)
+        kept, widths[rows] = (~pairs).repeat(widths), 0
+        np.cumsum(widths, out=ends[1:])
+        termination = np.zeros(self.n_pairs) if self.termination is None else self.termination.copy()
+        termination[rows] = 1
+        ended = Dynamics(sp.csr_array((old.data[kept], old.indices[kept], ends), old.shape), self.offsets, termination)
+        vars(ended)["pair_state"] = self.pair_state
+        return ended

@@ -24,6 +24,7 @@ from lpmdp.proof.graph_witnesses import find_lost, recurrence_ranks, settled_sta
 from lpmdp.proof.policies import arrival, evaluated, policy_values
 from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.shortest_path import ShortestPath
 from lpmdp.verify.arithmetic import Arithmetic
 from lpmdp.verify.exclusion import costs_of
 from lpmdp.verify.problem import Problem
@@ -64,7 +65,9 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float, tolerance:
 
     if (quick := lp.pricing.quick_witnesses(reward, dp_result, tolerance)) is not None:
         values = lp.reduction.lift_values(dp_result.values)
-        yield proof(quick[0], with_descent(quick[1]))
+        # These witnesses show progress at every step but those inside an end component.
+        circling = isinstance(lp.reduction, ShortestPath) and lp.reduction.in_end_component.any()
+        yield proof(quick[0], with_descent(quick[1]) if circling else quick[1])
     values = lp.reduction.lift_values(lp.pricing.with_exact_zeros(reward, dp_result, goal))
     if isinstance(criterion, Discounted):  # the contraction alone often proves enough
         yield proof(Witness(dp_result.values), Witness(-dp_result.values))

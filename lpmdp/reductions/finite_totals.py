@@ -72,7 +72,7 @@ class FiniteTotals:
         self.in_end_component = inside
         self.zero_classes, self.zero_pairs = np.full(n_states, -1), np.zeros_like(inside)
         if until is None:
-            zero_reward = inside & may_stay & ~np.any(table, axis=0)
+            zero_reward = inside & may_stay & ~np.any([row != 0 for row in table], axis=0)
             self.zero_classes, self.zero_pairs = (
                 (classes, inside) if (zero_reward == inside).all() else graph.end_components(zero_reward)
             )

@@ -65,7 +65,7 @@ class ProductMDP(Picklable):
     @cached_property
     def dynamics(self) -> Dynamics:
         mdp = self.mdp
-        single = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends[mdp.pair_state])
+        single = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends.take(mdp.pair_state))
         if self.copies == 1:
             return single
         matrix = single.matrix
@@ -77,13 +77,15 @@ class ProductMDP(Picklable):
         product = sp.csr_array((self.tiled(matrix.data), columns, indptr), (len(indptr) - 1, len(offsets) - 1))
         return Dynamics(product, offsets, None if single.termination is None else self.tiled(single.termination))
 
-    @property
+    @cached_property
     def ending_elsewhere(self) -> Mask:
         """The pairs that may end the episode outside the states ``ends``."""
         mdp = self.mdp
         assert self.ends is not None
-        ending = mdp.terminal[mdp.pair_state] | (False if mdp.endings is None else mdp.endings @ (1.0 * ~self.ends) > 0)
-        return self.tiled(ending & ~self.ends[mdp.pair_state])
+        ending = (mdp.terminal & ~self.ends).take(mdp.pair_state)
+        if mdp.endings is not None:
+            ending |= (mdp.endings @ (1.0 * ~self.ends) > 0) & ~self.ends.take(mdp.pair_state)
+        return self.tiled(ending)
 
     def tiled(self, array: np.ndarray) -> np.ndarray:
         """An array over the model's states or pairs, repeated for each copy along its last axis."""
@@ -96,8 +98,8 @@ class ProductMDP(Picklable):
     def metric_rewards(self, quantity: Quantity, discount: float = 1.0) -> Floats:
         """What each pair earns of the quantity's expected metrics."""
         earned = quantity.per_pair(self.mdp, discount)
-        if self.ends is not None:  # a terminal state still pays what it pays on arrival
-            earned = np.where((self.ends & ~self.mdp.terminal)[self.mdp.pair_state], 0.0, earned)
+        if self.ends is not None and quantity.metrics:  # a terminal state still pays what it pays on arrival
+            earned = np.where((self.ends & ~self.mdp.terminal).take(self.mdp.pair_state), 0.0, earned)
         return self.tiled(earned)
 
     def event_rewards(self, quantity: Quantity) -> Floats:
@@ -105,16 +107,17 @@ class ProductMDP(Picklable):
         total = np.zeros((self.copies, self.mdp.n_pairs))
         for event, weight in quantity.events.items():
             bit = 1 << self.events.index(event) if event in self.events else 0
-            total[np.arange(self.copies) & bit == 0] += weight * self._arrivals(event)
+            earned = weight * self._arrivals(event)
+            for copy in np.flatnonzero(np.arange(self.copies) & bit == 0):
+                total[copy] += earned
         return total.ravel()
 
     def undiscounted_rewards(self, quantity: Quantity) -> Floats:
         """What each pair earns of the whole quantity, when nothing is discounted."""
-        return (
-            self.metric_rewards(quantity) + self.event_rewards(quantity)
-            if quantity.events
-            else self.metric_rewards(quantity)
-        )
+        if not quantity.events:
+            return self.metric_rewards(quantity)
+        earned = self.event_rewards(quantity)
+        return earned + self.metric_rewards(quantity) if quantity.metrics else earned
 
     def constant_term(self, quantity: Quantity) -> Floats | float:
         return constant_term(self.mdp, quantity)
@@ -180,14 +183,16 @@ class ProductMDP(Picklable):
         """Each pair's probability of making the event happen. It is 0 in states that decide it or end the episode."""
         mdp = self.mdp
         inside = event.happens(mdp).astype(float)
-        chance: Floats = mdp.transitions @ inside + (0 if mdp.endings is None else mdp.endings @ inside)
+        chance: Floats = mdp.transitions @ inside
+        if mdp.endings is not None:
+            chance += mdp.endings @ inside
         over = event.decided(mdp) if self.ends is None else event.decided(mdp) | self.ends
-        chance[over[mdp.pair_state]] = 0
+        chance[over.take(mdp.pair_state)] = 0
         return chance
 
     def _may_recur(self, event: Event) -> bool:
         """Whether the event's label can be entered after the event has been decided."""
         later = self.following(event)
         return bool(
-            (later & ~event.decided(self.mdp)).any() and self._arrivals(event)[later[self.mdp.pair_state]].any()
+            (later & ~event.decided(self.mdp)).any() and self._arrivals(event)[later.take(self.mdp.pair_state)].any()
         )

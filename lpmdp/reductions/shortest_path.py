@@ -63,13 +63,17 @@ class ShortestPath(Reduction):
         kept = finite.graph.states_of(finite.allowed)
         self.state_to_product = np.flatnonzero(kept)
         self.keeps_all_states = bool(kept.all())
-        self.start = self.start[self.state_to_product]
+        self.start = self.start if self.keeps_all_states else self.start[self.state_to_product]
         # As for `Dynamics.select`, the product's ``n_pairs`` marks a stay action.
-        self._pairs, owners = _with_stay_actions(finite, kept)
-        n_pairs = product.dynamics.n_pairs
-        if not (self.keeps_all_states and len(self._pairs) == n_pairs and not finite.zero_pairs.any()):
+        whole, absorbing = product.dynamics, np.flatnonzero(finite.zero_pairs)
+        self._renumbers = not (finite.allowed.all() and _are_absorbing(finite, absorbing))
+        if self._renumbers:
+            self._pairs, owners = _with_stay_actions(finite, kept)
             image = np.cumsum(kept) - 1
-            self.dynamics = product.dynamics.select(self._pairs, image[owners], None if kept.all() else image)
+            self.dynamics = whole.select(self._pairs, image[owners], None if self.keeps_all_states else image)
+        else:
+            self._pairs, self.dynamics = np.arange(whole.n_pairs), whole.ending_at(finite.zero_pairs)
+            self._pairs[absorbing] = whole.n_pairs
 
         signs = finite.signs
         self._shaping = signs if until and signs is not None and signs.cancelling.any() else None
@@ -113,6 +117,8 @@ class ShortestPath(Reduction):
         """A stay action gets 0, or False."""
         if self.dynamics is self.product.dynamics:
             return by_pair
+        if not self._renumbers:
+            return np.where(self.zero_reward_pairs, by_pair.dtype.type(0), by_pair)
         return np.append(by_pair, by_pair.dtype.type(0))[self._pairs]
 
     def restrict_values(self, values: Floats) -> Floats:
@@ -121,7 +127,7 @@ class ShortestPath(Reduction):
 
     def lift_rule(self, rule: DecisionRule) -> DecisionRule:
         dynamics, zero_classes = self.product.dynamics, self.finite.zero_classes
-        if self.dynamics is dynamics:
+        if not self._renumbers:
             return rule
         pairs, owners = self._pairs[rule.pairs], self.state_to_product[rule.states]
         # A component whose stay action is played is never left. If the rule also leaves it, the result is a different
@@ -139,7 +145,8 @@ class ShortestPath(Reduction):
         return DecisionRule.proportional(np.arange(len(weights)), weights, dynamics.pair_state)
 
     def lift_values(self, values: Floats, weights: Sequence[float] | Floats = (1.0,)) -> Floats:
-        return self._padded(values, self.finite.removed_values) + float(weights[0]) * self.potential
+        lifted = self._padded(values, self.finite.removed_values)
+        return lifted + (0.0 if self._shaping is None else float(weights[0]) * self.potential)
 
     def lift_flow(self, flow: Floats) -> Floats:
         n_pairs = self.product.dynamics.n_pairs
@@ -156,7 +163,7 @@ class ShortestPath(Reduction):
         return Witness(terms, upper.correction, cancelling=self._shaping.cancelling), lower
 
     def magnitudes(self, values: Floats) -> Floats:
-        return np.abs(values + self.potential[self.state_to_product])
+        return np.abs(values if self._shaping is None else values + self.potential[self.state_to_product])
 
     def name_states(self, states: Ints) -> str:
         return self.product.name(self.state_to_product[states])
@@ -172,6 +179,14 @@ class ShortestPath(Reduction):
         padded = np.full(len(self.potential), elsewhere)
         padded[self.state_to_product] = values
         return padded
+
+
+def _are_absorbing(finite: FiniteTotals, pairs: Ints) -> bool:
+    """Whether each of these pairs is its state's only one, and a zero-reward end component by itself."""
+    dynamics = finite.graph.dynamics
+    states = dynamics.pair_state[pairs]
+    alone = len(pairs) == finite.zero_classes.max() + 1
+    return bool(alone and (dynamics.offsets[states + 1] - dynamics.offsets[states] == 1).all())
 
 
 def _with_stay_actions(finite: FiniteTotals, kept: Mask) -> tuple[Ints, Ints]:
