@@ -70,16 +70,45 @@ def subroutine(function: Callable[..., Any], options: dict[str, Any], translatio
     return extending.intrinsic(type_call)
 
 
-@extending.intrinsic  # type: ignore[untyped-decorator]
-def prefetch(context: Any, array: Any, index: Any) -> Any:
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        address = _address(context, builder, array, *arguments)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every cache, as data
 
     return types.void(array, types.intp), emit
+
+
+def _on_two_runs(libc_function: str, result: Any) -> Any:
+    """``memcpy`` or ``memcmp`` on runs of two arrays. If ``result`` is a boolean, it is whether that returns 0."""
+
+    def type_call(context: Any, one: Any, place: Any, other: Any, start: Any, count: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            runs = _address(context, builder, one, *arguments[:2]), _address(context, builder, other, *arguments[2:4])
+            size = builder.mul(arguments[4], cgutils.intp_t(one.dtype.bitwidth // 8))
+            returned = cgutils.voidptr_t if result is types.void else cgutils.int32_t
+            kind = ir.FunctionType(returned, [cgutils.voidptr_t, cgutils.voidptr_t, cgutils.intp_t])
+            value = builder.call(cgutils.get_or_insert_function(builder.module, kind, libc_function), [*runs, size])
+            return None if result is types.void else cgutils.is_null(builder, value)
+
+        fits = one.dtype == other.dtype and one.layout == other.layout == "C"
+        return (result(one, types.intp, other, types.intp, types.intp), emit) if fits else None
+
+    return type_call
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    entry = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(entry, cgutils.voidptr_t)
+
+
+INTRINSICS = {
+    "prefetch": extending.intrinsic(_prefetch),
+    "copy_entries": extending.intrinsic(_on_two_runs("memcpy", types.void)),
+    "same_entries": extending.intrinsic(_on_two_runs("memcmp", types.boolean)),
+}
+"""The compiled forms of the primitives in `lpmdp.backends.jit`."""
 
 
 class _LeanLibrary(JITCodeLibrary):  # type: ignore[misc]

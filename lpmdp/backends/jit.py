@@ -63,10 +63,10 @@ class Kernel:
 
     @cached_property
     def _linked(self) -> Callable[..., Any]:
-        """A copy of the function that can call `prefetch` and other kernels when it is compiled."""
+        """A copy of the function that can call other kernels and the primitives below when it is compiled."""
         from lpmdp.backends import compiler
 
-        scope = {**self.python.__globals__, "prefetch": compiler.prefetch}
+        scope = {**self.python.__globals__, **compiler.INTRINSICS}
         for name in self.python.__code__.co_names:
             if isinstance(scope.get(name), Kernel):
                 scope[name] = scope[name]._subroutine
@@ -93,6 +93,16 @@ scalar_kernel = partial(lean_kernel, fastmath={"contract", "nsz"})
 
 def prefetch(array: Any, index: Any) -> None:
     """In a compiled kernel, starts to load an entry that will soon be read. The index may be out of range."""
+
+
+def copy_entries(target: Any, place: Any, source: Any, start: Any, count: Any) -> None:
+    """Copies between two arrays of one type. numba takes far longer to compile an assignment to a slice."""
+    target[place : place + count] = source[start : start + count]
+
+
+def same_entries(one: Any, place: Any, other: Any, start: Any, count: Any) -> bool:
+    """Whether runs of two arrays of one type are the same to the bit. On short runs a compiled loop is far slower."""
+    return bool(one[place : place + count].tobytes() == other[start : start + count].tobytes())
 
 
 def threads() -> int:

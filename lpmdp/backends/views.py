@@ -14,6 +14,7 @@ from lpmdp.arrays import Floats, Ints, Sparse, frozen
 from lpmdp.model.dynamics import Dynamics
 
 Index = NDArray[np.uint32]
+Rows = tuple[Index, Index, Floats]
 ONE = np.uint32(1)
 """Adding a plain 1 to an unsigned index would make it signed."""
 
@@ -29,7 +30,7 @@ def unsigned(indices: Ints) -> Index:
     return fixed(indices.astype(np.int32, copy=False).view(np.uint32))
 
 
-def rows_of(matrix: Sparse) -> tuple[Index, Index, Floats]:
+def rows_of(matrix: Sparse) -> Rows:
     return unsigned(matrix.indptr), unsigned(matrix.indices), fixed(matrix.data)
 
 

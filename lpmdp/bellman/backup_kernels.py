@@ -7,9 +7,12 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.jit import lean_kernel
-from lpmdp.backends.views import ONE, Index
+from lpmdp.backends.views import ONE, Index, Rows
 from lpmdp.linalg.products import CACHE_LINE, prefetch_following, row_dot
 from lpmdp.tolerances import NOISE
+
+Shared = tuple[Index, Floats]
+"""The number of each pair's row among the distinct ones, and their ``discount * P v``. Empty if rows are not shared."""
 
 
 @lean_kernel
@@ -60,15 +63,24 @@ def _best(
 
 
 @lean_kernel
+def expectation(matrix: Rows, shared: Shared, row: int, discount: float, values: Floats) -> float:
+    """One pair's ``discount * P v``."""
+    number, expectations = shared
+    if len(number):
+        return float(expectations[number[row]])
+    ends, columns, data = matrix
+    return float(discount * row_dot(ends, columns, data, row, values, True))
+
+
+@lean_kernel
 def plain_backup(
     offsets: Index,
-    ends: Index,
-    columns: Index,
-    data: Floats,
+    matrix: Rows,
     discount: float,
     rounding: float,
     reward: Floats,
     values: Floats,
+    shared: Shared,
     q_bounds: Floats,
     current: Ints,
     choice: Ints,
@@ -81,10 +93,14 @@ def plain_backup(
 
     It reads every row, and so leaves ``q_bounds`` equal to ``r + discount * P v``.
     """
+    ends, columns, data = matrix
+    long_rows = len(data) >= CACHE_LINE * len(ends) and not len(shared[0])
     for state in range(np.uint32(first), np.uint32(last)):
         best, pick, kept = -np.inf, offsets[state], np.uint32(current[state])
         for row in range(offsets[state], offsets[state + ONE]):
-            q_bounds[row] = q = reward[row] + discount * row_dot(ends, columns, data, row, values, True)
+            if long_rows:
+                prefetch_following(ends, columns, data, row)
+            q_bounds[row] = q = reward[row] + expectation(matrix, shared, row, discount, values)
             pick, best = (row, q) if q > best else (pick, best)
         choice[state] = pick if best - q_bounds[kept] > 2 * rounding * abs(best) else kept
         residual[state], noise[state] = best - values[state], NOISE * abs(best)

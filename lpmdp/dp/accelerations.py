@@ -3,7 +3,7 @@
 =============================  ====================================================================================
 Acceleration                   When it runs
 =============================  ====================================================================================
-Gauss-Seidel sweeps            After a slow round, and while many actions change on a chain that mixes slowly
+Gauss-Seidel sweeps            After several slow rounds; sooner, and while many actions change, if mixing is slow
 Topological value iteration    In place of those sweeps, if the model is nearly acyclic
 Shortest-path restart          After a slow round, once there have been many rounds, and then ever more rarely
 =============================  ====================================================================================
@@ -23,6 +23,7 @@ from lpmdp.tolerances import NOISE
 
 _SLOW = 0.4  # a round is slow if it leaves more than this share of both the residual and the changes of action
 _MANY_CHANGES = 0.01  # of the states: with fewer, Newton's method is converging and sweeps add nothing
+_PATIENCE = 3  # slow rounds: where evaluation is quick, they cost less than finding an order for the sweeps
 _SWEEPS = 4  # twice in each direction, which costs about as much as one evaluation
 _FEW_ACTIONS = 8  # per state: with more, sweeps over all of them cost more than the rounds that they save
 _NEAR_BEST = 1e-3  # of the range of the values: a restart heads for the states that are this near the best
@@ -35,7 +36,7 @@ class Accelerations:
     def __init__(self, backup: Maximum, stopping: StoppingRule):
         self._backup, self._stopping = backup, stopping
         self._last_residual, self._last_changes = np.inf, 0
-        self._rounds, self._next_restart = 0, MANY_ROUNDS
+        self._rounds, self._slow_rounds, self._next_restart = 0, 0, MANY_ROUNDS
 
     def __call__(self, values: Floats, residual: float, changes: int) -> None:
         bellman, reward = self._backup.bellman, self._backup.reward
@@ -47,7 +48,11 @@ class Accelerations:
             _shortest_path_restart(bellman, reward, values)
         if not bellman.compiled or bellman.n_pairs > _FEW_ACTIONS * bellman.n_states:
             return
-        worthwhile = slow or (changes > _MANY_CHANGES * bellman.n_states and mixes_slowly(bellman.solver_state))
+        self._slow_rounds += slow
+        if mixes_slowly(bellman.solver_state):
+            worthwhile = slow or changes > _MANY_CHANGES * bellman.n_states
+        else:
+            worthwhile = slow and self._slow_rounds > _PATIENCE
         if worthwhile and not sweep_topologically(bellman, reward, self._stopping, values):
             self._backup.sweeper.sweep(values, _SWEEPS)
 

@@ -18,6 +18,7 @@ from lpmdp.linalg.solver import Attempt, Budget
 from lpmdp.linalg.system_matrix import SystemMatrix
 
 _LEAST_SHARE = 0.4  # of the states: a smaller prefix does not repay splitting it off
+_SWEEP_OVERHEAD = 5000  # states that could be swept in the time that it takes to start a sweep
 
 
 class AcyclicPrefix:
@@ -46,8 +47,9 @@ class AcyclicPrefix:
         if transposed:
             _substitute(*terms)
         if len(self.core):
-            inner = self._series.solve(x[self.core], reduction, transposed, budget)
-            x[self.core], work = inner.solution, work + inner.work
+            share = min(max(len(self.core), _SWEEP_OVERHEAD) / len(x), 1)  # of a sweep, that one of the core costs
+            inner = self._series.solve(x[self.core], reduction, transposed, Budget(*(part / share for part in budget)))
+            x[self.core], work = inner.solution, work + share * inner.work
             if inner.residual is not None:
                 residual = np.zeros(len(x))
                 residual[self.core] = inner.residual

@@ -30,11 +30,11 @@ class NeumannSeries:
         high, low = comm.max(right), comm.min(right)
         first = high - low if self._stochastic and not transposed else max(high, -low)
         goal = max(reduction, LEAST_REDUCTION) * first
-        total, term = right.copy(), right
+        total, term = np.zeros(len(right)), right
         for sweeps in count(1):
             monitor.check()
-            previous, term = term, matrix.step(term, transposed)
-            error, geometric = self._split(term, previous, transposed)
+            previous, (term, low, high) = term, matrix.next_term(term, total, transposed)
+            error, geometric = self._split(term, low, high, previous, transposed)
             if error <= goal:
                 total += term
                 if self._stochastic:
@@ -42,17 +42,17 @@ class NeumannSeries:
                 return Attempt(total, None, sweeps)
             if sweeps > budget.for_reduction(error / (first or 1)):
                 break
-            total += term
         if self._stochastic and not transposed:
             # Sum only the constant that every state is certain to get, so that zeros stay zeros.
-            certain = min(max(comm.min(term), 0), comm.max(term))
+            certain = min(max(low, 0), high)
             total, term = total + certain / matrix.stop, term - certain
         return Attempt(total, term, sweeps)
 
-    def _split(self, term: Floats, previous: Floats, transposed: bool) -> tuple[float, Floats | float]:
+    def _split(
+        self, term: Floats, low: float, high: float, previous: Floats, transposed: bool
+    ) -> tuple[float, Floats | float]:
         """The size of the residual that extrapolation leaves, and the part of the term that decays geometrically."""
         matrix, comm = self._matrix, self._matrix.comm
-        low, high = comm.min(term), comm.max(term)
         size = max(high, -low)
         if not self._stochastic:
             return size, 0.0

@@ -13,7 +13,7 @@ from lpmdp.arrays import Ints, Sparse
 from lpmdp.backends.size import is_small
 from lpmdp.graph.analysis import Graph
 
-_SAMPLE = np.sort(np.arange(2000) * np.sqrt(2) % 1)
+SAMPLE = np.sort(np.arange(2000) * np.sqrt(2) % 1)
 """Where the transitions that judge an order are taken: evenly but with no period, and enough to know a share to 1%."""
 
 _BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in that order nearly solves the model
@@ -85,7 +85,7 @@ def jumps(matrix: Sparse, ends: Ints, order: Ints | None) -> Ints:
     """How far forward in ``order`` each of a sample of transitions moves. ``ends`` delimits each state's entries."""
     if matrix.nnz == 0:
         return np.zeros(1, int)
-    entries = (_SAMPLE * matrix.nnz).astype(ends.dtype)
+    entries = (SAMPLE * matrix.nnz).astype(ends.dtype)
     sources, targets = ends.searchsorted(entries, side="right") - 1, matrix.indices[entries]
     if order is not None:
         position = np.empty(len(order), np.int32)

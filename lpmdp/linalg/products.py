@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, frozen
-from lpmdp.backends.jit import lean_kernel, prefetch, scalar_kernel
-from lpmdp.backends.views import ONE, Index
+from lpmdp.arrays import Floats, frozen
+from lpmdp.backends.jit import copy_entries, lean_kernel, prefetch, scalar_kernel
+from lpmdp.backends.views import ONE, Index, Rows
 
-ALL_ROWS = frozen(np.zeros(0, np.intp))
+ALL_ROWS = frozen(np.zeros(0, np.uint32))
 WIDE_ROW = 16  # entries from which a row is summed by vector code
 CACHE_LINE = 8  # float64 entries in a cache line
 _AHEAD = 8  # rows between a prefetch and its use
-_ENTRIES_AHEAD = _AHEAD * WIDE_ROW
+_ENTRIES_AHEAD = 512  # the same in entries, for rows that are read in order: about the latency of memory
 
 
 @lean_kernel
@@ -18,7 +18,7 @@ def multiply(
     ends: Index,
     columns: Index,
     data: Floats,
-    rows: Ints,
+    rows: Index,
     factor: float,
     identity_factor: float,
     vector: Floats,
@@ -32,16 +32,41 @@ def multiply(
             result[k] = factor * row_dot(ends, columns, data, k, vector, False)
     else:
         for k in range(np.uint32(first), np.uint32(last)):
-            prefetch_selected(ends, columns, data, rows, k)
+            if len(rows):
+                prefetch_listed((ends, columns, data), rows, np.int64(k), last)
             result[k] = factor * row_dot(ends, columns, data, np.uint64(rows[k]) if len(rows) else k, vector, True)
     if identity_factor:
         for k in range(np.uint32(first), np.uint32(last)):
             result[k] += identity_factor * vector[k]
 
 
+@scalar_kernel
+def next_term(
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    factor: float,
+    term: Floats,
+    total: Floats,
+    result: Floats,
+    first: int,
+    last: int,
+) -> tuple[float, float]:
+    """``total += term`` and ``result = factor * P @ term``, in one pass. Returns the least and greatest result."""
+    low, high = np.inf, -np.inf
+    long_rows = len(data) >= CACHE_LINE * len(ends)
+    for k in range(np.uint32(first), np.uint32(last)):
+        if long_rows:
+            prefetch_following(ends, columns, data, k)
+        total[k] += term[k]
+        result[k] = entry = factor * row_dot(ends, columns, data, k, term, long_rows)
+        low, high = entry if entry < low else low, entry if entry > high else high
+    return low, high
+
+
 @lean_kernel
 def scatter(
-    ends: Index, columns: Index, data: Floats, rows: Ints, factor: float, amounts: Floats, result: Floats
+    ends: Index, columns: Index, data: Floats, rows: Index, factor: float, amounts: Floats, result: Floats
 ) -> None:
     """``result += factor * amounts @ P[rows]``. Empty ``rows`` means all rows."""
     for k in range(len(amounts)):
@@ -51,23 +76,34 @@ def scatter(
 
 
 @lean_kernel
-def copy_rows(
-    ends: Index,
-    columns: Index,
-    data: Floats,
-    rows: Ints,
+def replace_rows(
+    source: Rows,
+    old: Rows,
+    places: Index,
+    rows: Index,
     new_ends: Index,
     new_columns: Index,
     new_data: Floats,
     first: int,
     last: int,
 ) -> None:
-    for k in range(np.uint32(first), np.uint32(last)):
-        prefetch_selected(ends, columns, data, rows, k)
-        source, target = ends[rows[k]], new_ends[k]
-        for entry in range(new_ends[k + ONE] - target):
-            new_columns[target + entry] = columns[source + entry]
-            new_data[target + entry] = data[source + entry]
+    """Copies the matrix ``old``, with row ``rows[k]`` of ``source`` at ``places[k]``. The places ascend.
+
+    Step ``k`` copies the old rows that come just before ``places[k]``, so there is one more step than there are places.
+    """
+    ends, columns, data = source
+    old_ends, old_columns, old_data = old
+    for k in range(first, last):
+        begin, end = places[k - 1] + 1 if k else 0, places[k] if k < len(places) else len(new_ends) - 1
+        if begin < end:
+            count = new_ends[end] - new_ends[begin]
+            copy_entries(new_columns, new_ends[begin], old_columns, old_ends[begin], count)
+            copy_entries(new_data, new_ends[begin], old_data, old_ends[begin], count)
+        if k < len(places):
+            prefetch_listed(source, rows, k, len(rows))
+            count = new_ends[end + 1] - new_ends[end]
+            copy_entries(new_columns, new_ends[end], columns, ends[rows[k]], count)
+            copy_entries(new_data, new_ends[end], data, ends[rows[k]], count)
 
 
 @scalar_kernel
@@ -97,11 +133,12 @@ def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats
 
 
 @lean_kernel
-def prefetch_selected(ends: Index, columns: Index, data: Floats, rows: Ints, k: int) -> None:
-    """Prefetches the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
-    if len(data) > WIDE_ROW * len(rows) and k + 2 * _AHEAD < len(rows):
-        prefetch(ends, rows[k + 2 * _AHEAD])
-        begin = ends[rows[k + _AHEAD]]
+def prefetch_listed(matrix: Rows, rows: Index, k: int, last: int) -> None:
+    """Prefetches the rows that follow ``rows[k]``, up to ``last``. Rows picked from a large model miss every cache."""
+    ends, columns, data = matrix
+    if k + 2 * _AHEAD < last:
+        prefetch(ends, rows[np.uint64(k + 2 * _AHEAD)])
+        begin = ends[rows[np.uint64(k + _AHEAD)]]
         prefetch(columns, begin)
         prefetch(columns, begin + CACHE_LINE)
         prefetch(data, begin)
@@ -111,7 +148,6 @@ def prefetch_selected(ends: Index, columns: Index, data: Floats, rows: Ints, k: 
 @lean_kernel
 def prefetch_following(ends: Index, columns: Index, data: Floats, row: int) -> None:
     """Prefetches the entries some rows ahead. The hardware prefetcher lags while it waits for scattered values."""
-    if len(data) >= CACHE_LINE * len(ends):
-        prefetch(data, ends[row] + _ENTRIES_AHEAD)
-        prefetch(data, ends[row] + _ENTRIES_AHEAD + CACHE_LINE)
-        prefetch(columns, ends[row] + _ENTRIES_AHEAD + _ENTRIES_AHEAD // 2)
+    for entry in range(ends[row] + _ENTRIES_AHEAD, ends[row + ONE] + _ENTRIES_AHEAD, CACHE_LINE):
+        prefetch(data, entry)
+        prefetch(columns, entry)

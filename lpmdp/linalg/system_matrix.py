@@ -9,7 +9,7 @@ from lpmdp.backends.blocks import Blocks, run, split
 from lpmdp.backends.views import Index, fixed, rows_of
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.orderings import Orderings
-from lpmdp.linalg.products import ALL_ROWS, multiply, scatter
+from lpmdp.linalg.products import ALL_ROWS, multiply, next_term, scatter
 from lpmdp.model.dynamics import Dynamics
 
 
@@ -41,6 +41,12 @@ class SystemMatrix:
         """``A`` times a vector."""
         return vector - self.step(vector, transposed)
 
+    def next_term(self, term: Floats, total: Floats, transposed: bool) -> tuple[Floats, float, float]:
+        """Adds a term of the Neumann series to the total, and returns the next with its least and greatest entry."""
+        total += term
+        following = self.step(term, transposed)
+        return following, self.comm.min(following), self.comm.max(following)
+
     @cached_property
     def orderings(self) -> Orderings:
         """The model's orderings, or this policy's own if the model is too wide to search."""
@@ -66,6 +72,14 @@ class CompiledSystemMatrix(SystemMatrix):
 
     def times(self, vector: Floats, transposed: bool = False) -> Floats:
         return self._product(vector, transposed, -self.discount, 1.0)
+
+    def next_term(self, term: Floats, total: Floats, transposed: bool) -> tuple[Floats, float, float]:
+        if transposed:
+            return super().next_term(term, total, transposed)
+        comm, following = self.comm, np.empty(len(term))
+        terms = *self.rows, self.discount, fixed(comm.extend(term)), total, following
+        lows, highs = zip(*run(next_term, self._blocks, *terms))
+        return following, -comm.max_scalar(-min(lows)), comm.max_scalar(max(highs))
 
     def _product(self, vector: Floats, transposed: bool, factor: float, identity_factor: float) -> Floats:
         """``identity_factor * vector + factor * P vector``."""

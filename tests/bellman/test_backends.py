@@ -44,3 +44,15 @@ def test_a_plain_backup_agrees_and_leaves_valid_bounds_for_action_elimination(se
         step, expected = improve(values, dynamics.offsets[:-1], slack), plain.improver(reward)(values, None)
         assert (step.choice == expected.choice).all()
         assert step.residual == pytest.approx(expected.residual, abs=1e-11)
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_policys_matrix_is_right_whichever_came_before(monkeypatch, threads):
+    monkeypatch.setattr(blocks, "THREADED_ENTRIES", 10)
+    monkeypatch.setenv("LPMDP_THREADS", threads)
+    rng, dynamics = np.random.default_rng(0), ragged(0, 60, 20)
+    bellman, choice, values = CompiledBellman(dynamics, 0.9), dynamics.offsets[:-1], rng.normal(size=60)
+    for changing in (slice(None), [0], [59], [], [3, 4, 5, 30], slice(1, 59), slice(None, None, 2)):
+        choice = choice.copy()
+        choice[changing] = rng.integers(dynamics.offsets[:-1], dynamics.offsets[1:])[changing]
+        assert bellman.policy_system(choice).step(values) == pytest.approx(0.9 * dynamics.matrix[choice] @ values)
