@@ -37,7 +37,7 @@ def advantages(
     ``discount_gap`` is ``1 - discount``. It is passed in so that the compiler cannot reassociate the subtraction.
     """
     for k in range(first, last):
-        prefetch_listed(matrix, pairs, k, last)
+        prefetch_listed(matrix, pairs, k)
         row, state, own = np.uint64(pairs[k]), np.uint64(states[k]), values[states[k]]
         ending = termination[row] if len(termination) else 0.0
         gain, size, _ = _advantage(matrix, row, ending, discount, reward[row], values, state)
@@ -98,7 +98,7 @@ def improve(
     for batch in range(first, last, _BATCH):
         count = start
         for state in range(np.uint32(batch), np.uint32(min(batch + _BATCH, last))):
-            prefetch_listed(held, held_rows, np.int64(state), last)
+            prefetch_listed(held, held_rows, np.int64(state))
             own, kept = values[state], np.uint64(current[state])
             ending = termination[kept] if len(termination) else 0.0
             gain, size, away = _advantage(
@@ -116,7 +116,7 @@ def improve(
             q_bounds[kept] = best - drift
         for k in range(start, count):
             if not len(shared[0]):
-                prefetch_listed(matrix, listed, np.int64(k), np.int64(count))
+                prefetch_listed(matrix, listed[start:count], np.int64(k - start))
             pair, owner = np.uint64(survivors[k]), np.uint64(owners[k])
             q = reward[pair] + expectation(matrix, shared, pair, discount, values)
             q_bounds[pair] = q - drift

@@ -32,8 +32,7 @@ def multiply(
             result[k] = factor * row_dot(ends, columns, data, k, vector, False)
     else:
         for k in range(np.uint32(first), np.uint32(last)):
-            if len(rows):
-                prefetch_listed((ends, columns, data), rows, np.int64(k), last)
+            prefetch_listed((ends, columns, data), rows, np.int64(k))
             result[k] = factor * row_dot(ends, columns, data, np.uint64(rows[k]) if len(rows) else k, vector, True)
     if identity_factor:
         for k in range(np.uint32(first), np.uint32(last)):
@@ -100,7 +99,7 @@ def replace_rows(
             copy_entries(new_columns, new_ends[begin], old_columns, old_ends[begin], count)
             copy_entries(new_data, new_ends[begin], old_data, old_ends[begin], count)
         if k < len(places):
-            prefetch_listed(source, rows, k, len(rows))
+            prefetch_listed(source, rows, k)
             count = new_ends[end + 1] - new_ends[end]
             copy_entries(new_columns, new_ends[end], columns, ends[rows[k]], count)
             copy_entries(new_data, new_ends[end], data, ends[rows[k]], count)
@@ -133,10 +132,10 @@ def _wide_dot(columns: Index, data: Floats, begin: int, end: int, vector: Floats
 
 
 @lean_kernel
-def prefetch_listed(matrix: Rows, rows: Index, k: int, last: int) -> None:
-    """Prefetches the rows that follow ``rows[k]``, up to ``last``. Rows picked from a large model miss every cache."""
+def prefetch_listed(matrix: Rows, rows: Index, k: int) -> None:
+    """Prefetches the rows that follow ``rows[k]``. Rows picked from a large model miss every cache."""
     ends, columns, data = matrix
-    if k + 2 * _AHEAD < last:
+    if len(data) > WIDE_ROW * len(rows) and k + 2 * _AHEAD < len(rows):
         prefetch(ends, rows[np.uint64(k + 2 * _AHEAD)])
         begin = ends[rows[np.uint64(k + _AHEAD)]]
         prefetch(columns, begin)
