@@ -70,7 +70,9 @@ class Graph:
         """The states that some policy may visit from the sources."""
         while True:
             seen = np.zeros(self.dynamics.matrix.shape[1], bool)
-            self._run(searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen)
+            self._run(
+                searches.forward, self._successors, self._mask(allowed), np.flatnonzero(sources), seen, _queue(seen)
+            )
             before, sources = sources, self.comm.fold(seen)
             if self.comm.size == 1 or self.comm.all(sources == before):
                 return sources
@@ -79,8 +81,8 @@ class Graph:
         """All states in breadth-first order, restarting from the first root not yet found, or else the lowest state."""
         n = self.dynamics.n_states
         roots = np.arange(n) if roots is None else roots.astype(int)
-        order: Ints = self._run(searches.forward, self._successors, self._mask(None), roots, np.zeros(n, bool))
-        return order
+        seen, order = np.zeros(n, bool), np.empty(n, np.int64)
+        return order[: self._run(searches.forward, self._successors, self._mask(None), roots, seen, order)]
 
     def distances(self, targets: Mask, allowed: Mask | None = None) -> Ints:
         """The fewest steps in which each state may reach a target, or -1.
@@ -90,7 +92,7 @@ class Graph:
 
         def search(found: Mask) -> Ints:
             steps = self.comm.extend(found).astype(np.int32) - 1
-            self._run(searches.backward, self._predecessors, self._mask(allowed), steps)
+            self._run(searches.backward, self._predecessors, self._mask(allowed), steps, _queue(steps))
             return steps[: len(found)]
 
         distance = search(targets)
@@ -109,7 +111,7 @@ class Graph:
         """The pairs with which a policy can stay out of the forbidden states, and on allowed pairs, for ever."""
         safe = self._mask(allowed) & ~forbidden.take(self.dynamics.pair_state)
         safe_counts = np.bincount(self.dynamics.pair_state.compress(safe), minlength=len(forbidden))
-        self._run(searches.prune, self._predecessors, safe, safe_counts)
+        self._run(searches.prune, self._predecessors, safe, safe_counts, _queue(safe_counts))
         return safe
 
     def staying(self, allowed: Mask) -> Ints:
@@ -163,7 +165,11 @@ class Graph:
         cluster = np.full(self.dynamics.matrix.shape[1], -1)
         cluster[n:] = n  # ghost states join no cluster
         self._run(
-            searches.clusters, self._successors, np.arange(n) if order is None else order.astype(int), size, cluster
+            searches.clusters,
+            self._successors,
+            np.arange(n) if order is None else order.astype(int),
+            cluster,
+            np.empty(size, np.int64),
         )
         return cluster[:n]
 
@@ -189,7 +195,7 @@ class Graph:
         members = np.argsort(group, kind="stable")
         rank = np.full(n, -1)
         firsts = group[members].searchsorted(np.arange(2 * n + 1))
-        self._run(searches.settle, self._predecessors, group, members, firsts, exits, remaining, rank)
+        self._run(searches.settle, self._predecessors, group, members, firsts, exits, remaining, rank, _queue(rank))
         return rank
 
     @cached_property
@@ -251,3 +257,8 @@ class Graph:
         matrix = self.dynamics.matrix
         pattern = sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape).tocsc()
         return self._indices(self.dynamics.pair_state, pattern.indptr, pattern.indices)
+
+
+def _queue(by_state: Ints | Mask) -> Ints:
+    """Scratch space for a search. A kernel that allocated it would take longer to compile."""
+    return np.empty(len(by_state), np.int64)

@@ -1,21 +1,21 @@
 """Breadth-first searches, attractors and Tarjan's components, each in time linear in the model's transitions.
 
 Forward ones take each state's pairs (``offsets``) and each pair's successors (``ends``, ``targets``). Backward ones
-take each pair's state (``pair_state``) and the pairs that enter each state (``ends``, ``sources``).
+take each pair's state (``pair_state``) and the pairs that enter each state (``ends``, ``sources``). A ``queue`` or
+``stack`` is scratch space.
 """
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.backends.jit import kernel, lean_kernel, prefetch
+from lpmdp.backends.jit import lean_kernel, prefetch
 
 _PREFETCHED = 8  # successors of a state: about as many loads as a core keeps in flight
 
 
-@kernel
-def forward(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints, seen: Mask) -> Ints:
-    """Marks what each root reaches, breadth first, and returns the states in the order found."""
-    queue = np.empty(len(seen), np.int64)
+@lean_kernel
+def forward(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints, seen: Mask, queue: Ints) -> int:
+    """Marks what each root reaches and queues it, breadth first. Returns the number of states that it found."""
     head = tail = 0
     for root in roots:
         if not seen[root]:
@@ -30,14 +30,13 @@ def forward(offsets: Ints, ends: Ints, targets: Ints, allowed: Mask, roots: Ints
                         if not seen[targets[k]]:
                             seen[targets[k]], queue[tail] = True, targets[k]
                             tail += 1
-    return queue[:tail]
+    return tail
 
 
-@kernel
-def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, size: int, cluster: Ints) -> None:
-    """Grows clusters of up to ``size`` states, breadth first. One that stays small joins a neighbour."""
-    queue = np.empty(size, np.int64)
-    count = 0
+@lean_kernel
+def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, cluster: Ints, queue: Ints) -> None:
+    """Grows clusters of up to ``len(queue)`` states, breadth first. One that stays small joins a neighbour."""
+    count, size = 0, len(queue)
     for root in order:
         if cluster[root] >= 0:
             continue
@@ -58,10 +57,9 @@ def clusters(offsets: Ints, ends: Ints, targets: Ints, order: Ints, size: int, c
             count += 1
 
 
-@kernel
-def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distance: Ints) -> None:
+@lean_kernel
+def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distance: Ints, queue: Ints) -> None:
     """Backward breadth-first search: extends ``distance`` from the states where it is 0 to all that lead to them."""
-    queue = np.empty(len(distance), np.int64)
     head = tail = 0
     for state in range(len(distance)):
         if distance[state] == 0:
@@ -77,13 +75,12 @@ def backward(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, distanc
                 tail += 1
 
 
-@kernel
-def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, remaining: Ints) -> None:
+@lean_kernel
+def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, remaining: Ints, stack: Ints) -> None:
     """Repeatedly disallows the pairs that may enter a state with no allowed pair.
 
     ``remaining`` is the number of allowed pairs of each state.
     """
-    stack = np.empty(len(remaining), np.int64)
     top = 0
     for state in range(len(remaining)):
         if remaining[state] == 0:
@@ -102,7 +99,7 @@ def prune(pair_state: Ints, ends: Ints, sources: Ints, allowed: Mask, remaining:
                     top += 1
 
 
-@kernel
+@lean_kernel
 def settle(
     pair_state: Ints,
     ends: Ints,
@@ -113,12 +110,12 @@ def settle(
     exits: Mask,
     remaining: Ints,
     rank: Ints,
+    queue: Ints,
 ) -> None:
     """Ranks each group of states once all of its ``exits`` may lead to a group that has been ranked.
 
     Group ``g`` has the states ``members[firsts[g]:firsts[g + 1]]``, and ``remaining[g]`` exits that may not yet.
     """
-    queue = np.empty(len(rank), np.int64)
     head = tail = 0
     for number in range(len(remaining)):
         if remaining[number] == 0 and firsts[number] < firsts[number + 1]:
@@ -137,7 +134,7 @@ def settle(
         head += 1
 
 
-@kernel
+@lean_kernel
 def closest_pairs(
     offsets: Ints, ends: Ints, targets: Ints, data: Floats, allowed: Mask, distance: Ints, far: int, choice: Ints
 ) -> None:

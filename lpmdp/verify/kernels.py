@@ -19,7 +19,8 @@ Matrix = tuple[Index, Index, Index, Floats]
 
 _WIDE = 16  # entries from which a row is worth summing by vector code
 _SKIPPABLE = 6  # entries from which skipping a row saves more than the test costs
-_AHEAD = 128  # entries between a prefetch and its use
+_AHEAD = np.uint32(16)  # rows between a prefetch and its use
+_CACHE_LINE = 8  # probabilities
 
 
 class CompiledTransitions(Transitions):
@@ -113,10 +114,11 @@ def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: 
     discount, complement, most, largest, spare = numbers
     for row in range(np.uint32(first), np.uint32(last)):
         begin, end, own = begins[row], ends[row], values[state[row]]
-        rounding = (end - begin + spare) * EPSILON
+        rounding, ahead = (end - begin + spare) * EPSILON, begins[row + _AHEAD if row + _AHEAD < last else row]
+        prefetch(targets, ahead)
+        prefetch(probabilities, ahead)
+        prefetch(probabilities, ahead + _CACHE_LINE)
         if end - begin >= _SKIPPABLE and most < np.inf:  # most rows are so far from best that a coarser bound will do
-            prefetch(probabilities, begin + _AHEAD)
-            prefetch(targets, begin + _AHEAD)
             rest = reward[row] - own + rounding * (abs(reward[row]) + 2 * largest)
             upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values, True)
             if upper[row] < 0:
