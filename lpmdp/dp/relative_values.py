@@ -18,6 +18,7 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import heading_for
+from lpmdp.dp.damped_sweeps import DAMPING, swept_bias
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.policy_iteration import partial_sum
 from lpmdp.dp.stopping import NEAR_NOISE, SWEEPING, StagnationTest, StoppingRule
@@ -35,7 +36,6 @@ _SHRINK = 0.01  # the factor by which a round tries to narrow the interval: squa
 _SLOW = 1 / 8  # a round that leaves more of the interval is held up by its discount
 _NEAR_BEST = 1 / 4  # of the interval: a restart heads for the states this near its top, and evaluates that closely
 _NEGLIGIBLE_GAIN = 1e-40  # relative to h: without this floor, a gain of 0 would be refined until it underflows
-_DAMPING = 0.75  # the aperiodicity transformation: a sweep that sometimes stays put cannot be periodic
 
 
 class Groups:
@@ -108,6 +108,8 @@ class _GainIteration:
         """Narrows Odoni's bounds. It gives up if they shrink slowly although ``1 - discount`` is ``least_gap``."""
         bellman, groups, n = self.bellman, self.groups, self.bellman.n_states
         sweeping = stopping.method in SWEEPING
+        if bias is None and stopping.method == "auto" and stopping.tolerance and groups is not None:
+            bias = self._swept(groups, stopping.tolerance)
         bias = np.zeros(n) if bias is None else bias.copy()
         improve, stagnation = bellman.improver(self.reward), StagnationTest(stopping.method, n)
         # Iterative solvers need a good start for a discount near 1, so a large model approaches it in steps.
@@ -150,9 +152,9 @@ class _GainIteration:
             last_size = size
             excess = residual - self._by_state(gain)
             if stopping.method == "value_iteration":
-                bias += _DAMPING * excess
+                bias += DAMPING * excess
             elif sweeping:
-                bias += partial_sum(bellman.policy_system(choice), excess, stopping.sweeps, _DAMPING)
+                bias += partial_sum(bellman.policy_system(choice), excess, stopping.sweeps, DAMPING)
             else:
                 if discounted is None or slow or gap > _USUAL_GAP:
                     gap = gap if discounted is None else max(gap / _GAP_STEP, LAST_DISCOUNT_GAP)
@@ -168,6 +170,17 @@ class _GainIteration:
                 choice, correction = iterate(discounted, excess, inner, choice=None if previous is None else choice)
                 bias += _centred(groups, correction)
             bias = _centred(groups, bias)
+
+    def _swept(self, groups: Groups, tolerance: float) -> Floats | None:
+        """Relative values from `swept_bias`, if it meets the tolerance with room for rounding."""
+
+        def open_width(residual: Floats) -> float:
+            low, high = groups.least(residual), groups.greatest(residual)
+            narrow = high - low <= np.maximum(tolerance * np.abs(high + low) / 8, self.enough)
+            return float(((high - low) * ~narrow).max())
+
+        bias = swept_bias(self.bellman, self.reward, open_width)
+        return None if bias is None else _centred(groups, bias)
 
     def _bounds(self, residual: Floats, noise: Floats) -> tuple[Floats, Floats]:
         """Odoni's bounds for each group, as far as rounding shows them. Without groups they lie around 0."""

@@ -68,7 +68,11 @@ class FiniteTotals:
         if has_limits:  # an unreachable end component must not count against the limits
             allowed = allowed & graph.reachable(self._starts, allowed)[pair_state]
 
-        classes, inside = graph.end_components(allowed)
+        if until is not None and ban is None:  # so far, each maximal end component has been kept or removed whole
+            classes, inside = graph.end_components()
+            inside = inside & allowed
+        else:
+            classes, inside = graph.end_components(allowed)
         self.in_end_component = inside
         self.zero_classes, self.zero_pairs = np.full(n_states, -1), np.zeros_like(inside)
         if until is None:

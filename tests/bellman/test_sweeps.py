@@ -1,4 +1,4 @@
-"""Gauss-Seidel and topological value iteration, against plain loops, closed forms and fractions."""
+"""Gauss-Seidel, topological and relative value iteration, against plain loops, closed forms and fractions."""
 
 from fractions import Fraction
 
@@ -10,6 +10,7 @@ import lpmdp
 from lpmdp.backends import size
 from lpmdp.bellman.gauss_seidel import GaussSeidel
 from lpmdp.bellman.topological import Accuracy, TopologicalIteration
+from lpmdp.dp import relative_values
 from lpmdp.formulations import total_pricing
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.orderings import TopologicalOrder
@@ -113,3 +114,15 @@ def test_one_pass_each_finds_and_proves_a_tiny_probability(monkeypatch, sense, s
     expected = (p**stage / (1 - again * (1 - p**stage) / (1 - p))) ** (n // stage)
     assert solution.objective == pytest.approx(expected, rel=1e-8, abs=0)
     assert solution.certificate.gap < 1e-8 * expected
+
+
+def test_backups_alone_find_the_gain_of_a_large_periodic_model_that_mixes_quickly(monkeypatch):
+    """Every step crosses between the two halves of the states."""
+    rng, n = np.random.default_rng(0), 4000
+    state, action = np.divmod(np.arange(2 * n), 2)
+    targets = 2 * rng.integers(n // 2, size=(2 * n, 4)) + 1 - state[:, None] % 2
+    table = sp.csr_array((np.full(8 * n, 0.25), (np.arange(2 * n).repeat(4), targets.ravel())), (2 * n, n))
+    mdp = lpmdp.MDP.from_pairs(table, state, action, rng.random(2 * n), start=0)
+    expected = lpmdp.solve(mdp, lpmdp.Average(), method="policy_iteration").objective
+    monkeypatch.setattr(relative_values, "iterate", None)
+    assert lpmdp.solve(mdp, lpmdp.Average()).objective == pytest.approx(expected, rel=1e-8)
