@@ -70,7 +70,9 @@ class BellmanOperator:
 
     def with_discount(self, discount: float) -> Self:
         """The same model's operator with another discount."""
-        return type(self)(self.dynamics, discount, self.solver_state)
+        bellman = type(self)(self.dynamics, discount, self.solver_state)
+        bellman.solves = self.solves
+        return bellman
 
     @cached_property
     def graph(self) -> Graph:

@@ -22,10 +22,10 @@ from lpmdp.constrained.phase_one import approach_limits, phase_one
 from lpmdp.constrained.proposals import Proposer
 from lpmdp.constrained.quasi_newton import quasi_newton
 from lpmdp.constrained.rays import unbounded_error
-from lpmdp.constrained.recovery import as_rule
+from lpmdp.constrained.recovery import as_rule, is_one_regime
 from lpmdp.constrained.warm_start import WarmStart, ignoring_poor_guess
 from lpmdp.errors import ConvergenceError, UnsupportedError
-from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop, Unbounded
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
@@ -122,7 +122,11 @@ def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[tuple[De
         yield rule, search.centre.prices
     for gap in _rough_gaps(lp):
         solution = _solve(search, _Attempt(gap, GAP_SHARE * gap)).solution
-        if solution is not None and not (solution.rays or solution.zero_bound_binds):
+        if (
+            solution is not None
+            and not (solution.rays or solution.zero_bound_binds)
+            and is_one_regime(lp, solution.parts)
+        ):
             yield as_rule(lp, solution.parts), search.centre.prices
 
 
@@ -147,7 +151,7 @@ def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:
 def _suits_sequential_lp(lp: OccupancyLP) -> bool:
     """Whether sequential LP applies, and is likely to be quicker than more columns."""
     unrolled = lp.comm.add((lp.periods or 0) * lp.product.dynamics.n_pairs)
-    return isinstance(lp, TransientLP) and (unrolled <= _MOST_UNROLLED or len(lp.rows) - 1 > 2)
+    return lp.has_smooth_rules and (unrolled <= _MOST_UNROLLED or len(lp.rows) - 1 > 2)
 
 
 def _out_of_rounds(rounds: int, gap: float) -> ConvergenceError:

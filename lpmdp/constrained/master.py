@@ -23,7 +23,7 @@ from lpmdp.lp.result import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.tolerances import LIMIT
 
-_COLUMNS_WITH_FLOWS = 16  # only this many of the latest columns for each block keep their flows, to save memory
+_COLUMNS_WITH_FLOWS = 16  # to save memory, only those in use and this many recent ones of a block keep their flows
 _COLUMNS_PER_ROW = 60  # with more, the older half of the unused columns is dropped, to keep the master quick
 # A ray is made to look better by this share of its size, so that at the master's prices it loses despite rounding.
 _RAY_BONUS = 1e-11
@@ -111,11 +111,12 @@ class Master:
         new = {column.key: column for column in columns if column.key not in self._columns}
         self._columns |= new
         known = self.columns
+        in_use = set(self.in_use)
         for column in known[: -_COLUMNS_WITH_FLOWS * self.n_blocks]:
-            column.visits = None
+            if column not in in_use:
+                column.visits = None
         if len(known) > _COLUMNS_PER_ROW * (len(self.limits.rows) + self.n_blocks):
-            older, in_use = known[: len(known) // 2], set(self.in_use)
-            for column in older:
+            for column in known[: len(known) // 2]:
                 if column not in in_use:
                     del self._columns[column.key]
         return bool(new)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.constrained.limits import Inequalities
-from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.highs import Columns
 from lpmdp.lp.result import Unbounded, Vertex
 from lpmdp.lp.small import ROUNDING, refine
@@ -96,7 +96,7 @@ def updated_rule(
 
 
 def corrected_for_visits(
-    lp: TransientLP,
+    lp: OccupancyLP,
     rule: DecisionRule,
     visits: Floats,
     pairs: Ints,

@@ -83,6 +83,8 @@ class Pricer:
         """
         lp = self.lp
         guess = self._visits if guess is None else guess
+        if precision <= TERMS:
+            rule = lp.without_traps(rule, guess)
         if self._proven and precision:
             visits = lp.proven_visits(rule, precision, guess)
         else:

@@ -3,19 +3,30 @@
 A candidate has a policy, and prices with the optimal values of their priced reward, which prove the Lagrangian bound.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.size import is_tiny
 from lpmdp.certify import Candidate, Candidates, Refusal
 from lpmdp.constrained.column import Column
 from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.master import MasterSolution
 from lpmdp.constrained.purification import purify
 from lpmdp.constrained.rays import rules_reaching_rays
-from lpmdp.constrained.recovery import Unattained, as_mixture, as_rule, filled
+from lpmdp.constrained.recovery import (
+    Parts,
+    Unattained,
+    as_mixture,
+    as_rule,
+    by_policy,
+    by_regime,
+    filled,
+    is_one_regime,
+    visits_of,
+)
 from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.formulations.occupancy_lp import TransientLP
@@ -51,11 +62,11 @@ class Proposer:
     def by_sequential_lp(self, rule: DecisionRule, prices: Floats) -> Candidates:
         """The candidate that sequential LP reaches from this rule, if it converges and is not a repetition."""
         untried = self.lp.comm.any_rank(not np.array_equal(rule.pairs, self._tried_pairs))
-        if self.finishing and untried and isinstance(self.lp, TransientLP):
+        if self.finishing and untried:
             self._tried_pairs = rule.pairs
             found = sequential_lp(self.lp, rule, prices, self._tolerance)
             if found.stop is Stop.CONVERGED:
-                self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values)
+                self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
                 self._search.size = found.size
                 yield from self.with_bound(found.rule, found.prices)
 
@@ -70,25 +81,35 @@ class Proposer:
                 for rule in rules_reaching_rays(lp, self._search, solution, self._optimal(solution.prices)):
                     yield from self.with_bound(rule, solution.prices, last_resort=last_resort)
             raise
-        if isinstance(lp, TransientLP) and not solution.rays:
+        if not solution.rays and is_one_regime(lp, solution.parts):
             if not (last_resort or solution.zero_bound_binds):
                 yield from self.by_sequential_lp(rule, self._search.centre.prices)
             if lp.periods is None and lp.end_component_pairs is None:
                 rule = purify(lp, rule, solution.prices, self._tolerance)
 
-        mixtures: list[Mixture | None] = []  # None stands for the stationary policy
-        flows = [column.visits for _, column in solution.parts]
-        if lp.pricing.exact_is_cheap or not lp.is_nearly_decomposable(rule, flows):  # or it could not be evaluated
-            mixtures.append(None)
-        if len(solution.parts) > 1 and lp.may_need_mixture:
-            mixtures.append(as_mixture(lp, solution.parts))
         refusals = []
         for prices in (solution.prices, self._search.centre.prices):
-            for mixture in mixtures:
+            for mixture in self._mixtures(rule, solution.parts):
                 refusals.append((yield from self.with_bound(rule, prices, mixture, last_resort)))
             if Refusal.GAP not in refusals:  # other prices mend only the bound
                 return refusals[-1] if refusals else Refusal.POLICY
         return Refusal.GAP
+
+    def _mixtures(self, rule: DecisionRule, parts: Parts) -> Iterator[Mixture | None]:
+        """The ways to play a combination of columns, simplest first. None stands for its stationary rule."""
+        lp = self.lp
+        regimes = by_regime(lp, parts)
+        # A rule that moves between regimes only very rarely has totals that take long to prove, or cannot be.
+        if (
+            len(regimes) == 1
+            or is_tiny(lp.reduction.dynamics)
+            or not lp.is_nearly_decomposable(rule, [visits_of(lp, group[0][1]) for group in regimes])
+        ):
+            yield None
+        if 1 < len(regimes) < len(parts):
+            yield as_mixture(lp, regimes)
+        if len(parts) > 1 and lp.may_need_mixture:
+            yield as_mixture(lp, by_policy(lp, parts))
 
     def with_bound(
         self, rule: DecisionRule | None, prices: Floats, mixture: Mixture | None = None, last_resort: bool = False

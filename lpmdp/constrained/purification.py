@@ -14,7 +14,7 @@ from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.constrained.sequential_lp import sequential_lp
-from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT, EVALUATION, TERMS
@@ -27,7 +27,7 @@ _MOST_MISSED = 0.01  # the share of a change in the limits that a step may leave
 _UNCHANGED = EVALUATION / 2  # a relative change of a total that is too small for the certifier's evaluation to see
 
 
-def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
+def purify(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
     """A rule with the same totals that has no more spare pairs than there are limits.
 
     Sequential LP removes many pairs at once when it converges, so it is tried each time that the removals double.
@@ -72,7 +72,7 @@ def purify(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float
                 return found.rule
 
 
-def _drop_in_bulk(lp: TransientLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
+def _drop_in_bulk(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
     """The rule with far fewer spare pairs, and with the same totals in the limits that bind.
 
     Each round drops the pairs that matter least, and moves the others to compensate to first order. Where many actions

@@ -9,7 +9,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.constrained.column import Column
 from lpmdp.errors import UnsupportedError
-from lpmdp.formulations.occupancy_lp import OccupancyLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import TERMS
@@ -23,7 +23,7 @@ class Unattained(UnsupportedError):
 
 def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
     """The stationary rule with this combination's flow. Raises `Unattained` if no policy enters one of its rays."""
-    policies = [(weight, column.rule, column.visits) for weight, column in parts if column.ray is None]
+    policies = [(weight, column.rule, column) for weight, column in parts if column.ray is None]
     base = policies[0][1].pairs
     if len(parts) == 1:
         return DecisionRule(base)
@@ -37,11 +37,11 @@ def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
         others.append((pairs[~same], flow[~same]))
         visited[flow > 0] = True
 
-    for weight, rule, visits in policies:
-        add(rule.pairs, weight * (lp.visits(rule, TERMS) if visits is None else visits))
+    for weight, rule, column in policies:
+        add(rule.pairs, weight * visits_of(lp, column))
     elsewhere = ~visited
-    for weight, rule, _ in policies:
-        if elsewhere.any() and (passing := lp.transient_visits(rule)) is not None:
+    for weight, rule, _ in policies if elsewhere.any() and not is_one_regime(lp, parts) else ():
+        if (passing := lp.transient_visits(rule)) is not None:
             add(rule.pairs, weight * passing * elsewhere)
     for weight, column in parts:
         if column.ray is not None:
@@ -55,6 +55,23 @@ def as_rule(lp: OccupancyLP, parts: Parts) -> DecisionRule:
             others.append((column.rule.pairs, weight * column.ray))
     pairs, flow = map(np.concatenate, zip((base, on_base), *others))
     return from_flow(lp, pairs, flow, DecisionRule(base))
+
+
+def by_regime(lp: OccupancyLP, parts: Parts) -> list[Parts]:
+    """The parts in groups, each of which makes a stationary rule that mixes about as quickly as they do."""
+    if isinstance(lp, TransientLP):
+        return [parts]
+    regimes = lp.regimes([visits_of(lp, column) for _, column in parts])
+    return [[part for part, own in zip(parts, regimes) if own == regime] for regime in dict.fromkeys(regimes)]
+
+
+def is_one_regime(lp: OccupancyLP, parts: Parts) -> bool:
+    """Whether the LP should be smooth at the stationary rule with this combination's flow."""
+    return lp.has_smooth_rules and len(by_regime(lp, parts)) == 1
+
+
+def visits_of(lp: OccupancyLP, column: Column) -> Floats:
+    return lp.visits(column.rule, TERMS) if column.visits is None else column.visits
 
 
 def from_flow(lp: OccupancyLP, pairs: Ints, flow: Floats, otherwise: DecisionRule) -> DecisionRule:
@@ -78,15 +95,20 @@ def filled(lp: OccupancyLP, rule: DecisionRule, best: DecisionRule) -> DecisionR
     return rule if lp.comm.all(seen) else from_flow(lp, rule.pairs, rule.spread(seen.astype(float)), best)
 
 
-def as_mixture(lp: OccupancyLP, parts: Parts) -> Mixture:
-    """The combination as one random choice of policy at the start. Each ray joins the first policy that reaches it."""
+def by_policy(lp: OccupancyLP, parts: Parts) -> list[Parts]:
+    """The parts in groups of one policy each. Each ray joins the first policy that reaches it."""
     rays = [part for part in parts if part[1].ray is not None]
-    weights, policies = [], []
+    groups = []
     for weight, column in parts:
         if column.ray is None:
             seen = lp.reached(column.rule)
             own = [part for part in rays if seen[lp.pair_state[part[1].rule.pairs]].any()]
             rays = [part for part in rays if part not in own]
-            weights.append(weight)
-            policies.append(lp.reduction.policy(as_rule(lp, [(weight, column), *own])))
-    return Mixture(frozen(np.array(weights)), tuple(policies))
+            groups.append([(weight, column), *own])
+    return groups
+
+
+def as_mixture(lp: OccupancyLP, groups: list[Parts]) -> Mixture:
+    """The combination as one random choice at the start, among the stationary policies of these groups."""
+    weights = [sum(weight for weight, column in group if column.ray is None) for group in groups]
+    return Mixture(frozen(np.array(weights)), tuple(lp.reduction.policy(as_rule(lp, group)) for group in groups))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.small import ROUNDING
 from lpmdp.policy.rule import DecisionRule
 
@@ -21,7 +21,7 @@ ADVANTAGE_NOISE = 2 * ROUNDING
 class Sensitivity:
     """Evaluates a series of similar rules, each warm-started from the values of the one before."""
 
-    def __init__(self, lp: TransientLP):
+    def __init__(self, lp: OccupancyLP):
         self.lp = lp
         self._guesses: dict[int, Floats] = {}
 
@@ -50,7 +50,7 @@ class Sensitivity:
             reward = lp.pricing.reward(np.eye(1, k + 1, k)[0])
             values = self._values(k, rule, reward, accuracy)
             own, base = lp.pricing.advantages(reward, values, compared)[places].reshape(2, -1)
-            totals[k - 1] = lp.at_start(values)
+            totals[k - 1] = lp.pricing.total(rule, reward, values)
             slopes[k - 1] = np.where(abs(own - base) > ADVANTAGE_NOISE * np.abs(values[states]), own - base, 0)
         return totals, slopes * visits[states]
 

@@ -16,7 +16,7 @@ from lpmdp.constrained.dantzig_wolfe import GAP_SHARE
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.newton_step import best_step, candidate_pairs, corrected_for_visits, updated_rule
 from lpmdp.constrained.sensitivity import ADVANTAGE_NOISE, Sensitivity
-from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, LIMIT, TERMS
@@ -47,7 +47,7 @@ class Result(NamedTuple):
     size: float = 0.0
 
 
-def sequential_lp(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance: float) -> Result:
+def sequential_lp(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float) -> Result:
     """Takes Newton steps from a rule and prices near the optimum."""
     pair_state, comm = lp.pair_state, lp.comm
     if comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, _MOST_SPARE_SHARE * comm.add(rule.n_states)):
@@ -59,7 +59,8 @@ def sequential_lp(lp: TransientLP, rule: DecisionRule, prices: Floats, tolerance
     steps: list[float] = []  # the size of each step, as its largest relative effect on a limit
     swapped = 0  # the pairs whose probability the last step changed by more than a half
     for _ in range(_ROUNDS):
-        if not lp.admits(rule):
+        rule = lp.without_traps(rule, visits)
+        if not lp.is_smooth(rule):
             return Result(Stop.DIVERGED, rule, prices)
 
         # Evaluate the rule.

@@ -18,6 +18,7 @@ from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.bellman.topological import TopologicalIteration
 from lpmdp.dp.accelerations import topological_accuracy
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.poisson import PoissonEquation
 from lpmdp.dp.proper import UnboundedRay, keep_proper
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.stopping import StoppingRule
@@ -276,8 +277,12 @@ def enclose_gains(
     bias: Floats,
     goal: Floats | float,
     error_bound: Floats | float = 0.0,
+    poisson: PoissonEquation | None = None,
 ) -> tuple[GainBound, GainBound]:
-    """Odoni's bounds in each group: on the optimal gain, and on the policy's gain for the negated reward."""
+    """Odoni's bounds in each group: on the optimal gain, and on the policy's gain for the negated reward.
+
+    A Markov chain may come with its ``poisson`` equation, whose factors are then used again.
+    """
     excess, shortfall = with_room(bellman).residuals(reward, bias, choice)
     high = GainBound(groups.greatest(excess + error_bound), bias[None])
     low = GainBound(groups.greatest(error_bound - shortfall), -bias[None])
@@ -287,7 +292,8 @@ def enclose_gains(
 
     def refined(operator: BellmanOperator, gain: Floats, first: Ints | None, bound: GainBound) -> GainBound:
         """The rounding of large relative values hides the gain. A second set, for their advantages, recovers it."""
-        best, _, correction = relative_values(operator, groups, gain, StoppingRule(), None, first, enough)
+        guess = None if poisson is None else poisson.bias(gain)
+        best, _, correction = relative_values(operator, groups, gain, StoppingRule(), guess, first, enough)
         excess = with_room(operator).residuals(gain, correction, best)[0]
         return bound.least(GainBound(groups.greatest(excess), np.vstack([bound.bias, correction])), groups)
 

@@ -9,8 +9,9 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backups.maximum import Maximum
 from lpmdp.backups.protocol import Residual
+from lpmdp.bellman.compiled import bellman_for
 from lpmdp.bellman.reference import BellmanOperator
-from lpmdp.dp.visits import stationary
+from lpmdp.dp.poisson import PoissonEquation
 from lpmdp.graph.analysis import Graph
 
 
@@ -69,7 +70,7 @@ def raise_best_ray(graph: Graph, reward: Floats, choice: Ints) -> None:
     classes, inside = graph.end_components(graph.pair_mask(choice))
     chain, pairs, states = graph.dynamics.restricted(inside)
     classes = classes[states]
-    shares = stationary(chain, classes)
+    shares = PoissonEquation(bellman_for(chain, 1.0), classes).stationary()
     gains = np.bincount(classes, shares * reward[pairs])
     if gains.max() > 0:
         best = classes == gains.argmax()

@@ -20,18 +20,19 @@ from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import heading_for
 from lpmdp.dp.damped_sweeps import DAMPING, swept_bias
 from lpmdp.dp.iteration import iterate
+from lpmdp.dp.poisson import LAST_DISCOUNT_GAP
 from lpmdp.dp.policy_iteration import partial_sum
 from lpmdp.dp.stopping import NEAR_NOISE, SWEEPING, StagnationTest, StoppingRule
-from lpmdp.dp.visits import FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP
 from lpmdp.dp.zero_cost import zero_cost_pairs
 from lpmdp.errors import UnsupportedError
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT
 
+FIRST_DISCOUNT_GAP = 2.0**-22
+"""The first ``1 - discount`` of a small model. It shrinks while convergence is slow."""
+
 _GAP_STEP = 64  # divides 1 - discount from one round to the next: few rounds, each with a good start
-_USUAL_GAP = (
-    FIRST_DISCOUNT_GAP / _GAP_STEP
-)  # with a smaller 1 - discount the systems grow harder, and few chains need it
+_USUAL_GAP = FIRST_DISCOUNT_GAP / _GAP_STEP  # with less the systems grow harder, and few chains need it
 _SHRINK = 0.01  # the factor by which a round tries to narrow the interval: squared once the policy has settled
 _SLOW = 1 / 8  # a round that leaves more of the interval is held up by its discount
 _NEAR_BEST = 1 / 4  # of the interval: a restart heads for the states this near its top, and evaluates that closely

@@ -1,32 +1,18 @@
-"""A Markov chain's expected visits, by iterative refinement, and its stationary distribution, by inverse iteration.
+"""A Markov chain's expected visits ``x = start + discount * x P``, by iterative refinement.
 
-Visits solve ``x = start + discount * x P``. Inverse iteration repeats that solve from the latest distribution with a
-discount just below 1, which damps every component but the stationary one. Neither result comes with an error bound:
-`lpmdp.dp.occupancy` proves those.
+The result comes with no error bound: `lpmdp.dp.occupancy` proves that.
 """
 
 import numpy as np
 
-from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints
-from lpmdp.backends.size import is_tiny
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.arrays import Floats
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.forcing import SOLVE_MARGIN
 from lpmdp.dp.stopping import NEAR_NOISE
 from lpmdp.errors import ConvergenceError
-from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import NOISE
 
-FIRST_DISCOUNT_GAP, LAST_DISCOUNT_GAP = 2.0**-22, 2.0**-52
-"""The first and the least ``1 - discount`` for a chain that never stops. It shrinks while convergence is slow."""
-
-_ROUNDS = 60  # of refinement or inverse iteration: halving the error in each would reach rounding
-_GAP_STEP = 1024  # divides 1 - discount after a slow round: three steps lead from the first gap to the last
-_SLOW = 0.1  # a round of inverse iteration that leaves more of the change is held up by its discount
-_STEP_REDUCTION = 1e-4  # of one inexact step of inverse iteration, which seldom gains more even if it is exact
-_SETTLED = 1e-13  # a change in a distribution that is mere rounding, summed over its states
-_LEAST_SHARE = 1e-30  # added to a guess, so that every class has some weight
+_ROUNDS = 60  # of refinement: halving the error in each would reach rounding
 
 
 class Unmeasurable(ConvergenceError):
@@ -70,42 +56,3 @@ def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, gues
     if bellman.elimination is None:
         raise Unmeasurable
     return bellman.elimination.visits(start)
-
-
-def stationary(chain: Dynamics, classes: Ints, tolerance: float = _SETTLED, guess: Floats | None = None) -> Floats:
-    """The stationary distribution of each class of a chain that has closed classes only, by inverse iteration."""
-    n = chain.n_states
-
-    def normalised(weights: Floats) -> Floats:
-        return weights / np.bincount(classes, weights)[classes]
-
-    shares = normalised(np.ones(n) if guess is None else guess + _LEAST_SHARE)
-    if classes.max() == n - 1:
-        return shares
-    # Dense elimination is accurate however singular the system is.
-    discount_gap = 0.0 if is_tiny(chain) else FIRST_DISCOUNT_GAP
-    bellman = bellman_for(chain, 1 - discount_gap)
-    last_change = np.inf
-    for _ in range(_ROUNDS):
-        monitor.check()
-        system = bellman.policy_system(np.arange(n))
-        if system.exact:
-            new = np.abs(system.solve(shares, 0, transposed=True))
-        else:
-            imbalance = system.step(shares, transposed=True) / bellman.discount - shares
-            if np.abs(imbalance).sum() <= NOISE * shares.sum():
-                break
-            imbalance -= shares * np.bincount(classes, imbalance)[classes]
-            new = np.maximum(shares + system.solve(imbalance, _STEP_REDUCTION, transposed=True), 0)
-        if not (np.isfinite(new).all() and np.bincount(classes, new).all()):  # the solve has broken down
-            break
-        new = normalised(new)
-        change = np.bincount(classes, np.abs(new - shares)).max()
-        shares = new
-        if change <= tolerance or (change > last_change / 2 and discount_gap <= LAST_DISCOUNT_GAP):
-            break
-        if change > _SLOW * last_change and discount_gap > LAST_DISCOUNT_GAP:
-            discount_gap /= _GAP_STEP
-            bellman = bellman.with_discount(1 - discount_gap)
-        last_change = change
-    return shares

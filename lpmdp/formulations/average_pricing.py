@@ -38,12 +38,14 @@ _CLEAR_MARGIN = 2 * 2 * _ROUGH_TOLERANCE
 
 
 class AveragePricing(Pricing):
+    """``one_component`` says that every run settles in the same maximal end component."""
+
     def __init__(self, reduction: Reduction, model: TabularMDP):
         super().__init__(reduction, len(model.table))
-        self._table, self._bellman = model.table, model.bellman
+        self._model, self._table, self._bellman = model, model.table, model.bellman
         self._may_stay = None if reduction.excluded is None else ~reduction.excluded  # None without a ban
         self._classes, self._inside = model.bellman.graph.end_components(self._may_stay)
-        self._one_component = self._classes.max() == 0 and reduction.dynamics.termination is None
+        self.one_component = self._classes.max() == 0 and reduction.dynamics.termination is None
 
     def reward(self, weights: Sequence[float] | Floats) -> Floats:
         return combine(self._table, weights)
@@ -56,18 +58,18 @@ class AveragePricing(Pricing):
             states, pairs = self._components.state_to_whole, self._components.pair_to_whole
             first_bias = None if guess is None or guess.bias is None else guess.bias[states]
             inner_choice, gain, bias[states] = self._solve_components(reward[pairs], stopping, first_bias)
-            if self._one_component:
+            if self.one_component:
                 choice, values = self._entering.copy(), np.full(dynamics.n_states, gain[0])
             else:
                 choice, values = self._choose_components(gain, stopping)
-            stays = (choice[states] < 0) | self._one_component
+            stays = (choice[states] < 0) | self.one_component
             choice[states[stays]] = pairs[inner_choice[stays]]
         elif has_ban:  # it forbids staying in any end component, so the episode must end
             choice = self._bellman.graph.attractor_policy(self._bellman.graph.terminating)
         dp_result = DPResult(DecisionRule(choice), values, bias)
         if stopping.final and not has_ban and (self.exact_is_cheap or not self._inside.all()):
             return improve_bias(
-                self._bellman, reward, dp_result, stopping.tolerance, self._one_component, self.exact_is_cheap
+                self._bellman, reward, dp_result, stopping.tolerance, self.one_component, self.exact_is_cheap
             )
         return dp_result
 
@@ -79,6 +81,18 @@ class AveragePricing(Pricing):
             return above, above
         chain = Recurrence(self._bellman.for_rule(rule))
         return above, chain.proven_gains(reward[rule.pairs], 0.0, None, goal / 2, bias).below
+
+    def evaluate(
+        self, rule: DecisionRule, reward: Floats, tolerance: float = 0.0, guess: Floats | None = None
+    ) -> Floats:
+        return self._model.poisson(rule).bias(rule.mean(reward[rule.pairs]), tolerance, guess)
+
+    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
+        return self._bellman.advantages(reward, values, pairs)[0]
+
+    def total(self, rule: DecisionRule, reward: Floats, values: Floats) -> float:
+        poisson = self._model.poisson(rule)
+        return float(poisson.gains(poisson.chain.advantages(rule.mean(reward[rule.pairs]), values)[0])[0])
 
     def measure(self, rule: DecisionRule) -> Floats:
         recurrence, start = Recurrence(self._bellman.for_rule(rule, self._n_rows)), self.reduction.start
@@ -129,7 +143,7 @@ class AveragePricing(Pricing):
             """The gain from each component if a policy may also move on to another."""
             return groups.least(self._choose_components(gain, rough)[1][self._components.state_to_whole])
 
-        if not (self._one_component or self.exact_is_cheap):
+        if not (self.one_component or self.exact_is_cheap):
             allowed_error[(most <= attainable(least)) & (least < most)] = np.inf
             if stopping.tolerance < _ROUGH_TOLERANCE:
                 choice, gain, bias = relative_values(bellman, groups, reward, rough, bias, choice, allowed_error)
@@ -167,7 +181,7 @@ class AveragePricing(Pricing):
         # No state does better than the best component, or than the 0 of an episode that ends.
         best = bound.gain.max() if self.reduction.dynamics.termination is None else bound.gain.max(initial=0)
         uniform = Witness(np.full(n, best), None, bias[0] if len(bias) == 1 else bias, ranks)
-        if self._one_component:
+        if self.one_component:
             return uniform
 
         # Step 2: bound the best choice of component, when staying in each pays its bound.

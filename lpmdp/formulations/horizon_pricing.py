@@ -12,12 +12,12 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.dp.backward_induction import Schedule, backward_induction, follow_backward
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.pricing import DPResult, TransientPricing
+from lpmdp.formulations.pricing import DPResult, Pricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.time_expansion import TimeExpansion
 
 
-class HorizonPricing(TransientPricing):
+class HorizonPricing(Pricing):
     reduction: TimeExpansion
 
     def __init__(self, reduction: TimeExpansion):

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.criteria import Criterion
 from lpmdp.dp.chain_values import expectation
-from lpmdp.formulations.pricing import Pricing, TransientPricing
+from lpmdp.formulations.pricing import Pricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Question, Row
 from lpmdp.reductions.presolve import Ban
@@ -42,6 +42,9 @@ class OccupancyLP(ABC):
 
     may_need_mixture = False
     """Whether a flow may be that of no stationary policy."""
+
+    has_smooth_rules = True
+    """Whether it `is_smooth` at most rules."""
 
     end_component_pairs: Mask | None = None
     """The product MDP's pairs on which flow can circulate. None with a discount or a horizon."""
@@ -94,6 +97,24 @@ class OccupancyLP(ABC):
         """Whether the rule has a finite flow."""
         return True
 
+    def is_smooth(self, rule: DecisionRule) -> bool:
+        """Whether the performance difference lemma holds around this rule.
+
+        A change of rule then changes each total by the old rule's advantages, weighted by the new rule's flow.
+        """
+        return self.admits(rule)
+
+    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, accuracy: float) -> Floats | None:
+        """The change in the rule's visits when ``shifts`` is added to the flow of ``pairs``.
+
+        None if no state can affect its own visits, as under a horizon.
+        """
+        return None
+
+    def without_traps(self, rule: DecisionRule, guess: Floats | None = None) -> DecisionRule:
+        """A rule with the same flow, at which the LP `is_smooth` if it can be. ``guess`` estimates its visits."""
+        return rule
+
     def basis(self, rule: DecisionRule) -> Ints:
         """The variables that are basic at the rule's vertex."""
         return rule.pairs
@@ -102,8 +123,12 @@ class OccupancyLP(ABC):
         """Under `Average`, the expected visits to each transient state. They earn nothing, and are not in `visits`."""
         return None
 
-    def is_nearly_decomposable(self, rule: DecisionRule, flows: Sequence[Floats | None]) -> bool:
-        """Whether the rule that mixes these flows moves between them too rarely for float64 to measure."""
+    def regimes(self, flows: Sequence[Floats]) -> list[int]:
+        """Numbers the flows, so that a rule that mixes those of one number moves between them often."""
+        return [0] * len(flows)
+
+    def is_nearly_decomposable(self, rule: DecisionRule, flows: Sequence[Floats]) -> bool:
+        """Whether the rule joins some of these flows, which are of different regimes, in one recurrent class."""
         return False
 
     def at_start(self, values: Floats) -> float:
@@ -123,16 +148,4 @@ class OccupancyLP(ABC):
 
 
 class TransientLP(OccupancyLP):
-    """An occupancy LP for which the performance difference lemma holds.
-
-    A change of rule changes each total by the old rule's advantages, weighted by the new rule's flow.
-    """
-
-    pricing: TransientPricing
-
-    def response(self, rule: DecisionRule, pairs: Ints, shifts: Floats, accuracy: float) -> Floats | None:
-        """The change in the rule's visits when ``shifts`` is added to the flow of ``pairs``.
-
-        None if no state can affect its own visits, as under a horizon.
-        """
-        return None
+    """An occupancy LP whose flow enters at the start and leaves, so that every rule that it admits has one flow."""

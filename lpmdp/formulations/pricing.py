@@ -49,8 +49,20 @@ class Pricing(ABC):
         """A rule that is optimal in every state, ignoring limits. Raises `UnboundedRay` if the reward is unbounded."""
 
     @abstractmethod
+    def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The values of a rule at which the LP `is_smooth`. Under `Average` they are relative values."""
+
+    @abstractmethod
+    def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
+        """``r + discount * P v - v`` for these pairs, or for all."""
+
+    def total(self, rule: DecisionRule, reward: Any, values: Floats) -> float:
+        """What the rule earns from the start, given what `evaluate` returned."""
+        return self._at_start(values)
+
     def measure(self, rule: DecisionRule) -> Floats:
         """Each row's total under a rule, found from its values and not from its flow."""
+        return np.array([self._at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(self._n_rows)])
 
     def witnesses(self, reward: Any, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         """Witnesses over the product MDP, within about ``goal`` of the result's values. A horizon needs none.
@@ -86,18 +98,3 @@ class Pricing(ABC):
         dynamics = self.reduction.dynamics
         n = dynamics.n_states  # of one period
         return dynamics.comm.add(expectation(self.reduction.start[:n], values[:n]))
-
-
-class TransientPricing(Pricing):
-    """Pricing where a rule's values are the one solution of ``v = r + discount * P v``."""
-
-    @abstractmethod
-    def evaluate(self, rule: DecisionRule, reward: Any, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        """The values of any rule that has a finite flow."""
-
-    @abstractmethod
-    def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
-        """``r + discount * P v - v`` for these pairs, or for all."""
-
-    def measure(self, rule: DecisionRule) -> Floats:
-        return np.array([self._at_start(self.evaluate(rule, self.reward(weights))) for weights in np.eye(self._n_rows)])

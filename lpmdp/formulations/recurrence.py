@@ -19,10 +19,11 @@ from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import GainBound, enclose_gains, plain_gain_bound
 from lpmdp.dp.chain_values import ChainValues, Estimate, chain_values
 from lpmdp.dp.occupancy import Occupancy, proven_visits
+from lpmdp.dp.poisson import PoissonEquation
 from lpmdp.dp.relative_values import Groups, relative_values
 from lpmdp.dp.slow_chains import long_gain_bound
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.dp.visits import stationary, visits
+from lpmdp.dp.visits import visits
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import EPSILON, EVALUATION, TERMS
 from lpmdp.verify.proof import Values, Witness
@@ -46,8 +47,8 @@ class Recurrence:
         The recurrent states.
     single
         Whether every run ends up in one and the same class.
-    inner, groups
-        The chain on the recurrent states, and the class of each. They exist only if there are such states.
+    inner, groups, poisson
+        The chain on the recurrent states, the class of each, and its equations. They exist only if there are any.
     """
 
     def __init__(self, chain: BellmanOperator):
@@ -57,6 +58,7 @@ class Recurrence:
         if self.closed.any():
             self.groups = Groups(classes[self.closed])
             self.inner = bellman_like(chain, chain.dynamics.restricted(self.closed)[0])
+            self.poisson = PoissonEquation(self.inner, self.groups.labels)
 
     @cached_property
     def entry(self) -> BellmanOperator:
@@ -156,7 +158,7 @@ class Recurrence:
             labels = self.groups.labels
             mass = 1.0 if self.single else np.bincount(labels, visits(self.entry, start, tolerance)[closed])[labels]
             first = None if guess is None else guess[closed]
-            shares[closed] = mass * stationary(self.inner.dynamics, labels, tolerance, first)
+            shares[closed] = mass * self.poisson.stationary(tolerance, first)
         return shares
 
     def proven_shares(self, start: Floats, entrywise: bool = False) -> Occupancy:
@@ -176,9 +178,10 @@ class Recurrence:
         """Each class's gain by relative value iteration, with Odoni's bounds."""
         groups, inner = self.groups, self.inner
         stopping = StoppingRule(tolerance=0 if is_modest(inner.dynamics) else EVALUATION / 2, residual=(goal or 0) / 2)
+        bias = self.poisson.bias(reward, stopping.tolerance, bias)
         choice, gain, bias = relative_values(inner, groups, reward, stopping, bias)
         goal = EVALUATION * np.abs(gain).min() if goal is None else goal
-        above, below = enclose_gains(inner, groups, reward, choice, bias, goal, error_bound)
+        above, below = enclose_gains(inner, groups, reward, choice, bias, goal, error_bound, self.poisson)
         most, least = (
             plain_gain_bound(inner, groups, error_bound + reward),
             plain_gain_bound(inner, groups, error_bound - reward),
@@ -214,7 +217,7 @@ class Recurrence:
     @cached_property
     def _stationary(self) -> Floats:
         """A guess at each class's stationary distribution."""
-        return np.nan_to_num(stationary(self.inner.dynamics, self.groups.labels), nan=1.0)
+        return np.nan_to_num(self.poisson.stationary(), nan=1.0)
 
     @cached_property
     def _references(self) -> Ints:

@@ -13,7 +13,7 @@ from lpmdp.dp.bounds import enclose
 from lpmdp.dp.chain_values import with_exact_zeros
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.pricing import DPResult, TransientPricing
+from lpmdp.formulations.pricing import DPResult, Pricing
 from lpmdp.formulations.tabular import TabularMDP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.reduction import Reduction
@@ -21,7 +21,7 @@ from lpmdp.reductions.rewards import combine
 from lpmdp.verify.proof import Witness
 
 
-class StationaryPricing(TransientPricing):
+class StationaryPricing(Pricing):
     """The pricing of `Discounted`, on which that of `Total` builds."""
 
     def __init__(self, reduction: Reduction, model: TabularMDP):

@@ -13,6 +13,7 @@ from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.criteria import Criterion
 from lpmdp.dp.occupancy import Occupancy
+from lpmdp.dp.poisson import PoissonEquation
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.formulations.pricing import Pricing
@@ -29,12 +30,20 @@ class TabularMDP:
     def __init__(self, bellman: BellmanOperator, table: list[Floats]):
         self.bellman, self.table = bellman, table
         self._last_chain: tuple[DecisionRule, BellmanOperator] | None = None
+        self._last_poisson: PoissonEquation | None = None
 
     def chain(self, rule: DecisionRule) -> BellmanOperator:
         """The rule's Markov chain. The last one is cached."""
         if self._last_chain is None or self._last_chain[0] is not rule:
             self._last_chain = rule, self.bellman.for_rule(rule, 1 if rule.weights is None else len(self.table) + 1)
         return self._last_chain[1]
+
+    def poisson(self, rule: DecisionRule) -> PoissonEquation:
+        """The equations of the rule's chain, taken to have one recurrent class. The last ones are cached."""
+        chain = self.chain(rule)
+        if self._last_poisson is None or self._last_poisson.chain is not chain:
+            self._last_poisson = PoissonEquation(chain)
+        return self._last_poisson
 
 
 class TabularLP(OccupancyLP):
