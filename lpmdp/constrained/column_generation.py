@@ -12,15 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats
 from lpmdp.certify import Candidates, Refusal
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe, Result
+from lpmdp.constrained.dual_newton import Estimate, dual_newton
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.master import Problem
 from lpmdp.constrained.phase_one import approach_limits, phase_one
 from lpmdp.constrained.proposals import Proposer
-from lpmdp.constrained.quasi_newton import quasi_newton
 from lpmdp.constrained.rays import unbounded_error
 from lpmdp.constrained.recovery import as_rule, is_one_regime
 from lpmdp.constrained.warm_start import WarmStart, ignoring_poor_guess
@@ -31,7 +30,6 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _ROUGH_GAPS = (2e-2, 2e-3, 1e-4, 1e-6)  # the relative gaps from which sequential LP is tried
-_MANY_LIMITS = 6  # from here on the master would need thousands of columns, so quasi-Newton steps come first
 _MOST_UNROLLED = 2_000_000  # periods times pairs: beyond it, one step of sequential LP costs as much as ten columns
 
 # The shares of their bounds by which the limits are moved, in turn, if precise columns are not enough.
@@ -100,15 +98,18 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
     prices = search.centre.prices if warm_start.prices is None else warm_start.prices
     if prices.any() and len(warm_start.rules) == 1:
         with ignoring_poor_guess():
-            yield from proposer.by_sequential_lp(warm_start.rules[0], prices)
+            yield from proposer.by_sequential_lp(Estimate(warm_start.rules[0], prices))
     _add_first_columns(search, warm_start.rules)
     (column,), _ = search.price(prices, GAP_SHARE)
     within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()
     if within_limits and not prices.any():
         yield from proposer.with_bound(None, prices)
     if proposer.finishing:
-        for rule, prices in _rough_solutions(search, lp):
-            yield from proposer.by_sequential_lp(rule, prices)
+        with ignoring_poor_guess():
+            if (estimate := dual_newton(search, proposer.sensitivity, column, prices)) is not None:
+                yield from proposer.by_sequential_lp(estimate)
+        for estimate in _rough_solutions(search, lp):
+            yield from proposer.by_sequential_lp(estimate)
 
 
 def _rough_gaps(lp: OccupancyLP) -> tuple[float, ...]:
@@ -116,10 +117,8 @@ def _rough_gaps(lp: OccupancyLP) -> tuple[float, ...]:
     return _ROUGH_GAPS if lp.periods is None else _ROUGH_GAPS[1:]
 
 
-def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[tuple[DecisionRule, Floats]]:
+def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[Estimate]:
     """Rules and prices ever nearer to the optimum."""
-    if len(lp.rows) > _MANY_LIMITS and (rule := quasi_newton(search)) is not None:
-        yield rule, search.centre.prices
     for gap in _rough_gaps(lp):
         solution = _solve(search, _Attempt(gap, GAP_SHARE * gap)).solution
         if (
@@ -127,7 +126,7 @@ def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[tuple[De
             and not (solution.rays or solution.zero_bound_binds)
             and is_one_regime(lp, solution.parts)
         ):
-            yield as_rule(lp, solution.parts), search.centre.prices
+            yield Estimate(as_rule(lp, solution.parts), search.centre.prices)
 
 
 def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:

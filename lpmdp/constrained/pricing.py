@@ -35,9 +35,13 @@ class Pricer:
     ----------
     dp_result
         The latest solution, or a guess from which to start.
+    latest
+        The rule and the visits of the latest column that is a policy.
     exact
         Whether it solves to rounding error whatever accuracy is asked for, since that costs no more.
     """
+
+    latest: tuple[DecisionRule, Floats]
 
     def __init__(self, lp: OccupancyLP, block: int = 0, proven: bool = False):
         self.lp, self.block, self._proven = lp, block, proven
@@ -93,7 +97,7 @@ class Pricer:
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             visits = np.where(lp.reached(rule), np.where(visits > 0, visits, _TRACE), 0)
         column = Column.of(lp, self.block, rule.pairs, visits)
-        self._visits, self._sizes = visits, column.sizes
+        self._visits, self._sizes, self.latest = visits, column.sizes, (rule, visits)
         if not precision:
             column.totals = lp.pricing.measure(rule)
         if lp.periods is None and not self._proven:  # otherwise they are large, or no policy is made from them

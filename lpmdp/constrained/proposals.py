@@ -13,6 +13,7 @@ from lpmdp.backends.size import is_tiny
 from lpmdp.certify import Candidate, Candidates, Refusal
 from lpmdp.constrained.column import Column
 from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
+from lpmdp.constrained.dual_newton import Estimate
 from lpmdp.constrained.master import MasterSolution
 from lpmdp.constrained.purification import purify
 from lpmdp.constrained.rays import rules_reaching_rays
@@ -27,6 +28,7 @@ from lpmdp.constrained.recovery import (
     is_one_regime,
     visits_of,
 )
+from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.formulations.occupancy_lp import TransientLP
@@ -55,16 +57,18 @@ class Proposer:
         self._search, self._tolerance, self.finishing = search, tolerance, finishing
         (self._pricer,) = search.pool.pricers
         self.lp = self._pricer.lp
+        self.sensitivity = Sensitivity(self.lp)
         self.accuracy = _TOLERANCE_SHARE * tolerance
         self._solved: tuple[Floats, DPResult] | None = None  # the latest prices, and the optimum at them
         self._tried_pairs: Ints = np.zeros(0, np.intp)  # those of the rule from which sequential LP last began
 
-    def by_sequential_lp(self, rule: DecisionRule, prices: Floats) -> Candidates:
-        """The candidate that sequential LP reaches from this rule, if it converges and is not a repetition."""
+    def by_sequential_lp(self, estimate: Estimate) -> Candidates:
+        """The candidate that sequential LP reaches from this estimate, if it converges and is not a repetition."""
+        rule, prices, swaps = estimate
         untried = self.lp.comm.any_rank(not np.array_equal(rule.pairs, self._tried_pairs))
         if self.finishing and untried:
             self._tried_pairs = rule.pairs
-            found = sequential_lp(self.lp, rule, prices, self._tolerance)
+            found = sequential_lp(self.sensitivity, rule, prices, self._tolerance, swaps)
             if found.stop is Stop.CONVERGED:
                 self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
                 self._search.size = found.size
@@ -83,7 +87,7 @@ class Proposer:
             raise
         if not solution.rays and is_one_regime(lp, solution.parts):
             if not (last_resort or solution.zero_bound_binds):
-                yield from self.by_sequential_lp(rule, self._search.centre.prices)
+                yield from self.by_sequential_lp(Estimate(rule, self._search.centre.prices))
             if lp.periods is None and lp.end_component_pairs is None:
                 rule = purify(lp, rule, solution.prices, self._tolerance)
 

@@ -67,7 +67,7 @@ def purify(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float
         rule = from_flow(lp, rule.pairs, flow, DecisionRule(main))
         removed += 1
         if removed > n_rows and removed.bit_count() == 1:
-            found = sequential_lp(lp, rule, prices, tolerance)
+            found = sequential_lp(Sensitivity(lp), rule, prices, tolerance)
             if found.stop is Stop.CONVERGED:
                 return found.rule
 

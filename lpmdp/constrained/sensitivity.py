@@ -5,8 +5,6 @@ the difference of their advantages under the policy's own values. Sequential LP,
 on this. A state's likeliest pair is called its *main* pair, and the others that it plays are *spare*.
 """
 
-from typing import Any
-
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
@@ -23,14 +21,16 @@ class Sensitivity:
 
     def __init__(self, lp: OccupancyLP):
         self.lp = lp
-        self._guesses: dict[int, Floats] = {}
+        self._guess: Floats | None = None
+        self._limit_guesses: dict[int, Floats] = {}
 
     def of_priced_reward(
         self, rule: DecisionRule, main: Ints, prices: Floats, accuracy: float
     ) -> tuple[Floats, Floats]:
         """The rule's values of the priced reward, and what each pair gains over its main pair in each visit."""
         reward = self.lp.pricing.reward([1.0, *-prices])
-        values = self._values(0, rule, reward, accuracy)
+        values = self.lp.pricing.evaluate(rule, reward, accuracy, self._guess)
+        self._guess = values if self.lp.periods is None else None  # otherwise a guess is of no use, and large
         gain = self.lp.pricing.advantages(reward, values)
         gain -= gain[main][self.lp.pair_state]
         return values, gain
@@ -42,20 +42,10 @@ class Sensitivity:
 
         A slope that is within the rounding of the values is returned as 0.
         """
-        lp, n_rows = self.lp, len(self.lp.rows)
-        states = lp.pair_state[pairs]
-        totals, slopes = np.empty(n_rows - 1), np.empty((n_rows - 1, len(pairs)))
+        states = self.lp.pair_state[pairs]
         compared, places = np.unique(np.concatenate([pairs, main[states]]), return_inverse=True)
-        for k in range(1, n_rows):
-            reward = lp.pricing.reward(np.eye(1, k + 1, k)[0])
-            values = self._values(k, rule, reward, accuracy)
-            own, base = lp.pricing.advantages(reward, values, compared)[places].reshape(2, -1)
-            totals[k - 1] = lp.pricing.total(rule, reward, values)
-            slopes[k - 1] = np.where(abs(own - base) > ADVANTAGE_NOISE * np.abs(values[states]), own - base, 0)
+        totals, advantages, values = self.lp.pricing.of_limits(rule, compared, accuracy, self._limit_guesses)
+        own, base = np.split(places, 2)
+        slopes = advantages[:, own] - advantages[:, base]
+        slopes[np.abs(slopes) <= ADVANTAGE_NOISE * np.abs(values[:, own])] = 0
         return totals, slopes * visits[states]
-
-    def _values(self, row: int, rule: DecisionRule, reward: Any, accuracy: float) -> Floats:
-        values = self.lp.pricing.evaluate(rule, reward, accuracy, self._guesses.get(row))
-        if self.lp.periods is None:  # otherwise a guess is of no use, and large
-            self._guesses[row] = values
-        return values

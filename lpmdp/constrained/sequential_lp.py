@@ -16,10 +16,9 @@ from lpmdp.constrained.dantzig_wolfe import GAP_SHARE
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.newton_step import best_step, candidate_pairs, corrected_for_visits, updated_rule
 from lpmdp.constrained.sensitivity import ADVANTAGE_NOISE, Sensitivity
-from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import EVALUATION, LIMIT, TERMS
+from lpmdp.tolerances import EVALUATION, LIMIT, NOISE, TERMS
 
 _ROUNDS = 40  # only a guard: it converges in about five steps, or gives up by the test of `_PATIENCE`
 _PATIENCE = 5  # it gives up if this many steps have not halved the size of a step
@@ -47,24 +46,26 @@ class Result(NamedTuple):
     size: float = 0.0
 
 
-def sequential_lp(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float) -> Result:
-    """Takes Newton steps from a rule and prices near the optimum."""
+def sequential_lp(
+    sensitivity: Sensitivity, rule: DecisionRule, prices: Floats, tolerance: float, swapped: int = 0
+) -> Result:
+    """Takes Newton steps from a rule and prices near the optimum. The first may change about ``swapped`` actions."""
+    lp = sensitivity.lp
     pair_state, comm = lp.pair_state, lp.comm
     if comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, _MOST_SPARE_SHARE * comm.add(rule.n_states)):
         return Result(Stop.DIVERGED, rule, prices)
-    limits, sensitivity = Inequalities.of([lp]), Sensitivity(lp)
-    to_rounding = lp.pricing.exact_is_cheap
-    tolerance, accuracy = (min(tolerance, TERMS), 0.0) if to_rounding else (tolerance, _SMALL_STEP)
+    limits, to_rounding = Inequalities.of([lp]), lp.pricing.exact_is_cheap
+    tolerance, finest = (min(tolerance, TERMS), NOISE) if to_rounding else (tolerance, EVALUATION)
+    accuracy = _SMALL_STEP if lp.periods is None else finest
     visits: Floats | None = None
     steps: list[float] = []  # the size of each step, as its largest relative effect on a limit
-    swapped = 0  # the pairs whose probability the last step changed by more than a half
     for _ in range(_ROUNDS):
         rule = lp.without_traps(rule, visits)
         if not lp.is_smooth(rule):
             return Result(Stop.DIVERGED, rule, prices)
 
         # Evaluate the rule.
-        accurate = accuracy <= EVALUATION
+        accurate = accuracy <= finest
         visits = lp.visits(rule, accuracy if accurate else GAP_SHARE * accuracy, visits)
         main = rule.likeliest()
         totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
@@ -108,17 +109,17 @@ def sequential_lp(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance
         # Take the step.
         proposed, current = vertex.x[own], current[own]
         if not converged:
-            reduction = EVALUATION / _SMALL_STEP if accurate else _STEP_ERROR
+            reduction = finest / _SMALL_STEP if accurate else _STEP_ERROR
             proposed, visits = corrected_for_visits(lp, rule, visits, pairs, main[states], current, proposed, reduction)
         rule = updated_rule(main, gain, pair_state, visits, threshold, pairs, proposed)
         # If the support is unchanged, correcting for the visits has made a small step exact.
         same_support = comm.all((proposed == 0) == (current == 0)) and not comm.any(proposed == 1)
-        exact = same_support and not to_rounding and lp.periods is None and step <= _SMALL_STEP
+        exact = same_support and lp.periods is None and step <= _SMALL_STEP
         if (converged or exact) and accurate:
             return Result(Stop.CONVERGED, rule, prices, values, sizes[0])
         if _has_stalled(steps, prices_leapt):
             return Result(Stop.CONVERGED if step <= LIMIT else Stop.DIVERGED, rule, prices, values, sizes[0])
-        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * step, EVALUATION))
+        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * step, finest))
     return Result(Stop.ROUNDS, rule, prices)
 
 

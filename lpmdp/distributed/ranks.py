@@ -95,7 +95,7 @@ class Ranks(Communicator):
         return best[chosen[self.span(len(best))]]
 
     def extend(self, values: NDArray[Any]) -> NDArray[Any]:
-        extended = np.empty(self._own + self._ghosts, values.dtype)
+        extended = np.empty((self._own + self._ghosts, *values.shape[1:]), values.dtype)
         extended[: self._own] = values
         self._exchange(
             [(rank, extended[wanted]) for rank, wanted in self._targets],

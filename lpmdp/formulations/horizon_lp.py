@@ -42,9 +42,7 @@ class HorizonLP(TransientLP):
         return sp.vstack([unrolled(weights) for weights in np.eye(len(self.rows))], format="csr")
 
     def totals(self, pairs: Ints, amounts: Floats) -> tuple[Floats, Floats]:
-        reduction = self.reduction
-        flows = list(zip(reduction.by_period(pairs), np.split(amounts, reduction.period_starts(pairs))))
-        totals, sizes = self.comm.add(reduction.rewards.totals(flows))
+        totals, sizes = self.comm.add(self.reduction.rewards.totals(pairs, amounts))
         return totals, sizes
 
     def visits(

@@ -12,7 +12,7 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, frozen
 from lpmdp.dp.backward_induction import Schedule, backward_induction, follow_backward
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.pricing import DPResult, Pricing
+from lpmdp.formulations.pricing import DPResult, LimitValues, Pricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.time_expansion import TimeExpansion
 
@@ -51,6 +51,24 @@ class HorizonPricing(Pricing):
             q = reward.at(t) + self._bellman.expect(by_period[t + 1])
             parts.append(q[chosen[t]] - by_period[t][pair_state[chosen[t]]])
         return np.concatenate(parts)
+
+    def of_limits(self, rule: DecisionRule, pairs: Ints, tolerance: float, guesses: dict[int, Floats]) -> LimitValues:
+        """One backward pass evaluates all the rows, and keeps the values of only one period."""
+        reduction, rewards, dynamics = self.reduction, self.reduction.rewards, self.reduction.dynamics
+        values = np.column_stack([rewards.final(weights) for weights in np.eye(self._n_rows)])
+        advantages, own = [], []
+        for t, asked in reversed(list(enumerate(reduction.by_period(pairs)))):
+            monitor.check()
+            now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
+            both = np.append(now.pairs, asked)
+            q = dynamics.matrix[both] @ dynamics.comm.extend(values)
+            q *= self._bellman.discount
+            q += rewards.in_period(t, both)
+            values = now.mean(q[: len(now.pairs)])
+            own.append(values[dynamics.pair_state[asked]])
+            advantages.append(q[len(now.pairs) :] - own[-1])
+        totals = np.array([self._at_start(column) for column in values.T[1:]])
+        return LimitValues(totals, np.concatenate(advantages[::-1]).T[1:], np.concatenate(own[::-1]).T[1:])
 
     def method_name(self, method: str) -> str:
         return "backward_induction"

@@ -14,6 +14,8 @@ from copy import copy
 from functools import cached_property
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.criteria import Criterion
 from lpmdp.dp.chain_values import expectation
@@ -58,6 +60,11 @@ class OccupancyLP(ABC):
     def pair_state(self) -> Ints:
         """The state of each pair."""
         return self.reduction.dynamics.pair_state
+
+    @cached_property
+    def first_pairs(self) -> Ints:
+        """The first pair of each state."""
+        return np.flatnonzero(np.diff(self.pair_state, prepend=-1))
 
     @cached_property
     def constants(self) -> Floats:

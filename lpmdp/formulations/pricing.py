@@ -27,6 +27,14 @@ class DPResult(NamedTuple):
     bias: Floats | None = None
 
 
+class LimitValues(NamedTuple):
+    """A row for each limit: a rule's total, the advantages of some pairs, and the values of those pairs' states."""
+
+    totals: Floats
+    advantages: Floats
+    values: Floats
+
+
 class Pricing(ABC):
     """Each subclass chooses how to store a reward: a ``reward`` argument is whatever its `reward` method returns.
 
@@ -56,9 +64,16 @@ class Pricing(ABC):
     def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
         """``r + discount * P v - v`` for these pairs, or for all."""
 
-    def total(self, rule: DecisionRule, reward: Any, values: Floats) -> float:
-        """What the rule earns from the start, given what `evaluate` returned."""
-        return self._at_start(values)
+    def of_limits(self, rule: DecisionRule, pairs: Ints, tolerance: float, guesses: dict[int, Floats]) -> LimitValues:
+        """Evaluates each limit's row under a rule. ``guesses`` holds each row's latest values, and is updated."""
+        totals, (advantages, own) = np.empty(self._n_rows - 1), np.empty((2, self._n_rows - 1, len(pairs)))
+        states = self.reduction.dynamics.pair_state[pairs]
+        for k in range(self._n_rows - 1):
+            reward = self.reward(np.eye(1, k + 2, k + 1)[0])
+            values = guesses[k] = self.evaluate(rule, reward, tolerance, guesses.get(k))
+            totals[k] = self._total(rule, reward, values)
+            advantages[k], own[k] = self.advantages(reward, values, pairs), values[states]
+        return LimitValues(totals, advantages, own)
 
     def measure(self, rule: DecisionRule) -> Floats:
         """Each row's total under a rule, found from its values and not from its flow."""
@@ -93,6 +108,10 @@ class Pricing(ABC):
         if method != "auto":
             return method
         return "policy_iteration" if self.exact_is_cheap else "inexact_policy_iteration"
+
+    def _total(self, rule: DecisionRule, reward: Any, values: Floats) -> float:
+        """What the rule earns from the start, given what `evaluate` returned."""
+        return self._at_start(values)
 
     def _at_start(self, values: Floats) -> float:
         dynamics = self.reduction.dynamics

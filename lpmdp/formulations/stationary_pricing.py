@@ -18,6 +18,7 @@ from lpmdp.formulations.tabular import TabularMDP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.reduction import Reduction
 from lpmdp.reductions.rewards import combine
+from lpmdp.tolerances import EVALUATION
 from lpmdp.verify.proof import Witness
 
 
@@ -60,8 +61,14 @@ class StationaryPricing(Pricing):
     def evaluate(
         self, rule: DecisionRule, reward: Floats, tolerance: float = 0.0, guess: Floats | None = None
     ) -> Floats:
-        earned, stopping = rule.mean(reward[rule.pairs]), StoppingRule(tolerance=tolerance)
-        return iterate(self._model.chain(rule), earned, stopping, self.reduction.start, guess)[1]
+        chain, earned = self._model.chain(rule), rule.mean(reward[rule.pairs])
+        system = chain.policy_system(np.arange(rule.n_states))
+        if not (system.exact and tolerance):
+            return iterate(chain, earned, StoppingRule(tolerance=tolerance), self.reduction.start, guess)[1]
+        values = system.solve(earned, 0)
+        if tolerance <= EVALUATION:  # a step of iterative refinement restores the digits that the pivots have lost
+            values += system.solve(chain.advantages(earned, values)[0], 0)
+        return values
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
         return self._bellman.advantages(reward, values, pairs)[0]

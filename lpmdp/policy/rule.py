@@ -45,9 +45,13 @@ class DecisionRule:
         return np.ones(len(self.pairs)) if self.weights is None else self.weights
 
     def mean(self, per_played_pair: Floats) -> Floats:
-        """The expectation in each state."""
+        """The expectation in each state, of one number for each played pair or of a row of them."""
         if self.weights is None:
             return per_played_pair
+        if per_played_pair.ndim > 1:
+            entries = self.weights, np.arange(len(self.pairs)), self.states.searchsorted(np.arange(self.n_states + 1))
+            means: Floats = sp.csr_array(entries) @ per_played_pair
+            return means
         return add_up(self.states, self.weights * per_played_pair)
 
     def spread(self, per_state: Floats) -> Floats:

@@ -4,10 +4,11 @@ The sum is rounded up, so an upper bound on its optimum also holds for the exact
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Horizon
 from lpmdp.dp.backward_induction import Schedule
@@ -80,10 +81,9 @@ class PeriodRewards:
 
     def schedule(self, weights: Sequence[float] | Floats) -> Schedule:
         """The weighted sum of the leading rows."""
-        factors = np.zeros((self.periods, len(self._arrays)))
-        for k, array, periods, factor in self._uses:
-            if k < len(weights):
-                factors[periods, array] += weights[k] * factor
+        rows, places, terms = self._factors
+        padded = np.append(weights, np.zeros(self.n_rows - len(weights)))
+        factors = add_up(places, padded[rows] * terms, self.periods * len(self._arrays)).reshape(self.periods, -1)
 
         def at(t: int) -> Floats:
             return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
@@ -98,17 +98,41 @@ class PeriodRewards:
         finals = [(final, weights[k]) for k, final in self._finals.items() if k < len(weights)]
         return combine(*zip(*finals)) if finals else np.zeros(self.bellman.dynamics.n_states)
 
-    def totals(self, flows: Sequence[tuple[Ints, Floats]]) -> Floats:
-        """This rank's part of each row's total, and below it of its terms' size, from each period's pairs and flow."""
-        sums = np.zeros((2, len(self._arrays), self.periods))
-        totals = np.zeros((2, self.n_rows))
-        for t, (pairs, flow) in enumerate(flows):
-            for j, array in enumerate(self._arrays):
-                terms = (array if array.ndim == 1 else array[t])[pairs] * flow
-                sums[:, j, t] = terms.sum(), np.abs(terms).sum()
-        for k, j, periods, factor in self._uses:
-            totals[:, k] += (sums[:, j, periods] * factor).sum(axis=1)
-        pairs, flow = flows[-1]
+    def in_period(self, t: int, pairs: Ints) -> Floats:
+        """The rewards of these pairs in one period, with a column for each row."""
+        rows, places, terms = self._factors
+        count = len(self._arrays)
+        own = slice(*places.searchsorted([t * count, (t + 1) * count]))
+        factors = np.zeros((count, self.n_rows))
+        factors[places[own] - t * count, rows[own]] = terms[own]
+        rewards: Floats = (
+            np.array([(array if array.ndim == 1 else array[t])[pairs] for array in self._arrays]).T @ factors
+        )
+        return rewards
+
+    def totals(self, pairs: Ints, flow: Floats) -> Floats:
+        """This rank's part of each row's total, and below it of its terms' size. Pairs are numbered over all periods."""
+        used = np.flatnonzero(flow)
+        (periods, own), flow = np.divmod(pairs[used], self.bellman.dynamics.n_pairs), flow[used]
+        firsts = np.flatnonzero(np.diff(periods, prepend=-1))
+        sums = np.zeros((2, self.periods, len(self._arrays)))
+        for j, array in enumerate(self._arrays if len(used) else ()):
+            terms = (array[own] if array.ndim == 1 else array[periods, own]) * flow
+            sums[:, periods[firsts], j] = np.add.reduceat(terms, firsts), np.add.reduceat(np.abs(terms), firsts)
+        rows, places, factors = self._factors
+        totals = np.array([add_up(rows, factors * part.ravel()[places], self.n_rows) for part in sums])
+        last = periods == self.periods - 1
         for k, final in self._finals.items():
-            totals[:, k] += [(self.bellman.expect(values)[pairs] * flow).sum() for values in (final, np.abs(final))]
+            totals[:, k] += [(self.bellman.expect(v)[own[last]] * flow[last]).sum() for v in (final, np.abs(final))]
         return totals
+
+    @cached_property
+    def _factors(self) -> tuple[Ints, Ints, Floats]:
+        """A sparse matrix by period: a row, the place ``period * len(arrays) + array``, and that array's factor."""
+        parts = [
+            np.broadcast_arrays(k, np.arange(self.periods)[periods] * len(self._arrays) + array, factor)
+            for k, array, periods, factor in self._uses
+        ]
+        rows, places, factors = map(np.concatenate, zip(*parts))
+        order = np.argsort(places, kind="stable")
+        return rows[order], places[order], factors[order]

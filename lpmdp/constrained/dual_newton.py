@@ -1,0 +1,80 @@
+"""Newton's method on the Lagrangian dual: minimises the bound ``L(p)`` over prices of the right signs.
+
+``L`` is piecewise linear, but that of a large model is nearly smooth, and a policy's advantages give its curvature
+(`dual_model`). A few steps then do the work of hundreds of columns, however many limits there are. Each step is damped
+in proportion to the gradient, as in the Levenberg-Marquardt method, and is kept only if ``L`` falls.
+
+There is no guarantee: where the best policy jumps from one route to another, ``L`` has a corner and the method gives
+up. Every policy that it has met is a column, so the Dantzig-Wolfe master goes on from there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.constrained.column import Column
+from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe
+from lpmdp.constrained.dual_model import DualModel
+from lpmdp.constrained.sensitivity import Sensitivity
+from lpmdp.policy.rule import DecisionRule
+
+_STEPS = 15  # only a guard: it takes about five
+_CORNERS = 2  # it gives up at this many steps that raise the bound
+_GROWTH = 3  # of the longest step, after one that went as predicted
+_LARGEST_PRICE = 1e6  # scaled: the limits probably clash, which phase I will prove
+_NEAR = 0.3  # sequential LP mostly converges if its first step changes the limits by less than this share
+_MOST_SWAPS = 1000  # and it is quick if it changes fewer actions
+
+
+class Estimate(NamedTuple):
+    """A rule and prices near the optimum, and about how many of its actions are still wrong."""
+
+    rule: DecisionRule
+    prices: Floats
+    swaps: int = 0
+
+
+def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, prices: Floats) -> Estimate | None:
+    """Starts from the best column at these prices. The pool must have one block."""
+    lp, limits, size = sensitivity.lp, search.pool.master.limits, search.size
+    if not size or column.ray is not None:
+        return None
+    # A bound far below the usual total would make its price leap.
+    units = np.maximum(limits.units(column.sizes[1:]), GAP_SHARE * column.sizes[1:])
+    radius, corners, model = 1.0, 0, None
+    for _ in range(_STEPS):
+        scaled, slack = prices * units / size, (limits.levels - column.totals[1:]) / units
+        free = (np.abs(scaled) > GAP_SHARE**3 * np.abs(scaled).max()) | (slack * limits.sides <= 0)
+        gradient, length = float(np.linalg.norm(slack[free])), max(float(np.linalg.norm(scaled)), 1)
+        if not gradient or length > _LARGEST_PRICE:
+            return None
+        if model is None:
+            rule, visits = search.pool.pricers[0].latest
+            if not lp.is_smooth(smooth := lp.without_traps(rule, visits)):
+                return None
+            rule = smooth
+            model = DualModel(sensitivity, rule, visits, prices, size, units, min(gradient, GAP_SHARE))
+        damping = gradient / (radius * length)
+        if (step := model.step(scaled, limits.sides, slack, damping)) is None:
+            return Estimate(rule, prices)
+        following = prices + step.change * size / units
+        unmet = damping * float(np.linalg.norm(step.change))
+        if max(step.effect, unmet / gradient) <= _NEAR and step.swaps <= _MOST_SWAPS:
+            return Estimate(rule, following, round(step.swaps))
+
+        (found,), _ = search.price(following, GAP_SHARE * min(step.decrease, 1))
+        decrease = (
+            model.shortfall + (search.lagrangian([column], prices) - search.lagrangian([found], following)) / size
+        )
+        if decrease > 0:
+            radius *= _GROWTH if decrease > step.decrease / 2 else 1
+            column, prices, model = found, following, None
+        elif (corners := corners + 1) == _CORNERS:
+            return None
+        else:
+            # The tangents at the two ends of the step meet at this share of it.
+            rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)
+            share = (rise + decrease) / (rise - float(slack @ step.change)) if rise > -decrease else 1 / _GROWTH
+            radius = float(np.clip(share, GAP_SHARE, 1 / 2) * np.linalg.norm(step.change)) / length
+    return None
