@@ -61,11 +61,14 @@ class CompiledBellman(BellmanOperator):
         return self._expect(self.comm.extend(values), pairs)
 
     def _expect(self, values: Floats, pairs: Ints | None) -> Floats:
-        result = np.empty(self.dynamics.n_pairs if pairs is None else len(pairs))
+        result = np.empty((self.dynamics.n_pairs if pairs is None else len(pairs), *values.shape[1:]))
         blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
         rows = products.ALL_ROWS if pairs is None else unsigned(pairs)
         values = fixed(values)
-        run(products.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
+        if values.ndim == 1:
+            run(products.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
+        else:
+            run(products.multiply_matrix, blocks, *self._arrays[1:4], rows, self.discount, values, result)
         return result
 
     def inflow(self, pairs: Ints, amounts: Floats) -> Floats:

@@ -92,7 +92,7 @@ class BellmanOperator:
         return StateElimination.of(self.dynamics.matrix, self.discount, self.stop, self.rounding)
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
-        """``discount * P v`` for these pairs, or for all."""
+        """``discount * P v`` for these pairs, or for all. With pairs, ``v`` may be a matrix."""
         expectation: Floats = self.discount * (self.dynamics.matrix @ values)
         return expectation if pairs is None else expectation[pairs]
 

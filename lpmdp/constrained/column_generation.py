@@ -6,7 +6,7 @@ rough solutions. If that does not give the answer, the decomposition is run to t
 policy (`proposals`). Each time that is refused, the remedy for the reason is applied and the master is solved again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import ceil, log10
 from typing import NamedTuple
 
@@ -22,11 +22,10 @@ from lpmdp.constrained.phase_one import approach_limits, phase_one
 from lpmdp.constrained.proposals import Proposer
 from lpmdp.constrained.rays import unbounded_error
 from lpmdp.constrained.recovery import as_rule, is_one_regime
-from lpmdp.constrained.warm_start import WarmStart, ignoring_poor_guess
+from lpmdp.constrained.warm_start import WarmStart, add_columns_of, ignoring_poor_guess
 from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop, Unbounded
-from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _ROUGH_GAPS = (2e-2, 2e-3, 1e-4, 1e-6)  # the relative gaps from which sequential LP is tried
@@ -99,14 +98,17 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
     if prices.any() and len(warm_start.rules) == 1:
         with ignoring_poor_guess():
             yield from proposer.by_sequential_lp(Estimate(warm_start.rules[0], prices))
-    _add_first_columns(search, warm_start.rules)
+    for rule in warm_start.rules:
+        add_columns_of(search, rule)
+    if pool.master.columns:
+        search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))
     (column,), _ = search.price(prices, GAP_SHARE)
     within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()
     if within_limits and not prices.any():
         yield from proposer.with_bound(None, prices)
     if proposer.finishing:
         with ignoring_poor_guess():
-            if (estimate := dual_newton(search, proposer.sensitivity, column, prices)) is not None:
+            for estimate in dual_newton(search, proposer.sensitivity, column, prices):
                 yield from proposer.by_sequential_lp(estimate)
         for estimate in _rough_solutions(search, lp):
             yield from proposer.by_sequential_lp(estimate)
@@ -161,25 +163,3 @@ def _out_of_rounds(rounds: int, gap: float) -> ConvergenceError:
     return ConvergenceError(
         f"Column generation ran out of its {rounds:,} rounds at a relative gap of {gap:.2g}. {remedy}"
     )
-
-
-def _add_first_columns(search: DantzigWolfe, rules: Sequence[DecisionRule]) -> None:
-    """Adds each rule's likeliest actions as a column, and up to one column for each limit with its other actions.
-
-    For a vertex of the LP, which has at most one such action for each limit, these columns span its flow.
-    """
-    pool = search.pool
-    (pricer,) = pool.pricers
-    lp, n_limits = pricer.lp, len(search.problem.held)
-    for rule in rules:
-        main = rule.likeliest()
-        spare = rule.pairs[rule.pairs != main[rule.states]]
-        count = min(n_limits, lp.comm.add(len(spare)))
-        for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
-            pairs = main.copy()
-            pairs[lp.pair_state[swapped]] = swapped
-            if lp.admits(DecisionRule(pairs)):
-                with ignoring_poor_guess():
-                    pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
-    if pool.master.columns:
-        search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))

@@ -137,7 +137,7 @@ def _chances(sensitivity: Sensitivity, gain: Floats, visits: Floats, reach: floa
     known = margins < np.inf
     typical = comm.sum(visits[known] * margins[known]) / (comm.sum(visits[known]) or 1) or 1
     weights = visits * (1 + typical / (margins + reach * typical))
-    count = _SAMPLE + _SAMPLE_PER_LIMIT * len(lp.rows)
-    count *= min(1, _SAMPLE_PAIRS * comm.add(len(visits)) / comm.add(len(gain)))
+    share = min(1, _SAMPLE_PAIRS * comm.add(len(visits)) / comm.add(len(gain)))
+    count = share * (_SAMPLE + _SAMPLE_PER_LIMIT * len(lp.rows))
     chances: Floats = np.minimum(weights * (count / (comm.sum(weights) or 1)), 1)
     return np.minimum(chances * (count / (comm.sum(chances) or 1)), 1)  # the certain states leave room for others

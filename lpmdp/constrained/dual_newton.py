@@ -8,6 +8,7 @@ There is no guarantee: where the best policy jumps from one route to another, ``
 up. Every policy that it has met is a column, so the Dantzig-Wolfe master goes on from there.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ _CORNERS = 2  # it gives up at this many steps that raise the bound
 _GROWTH = 3  # of the longest step, after one that went as predicted
 _LARGEST_PRICE = 1e6  # scaled: the limits probably clash, which phase I will prove
 _NEAR = 0.3  # sequential LP mostly converges if its first step changes the limits by less than this share
-_MOST_SWAPS = 1000  # and it is quick if it changes fewer actions
+_MOST_SWAPS = 3000  # and it is quick if that changes fewer actions
 
 
 class Estimate(NamedTuple):
@@ -35,33 +36,38 @@ class Estimate(NamedTuple):
     swaps: int = 0
 
 
-def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, prices: Floats) -> Estimate | None:
+def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, prices: Floats) -> Iterator[Estimate]:
     """Starts from the best column at these prices. The pool must have one block."""
     lp, limits, size = sensitivity.lp, search.pool.master.limits, search.size
     if not size or column.ray is not None:
-        return None
+        return
     # A bound far below the usual total would make its price leap.
     units = np.maximum(limits.units(column.sizes[1:]), GAP_SHARE * column.sizes[1:])
-    radius, corners, model = 1.0, 0, None
+    (pricer,) = search.pool.pricers
+    latest = pricer.latest
+    radius, near, corners, model = 1.0, _NEAR, 0, None
     for _ in range(_STEPS):
         scaled, slack = prices * units / size, (limits.levels - column.totals[1:]) / units
         free = (np.abs(scaled) > GAP_SHARE**3 * np.abs(scaled).max()) | (slack * limits.sides <= 0)
         gradient, length = float(np.linalg.norm(slack[free])), max(float(np.linalg.norm(scaled)), 1)
         if not gradient or length > _LARGEST_PRICE:
-            return None
+            return
         if model is None:
-            rule, visits = search.pool.pricers[0].latest
+            rule, visits = latest
             if not lp.is_smooth(smooth := lp.without_traps(rule, visits)):
-                return None
+                return
             rule = smooth
             model = DualModel(sensitivity, rule, visits, prices, size, units, min(gradient, GAP_SHARE))
         damping = gradient / (radius * length)
         if (step := model.step(scaled, limits.sides, slack, damping)) is None:
-            return Estimate(rule, prices)
+            yield Estimate(rule, prices)
+            return
         following = prices + step.change * size / units
         unmet = damping * float(np.linalg.norm(step.change))
-        if max(step.effect, unmet / gradient) <= _NEAR and step.swaps <= _MOST_SWAPS:
-            return Estimate(rule, following, round(step.swaps))
+        if max(step.effect, unmet / gradient) <= near and step.swaps <= _MOST_SWAPS:
+            yield Estimate(rule, following, round(step.swaps * GAP_SHARE))
+            if (near := step.effect * _NEAR) < _NEAR**4:
+                return
 
         (found,), _ = search.price(following, GAP_SHARE * min(step.decrease, 1))
         decrease = (
@@ -69,12 +75,12 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
         )
         if decrease > 0:
             radius *= _GROWTH if decrease > step.decrease / 2 else 1
-            column, prices, model = found, following, None
+            column, prices, latest, model = found, following, pricer.latest, None
         elif (corners := corners + 1) == _CORNERS:
-            return None
+            return
         else:
             # The tangents at the two ends of the step meet at this share of it.
             rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)
             share = (rise + decrease) / (rise - float(slack @ step.change)) if rise > -decrease else 1 / _GROWTH
             radius = float(np.clip(share, GAP_SHARE, 1 / 2) * np.linalg.norm(step.change)) / length
-    return None
+    return

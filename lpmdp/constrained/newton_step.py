@@ -24,15 +24,98 @@ _MANY_CANDIDATES = 2000  # beyond it, each state offers only its best pair, sinc
 _LEAST_VISITS = 0.1  # a linear estimate of the new visits is not trusted below this share of the old
 
 
-def candidate_pairs(
+class NewtonStep:
+    """The pairs whose probabilities one step may change, given each pair's ``gain`` over its state's main pair.
+
+    Attributes
+    ----------
+    pairs, current
+        Those pairs, and their present probabilities.
+    merit
+        The slope of the priced objective in each.
+    free
+        Which are variables of the LP. The others gain more than the ``threshold`` in a state that has no variable, and
+        are simply taken, as in policy iteration.
+    has_every_pair
+        Whether a larger ``count`` of candidates would add none.
+    """
+
+    def __init__(
+        self,
+        lp: OccupancyLP,
+        rule: DecisionRule,
+        main: Ints,
+        visits: Floats,
+        gain: Floats,
+        threshold: Floats,
+        count: int,
+    ):
+        self._lp, self._rule, self._main, self._visits = lp, rule, main, visits
+        spare = rule.pairs != main[rule.states]
+        candidates = _candidate_pairs(lp.comm, gain, main, rule.pairs[spare], lp.pair_state, visits, count)
+        self.has_every_pair = lp.comm.add(len(candidates)) < min(count, _MANY_CANDIDATES)
+        self.pairs = np.union1d(candidates, _improving_pairs(gain, lp.pair_state, threshold))
+        self._states = states = lp.pair_state[self.pairs]
+        self.free = np.isin(states, lp.pair_state[candidates], kind="table")
+        self.current = np.zeros(len(states))
+        self.current[self.pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
+        self.merit = (gain[self.pairs] - threshold[states] * (self.current == 0)) * visits[states]
+
+    def best(
+        self, limits: Inequalities, slopes: Floats, totals: Floats, sizes: Floats, prices: Floats
+    ) -> Vertex | None:
+        """The best probability for each pair at fixed visits, and the limits' prices. Every MPI rank solves all of it."""
+        comm, free = self._lp.comm, self.free
+        totals = totals + np.append(0, comm.add(slopes @ ~free))
+        groups = self._states.astype(np.int64) * comm.size + comm.rank
+        gain, slopes, current, groups = (
+            comm.join(part[..., free]) for part in (self.merit + prices @ slopes, slopes, self.current, groups)
+        )
+        if (vertex := _solve(limits, gain, slopes, totals, sizes, current, groups, prices)) is None:
+            return None
+        proposed = np.ones(len(free))
+        proposed[free] = vertex.x[comm.span(int(free.sum()))]
+        return Vertex(proposed, vertex.duals)
+
+    def corrected_for_visits(self, proposed: Floats, reduction: float) -> tuple[Floats, Floats]:
+        """The probabilities that move the intended flow although the visits change with them, and those visits.
+
+        ``reduction`` is the relative accuracy of the change in the visits.
+        """
+        lp, visits, states, current = self._lp, self._visits, self._states, self.current
+        moved = np.flatnonzero(proposed != current)
+        shifts = ((proposed - current) * visits[states])[moved]
+        shifted, places = np.unique(np.append(self.pairs[moved], self._main[states[moved]]), return_inverse=True)
+        shifts = add_up(places, np.concatenate([shifts, -shifts]))
+        change = lp.response(self._rule, shifted, shifts, reduction) if lp.comm.add(len(moved)) else None
+        if change is None:
+            return proposed, visits
+        new_visits = np.where(visits > 0, np.maximum(visits + change, _LEAST_VISITS * visits), 0)
+        mixed = (proposed > 0) & (np.bincount(states, proposed)[states] < 1 - TERMS) & (visits[states] > 0)
+        scaled = np.maximum(current + (proposed - current) * visits[states] / np.where(mixed, new_visits[states], 1), 0)
+        normalised = scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1)
+        return np.where(mixed, normalised, proposed), new_visits
+
+    def rule_with(self, proposed: Floats) -> DecisionRule:
+        """The rule that gives the pairs these probabilities, and the main pairs the rest."""
+        remainder = 1 - np.bincount(self._states, proposed, len(self._main))
+        remainder[remainder <= ROUNDING] = 0
+        pairs, proposed = self.pairs[proposed > 0], proposed[proposed > 0]
+        places = self._main.searchsorted(pairs)
+        played = np.insert(self._main, places, pairs)
+        return DecisionRule.proportional(played, np.insert(remainder, places, proposed), self._lp.pair_state[played])
+
+
+def _candidate_pairs(
     comm: Communicator, gain: Floats, main: Ints, spare: Ints, pair_state: Ints, visits: Floats, count: int
 ) -> Ints:
-    """The variables of the step's LP: the spare pairs, and the pairs of visited states with the best advantages."""
+    """The variables of the step's LP: the spare pairs, and those nearest to a tie in the states that matter most."""
     eligible = (visits > 0)[pair_state] & (gain > -np.inf)
     eligible[main] = False
     count += 2 * comm.add(len(spare))
     top = np.flatnonzero(eligible & (gain != 0))
-    top = top[comm.top(gain[top], count)]
+    distance = np.abs(gain[top]) / np.sqrt(visits)[pair_state[top]]
+    top = top[comm.top(-distance, count)]
     missing = count - comm.add(len(top))
     if missing > 0:  # exact ties come last, as they are mostly copies of the main action
         top = np.append(top, np.flatnonzero(eligible & (gain == 0))[: missing // comm.size])
@@ -43,7 +126,15 @@ def candidate_pairs(
     return np.union1d(top, spare)
 
 
-def best_step(
+def _improving_pairs(gain: Floats, pair_state: Ints, threshold: Floats) -> Ints:
+    """The best pair of each state in which one gains more than the threshold."""
+    better = np.flatnonzero(gain > 0)
+    better = better[gain[better] > threshold[pair_state[better]]]
+    better = better[np.lexsort((-gain[better], pair_state[better]))]
+    return better[np.diff(pair_state[better], prepend=-1) > 0]
+
+
+def _solve(
     limits: Inequalities,
     gain: Floats,
     slopes: Floats,
@@ -52,10 +143,8 @@ def best_step(
     current: Floats,
     states: Ints,
     prices: Floats,
-    units: Floats,
 ) -> Vertex | None:
-    """Solves the step's LP: the best probability for each candidate pair at fixed visits, and the limits' prices."""
-    units = units[limits.rows]
+    units = limits.units(sizes[1:])[limits.rows]
     rows = slopes[limits.rows] * (limits.signs / units)[:, None]
     right = rows @ current - limits.excess(totals, sizes) / units
     _, groups, counts = np.unique(states, return_inverse=True, return_counts=True)
@@ -73,52 +162,3 @@ def best_step(
         return None
     binding = vertex.x[n : n + len(units)] <= LIMIT
     return Vertex(vertex.x[:n], limits.prices(vertex.duals[: len(units)] * binding / units))
-
-
-def updated_rule(
-    main: Ints, gain: Floats, pair_state: Ints, visits: Floats, threshold: Floats, pairs: Ints, proposed: Floats
-) -> DecisionRule:
-    """The rule that gives ``pairs`` these probabilities and the main pairs the rest. Unvisited states turn greedy."""
-    main = main.copy()
-    unvisited = visits == 0
-    if unvisited.any():
-        better = np.flatnonzero(unvisited[pair_state] & (gain > threshold[pair_state]))
-        better = better[np.argsort(gain[better])]
-        main[pair_state[better]] = better
-    remainder = 1 - np.bincount(pair_state[pairs], proposed, len(main))
-    remainder[remainder <= ROUNDING] = 0
-    proposed = np.where(unvisited[pair_state[pairs]], 0.0, proposed)
-    remainder[unvisited] = 1
-    pairs, proposed = pairs[proposed > 0], proposed[proposed > 0]
-    places = main.searchsorted(pairs)
-    played = np.insert(main, places, pairs)
-    return DecisionRule.proportional(played, np.insert(remainder, places, proposed), pair_state[played])
-
-
-def corrected_for_visits(
-    lp: OccupancyLP,
-    rule: DecisionRule,
-    visits: Floats,
-    pairs: Ints,
-    mains: Ints,
-    current: Floats,
-    proposed: Floats,
-    reduction: float,
-) -> tuple[Floats, Floats]:
-    """The probabilities that move the intended flow although the visits change with them, and those visits.
-
-    ``reduction`` is the relative accuracy of the change in the visits.
-    """
-    states = lp.pair_state[pairs]
-    moved = np.flatnonzero(proposed != current)
-    shifts = ((proposed - current) * visits[states])[moved]
-    shifted, places = np.unique(np.concatenate([pairs[moved], mains[moved]]), return_inverse=True)
-    shifts = add_up(places, np.concatenate([shifts, -shifts]))
-    change = lp.response(rule, shifted, shifts, reduction) if lp.comm.add(len(moved)) else None
-    if change is None:
-        return proposed, visits
-    new_visits = np.where(visits > 0, np.maximum(visits + change, _LEAST_VISITS * visits), 0)
-    mixed = (proposed > 0) & (np.bincount(states, proposed)[states] < 1 - TERMS)
-    scaled = np.maximum(current + (proposed - current) * visits[states] / np.where(mixed, new_visits[states], 1), 0)
-    normalised = scaled / np.maximum(np.bincount(states, scaled * mixed)[states], 1)
-    return np.where(mixed, normalised, proposed), new_visits

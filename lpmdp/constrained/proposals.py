@@ -6,9 +6,7 @@ A candidate has a policy, and prices with the optimal values of their priced rew
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
-import numpy as np
-
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats
 from lpmdp.backends.size import is_tiny
 from lpmdp.certify import Candidate, Candidates, Refusal
 from lpmdp.constrained.column import Column
@@ -30,6 +28,7 @@ from lpmdp.constrained.recovery import (
 )
 from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.constrained.sequential_lp import sequential_lp
+from lpmdp.constrained.warm_start import add_columns_of, ignoring_poor_guess
 from lpmdp.dp.proper import UnboundedRay
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.formulations.pricing import DPResult
@@ -40,6 +39,7 @@ from lpmdp.policy.rule import DecisionRule
 
 # The share of the tolerance for the master's gap, and again for the pricing. The other half is the certifier's.
 _TOLERANCE_SHARE = 0.25
+_STEPS_PER_PRICING = 2  # of sequential LP, for the same work
 
 
 class Proposer:
@@ -60,19 +60,28 @@ class Proposer:
         self.sensitivity = Sensitivity(self.lp)
         self.accuracy = _TOLERANCE_SHARE * tolerance
         self._solved: tuple[Floats, DPResult] | None = None  # the latest prices, and the optimum at them
-        self._tried_pairs: Ints = np.zeros(0, np.intp)  # those of the rule from which sequential LP last began
+        self._failed_steps = self._next_try = 0  # of sequential LP, and the count of pricings that it waits for
 
     def by_sequential_lp(self, estimate: Estimate) -> Candidates:
-        """The candidate that sequential LP reaches from this estimate, if it converges and is not a repetition."""
-        rule, prices, swaps = estimate
-        untried = self.lp.comm.any_rank(not np.array_equal(rule.pairs, self._tried_pairs))
-        if self.finishing and untried:
-            self._tried_pairs = rule.pairs
-            found = sequential_lp(self.sensitivity, rule, prices, self._tolerance, swaps)
-            if found.stop is Stop.CONVERGED:
-                self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
-                self._search.size = found.size
-                yield from self.with_bound(found.rule, found.prices)
+        """The candidate that sequential LP reaches from this estimate, if it converges.
+
+        Otherwise its last rule and prices go to the master. It is then not tried again until pricing has done as much
+        work as was lost, and each further failure adds to that wait.
+        """
+        search = self._search
+        if not self.finishing or search.pool.solves < self._next_try:
+            return
+        found = sequential_lp(self.sensitivity, estimate.rule, estimate.prices, self._tolerance, estimate.swaps)
+        if found.stop is Stop.CONVERGED:
+            self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
+            search.size = found.size
+            yield from self.with_bound(found.rule, found.prices)
+        if found.steps:
+            with ignoring_poor_guess():
+                add_columns_of(search, found.rule)
+                search.price(found.prices, max(search.pool.precision, self.accuracy))
+        self._failed_steps += found.steps
+        self._next_try = search.pool.solves + self._failed_steps // _STEPS_PER_PRICING
 
     def recovered(self, solution: MasterSolution, last_resort: bool) -> Generator[Candidate, Refusal, Refusal]:
         """The master's solution as a stationary policy and as a `Mixture`. Returns why the nearest was refused."""

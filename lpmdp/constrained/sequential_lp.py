@@ -14,27 +14,29 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.constrained.dantzig_wolfe import GAP_SHARE
 from lpmdp.constrained.limits import Inequalities
-from lpmdp.constrained.newton_step import best_step, candidate_pairs, corrected_for_visits, updated_rule
+from lpmdp.constrained.newton_step import NewtonStep
 from lpmdp.constrained.sensitivity import ADVANTAGE_NOISE, Sensitivity
 from lpmdp.lp.result import Stop
+from lpmdp.model.communicator import Communicator
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, LIMIT, NOISE, TERMS
 
 _ROUNDS = 40  # only a guard: it converges in about five steps, or gives up by the test of `_PATIENCE`
 _PATIENCE = 5  # it gives up if this many steps have not halved the size of a step
-_CANDIDATES = 400  # the pairs that one step may bring in, at the least
+_CANDIDATES = 150  # the pairs that one step may bring in, at the least
 _GROWTH = 8  # it may bring in this many more for each limit, and for each pair that the last step swapped
+_TRIES = 3  # with `_GROWTH` times as many candidates each time, while they cannot meet the limits
 # With more spare pairs than this number, and than this share of the states, further columns are quicker.
 _MOST_SPARE, _MOST_SPARE_SHARE = 30_000, 0.25
 _LEAST_THRESHOLD = 1e-100  # keeps the threshold for changing an action positive when nothing at all is earned
-# A step of this size is small. A large model's first evaluations are this accurate, and the last reach `EVALUATION`.
+# A step of this size is small. The first evaluations are this accurate, and the last reach `EVALUATION` or rounding.
 _SMALL_STEP = 1e-3
 # The relative error that the change in the visits gives a large step. The slopes and values need be no better.
 _STEP_ERROR = 1e-2
 
 
 class Result(NamedTuple):
-    """The last rule and prices, and why the steps stopped there.
+    """The last rule and prices, how many steps led there, and why they stopped.
 
     If they converged, ``values`` are about those of the priced reward, and ``size`` is that of the objective's terms.
     """
@@ -42,6 +44,7 @@ class Result(NamedTuple):
     stop: Stop
     rule: DecisionRule
     prices: Floats
+    steps: int
     values: Floats = np.zeros(0)
     size: float = 0.0
 
@@ -50,10 +53,9 @@ def sequential_lp(
     sensitivity: Sensitivity, rule: DecisionRule, prices: Floats, tolerance: float, swapped: int = 0
 ) -> Result:
     """Takes Newton steps from a rule and prices near the optimum. The first may change about ``swapped`` actions."""
-    lp = sensitivity.lp
-    pair_state, comm = lp.pair_state, lp.comm
+    lp, comm = sensitivity.lp, sensitivity.lp.comm
     if comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, _MOST_SPARE_SHARE * comm.add(rule.n_states)):
-        return Result(Stop.DIVERGED, rule, prices)
+        return Result(Stop.DIVERGED, rule, prices, 0)
     limits, to_rounding = Inequalities.of([lp]), lp.pricing.exact_is_cheap
     tolerance, finest = (min(tolerance, TERMS), NOISE) if to_rounding else (tolerance, EVALUATION)
     accuracy = _SMALL_STEP if lp.periods is None else finest
@@ -62,69 +64,58 @@ def sequential_lp(
     for _ in range(_ROUNDS):
         rule = lp.without_traps(rule, visits)
         if not lp.is_smooth(rule):
-            return Result(Stop.DIVERGED, rule, prices)
+            return Result(Stop.DIVERGED, rule, prices, len(steps))
 
-        # Evaluate the rule.
+        # Evaluate the rule. An action must be clearly better to come in, or ties would be swapped for ever.
         accurate = accuracy <= finest
         visits = lp.visits(rule, accuracy if accurate else GAP_SHARE * accuracy, visits)
         main = rule.likeliest()
         totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
-        units = limits.units(sizes[1:])
         values, gain = sensitivity.of_priced_reward(rule, main, prices, accuracy)
-
-        # Choose the candidate pairs. An action must be clearly better to come in, or ties would be swapped for ever.
         negligible = GAP_SHARE * tolerance * sizes[0]
         threshold = negligible / 2 / comm.sum(visits) + ADVANTAGE_NOISE * np.abs(values) + _LEAST_THRESHOLD
-        spare = rule.pairs != main[rule.states]
-        count = _CANDIDATES + _GROWTH * (len(prices) + swapped)
-        pairs = candidate_pairs(comm, gain, main, rule.pairs[spare], pair_state, visits, count)
-        states = pair_state[pairs]
-        current = np.zeros(len(pairs))
-        current[pairs.searchsorted(rule.pairs[spare])] = rule.probabilities[spare]
-        merit = (gain[pairs] - threshold[states] * (current == 0)) * visits[states]
-        measured, slopes = sensitivity.of_limits(rule, main, pairs, visits, accuracy if accurate else _STEP_ERROR)
-        if accurate:
-            totals[1:] = measured
 
-        # Solve the step's LP. It is small, so every MPI rank solves all of it.
-        own = comm.span(len(pairs))
-        groups = states.astype(np.int64) * comm.size + comm.rank
-        merit, slopes, current, groups = map(comm.join, (merit, slopes, current, groups))
-        vertex = best_step(limits, merit + prices @ slopes, slopes, totals, sizes, current, groups, prices, units)
+        # Solve the step's LP.
+        for tries in range(_TRIES):
+            count = (_CANDIDATES + _GROWTH * (len(prices) + swapped)) * _GROWTH**tries
+            step = NewtonStep(lp, rule, main, visits, gain, threshold, count)
+            measured, slopes = sensitivity.of_limits(
+                rule, main, step.pairs, visits, accuracy if accurate else _STEP_ERROR
+            )
+            if accurate:
+                totals[1:] = measured
+            if (vertex := step.best(limits, slopes, totals, sizes, prices)) is not None or step.has_every_pair:
+                break
         if vertex is None:
-            if swapped > _CANDIDATES or len(merit) < _CANDIDATES:
-                return Result(Stop.DIVERGED, rule, prices)
-            swapped = 2 * _CANDIDATES  # these actions cannot meet the limits, but more may
-            continue
-        prices_leapt = bool(np.abs(vertex.duals - prices) @ units > np.abs(vertex.duals) @ units / 2)
-        change, prices = vertex.x - current, vertex.duals
-        step = float((np.abs(slopes) @ np.abs(change) / units).max())
-        steps.append(step)
-        swapped = int(np.count_nonzero(2 * np.abs(change) > 1))
-        improvement = float(merit @ change)
-        monitor.report(abs(improvement) + abs(float(prices @ slopes @ change)))
+            return Result(Stop.DIVERGED, rule, prices, len(steps))
+        proposed, prices = vertex
+        change, units = proposed - step.current, limits.units(sizes[1:])
+        steps.append(size := _effect(comm, slopes, change, units))
+        swapped = comm.count(2 * np.abs(change[step.free]) > 1)
+        improvement = comm.add(float(step.merit @ change))
+        monitor.report(abs(improvement) + abs(float(prices @ comm.add(slopes @ change))))
         least_step = 2 * ADVANTAGE_NOISE * (1 + (sizes[1:] / units).max()) if to_rounding else LIMIT / 2
-        converged = step <= least_step and improvement <= negligible
+        converged = size <= least_step and improvement <= negligible
 
-        # Take the step.
-        proposed, current = vertex.x[own], current[own]
+        # Take the step. If the support changes only where that does not matter, correcting for the visits makes a small
+        # step exact.
+        in_support = np.where(((proposed == 0) != (step.current == 0)) | (proposed == 1), np.abs(change), 0)
+        same_support = _effect(comm, slopes, in_support, units) <= finest
+        same_support &= comm.add(float(np.abs(step.merit) @ in_support)) <= negligible
         if not converged:
-            reduction = finest / _SMALL_STEP if accurate else _STEP_ERROR
-            proposed, visits = corrected_for_visits(lp, rule, visits, pairs, main[states], current, proposed, reduction)
-        rule = updated_rule(main, gain, pair_state, visits, threshold, pairs, proposed)
-        # If the support is unchanged, correcting for the visits has made a small step exact.
-        same_support = comm.all((proposed == 0) == (current == 0)) and not comm.any(proposed == 1)
-        exact = same_support and lp.periods is None and step <= _SMALL_STEP
+            proposed, visits = step.corrected_for_visits(proposed, finest / _SMALL_STEP if accurate else _STEP_ERROR)
+        rule = step.rule_with(proposed)
+        exact = same_support and lp.periods is None and size <= _SMALL_STEP
         if (converged or exact) and accurate:
-            return Result(Stop.CONVERGED, rule, prices, values, sizes[0])
-        if _has_stalled(steps, prices_leapt):
-            return Result(Stop.CONVERGED if step <= LIMIT else Stop.DIVERGED, rule, prices, values, sizes[0])
-        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * step, finest))
-    return Result(Stop.ROUNDS, rule, prices)
+            return Result(Stop.CONVERGED, rule, prices, len(steps), values, sizes[0])
+        if size > min(steps[:-_PATIENCE], default=np.inf) / 2:
+            return Result(
+                Stop.CONVERGED if size <= LIMIT else Stop.DIVERGED, rule, prices, len(steps), values, sizes[0]
+            )
+        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * size, finest))
+    return Result(Stop.ROUNDS, rule, prices, len(steps))
 
 
-def _has_stalled(steps: list[float], prices_leapt: bool) -> bool:
-    """Whether the steps have stopped shrinking, or have not shrunk much although the prices changed by half."""
-    if prices_leapt and len(steps) > 1 and steps[-1] > GAP_SHARE * steps[-2]:
-        return True
-    return steps[-1] > min(steps[:-_PATIENCE], default=np.inf) / 2
+def _effect(comm: Communicator, slopes: Floats, change: Floats, units: Floats) -> float:
+    """The most that these changes of probability add up to in any limit, regardless of their signs."""
+    return float((comm.add(np.abs(slopes) @ np.abs(change)) / units).max())

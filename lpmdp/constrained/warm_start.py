@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.constrained.dantzig_wolfe import DantzigWolfe
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.errors import ConvergenceError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
@@ -40,6 +41,24 @@ def ignoring_poor_guess() -> Iterator[None]:
         raise
     except ConvergenceError:
         pass
+
+
+def add_columns_of(search: DantzigWolfe, rule: DecisionRule) -> None:
+    """Adds the rule's likeliest actions as a column, and up to one column for each limit with its other actions.
+
+    For a vertex of the LP, which has at most one such action for each limit, these columns span its flow.
+    """
+    pool = search.pool
+    (pricer,) = pool.pricers
+    lp, main = pricer.lp, rule.likeliest()
+    spare = rule.pairs[rule.pairs != main[rule.states]]
+    count = min(len(search.problem.held), lp.comm.add(len(spare)))
+    for swapped in [spare[:0], *(spare[k::count] for k in range(count))]:
+        pairs = main.copy()
+        pairs[lp.pair_state[swapped]] = swapped
+        if lp.admits(DecisionRule(pairs)):
+            with ignoring_poor_guess():
+                pool.master.add([pricer.column(DecisionRule(pairs), pool.precision)])
 
 
 def rule_in(lp: OccupancyLP, policy: Policy) -> DecisionRule:

@@ -61,8 +61,7 @@ class HorizonPricing(Pricing):
             monitor.check()
             now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
             both = np.append(now.pairs, asked)
-            q = dynamics.matrix[both] @ dynamics.comm.extend(values)
-            q *= self._bellman.discount
+            q = self._bellman.expect(values, both)
             q += rewards.in_period(t, both)
             values = now.mean(q[: len(now.pairs)])
             own.append(values[dynamics.pair_state[asked]])

@@ -5,6 +5,7 @@ by recurrence and can drift from the true one, so callers check the result.
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import isfinite, sqrt
 from typing import Any
 
@@ -14,12 +15,25 @@ from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.backends.jit import lean_kernel
 from lpmdp.linalg.solver import LEAST_REDUCTION, Attempt, Budget
+from lpmdp.linalg.system_matrix import SystemMatrix
 from lpmdp.model.communicator import Communicator
 from lpmdp.tolerances import EPSILON
 
 Operator = Callable[[Floats], Floats]
 
+_PLAIN_STEP_WORK = 2  # sweeps: the product, and the vector updates
 _WORTH_KEEPING = 0.1  # an iterate is copied as the best once its squared residual is this share of the last one's
+
+
+class PlainBiCGSTAB:
+    """BiCGSTAB in NumPy with no preconditioner, for a small chain whose factors are dense."""
+
+    def __init__(self, matrix: SystemMatrix):
+        self._matrix = matrix
+
+    def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
+        multiply = partial(self._matrix.times, transposed=transposed)
+        return bicgstab(multiply, np.copy, right, reduction, budget, _PLAIN_STEP_WORK, self._matrix.comm, False)
 
 
 def bicgstab(

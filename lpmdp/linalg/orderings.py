@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from lpmdp.arrays import Ints, Sparse
 from lpmdp.backends.size import is_small
@@ -20,6 +21,7 @@ _BACKWARD_SHARE = 0.12  # with fewer transitions against an order, a sweep in th
 _LARGEST_COMPONENT = 0.25  # share of the states: sweeping components in turn gains little if one is larger
 _NEAR = 1 / 16  # share of the states: a jump within it is to a near state, as an eighth of random jumps are
 _WIDE_ENTRIES = 100  # transitions per state: beyond, searching the model costs more than searching each policy's chain
+_BAND = 40  # places: with a wider band, sparse LU takes less time and memory
 _LEAST_CLUSTER = 9  # states: on a grid, one with its neighbours
 _CLUSTER_PER_SIDE = 0.08  # times the root of the states: a grid's coarse chain then factorises in a few sweeps' time
 
@@ -64,6 +66,27 @@ class Orderings:
         if not self._searchable or np.mean(np.abs(self._jumps(None)) <= _NEAR * n) > 4 * _NEAR:
             return None
         return self.graph.breadth_first() if self.topological is None else self.topological.order
+
+    @cached_property
+    def banded(self) -> Ints | None:
+        """Each state's position in an order in which no transition moves more than `_BAND` places, if one is found."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        dynamics = self.graph.dynamics
+        matrix, n = dynamics.matrix, dynamics.n_states
+        ends = matrix.indptr[dynamics.offsets]
+        if self.graph.comm.size > 1 or self.wide:
+            return None
+        if np.abs(self._jumps(None)).max() <= _BAND:
+            position = np.arange(n)
+        elif self._searchable and np.abs(self._jumps(self.local)).max() > 4 * _BAND:  # it saves the search below
+            return None
+        else:
+            pattern = sp.csr_array((np.ones(matrix.nnz, bool), matrix.indices, ends), (n, n), copy=True)
+            pattern.sum_duplicates()
+            position = np.argsort(reverse_cuthill_mckee(pattern))
+        moves = position[matrix.indices] - position.repeat(np.diff(ends))
+        return position if np.abs(moves).max(initial=0) <= _BAND else None
 
     @cached_property
     def clusters(self) -> Ints:

@@ -5,7 +5,9 @@ The solvers stand in a list, from the cheapest to set up to the most robust. `Sp
 1. Start with the solver that last worked on this model.
 2. Stop it once it has spent more than the next solver would have, set-up included, for the digits gained so far. The
    next one goes on from its residual.
-3. Factorise instead, once the work on this matrix, past and predicted, exceeds the predicted work of sparse LU.
+3. Factorise instead, once the work on this matrix, past and predicted, exceeds that of sparse LU. The first
+   factorisation's work is predicted, and after it the work is known.
+4. While systems go on being factorised, try the solvers on ever fewer of them: the 2nd, the 4th, the 8th, and so on.
 
 As in the ski-rental problem, a solver is thus paid for only after as much has gone on doing without it. The choice
 affects only the time, since callers check the residual.
@@ -21,6 +23,7 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation
+from lpmdp.linalg.bicgstab import PlainBiCGSTAB
 from lpmdp.linalg.dilu import DILU
 from lpmdp.linalg.neumann import NeumannSeries
 from lpmdp.linalg.solver import Budget, LinearSolver
@@ -39,9 +42,8 @@ class Option(NamedTuple):
 
 
 NUMPY_SOLVERS = (
-    # A small chain that mixes more slowly than this has only local moves, so it factorises with little fill-in.
     Option(NeumannSeries, Budget(0, 8)),
-    Option(SparseLU, Budget(inf)),
+    Option(PlainBiCGSTAB, Budget(20, 40)),
 )
 
 _SERIES = (
@@ -91,6 +93,7 @@ class SparseSystem:
         self._position = min(solver_state.first_solver, len(options) - 1)
         self._solver: LinearSolver | None = None
         self._work = 0.0
+        self._tries_solvers = (solver_state.factorised + 1).bit_count() == 1
         self.out_of_work = False
 
     @property
@@ -106,6 +109,8 @@ class SparseSystem:
     def solve(self, right: Floats, reduction: float, transposed: bool = False) -> Floats:
         matrix, comm = self._matrix, self._matrix.comm
         solution: Floats | float = 0.0
+        if not (self._tries_solvers or self.exact):
+            self._factorise()
         while True:
             solver, budget = self._present_solver()
             allowed = self._solves * budget.for_reduction(reduction)
@@ -117,6 +122,7 @@ class SparseSystem:
             self.out_of_work = attempt.residual is not None
             if attempt.residual is None:
                 self._solver_state.first_solver, self._solves = self._position, 1
+                self._solver_state.factorised *= self.exact
                 return solution
 
             reduction *= comm.max(np.abs(right)) / (comm.max(np.abs(attempt.residual)) or 1)
@@ -124,12 +130,17 @@ class SparseSystem:
             last = self._position == len(self._options) - 1
             # Going on would take the next solver's work, and as much again if that one is stopped too.
             if self._factorising_is_cheaper_than(inf if last else 2 * allowed):
-                self._solver = SparseLU(matrix)
+                self._factorise()
             elif not last:
                 self._solver, self._position = None, self._position + 1
             else:
                 # Corrections by DILU alone converge on any chain that stops, so the caller's loop still gains.
                 return solution + DILU.downwind(matrix).precondition(right, transposed)
+
+    def _factorise(self) -> None:
+        self._solver = factors = SparseLU(self._matrix)
+        self._solver_state.factorisation_work = factors.work
+        self._solver_state.factorised += 1
 
     def _present_solver(self) -> tuple[LinearSolver, Budget]:
         """The solver at the present position, or the next that applies, set up on first use."""
@@ -142,8 +153,11 @@ class SparseSystem:
     def _factorising_is_cheaper_than(self, further_work: float) -> bool:
         """Whether sparse LU costs less than the work so far plus this. A trifle is not worth the prediction."""
         total = self._work + further_work
-        return total > LEAST_WORK and total > self._factorisation_work
+        known = self._solver_state.factorisation_work is not None
+        return (known or total > LEAST_WORK) and total > self._factorisation_work
 
     @cached_property
     def _factorisation_work(self) -> float:
+        if self._solver_state.factorisation_work is not None:
+            return self._solver_state.factorisation_work
         return factorisation_work(self._matrix)

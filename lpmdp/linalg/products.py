@@ -64,6 +64,29 @@ def next_term(
 
 
 @lean_kernel
+def multiply_matrix(
+    ends: Index,
+    columns: Index,
+    data: Floats,
+    rows: Index,
+    factor: float,
+    matrix: Floats,
+    result: Floats,
+    first: int,
+    last: int,
+) -> None:
+    """``result = factor * P[rows] @ matrix``."""
+    for k in range(np.uint32(first), np.uint32(last)):
+        row = np.uint32(rows[k])
+        for j in range(matrix.shape[1]):
+            result[k, j] = 0.0
+        for entry in range(ends[row], ends[row + ONE]):
+            weight, column = factor * data[entry], columns[entry]
+            for j in range(matrix.shape[1]):
+                result[k, j] += weight * matrix[column, j]
+
+
+@lean_kernel
 def scatter(
     ends: Index, columns: Index, data: Floats, rows: Index, factor: float, amounts: Floats, result: Floats
 ) -> None:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.linalg.banded import BandFactors
 from lpmdp.linalg.orderings import jumps
 from lpmdp.linalg.solver import Attempt, Budget
 from lpmdp.linalg.superlu import SuperLU
@@ -19,16 +20,26 @@ LEAST_WORK = 300
 
 _MOST_WORK = 150_000  # sweeps: the factors of a costlier matrix may not fit in memory
 _WORK_PER_MULTIPLICATION = 12  # against an entry of a sweep; it also makes up for `multiplications` counting too few
+_WORK_PER_STATE, _WORK_PER_ENTRY, _WORK_PER_UPDATE = 250, 15, 0.2  # of factors, against an entry of a sweep
+_SWEEP_OVERHEAD = 10_000  # entries: the calls around a sweep take as long as this many
 _BAND_QUANTILE = 0.9  # the few longest jumps, such as those to a reset state, cause little fill-in
 _QUICK_STATES = 5000  # a smaller system factorises too quickly to need a choice of ordering, or to be interrupted
 _HUB_IN_DEGREE = 100  # from this many predecessors of one state, COLAMD replaces minimum degree
 
 
 class SparseLU:
-    """The direct solver. All of its work is set-up, so it ignores the budget."""
+    """The direct solver. All of its work is set-up, so it ignores the budget.
+
+    Attributes
+    ----------
+    work
+        About what the set-up took, in sweeps.
+    """
 
     def __init__(self, matrix: SystemMatrix):
-        self._factors = Factors(matrix.transitions, matrix.discount, matrix.stop)
+        terms, position = (matrix.transitions, matrix.discount, matrix.stop), matrix.orderings.banded
+        self._factors = Factors(*terms) if position is None else BandFactors(*terms, position)
+        self.work = self._factors.work / (matrix.transitions.nnz + _SWEEP_OVERHEAD)
 
     def solve(self, right: Floats, reduction: float, transposed: bool, budget: Budget) -> Attempt:
         return Attempt(self._factors.solve(right, transposed), None, 0.0)
@@ -75,6 +86,7 @@ class Factors:
             return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
 
         self._lu = work() if n < _QUICK_STATES else monitor.interruptible(work)
+        self.work = _WORK_PER_STATE * n + (_WORK_PER_ENTRY + _WORK_PER_UPDATE * self._lu.nnz / n) * self._lu.nnz
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
         return self._lu.solve(right, transposed != self._of_transpose)

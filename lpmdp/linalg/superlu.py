@@ -21,6 +21,7 @@ class SuperLU:
         from scipy.sparse.linalg import splu
 
         self._held = [splu(matrix, *arguments, **options)]
+        self.nnz: int = self._held[0].nnz
         if (allocations := thread_state().get(_ALLOCATIONS)) is not None:
             weakref.finalize(self, _free, self._held, allocations)  # unlike __del__, it runs before modules are gone
 

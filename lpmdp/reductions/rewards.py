@@ -111,7 +111,7 @@ class PeriodRewards:
         return rewards
 
     def totals(self, pairs: Ints, flow: Floats) -> Floats:
-        """This rank's part of each row's total, and below it of its terms' size. Pairs are numbered over all periods."""
+        """This rank's part of each row's total, and below it of its terms' size, for pairs of all periods."""
         used = np.flatnonzero(flow)
         (periods, own), flow = np.divmod(pairs[used], self.bellman.dynamics.n_pairs), flow[used]
         firsts = np.flatnonzero(np.diff(periods, prepend=-1))
