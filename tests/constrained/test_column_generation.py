@@ -18,7 +18,7 @@ from lpmdp import (
     probability,
     solve,
 )
-from lpmdp.constrained import dantzig_wolfe
+from lpmdp.constrained import column_generation, dantzig_wolfe
 from lpmdp.constrained.pricing import Pricer
 
 CRITERIA = [Discounted(0.95), Horizon(12), Total(), Average()]
@@ -104,6 +104,7 @@ def test_running_out_of_rounds_is_not_blamed_on_precision(monkeypatch):
     mdp, criterion = model(Average()), Average()
     question = {"limits": limits(mdp, criterion, 0.85)}
     monkeypatch.setattr(dantzig_wolfe, "_ROUNDS_PER_ROW", 3)
+    monkeypatch.setattr(column_generation, "_suits_sequential_lp", lambda lp: False)
     with pytest.raises(ConvergenceError, match="ran out of its 9 rounds") as error:
         solve(mdp, criterion, **question)
     assert "float64" not in str(error.value)
