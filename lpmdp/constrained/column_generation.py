@@ -1,9 +1,10 @@
 """Column generation for a constrained MDP, as a method that proposes candidates to the certifier.
 
-Dantzig-Wolfe decomposition (`dantzig_wolfe`) finds the best convex combination of deterministic policies. It converges
-slowly near the optimum, so sequential LP (`sequential_lp`), which is Newton's method on the policy, is first tried from
-rough solutions. If that does not give the answer, the decomposition is run to the end and its combination becomes a
-policy (`proposals`). Each time that is refused, the remedy for the reason is applied and the master is solved again.
+Dantzig-Wolfe decomposition (`dantzig_wolfe`) finds the best convex combination of deterministic policies. It always
+converges, but slowly. So sequential LP (`sequential_lp`), which is Newton's method on the policy, is tried first: from
+the prices of Newton's method on the dual (`dual_newton`), and then from rough solutions of the master. If that does not
+give the answer, the decomposition is run to the end and its combination becomes a policy (`proposals`). Each time that
+is refused, the remedy for the reason is applied and the master is solved again.
 """
 
 from collections.abc import Iterator

@@ -64,7 +64,7 @@ class NewtonStep:
     def best(
         self, limits: Inequalities, slopes: Floats, totals: Floats, sizes: Floats, prices: Floats
     ) -> Vertex | None:
-        """The best probability for each pair at fixed visits, and the limits' prices. Every MPI rank solves all of it."""
+        """The best probability for each pair at fixed visits, and the limits' prices. Every MPI rank finds them all."""
         comm, free = self._lp.comm, self.free
         totals = totals + np.append(0, comm.add(slopes @ ~free))
         groups = self._states.astype(np.int64) * comm.size + comm.rank
