@@ -75,7 +75,9 @@ class NewtonStep:
             return None
         proposed = np.ones(len(free))
         proposed[free] = vertex.x[comm.span(int(free.sum()))]
-        return Vertex(proposed, vertex.duals)
+        # A price that moves the objective by mere rounding is 0.
+        matters = np.abs(vertex.duals) * (sizes[1:] + np.abs(slopes).sum(axis=1)) > ROUNDING * sizes[0]
+        return Vertex(proposed, np.where(matters, vertex.duals, 0.0))
 
     def corrected_for_visits(self, proposed: Floats, reduction: float) -> tuple[Floats, Floats]:
         """The probabilities that move the intended flow although the visits change with them, and those visits.
