@@ -54,8 +54,17 @@ class ConvergenceError(LpmdpError):
     ----------
     bounds
         The narrowest interval found that holds the optimum from the start.
+    solution
+        With ``deterministic=True``, the `Solution` of the best policy found that meets the limits, or else ``None``.
+        The ``bounds`` are then its certificate's ``lower`` and ``upper``.
     """
 
-    def __init__(self, message: str, bounds: tuple[float, float] = (float("-inf"), float("inf"))):
+    def __init__(self, message: str, bounds: tuple[float, float] = (float("-inf"), float("inf")), solution: Any = None):
         super().__init__(message)
         self.bounds = bounds
+        self.solution = solution
+
+    @property
+    def policy(self) -> Any:
+        """The policy of ``solution``, or ``None``."""
+        return None if self.solution is None else self.solution.policy

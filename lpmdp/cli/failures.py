@@ -35,6 +35,7 @@ _REWORDINGS = {
     r"\bexact_names=True": "--exact-names",
     r"\bexact=True": "--exact",
     r"\bdeterministic=True": "--deterministic",
+    r" \(error\.policy\)": "",
     r"\btime_limit\b": "--time-limit",
     r"\bof seconds, or None[^.]*": "of seconds",
     r"\bsay what to maximize or minimize": "give --maximize or --minimize",

@@ -38,7 +38,7 @@ def auxiliary_solve() -> Iterator[None]:
     try:
         yield
     except ConvergenceError as error:
-        error.bounds = UNKNOWN
+        error.bounds, error.solution = UNKNOWN, None
         raise
 
 

@@ -50,8 +50,8 @@ def solve(
         Without limits there are also ``"value_iteration"``, ``"gauss_seidel"``, ``"policy_iteration"`` and
         ``"modified_policy_iteration"``.
     deterministic
-        Allows only one action in each state and period, and no memory. With limits this is a mixed-integer program,
-        and can be slow; a larger ``tolerance`` ends it sooner.
+        Allows only one action in each state and period, and no memory. With limits this takes branch and bound,
+        and can be slow. A larger ``tolerance`` ends it sooner, and the error at a ``time_limit`` holds the best policy.
     warm_start
         Whether the LP methods hand HiGHS a starting basis from dynamic programming.
     initial

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.sensitivity import Sensitivity
-from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.formulations.occupancy_lp import OccupancyLP, TransientLP
 from lpmdp.lp import highs
 from lpmdp.policy.rule import DecisionRule
 
@@ -20,12 +20,14 @@ _CANDIDATE_SWAPS = 30  # the items of the knapsack problem
 # The swaps allowed in each round, beside one for each row. They fall, as the estimate's error grows with their number.
 _EXTRA_SWAPS = (_CANDIDATE_SWAPS, 8, 4, 2, 2, 1, 1, 0)
 _MOST_NODES = 300  # of HiGHS's search on it, which need not be exact
-FEWEST_STATES = 50
-"""With fewer states, solving the whole mixed-integer program is about as quick as local search."""
+_FEWEST_STATES = 200  # with fewer, branch and bound finds a good policy as quickly
 
 
-def local_search(lp: TransientLP, rule: DecisionRule, prices: Floats) -> Iterator[DecisionRule]:
+def local_search(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> Iterator[DecisionRule]:
     """Yields a rule for each round. Each starts from the rule before, and so corrects that round's linear estimate."""
+    if not isinstance(lp, TransientLP) or lp.product.copies > 1 or len(lp.start) < _FEWEST_STATES:
+        return
+    rule = DecisionRule(rule.likeliest())
     limits, sensitivity = Inequalities.of([lp]), Sensitivity(lp)
     pair_state, n_rows = lp.pair_state, len(lp.rows)
     predicted: Floats | None = None
