@@ -65,7 +65,7 @@ class BranchAndBound:
             monitor.check()
             if not path:
                 path.append(self._pop())
-                diving = dived <= _DIVING_SHARE * nodes
+                diving = incumbent.policy is None or dived <= _DIVING_SHARE * nodes
             branching = None if incumbent.prunes(path[-1].bound) else relaxation.solve(path[-1])
             nodes, dived = nodes + 1, dived + diving
             path.pop()
