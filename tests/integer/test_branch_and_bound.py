@@ -186,3 +186,17 @@ def test_an_interrupted_search_holds_true_bounds_and_its_best_policy(kind, limit
         assert all(measure(each.quantity) <= each.bound for each in case.limits)
         held.append(low)
     assert held and held == sorted(held)
+
+
+@pytest.mark.parametrize("n, criterion", [(30, Average()), (60, Total(until="end"))])
+def test_the_best_policy_may_wait_very_long_to_cross_against_a_drift(n, criterion):
+    """The near end offers 1, or 4 beyond the limit. The far end offers 2, after about ``4**n`` steps that are free."""
+    moves, metrics, states = np.zeros((n + 1, 3, n + 1)), np.zeros((2, n + 1, 3)), np.arange(n)
+    moves[states, :, np.maximum(states - 1, 0)], moves[states, :, np.minimum(states + 1, n - 1)] = 0.8, 0.2
+    moves[n, :, n] = 1
+    for state, action, reward, use in ((0, 1, 1, 0), (0, 2, 4, 2), (n - 1, 1, 2, 1)):
+        moves[state, action] = np.eye(n + 1)[state if criterion == Average() else n]
+        metrics[:, state, action] = reward, use
+    mdp = MDP.from_arrays(moves, metrics=dict(zip(["reward", "a"], metrics)), labels={"end": n}, start=0)
+    limits = {"cap": expected("a") <= 1.5, "floor": expected("a") >= -1}
+    assert solve(mdp, criterion, limits=limits, deterministic=True).objective == pytest.approx(2)
