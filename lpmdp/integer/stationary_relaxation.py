@@ -20,7 +20,7 @@ from lpmdp.integer.incumbent import Incumbent
 from lpmdp.integer.lagrangian_relaxation import Column, LagrangianRelaxation, Priced
 from lpmdp.integer.linear_relaxation import LinearRelaxation
 
-_MOST_STATES = 500  # beyond this, a dense factorisation takes longer than the LP's sparse pivots
+_MOST_STATES = 140  # beyond this the LP gains on it, and OpenBLAS factorises on threads that stall on a busy machine
 _MOST_ENTRIES = 2**22  # of the dense matrix of pairs by states
 _MOST_ITERATIONS = 50  # a warm start needs about two, so more means that rounding is making it cycle
 _GRID = (0, 0.5, 1, 2, 4, 8)  # multiples of the first price, for fixing. What ties at one is often ruled out at another
