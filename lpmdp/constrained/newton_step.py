@@ -21,6 +21,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _MANY_CANDIDATES = 2000  # beyond it, each state offers only its best pair, since a state with several takes a row
+_FEW_TURNED = 0.25  # of the candidates: a change in one direction can turn only about half of them
 _LEAST_VISITS = 0.1  # a linear estimate of the new visits is not trusted below this share of the old
 
 
@@ -50,11 +51,15 @@ class NewtonStep:
         threshold: Floats,
         count: int,
     ):
-        self._lp, self._rule, self._main, self._visits = lp, rule, main, visits
+        self._lp, self._rule, self._main, self._visits, self._count = lp, rule, main, visits, count
         spare = rule.pairs != main[rule.states]
         candidates = _candidate_pairs(lp.comm, gain, main, rule.pairs[spare], lp.pair_state, visits, count)
         self.has_every_pair = lp.comm.add(len(candidates)) < min(count, _MANY_CANDIDATES)
-        self.pairs = np.union1d(candidates, _improving_pairs(gain, lp.pair_state, threshold))
+        improving = _improving_pairs(gain, lp.pair_state, threshold)
+        # A near tie with the main pair is of no account where a third pair is clearly better than both.
+        decided = np.setdiff1d(lp.pair_state[np.setdiff1d(improving, candidates, True)], rule.states[spare], True)
+        candidates = candidates[~np.isin(lp.pair_state[candidates], decided)]
+        self.pairs = np.union1d(candidates, improving)
         self._states = states = lp.pair_state[self.pairs]
         self.free = np.isin(states, lp.pair_state[candidates], kind="table")
         self.current = np.zeros(len(states))
@@ -78,6 +83,14 @@ class NewtonStep:
         # A price that moves the objective by mere rounding is 0.
         matters = np.abs(vertex.duals) * (sizes[1:] + np.abs(slopes).sum(axis=1)) > ROUNDING * sizes[0]
         return Vertex(proposed, np.where(matters, vertex.duals, 0.0))
+
+    def covers(self, slopes: Floats, price_change: Floats) -> bool:
+        """Whether this change of the prices turns the merit of only a few candidates.
+
+        If it turns many, it would also turn pairs that were left out, so the LP has moved the prices much too far.
+        """
+        turned = (self.merit * (self.merit - price_change @ slopes) < 0) & self.free
+        return self._lp.comm.count(turned) <= _FEW_TURNED * self._count
 
     def corrected_for_visits(self, proposed: Floats, reduction: float) -> tuple[Floats, Floats]:
         """The probabilities that move the intended flow although the visits change with them, and those visits.

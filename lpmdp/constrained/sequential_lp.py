@@ -25,7 +25,7 @@ _ROUNDS = 40  # only a guard: it converges in about five steps, or gives up by t
 _PATIENCE = 5  # it gives up if this many steps have not halved the size of a step
 _CANDIDATES = 150  # the pairs that one step may bring in, at the least
 _GROWTH = 8  # it may bring in this many more for each limit, and for each pair that the last step swapped
-_TRIES = 3  # with `_GROWTH` times as many candidates each time, while they cannot meet the limits
+_TRIES = 3  # with `_GROWTH` times as many candidates each time, while they are too few to meet the limits
 # With more spare pairs than this number, and than this share of the states, further columns are quicker.
 _MOST_SPARE, _MOST_SPARE_SHARE = 30_000, 0.25
 _LEAST_THRESHOLD = 1e-100  # keeps the threshold for changing an action positive when nothing at all is earned
@@ -84,7 +84,8 @@ def sequential_lp(
             )
             if accurate:
                 totals[1:] = measured
-            if (vertex := step.best(limits, slopes, totals, sizes, prices)) is not None or step.has_every_pair:
+            vertex = step.best(limits, slopes, totals, sizes, prices)
+            if step.has_every_pair or (vertex is not None and step.covers(slopes, vertex.duals - prices)):
                 break
         if vertex is None:
             return Result(Stop.DIVERGED, rule, prices, len(steps))
