@@ -18,8 +18,9 @@ from lpmdp.backends.jit import lean_kernel
 from lpmdp.backends.views import Index, fixed, unsigned
 from lpmdp.linalg.bicgstab import bicgstab
 from lpmdp.linalg.dilu import DILU, STEP_WORK, downwind_order
+from lpmdp.linalg.fill_in import multiplications
 from lpmdp.linalg.solver import Attempt, Budget
-from lpmdp.linalg.sparse_lu import Factors, multiplications
+from lpmdp.linalg.sparse_lu import Factors
 from lpmdp.linalg.system_matrix import SystemMatrix
 
 _MAX_GROUP_SHARE = 0.25  # of the states: with more groups the chain is hardly coarser, and whole clusters are used

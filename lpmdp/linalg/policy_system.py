@@ -5,8 +5,8 @@ The solvers stand in a list, from the cheapest to set up to the most robust. `Sp
 1. Start with the solver that last worked on this model.
 2. Stop it once it has spent more than the next solver would have, set-up included, for the digits gained so far. The
    next one goes on from its residual.
-3. Factorise instead, once the work on this matrix, past and predicted, exceeds that of sparse LU. The first
-   factorisation's work is predicted, and after it the work is known.
+3. Factorise instead, once the work on this matrix, past and predicted, exceeds that of sparse LU. That is guessed
+   at first, counted once the solvers have spent as much as counting costs, and known after a factorisation.
 4. While systems go on being factorised, try the solvers on ever fewer of them: the 2nd, the 4th, the 8th, and so on.
 
 As in the ski-rental problem, a solver is thus paid for only after as much has gone on doing without it. The choice
@@ -28,7 +28,7 @@ from lpmdp.linalg.dilu import DILU
 from lpmdp.linalg.neumann import NeumannSeries
 from lpmdp.linalg.solver import Budget, LinearSolver
 from lpmdp.linalg.solver_state import SolverState
-from lpmdp.linalg.sparse_lu import LEAST_WORK, SparseLU, factorisation_work
+from lpmdp.linalg.sparse_lu import COUNTING_WORK, LEAST_WORK, SparseLU, counted_work, guessed_work
 from lpmdp.linalg.system_matrix import SystemMatrix
 
 
@@ -118,6 +118,7 @@ class SparseSystem:
                 budget = budget._replace(limit=(self._factorisation_work - self._work) / self._solves)
             attempt = solver.solve(right, reduction, transposed, budget)
             self._work += attempt.work
+            self._solver_state.iterative_work += attempt.work
             solution = attempt.solution + solution
             self.out_of_work = attempt.residual is not None
             if attempt.residual is None:
@@ -158,6 +159,10 @@ class SparseSystem:
 
     @cached_property
     def _factorisation_work(self) -> float:
-        if self._solver_state.factorisation_work is not None:
-            return self._solver_state.factorisation_work
-        return factorisation_work(self._matrix)
+        state = self._solver_state
+        if state.factorisation_work is not None:
+            return state.factorisation_work
+        guess = guessed_work(self._matrix)
+        if guess > COUNTING_WORK and state.iterative_work > COUNTING_WORK:
+            guess = state.factorisation_work = min(guess, counted_work(self._matrix))
+        return guess

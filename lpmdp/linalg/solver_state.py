@@ -15,12 +15,15 @@ class SolverState:
     first_solver
         The position of the solver that last worked, so that slower ones are not tried on every policy.
     factorisation_work
-        What the latest factorisation took, in sweeps, if that is known.
+        What a factorisation takes, in sweeps, if that is known.
+    iterative_work
+        The sweeps that the iterative solvers have spent.
     factorised
         How many systems in a row have been factorised.
     """
 
     first_solver = factorised = 0
+    iterative_work = 0.0
 
     def __init__(self, graph: Graph):
         self.graph = graph

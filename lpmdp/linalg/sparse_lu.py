@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Sparse
 from lpmdp.linalg.banded import BandFactors
-from lpmdp.linalg.orderings import jumps
+from lpmdp.linalg.fill_in import column_counts, fill_reducing_order, multiplications
 from lpmdp.linalg.solver import Attempt, Budget
 from lpmdp.linalg.superlu import SuperLU
 from lpmdp.linalg.system_matrix import SystemMatrix
@@ -18,11 +18,14 @@ from lpmdp.tolerances import NOISE
 LEAST_WORK = 300
 """The sweeps that ordering and factorising a large matrix cost even if nothing fills in."""
 
+COUNTING_WORK = 2000
+"""The sweeps that counting the fill-in costs."""
+
+_MOST_FILL = 100  # entries of L for each transition: several times those of a grid of a million states
 _MOST_WORK = 150_000  # sweeps: the factors of a costlier matrix may not fit in memory
 _WORK_PER_MULTIPLICATION = 12  # against an entry of a sweep; it also makes up for `multiplications` counting too few
 _WORK_PER_STATE, _WORK_PER_ENTRY, _WORK_PER_UPDATE = 250, 15, 0.2  # of factors, against an entry of a sweep
 _SWEEP_OVERHEAD = 10_000  # entries: the calls around a sweep take as long as this many
-_BAND_QUANTILE = 0.9  # the few longest jumps, such as those to a reset state, cause little fill-in
 _QUICK_STATES = 5000  # a smaller system factorises too quickly to need a choice of ordering, or to be interrupted
 _HUB_IN_DEGREE = 100  # from this many predecessors of one state, COLAMD replaces minimum degree
 
@@ -45,8 +48,8 @@ class SparseLU:
         return Attempt(self._factors.solve(right, transposed), None, 0.0)
 
 
-def factorisation_work(matrix: SystemMatrix) -> float:
-    """The predicted set-up of `SparseLU` in sweeps. It is infinite if too large, or if no rank has the whole matrix."""
+def guessed_work(matrix: SystemMatrix) -> float:
+    """The set-up of `SparseLU` in sweeps, from the bandwidth. It is infinite if too large, or on several ranks."""
     if matrix.comm.size > 1:
         return np.inf
     count = multiplications(matrix.transitions, matrix.orderings.local)
@@ -54,15 +57,20 @@ def factorisation_work(matrix: SystemMatrix) -> float:
     return work if work <= _MOST_WORK else np.inf
 
 
-def multiplications(matrix: Sparse, order: Ints | None) -> float:
-    """Roughly how many multiplications the sparse LU factorisation of a square matrix takes.
+def counted_work(matrix: SystemMatrix) -> float:
+    """As `guessed_work`, but from a count of the fill-in, which takes about `COUNTING_WORK`."""
+    transitions = matrix.transitions
+    if matrix.comm.size > 1:
+        return np.inf
+    counts = column_counts(transitions, fill_reducing_order(transitions), _MOST_FILL * transitions.nnz)
+    if counts is None:
+        return np.inf
+    work = _work(len(counts), 2.0 * counts.sum(), np.square(2.0 * counts).sum()) / (transitions.nnz + _SWEEP_OVERHEAD)
+    return work if work <= _MOST_WORK else np.inf
 
-    The bandwidth that holds most entries estimates the size of a separator, whose dense factorisation dominates:
-    ``band**3``. A long, narrow graph has many separators, and costs at least ``band * n``.
-    """
-    lengths = np.sort(np.abs(jumps(matrix, matrix.indptr, order)))
-    band = float(lengths[int(_BAND_QUANTILE * len(lengths))])
-    return band * max(band**2, float(matrix.shape[0]))
+
+def _work(n_states: int, entries: float, updates: float) -> float:
+    return _WORK_PER_STATE * n_states + _WORK_PER_ENTRY * entries + _WORK_PER_UPDATE * updates
 
 
 class Factors:
@@ -86,7 +94,7 @@ class Factors:
             return SuperLU(system if self._of_transpose else system.T.tocsc(), ordering, 0.0, relax=1, panel_size=2)
 
         self._lu = work() if n < _QUICK_STATES else monitor.interruptible(work)
-        self.work = _WORK_PER_STATE * n + (_WORK_PER_ENTRY + _WORK_PER_UPDATE * self._lu.nnz / n) * self._lu.nnz
+        self.work = _work(n, self._lu.nnz, self._lu.nnz**2 / n)
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
         return self._lu.solve(right, transposed != self._of_transpose)

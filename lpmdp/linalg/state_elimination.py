@@ -14,11 +14,11 @@ from operator import mul
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.jit import Kernel
+from lpmdp.linalg.fill_in import fill_reducing_order
 from lpmdp.tolerances import EPSILON, UNDERFLOW
 
 _WORK_PER_ENTRY, _LEAST_WORK = 5000, 10**9  # multiplications: enough for a grid, and a few seconds on a random graph
@@ -56,7 +56,7 @@ class StateElimination:
         ``rounding`` bounds the relative error of the given probabilities.
         """
         n = matrix.shape[0]
-        order = _fill_reducing_order(matrix)
+        order = np.arange(n) if n <= _INTERPRETED_STATES else fill_reducing_order(matrix)
         rates = discount * matrix[order][:, order]
         chain = rates.indptr.astype(np.int64), rates.indices.astype(np.int64), rates.data
         starts, splits, seen = np.zeros(n + 1, np.int64), np.zeros(n, np.int64), np.full(n, -1)
@@ -137,18 +137,6 @@ class StateElimination:
 def _run(kernel: Kernel, n_states: int, *arguments: Any) -> Any:
     with np.errstate(all="ignore"):  # a pivot that underflows to 0 shows in `steps`
         return (kernel.python if n_states <= _INTERPRETED_STATES else kernel)(*arguments)
-
-
-def _fill_reducing_order(matrix: Sparse) -> Ints:
-    """COLAMD's order. SciPy offers it only with a factorisation, so this asks for one that drops every entry."""
-    from scipy.sparse.linalg import spilu
-
-    n = matrix.shape[0]
-    if n <= _INTERPRETED_STATES:
-        return np.arange(n)
-    pattern = sp.csr_array((np.full(matrix.nnz, 1e-9), matrix.indices, matrix.indptr), matrix.shape)
-    system = (pattern + sp.eye_array(n)).tocsc()
-    return monitor.interruptible(lambda: np.argsort(spilu(system, drop_tol=0.5, permc_spec="COLAMD").perm_c))
 
 
 @_exact_kernel
