@@ -49,7 +49,7 @@ class Pricer:
         self._visits: Floats | None = None  # of a policy near the next one
         self._sizes = np.zeros(len(lp.rows))  # of the latest policy's totals
         self._stationary = isinstance(lp, TransientLP) and lp.periods is None
-        self._estimates_loss = self._stationary and not proven
+        self._estimates_loss = (self._stationary or (lp.periods is None and lp.has_smooth_rules)) and not proven
         self.exact = lp.periods is not None or (lp.pricing.exact_is_cheap and not self._estimates_loss)
 
     def resume(self, columns: list[Column], weights: Floats) -> None:
@@ -88,7 +88,10 @@ class Pricer:
         lp = self.lp
         guess = self._visits if guess is None else guess
         if precision <= TERMS:
-            rule = lp.without_traps(rule, guess)
+            freed = lp.without_traps(rule, guess)
+            # The way out of a trap may lose something, so the most precise columns take it only if it is never needed.
+            if precision or freed is rule or lp.visits(freed, TERMS, guess)[freed.pairs != rule.pairs].sum() <= TERMS:
+                rule = freed
         if self._proven and precision:
             visits = lp.proven_visits(rule, precision, guess)
         else:

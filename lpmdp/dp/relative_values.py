@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Floats, Ints
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import heading_for
 from lpmdp.dp.damped_sweeps import DAMPING, swept_bias
@@ -25,7 +25,6 @@ from lpmdp.dp.policy_iteration import partial_sum
 from lpmdp.dp.stopping import NEAR_NOISE, SWEEPING, StagnationTest, StoppingRule
 from lpmdp.dp.zero_cost import zero_cost_pairs
 from lpmdp.errors import UnsupportedError
-from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import DEFAULT
 
 FIRST_DISCOUNT_GAP = 2.0**-22
@@ -35,7 +34,6 @@ _GAP_STEP = 64  # divides 1 - discount from one round to the next: few rounds, e
 _USUAL_GAP = FIRST_DISCOUNT_GAP / _GAP_STEP  # with less the systems grow harder, and few chains need it
 _SHRINK = 0.01  # the factor by which a round tries to narrow the interval: squared once the policy has settled
 _SLOW = 1 / 8  # a round that leaves more of the interval is held up by its discount
-_NEAR_BEST = 1 / 4  # of the interval: a restart heads for the states this near its top, and evaluates that closely
 _NEGLIGIBLE_GAIN = 1e-40  # relative to h: without this floor, a gain of 0 would be refined until it underflows
 
 
@@ -103,10 +101,8 @@ class _GainIteration:
     def __init__(self, bellman: BellmanOperator, groups: Groups | None, reward: Floats, enough: Floats | float):
         self.bellman, self.groups, self.reward, self.enough = bellman, groups, reward, enough
 
-    def run(
-        self, stopping: StoppingRule, bias: Floats | None, choice: Ints | None, least_gap: float = LAST_DISCOUNT_GAP
-    ) -> tuple[Ints, Floats, Floats]:
-        """Narrows Odoni's bounds. It gives up if they shrink slowly although ``1 - discount`` is ``least_gap``."""
+    def run(self, stopping: StoppingRule, bias: Floats | None, choice: Ints | None) -> tuple[Ints, Floats, Floats]:
+        """Narrows Odoni's bounds, for as long as rounding lets them shrink."""
         bellman, groups, n = self.bellman, self.groups, self.bellman.n_states
         sweeping = stopping.method in SWEEPING
         if bias is None and stopping.method == "auto" and stopping.tolerance and groups is not None:
@@ -115,7 +111,6 @@ class _GainIteration:
         improve, stagnation = bellman.improver(self.reward), StagnationTest(stopping.method, n)
         # Iterative solvers need a good start for a discount near 1, so a large model approaches it in steps.
         gap = FIRST_DISCOUNT_GAP * _GAP_STEP ** (0 if not bellman.compiled else 2 if choice is None else 1)
-        may_restart = groups is not None and bellman.compiled and bellman.has_choices
         discounted: BellmanOperator | None = None
         last_size = least_size = np.inf
         best = None
@@ -143,12 +138,8 @@ class _GainIteration:
 
             slow = not sweeping and size > _SLOW * last_size and gap > LAST_DISCOUNT_GAP
             moving = slow or (size > NEAR_NOISE * floor and (changes > 0 or sweeping))
-            if stagnation.has_stalled(size, max(goal.max(), floor), moving) or (slow and gap <= least_gap):
+            if stagnation.has_stalled(size, max(goal.max(), floor), moving):
                 return choice, gain, bias
-            if slow and may_restart and gap < FIRST_DISCOUNT_GAP:
-                may_restart, last_size = False, np.inf
-                choice, bias = self._restart(choice, bias, residual >= self._by_state(high - _NEAR_BEST * width), size)
-                continue
 
             last_size = size
             excess = residual - self._by_state(gain)
@@ -192,17 +183,6 @@ class _GainIteration:
 
     def _by_state(self, per_group: NDArray[Any]) -> NDArray[Any]:
         return per_group.repeat(self.bellman.n_states) if self.groups is None else per_group[self.groups.labels]
-
-    def _restart(self, choice: Ints, bias: Floats, best: Mask, size: float) -> tuple[Ints, Floats]:
-        """A shortest-path restart: the policy that heads for the ``best`` states, and its relative values.
-
-        It frees states that are held in a region of slightly lower gain, which discounting would do only step by step.
-        """
-        choice = heading_for(self.bellman, best, choice)
-        chain = _GainIteration(
-            self.bellman.for_rule(DecisionRule(choice)), self.groups, self.reward[choice], self.enough
-        )
-        return choice, chain.run(StoppingRule(residual=_NEAR_BEST * size), bias, None, _USUAL_GAP)[2]
 
 
 def _centred(groups: Groups | None, values: Floats) -> Floats:
