@@ -69,27 +69,42 @@ class NewtonStep:
     def best(
         self, limits: Inequalities, slopes: Floats, totals: Floats, sizes: Floats, prices: Floats
     ) -> Vertex | None:
-        """The best probability for each pair at fixed visits, and the limits' prices. Every MPI rank finds them all."""
+        """The best probability for each pair at fixed visits, and the limits' prices. Every MPI rank finds them all.
+
+        This is sifting: a pair that was to be taken becomes a variable if the new prices make it a loss.
+        """
+        comm = self._lp.comm
+        while True:
+            vertex = self._with_free_pairs(limits, slopes, totals, sizes, prices)
+            losing = self._visits[self._states] > 0 if vertex is None else self.merit < (vertex.duals - prices) @ slopes
+            if not comm.any(losing & ~self.free):
+                break
+            self.free |= losing
+        if vertex is None:
+            return None
+        proposed = np.ones(len(self.free))
+        proposed[self.free] = vertex.x[comm.span(int(self.free.sum()))]
+        # A price that moves the objective by mere rounding is 0.
+        matters = np.abs(vertex.duals) * (sizes[1:] + np.abs(slopes).sum(axis=1)) > ROUNDING * sizes[0]
+        return Vertex(proposed, np.where(matters, vertex.duals, 0.0))
+
+    def _with_free_pairs(
+        self, limits: Inequalities, slopes: Floats, totals: Floats, sizes: Floats, prices: Floats
+    ) -> Vertex | None:
         comm, free = self._lp.comm, self.free
         totals = totals + np.append(0, comm.add(slopes @ ~free))
         groups = self._states.astype(np.int64) * comm.size + comm.rank
         gain, slopes, current, groups = (
             comm.join(part[..., free]) for part in (self.merit + prices @ slopes, slopes, self.current, groups)
         )
-        if (vertex := _solve(limits, gain, slopes, totals, sizes, current, groups, prices)) is None:
-            return None
-        proposed = np.ones(len(free))
-        proposed[free] = vertex.x[comm.span(int(free.sum()))]
-        # A price that moves the objective by mere rounding is 0.
-        matters = np.abs(vertex.duals) * (sizes[1:] + np.abs(slopes).sum(axis=1)) > ROUNDING * sizes[0]
-        return Vertex(proposed, np.where(matters, vertex.duals, 0.0))
+        return _solve(limits, gain, slopes, totals, sizes, current, groups, prices)
 
     def covers(self, slopes: Floats, price_change: Floats) -> bool:
         """Whether this change of the prices turns the merit of only a few candidates.
 
         If it turns many, it would also turn pairs that were left out, so the LP has moved the prices much too far.
         """
-        turned = (self.merit * (self.merit - price_change @ slopes) < 0) & self.free
+        turned = (self.merit * (self.merit - price_change @ slopes) < 0) & (self.merit < 0)
         return self._lp.comm.count(turned) <= _FEW_TURNED * self._count
 
     def corrected_for_visits(self, proposed: Floats, reduction: float) -> tuple[Floats, Floats]:
