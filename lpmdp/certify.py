@@ -4,7 +4,7 @@ A method only proposes a policy, values and prices. `lpmdp.proof` finds the witn
 `lpmdp.verify` checks the result on the user's model. Its `Verdict` is the only thing that a `Solution` is made from.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import ceil, inf, isfinite, log10
@@ -47,6 +47,8 @@ class Candidate(NamedTuple):
         What went wrong before, if this is not the method's own answer.
     last_resort
         It uses some of the limits' tolerance, so any earlier candidate that passes is preferred.
+    guesses
+        The rule's values for each row of the LP, as far as the method knows them. They save the proof some work.
     """
 
     dp_result: DPResult
@@ -55,6 +57,7 @@ class Candidate(NamedTuple):
     rule: DecisionRule | None = None
     repair: str | None = None
     last_resort: bool = False
+    guesses: Sequence[Floats] = ()
 
 
 Candidates: TypeAlias = Generator[Candidate, Refusal, None]
@@ -128,7 +131,7 @@ class Certifier:
         if candidate.policy is None:
             proofs = without_limits(lp, dp_result, self.tolerance * lp.size_at_start(dp_result.values), self.tolerance)
         else:
-            proofs = with_limits(lp, candidate.policy, candidate.prices, dp_result, self.tolerance)
+            proofs = with_limits(lp, candidate.policy, candidate.prices, dp_result, self.tolerance, candidate.guesses)
         return best_verdict(self.question, lp.criterion, proofs, self.tolerance)
 
     def _has_no_exact_zeros(self, dp_result: DPResult) -> bool:

@@ -58,7 +58,9 @@ class CompiledBellman(BellmanOperator):
     _latest_rows: tuple[Ints, tuple[Any, ...]] | None = None
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
-        return self._expect(self.comm.extend(values), pairs)
+        values = self.comm.extend(values)
+        number, distinct = self._shared(values) if pairs is None else _NOT_SHARED
+        return distinct.take(number) if len(number) else self._expect(values, pairs)
 
     def _expect(self, values: Floats, pairs: Ints | None) -> Floats:
         result = np.empty((self.dynamics.n_pairs if pairs is None else len(pairs), *values.shape[1:]))

@@ -35,12 +35,15 @@ class Step(NamedTuple):
         The most that the changes of action add up to in any limit, regardless of their signs.
     swaps
         How many states change their action.
+    curvature
+        The product of the changes in the slack and in the prices.
     """
 
     change: Floats
     decrease: float
     effect: float
     swaps: float
+    curvature: float
 
 
 class DualModel:
@@ -120,7 +123,8 @@ class DualModel:
             change = change + length * move
         if not decrease > 0:
             return None
-        return Step(change, decrease, float((np.abs(self._slopes) @ x[:n]).max()), float(self._stands_for @ x[:n]))
+        effect, swaps = float((np.abs(self._slopes) @ x[:n]).max()), float(self._stands_for @ x[:n])
+        return Step(change, decrease, effect, swaps, -float(change @ self._slopes @ x[:n]))
 
     def _value(self, change: Floats) -> float:
         return float(np.maximum.reduceat(self._gain - change @ self._slopes, self._firsts).sum())

@@ -2,7 +2,8 @@
 
 ``L`` is piecewise linear, but that of a large model is nearly smooth, and a policy's advantages give its curvature
 (`dual_model`). A few steps then do the work of hundreds of columns, however many limits there are. Each step is damped
-in proportion to the gradient, as in the Levenberg-Marquardt method, and is kept only if ``L`` falls.
+in proportion to the gradient, as in the Levenberg-Marquardt method, and is kept only if ``L`` falls. The model misses
+what a change of action does to the visits, so its curvature is scaled to that seen along the last step.
 
 There is no guarantee: where the best policy jumps from one route to another, ``L`` has a corner and the method gives
 up. Every policy that it has met is a column, so the Dantzig-Wolfe master goes on from there.
@@ -26,6 +27,9 @@ _GROWTH = 3  # of the longest step, after one that went as predicted
 _LARGEST_PRICE = 1e6  # scaled: the limits probably clash, which phase I will prove
 _NEAR = 0.3  # sequential LP mostly converges if its first step changes the limits by less than this share
 _MOST_SWAPS = 3000  # and it is quick if that changes fewer actions
+_FEW_SWAPS = 100  # with fewer, the bound is no longer smooth on the scale of a step
+_SMALL_MISS = 3e-3  # with more swaps, sequential LP is quick only if fixed visits predict the limits this closely
+_MOST_STIFFNESS = 8  # a step that meets more curvature than this times the model's has crossed a corner
 
 
 class Estimate(NamedTuple):
@@ -46,6 +50,7 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
     (pricer,) = search.pool.pricers
     latest = pricer.latest
     radius, near, corners, model = 1.0, _NEAR, 0, None
+    curvature = None  # along the last step, as a multiple of the model's
     for _ in range(_STEPS):
         scaled, slack = prices * units / size, (limits.levels - column.totals[1:]) / units
         free = (np.abs(scaled) > GAP_SHARE**3 * np.abs(scaled).max()) | (slack * limits.sides <= 0)
@@ -58,29 +63,33 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
                 return
             rule = smooth
             model = DualModel(sensitivity, rule, visits, prices, size, units, min(gradient, GAP_SHARE))
-        damping = gradient / (radius * length)
-        if (step := model.step(scaled, limits.sides, slack, damping)) is None:
+        damping, stiffness = gradient / (radius * length), float(np.clip(curvature or 1, 1, _MOST_STIFFNESS))
+        if (step := model.step(scaled, limits.sides, slack / stiffness, damping / stiffness)) is None:
             yield Estimate(rule, prices)
             return
         following = prices + step.change * size / units
         unmet = damping * float(np.linalg.norm(step.change))
-        if max(step.effect, unmet / gradient) <= near and step.swaps <= _MOST_SWAPS:
+        miss = step.effect * abs((curvature or 0) - 1)
+        quick = step.swaps <= _FEW_SWAPS or (step.swaps <= _MOST_SWAPS and miss <= _SMALL_MISS)
+        if quick and max(step.effect, unmet / gradient) <= near:
             yield Estimate(rule, following, round(step.swaps * GAP_SHARE))
             if (near := step.effect * _NEAR) < _NEAR**4:
                 return
 
-        (found,), _ = search.price(following, GAP_SHARE * min(step.decrease, 1))
+        predicted = stiffness * step.decrease
+        (found,), _ = search.price(following, GAP_SHARE**2 * min(predicted, 1))  # as the next step will need
         decrease = (
             model.shortfall + (search.lagrangian([column], prices) - search.lagrangian([found], following)) / size
         )
+        fall = -float(slack @ step.change)
+        rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)
         if decrease > 0:
-            radius *= _GROWTH if decrease > step.decrease / 2 else 1
+            radius *= _GROWTH if decrease > predicted / 2 else 1
+            curvature = (fall + rise) / step.curvature if step.curvature > 0 else None
             column, prices, latest, model = found, following, pricer.latest, None
         elif (corners := corners + 1) == _CORNERS:
             return
         else:
             # The tangents at the two ends of the step meet at this share of it.
-            rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)
-            share = (rise + decrease) / (rise - float(slack @ step.change)) if rise > -decrease else 1 / _GROWTH
+            share = (rise + decrease) / (rise + fall) if rise > -decrease else 1 / _GROWTH
             radius = float(np.clip(share, GAP_SHARE, 1 / 2) * np.linalg.norm(step.change)) / length
-    return

@@ -3,7 +3,7 @@
 A candidate has a policy, and prices with the optimal values of their priced reward, which prove the Lagrangian bound.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 
 from lpmdp.arrays import Floats
@@ -75,7 +75,8 @@ class Proposer:
         if found.stop is Stop.CONVERGED:
             self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
             search.size = found.size
-            yield from self.with_bound(found.rule, found.prices)
+            guesses = [] if self.lp.pricing.exact_is_cheap else self.sensitivity.latest_values
+            yield from self.with_bound(found.rule, found.prices, guesses=guesses)
         if found.steps:
             with ignoring_poor_guess():
                 add_columns_of(search, found.rule)
@@ -125,7 +126,12 @@ class Proposer:
             yield as_mixture(lp, by_policy(lp, parts))
 
     def with_bound(
-        self, rule: DecisionRule | None, prices: Floats, mixture: Mixture | None = None, last_resort: bool = False
+        self,
+        rule: DecisionRule | None,
+        prices: Floats,
+        mixture: Mixture | None = None,
+        last_resort: bool = False,
+        guesses: Sequence[Floats] = (),
     ) -> Generator[Candidate, Refusal, Refusal]:
         """Proposes the mixture, or else the rule, or else the best policy at these prices. Returns why it was refused.
 
@@ -137,7 +143,7 @@ class Proposer:
             if mixture is not None:
                 return (yield Candidate(dp_result, prices, mixture, last_resort=last_resort))
             rule = dp_result.rule if rule is None else filled(lp, rule, dp_result.rule)
-            refusal = yield Candidate(dp_result, prices, lp.reduction.policy(rule), rule, last_resort=last_resort)
+            refusal = yield Candidate(dp_result, prices, lp.reduction.policy(rule), rule, None, last_resort, guesses)
             if refusal is Refusal.GAP and isinstance(lp, TransientLP) and lp.end_component_pairs is not None:
                 # This raises a ray that just breaks even.
                 lp.pricing.witnesses(lp.pricing.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)

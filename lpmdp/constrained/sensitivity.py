@@ -11,6 +11,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.small import ROUNDING
 from lpmdp.policy.rule import DecisionRule
+from lpmdp.tolerances import EVALUATION
 
 ADVANTAGE_NOISE = 2 * ROUNDING
 """The rounding error of a difference of two advantages, relative to the state's value."""
@@ -22,6 +23,7 @@ class Sensitivity:
     def __init__(self, lp: OccupancyLP):
         self.lp = lp
         self._guess: Floats | None = None
+        self._prices = np.zeros(len(lp.rows) - 1)  # of that guess
         self._limit_guesses: dict[int, Floats] = {}
 
     def of_priced_reward(
@@ -29,11 +31,27 @@ class Sensitivity:
     ) -> tuple[Floats, Floats]:
         """The rule's values of the priced reward, and what each pair gains over its main pair in each visit."""
         reward = self.lp.pricing.reward([1.0, *-prices])
-        values = self.lp.pricing.evaluate(rule, reward, accuracy, self._guess)
+        values = self.lp.pricing.evaluate(rule, reward, accuracy, self.predicted_values(prices))
+        self._prices = prices
         self._guess = values if self.lp.periods is None else None  # otherwise a guess is of no use, and large
-        gain = self.lp.pricing.advantages(reward, values)
+        pricing = self.lp.pricing
+        gain = (pricing.action_values if accuracy > EVALUATION else pricing.advantages)(reward, values)
         gain -= gain[main][self.lp.pair_state]
         return values, gain
+
+    @property
+    def latest_values(self) -> list[Floats]:
+        """Each row's values under the latest rule. It is empty if they are not kept."""
+        if self._guess is None or not (limits := list(self._limit_guesses.values())):
+            return []
+        return [self._guess + self._prices @ limits, *limits]
+
+    def predicted_values(self, prices: Floats) -> Floats | None:
+        """The latest rule's values of the reward at other prices, if they are kept."""
+        if self._guess is None or not self._limit_guesses:
+            return self._guess
+        predicted: Floats = self._guess - (prices - self._prices) @ list(self._limit_guesses.values())
+        return predicted
 
     def of_limits(
         self, rule: DecisionRule, main: Ints, pairs: Ints, visits: Floats, accuracy: float

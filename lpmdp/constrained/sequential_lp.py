@@ -22,7 +22,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, LIMIT, NOISE, TERMS
 
 _ROUNDS = 40  # only a guard: it converges in about five steps, or gives up by the test of `_PATIENCE`
-_PATIENCE = 5  # it gives up if this many steps have not halved the size of a step
+_PATIENCE = 5  # it gives up after this many steps with little progress, if they are also half of all its steps
 _CANDIDATES = 150  # the pairs that one step may bring in, at the least
 _GROWTH = 8  # it may bring in this many more for each limit, and for each pair that the last step swapped
 _TRIES = 3  # with `_GROWTH` times as many candidates each time, while they are too few to meet the limits
@@ -61,6 +61,7 @@ def sequential_lp(
     accuracy = _SMALL_STEP if lp.periods is None else finest
     visits: Floats | None = None
     steps: list[float] = []  # the size of each step, as its largest relative effect on a limit
+    merits: list[float] = []  # and its effect on the priced objective, which is about the square of that
     for _ in range(_ROUNDS):
         rule = lp.without_traps(rule, visits)
         if not lp.is_smooth(rule):
@@ -94,6 +95,7 @@ def sequential_lp(
         steps.append(size := _effect(comm, slopes, change, units))
         swapped = comm.count(2 * np.abs(change[step.free]) > 1)
         improvement = comm.add(float(step.merit @ change))
+        merits.append(comm.add(float(np.abs(step.merit) @ np.abs(change))))
         monitor.report(abs(improvement) + abs(float(prices @ comm.add(slopes @ change))))
         least_step = 2 * ADVANTAGE_NOISE * (1 + (sizes[1:] / units).max()) if to_rounding else LIMIT / 2
         converged = size <= least_step and improvement <= negligible
@@ -109,12 +111,17 @@ def sequential_lp(
         exact = same_support and lp.periods is None and size <= _SMALL_STEP
         if (converged or exact) and accurate:
             return Result(Stop.CONVERGED, rule, prices, len(steps), values, sizes[0])
-        if size > min(steps[:-_PATIENCE], default=np.inf) / 2:
+        if _has_stalled(steps, 2) and _has_stalled(merits, 4):
             return Result(
                 Stop.CONVERGED if size <= LIMIT else Stop.DIVERGED, rule, prices, len(steps), values, sizes[0]
             )
         accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * size, finest))
     return Result(Stop.ROUNDS, rule, prices, len(steps))
+
+
+def _has_stalled(sizes: list[float], factor: float) -> bool:
+    """Whether the later steps have failed to shrink the least of the earlier ones by this factor."""
+    return sizes[-1] >= min(sizes[: -max(_PATIENCE, len(sizes) // 2)], default=np.inf) / factor
 
 
 def _effect(comm: Communicator, slopes: Floats, change: Floats, units: Floats) -> float:

@@ -63,10 +63,15 @@ class ChainValues:
     """
 
     def __init__(
-        self, bellman: BellmanOperator, reward: Floats, error_bound: Floats | float = 0.0, start: Floats | None = None
+        self,
+        bellman: BellmanOperator,
+        reward: Floats,
+        error_bound: Floats | float = 0.0,
+        start: Floats | None = None,
+        guess: Floats | None = None,
     ):
         self._bellman, self._reward, self._error_bound, self._start = bellman, reward, error_bound, start
-        comm, values = bellman.comm, None
+        comm, values = bellman.comm, guess
         for tolerance in (0.0,) if is_modest(bellman.dynamics) else (_FIRST_TOLERANCE, 0.0):
             choice, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
             goal = EVALUATION * self._size(np.abs(values))

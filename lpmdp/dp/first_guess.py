@@ -76,7 +76,10 @@ def first_guess(
     system, earned = bellman.policy_system(choice), reward[choice]
     if rough:
         return FirstGuess(choice, system.estimate(earned, forcing, ROUGH_SWEEPS), Accuracy.ROUGH_AT_FIRST)
-    sufficient = max(stopping.tolerance / horizon, stopping.residual / (bellman.comm.max(np.abs(earned)) or 1))
+    # A value is about the horizon times a typical reward, so the reward's size is the unit of the residual.
+    largest, typical = bellman.comm.max(np.abs(earned)), abs(bellman.comm.sum(earned)) / bellman.n_states
+    goal = max(stopping.tolerance * max(typical / SOLVE_MARGIN, largest / horizon), stopping.residual)
+    sufficient = goal / (largest or 1)
     return FirstGuess(choice, system.solve(earned, max(forcing, sufficient / SOLVE_MARGIN)))
 
 

@@ -71,7 +71,8 @@ class InexactEvaluation(Generic[Policy]):
 
         if rounds >= MANY_ROUNDS:  # inexact evaluations may be what keeps the policy changing
             self._tightening /= 2
-        reduction = max(forcing, goal / size / SOLVE_MARGIN) * (self._tightening if changes else 1)
+        reduction = max(forcing, self._target.reduction(goal, size) / SOLVE_MARGIN)
+        reduction *= self._tightening if changes else 1
         correction = system.solve(residual, reduction)
         if self._inexact and changes and runs_away(bellman, correction, size):
             return None

@@ -88,6 +88,13 @@ class ResidualGoal(Generic[Policy]):
         scale = self._comm.max(np.abs(values)) if start is None else self._comm.sum(start * np.abs(values))
         return max(least, min(stopping.tolerance * scale / (_MARGIN * self.horizon), self._smallest_goal))
 
+    def reduction(self, goal: float, size: float) -> float:
+        """The factor by which a solve should reduce a residual of this size.
+
+        The goal is relative to the values, so it is far too small while they are a poor guess near 0.
+        """
+        return max(goal / size, self._stopping.tolerance / self.horizon)
+
     def for_smallest_value(self, values: Floats, shift: float, policy: Policy, goal: float) -> float:
         """A ``goal`` that has been met, lowered if the rule asks that each value be good enough on its own scale."""
         stopping = self._stopping

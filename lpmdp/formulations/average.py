@@ -84,8 +84,8 @@ class _Evaluator(PolicyEvaluator):
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]
 
-    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
-        return self._recurrence.proven_gains(*self._reward(quantity, absolute), self.start)
+    def proven(self, quantity: Quantity, absolute: bool = False, guess: Floats | None = None) -> Values:
+        return self._recurrence.proven_gains(*self._reward(quantity, absolute), self.start, bias=guess)
 
     def occupancy(self) -> Occupancy:
         return self.flow(self._recurrence.proven_shares(self.start))

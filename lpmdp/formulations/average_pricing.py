@@ -90,6 +90,9 @@ class AveragePricing(Pricing):
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
         return self._bellman.advantages(reward, values, pairs)[0]
 
+    def action_values(self, reward: Floats, values: Floats) -> Floats:
+        return reward + self._bellman.expect(values)
+
     def _total(self, rule: DecisionRule, reward: Floats, values: Floats) -> float:
         poisson = self._model.poisson(rule)
         return float(poisson.gains(poisson.chain.advantages(rule.mean(reward[rule.pairs]), values)[0])[0])

@@ -68,13 +68,13 @@ class _Evaluator(PolicyEvaluator):
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._solved(quantity, absolute).estimate()
 
-    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
-        return self._solved(quantity, absolute).proven()
+    def proven(self, quantity: Quantity, absolute: bool = False, guess: Floats | None = None) -> Values:
+        return self._solved(quantity, absolute, guess).proven()
 
-    def _solved(self, quantity: Quantity, absolute: bool) -> ChainValues:
+    def _solved(self, quantity: Quantity, absolute: bool, guess: Floats | None = None) -> ChainValues:
         reward = self.product.metric_rewards(quantity, self._bellman.discount)
         reward = np.abs(reward) if absolute else reward
-        return ChainValues(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start)
+        return ChainValues(self._bellman, *mean_reward(self._bellman, self.rule, reward), self.start, guess)
 
     def occupancy(self) -> Occupancy:
         return self.flow(proven_visits(self._bellman, self.start))

@@ -45,8 +45,11 @@ class PolicyEvaluator(ABC):
         If ``absolute``, each reward counts by its absolute value.
         """
 
-    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
-        """`values` with witnesses for the checker, under a criterion that needs them."""
+    def proven(self, quantity: Quantity, absolute: bool = False, guess: Floats | None = None) -> Values:
+        """`values` with witnesses for the checker, under a criterion that needs them.
+
+        ``guess`` is a warm start: the values, or for a long-run average the relative values.
+        """
         raise NotImplementedError
 
     def rank(self) -> Ints:

@@ -64,6 +64,10 @@ class Pricing(ABC):
     def advantages(self, reward: Any, values: Floats, pairs: Ints | None = None) -> Floats:
         """``r + discount * P v - v`` for these pairs, or for all."""
 
+    def action_values(self, reward: Any, values: Floats) -> Floats:
+        """`advantages` plus any number for each state, by a quicker sum that has the rounding error of the values."""
+        return self.advantages(reward, values)
+
     def of_limits(self, rule: DecisionRule, pairs: Ints, tolerance: float, guesses: dict[int, Floats]) -> LimitValues:
         """Evaluates each limit's row under a rule. ``guesses`` holds each row's latest values, and is updated."""
         totals, (advantages, own) = np.empty(self._n_rows - 1), np.empty((2, self._n_rows - 1, len(pairs)))

@@ -21,6 +21,8 @@ from lpmdp.reductions.rewards import combine
 from lpmdp.tolerances import EVALUATION
 from lpmdp.verify.proof import Witness
 
+_ROUGH_MARGIN = 10  # the mean residual understates the error where a policy spends its time in few states
+
 
 class StationaryPricing(Pricing):
     """The pricing of `Discounted`, on which that of `Total` builds."""
@@ -63,12 +65,22 @@ class StationaryPricing(Pricing):
     ) -> Floats:
         chain, earned = self._model.chain(rule), rule.mean(reward[rule.pairs])
         system = chain.policy_system(np.arange(rule.n_states))
-        if not (system.exact and tolerance):
+        if system.exact and tolerance:
+            values = system.solve(earned, 0)
+            if tolerance <= EVALUATION:  # a step of iterative refinement restores the digits that the pivots have lost
+                values += system.solve(chain.advantages(earned, values)[0], 0)
+            return values
+        if tolerance <= EVALUATION:
             return iterate(chain, earned, StoppingRule(tolerance=tolerance), self.reduction.start, guess)[1]
-        values = system.solve(earned, 0)
-        if tolerance <= EVALUATION:  # a step of iterative refinement restores the digits that the pivots have lost
-            values += system.solve(chain.advantages(earned, values)[0], 0)
-        return values
+
+        # One solve, until the residual is about that share of the rewards. A proven error would take far more digits.
+        residual = earned if guess is None else earned + system.step(guess) - guess
+        size, goal = chain.comm.sum(np.abs(residual)), tolerance / _ROUGH_MARGIN * chain.comm.sum(np.abs(earned))
+        values = np.zeros(len(earned)) if guess is None else guess
+        return values + system.solve(residual, goal / size) if size > goal else values
+
+    def action_values(self, reward: Floats, values: Floats) -> Floats:
+        return reward + self._bellman.expect(values)
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
         return self._bellman.advantages(reward, values, pairs)[0]

@@ -101,8 +101,8 @@ class _Evaluator(PolicyEvaluator):
         values, error = solved.estimate()
         return Estimate(values + divergent, np.where(divergent == 0, error, 0))
 
-    def proven(self, quantity: Quantity, absolute: bool = False) -> Values:
-        solved, divergent = self._solved(quantity, absolute)
+    def proven(self, quantity: Quantity, absolute: bool = False, guess: Floats | None = None) -> Values:
+        solved, divergent = self._solved(quantity, absolute, guess)
         found = solved.proven()
         above, below = (replace(witness, values=witness.values + divergent) for witness in (found.above, found.below))
         return Values(found.values + divergent, above, below)
@@ -110,7 +110,7 @@ class _Evaluator(PolicyEvaluator):
     def rank(self) -> Ints:
         return self._whole.graph.distances(self._closed | self._whole.graph.terminating)
 
-    def _solved(self, quantity: Quantity, absolute: bool) -> tuple[ChainValues, Floats]:
+    def _solved(self, quantity: Quantity, absolute: bool, guess: Floats | None = None) -> tuple[ChainValues, Floats]:
         """The finite part of the values, and each state's infinite part: 0, an infinity or NaN."""
         rule = self.rule
         pair_reward = self.product.undiscounted_rewards(quantity)
@@ -121,7 +121,7 @@ class _Evaluator(PolicyEvaluator):
             rising, falling = (self._whole.graph.reaching(signs) for signs in self._diverging(pair_reward))
             divergent = np.select([rising & falling, rising, falling], [np.nan, np.inf, -np.inf])
         finite = divergent == 0
-        return ChainValues(self._bellman, reward * finite, error_bound * finite, self._scale(finite)), divergent
+        return ChainValues(self._bellman, reward * finite, error_bound * finite, self._scale(finite), guess), divergent
 
     def occupancy(self) -> Occupancy:
         return self.flow(proven_visits(self._bellman, self.start))

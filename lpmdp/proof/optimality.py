@@ -3,7 +3,7 @@
 Each function yields the cheapest proof first, and then fuller ones for as long as the checker asks for more.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -111,10 +111,19 @@ def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints,
 
 
 def with_limits(
-    lp: OccupancyLP, policy: AnyPolicy, prices: Floats, dp_result: DPResult, tolerance: float
+    lp: OccupancyLP,
+    policy: AnyPolicy,
+    prices: Floats,
+    dp_result: DPResult,
+    tolerance: float,
+    guesses: Sequence[Floats] = (),
 ) -> Iterator[Proof]:
-    """Proofs that the policy meets the limits, and that at these prices the result's values bound the optimum."""
-    sides = evaluated(lp.question, lp.criterion, lp.product, policy)
+    """Proofs that the policy meets the limits, and that at these prices the result's values bound the optimum.
+
+    ``guesses`` estimates the policy's values for each row in the reduced MDP, or is empty.
+    """
+    lifted = [np.append(guess, 0.0)[lp.reduction.state_from_product] for guess in guesses]
+    sides = evaluated(lp.question, lp.criterion, lp.product, policy, lifted)
     components = next(sides)
     earned = 0.0
     for part in components if lp.periods is None else ():

@@ -1,7 +1,8 @@
 """A policy's side of a proof, and the way back from a proof to the user's policy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -20,9 +21,12 @@ from lpmdp.verify.proof import Component, Proof, Values
 
 
 def evaluated(
-    question: Question, criterion: Criterion, product: ProductMDP, policy: AnyPolicy
+    question: Question, criterion: Criterion, product: ProductMDP, policy: AnyPolicy, guesses: Sequence[Floats] = ()
 ) -> Iterator[tuple[Component, ...]]:
-    """The policy with its values for the objective and each limit, and then with the sizes of their terms too."""
+    """The policy with its values for the objective and each limit, and then with the sizes of their terms too.
+
+    ``guesses`` has a warm start for each of those values, or is empty.
+    """
     parts = zip(policy.weights.tolist(), policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
     rules = [(weight, product.rule_of(part, criterion.periods)) for weight, part in parts if weight > 0]
     components = [Component(weight, rule.pairs, rule.weights) for weight, rule in rules]
@@ -35,7 +39,10 @@ def evaluated(
     components = [
         replace(
             part,
-            totals=tuple(policy_values(evaluator, criterion, quantity) for quantity in quantities),
+            totals=tuple(
+                policy_values(evaluator, criterion, quantity, guess=guess)
+                for quantity, guess in zip_longest(quantities, guesses)
+            ),
             arrival=arrival(graph, product.ending_elsewhere, evaluator.rule)
             if criterion.ends(question.mdp) is not None
             else None,
@@ -59,9 +66,13 @@ def evaluated(
 
 
 def policy_values(
-    evaluator: PolicyEvaluator, criterion: Criterion, quantity: Quantity, absolute: bool = False
+    evaluator: PolicyEvaluator,
+    criterion: Criterion,
+    quantity: Quantity,
+    absolute: bool = False,
+    guess: Floats | None = None,
 ) -> Values:
-    values = evaluator.proven(quantity, absolute)
+    values = evaluator.proven(quantity, absolute, guess)
     if not isinstance(criterion, Total):
         return values
     ranks = (evaluator.rank(),)

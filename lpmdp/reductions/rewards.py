@@ -17,6 +17,8 @@ from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import EPSILON
 
+_BLOCK = 2**15  # entries: the temporary arrays of a block stay in the cache
+
 
 def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floats:
     """A weighted sum that is no smaller than the exact one. A single term is only scaled."""
@@ -24,13 +26,17 @@ def combine(arrays: Sequence[Floats], weights: Sequence[float] | Floats) -> Floa
     if len(terms) <= 1:
         array, weight = terms[0] if terms else (arrays[0], 0.0)
         return array if weight == 1 else weight * array
-    total, size = np.zeros((2, len(arrays[0])))
-    for array, weight in terms:
-        part = weight * array
-        total += part
-        size += np.abs(part, out=part)
-    size *= len(terms) * EPSILON
-    return total + size
+    total = np.zeros(len(arrays[0]))
+    for first in range(0, len(total), _BLOCK):
+        block = slice(first, first + _BLOCK)
+        size = np.zeros_like(total[block])
+        for array, weight in terms:
+            part = weight * array[block]
+            total[block] += part
+            size += np.abs(part, out=part)
+        size *= len(terms) * EPSILON
+        total[block] += size
+    return total
 
 
 def terminal_values(horizon: Horizon, product: ProductMDP, quantity: Quantity) -> Floats:
