@@ -19,7 +19,7 @@ from lpmdp.policy.rule import DecisionRule
 _SAMPLE, _SAMPLE_PER_LIMIT = 400, 20  # states: a step then errs by about a tenth
 _SAMPLE_PAIRS = 10  # for each of those states: where states have more actions, fewer are taken
 _ACCURACY = 1e-2  # of the advantages, and of the model's minimum. The sample is no better
-_ITERATIONS = 30  # only a guard: the interior-point method takes about ten
+_ITERATIONS = 100  # only a guard: the interior-point method takes about fifteen
 _CENTRING = 0.1  # the share of the duality gap that an iteration aims to leave
 _TO_BOUNDARY = 0.99  # how far an iteration may go toward a bound
 

@@ -115,7 +115,9 @@ def sequential_lp(
             return Result(
                 Stop.CONVERGED if size <= LIMIT else Stop.DIVERGED, rule, prices, len(steps), values, sizes[0]
             )
-        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * size, finest))
+        # Where many actions nearly tie, a large step gains little, and the values must tell such small gains apart.
+        gain_per_effect = merits[-1] / (sizes[0] * size) if sizes[0] * size else size
+        accuracy = min(accuracy, max(0.0 if same_support else _STEP_ERROR * min(size, gain_per_effect), finest))
     return Result(Stop.ROUNDS, rule, prices, len(steps))
 
 

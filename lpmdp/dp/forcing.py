@@ -6,7 +6,7 @@ iteration converges if that factor tends to 0, and is quickest if it is no small
 """
 
 from enum import Enum, auto
-from math import sqrt
+from math import inf, sqrt
 from typing import Generic
 
 from lpmdp.arrays import Floats
@@ -53,6 +53,7 @@ class InexactEvaluation(Generic[Policy]):
     def __init__(self, backup: Backup[Policy], target: ResidualGoal[Policy], method: str, accuracy: Accuracy):
         self._backup, self._target, self._accuracy = backup, target, accuracy
         self._inexact = method == "auto" and backup.bellman.has_choices and accuracy is not Accuracy.EXACT
+        self._least_size = inf
         self._tightening = 0.0 if accuracy is Accuracy.EXACT else 1.0
 
     def correction(
@@ -69,6 +70,9 @@ class InexactEvaluation(Generic[Policy]):
         if self._accuracy is Accuracy.ROUGH_AT_FIRST and changes and rounds == 0:
             return system.estimate(residual, forcing, ROUGH_SWEEPS)
 
+        # An improvement can raise the residual a lot. The error that is left must not rise with it.
+        self._least_size = min(self._least_size, size)
+        forcing *= self._least_size / size
         if rounds >= MANY_ROUNDS:  # inexact evaluations may be what keeps the policy changing
             self._tightening /= 2
         reduction = max(forcing, self._target.reduction(goal, size) / SOLVE_MARGIN)

@@ -21,7 +21,6 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.formulations.recurrence import Recurrence
 from lpmdp.formulations.tabular import TabularMDP
 from lpmdp.graph.analysis import Graph
-from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model import MDP
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
@@ -50,15 +49,13 @@ class AverageFormulation(Formulation[Average]):
         question, product, rows, ban = posed
         if ban is None:
             reduction = Reduction(product, question.start)
-            graph = reduction.product_graph
         else:
             graph = Graph(product.dynamics)
             may_stay = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
             safe = graph.almost_surely(may_stay | graph.terminating, ~ban.never)
             reduction = PairSubset(product, question.start, ban, graph, safe, transient=ban.not_for_ever & safe)
-            graph = Graph(reduction.dynamics)
         table = [reduction.restrict(product.metric_rewards(row.quantity)) for row in rows]
-        model = TabularMDP(bellman_for(reduction.dynamics, 1.0, SolverState(graph)), table)
+        model = TabularMDP(bellman_for(reduction.dynamics, 1.0, product.solver_state if ban is None else None), table)
         return MultichainLP(posed, self.criterion, reduction, AveragePricing(reduction, model), model)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
@@ -79,7 +76,7 @@ class AverageFormulation(Formulation[Average]):
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
         super().__init__(product, rule, start)
-        self._recurrence = Recurrence(bellman_for(product.dynamics, 1.0).for_rule(rule))
+        self._recurrence = Recurrence(bellman_for(product.dynamics, 1.0, product.solver_state).for_rule(rule))
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]

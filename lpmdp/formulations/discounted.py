@@ -49,7 +49,9 @@ class DiscountedFormulation(Formulation[Discounted]):
             safe = graph.avoiding(np.zeros(product.dynamics.n_states, bool), ~ban.never)
             reduction = PairSubset(product, question.start, ban, graph, safe)
         table = [reduction.restrict(product.metric_rewards(row.quantity, discount)) for row in rows]
-        model = TabularMDP(bellman_for(reduction.dynamics, discount), table)
+        model = TabularMDP(
+            bellman_for(reduction.dynamics, discount, product.solver_state if ban is None else None), table
+        )
         return StationaryLP(posed, self.criterion, reduction, StationaryPricing(reduction, model), model)
 
     def evaluator(self, product: ProductMDP, rule: DecisionRule, start: Floats) -> PolicyEvaluator:
@@ -63,7 +65,8 @@ class DiscountedFormulation(Formulation[Discounted]):
 class _Evaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, discount: float):
         super().__init__(product, rule, start)
-        self._bellman = bellman_for(product.dynamics, discount).for_rule(rule, solves=2)  # values and occupancy
+        bellman = bellman_for(product.dynamics, discount, product.solver_state)
+        self._bellman = bellman.for_rule(rule, solves=2)  # values and occupancy
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         return self._solved(quantity, absolute).estimate()

@@ -92,7 +92,7 @@ class _Evaluator(PolicyEvaluator):
 
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats):
         super().__init__(product, rule, start)
-        self._whole = whole = bellman_for(product.dynamics, 1.0).for_rule(rule)
+        self._whole = whole = bellman_for(product.dynamics, 1.0, product.solver_state).for_rule(rule)
         self._classes, self._closed = whole.graph.end_components()
         self._bellman = bellman_like(whole, whole.dynamics.ending_at(self._closed))
 

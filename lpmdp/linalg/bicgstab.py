@@ -1,7 +1,7 @@
 """Right-preconditioned BiCGSTAB, for the linear systems of chains that mix slowly.
 
 It restarts from its best iterate after a breakdown, and gives up when it converges too slowly. The residual is updated
-by recurrence and can drift from the true one, so callers check the result.
+by recurrence, and on a nearly singular system it drifts far from the true one. Then too it restarts.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from lpmdp.tolerances import EPSILON
 Operator = Callable[[Floats], Floats]
 
 _PLAIN_STEP_WORK = 2  # sweeps: the product, and the vector updates
+_DRIFT = 4  # the true residual may be this many times the goal, or the rounding of the solution
 _WORTH_KEEPING = 0.1  # an iterate is copied as the best once its squared residual is this share of the last one's
 
 
@@ -78,8 +79,8 @@ def bicgstab(
             v = multiply(direction)
             products += 1
             alpha = rho / (inner(shadow, v) or np.nan)
-            if comm.add(advance(x, r, alpha, direction, v, shadow)[0]) <= goal:
-                return Attempt(x * unit, None, products * step_work)
+            if (size := comm.add(advance(x, r, alpha, direction, v, shadow)[0])) <= goal:
+                break
             direction = precondition(r)
             t = multiply(direction)
             products += 1
@@ -87,13 +88,19 @@ def bicgstab(
             omega = along / (square or np.nan)
             size, next_rho = comm.add(advance(x, r, omega, direction, t, shadow))
             if size <= goal:
-                return Attempt(x * unit, None, products * step_work)
+                break
             if not (isfinite(size) and size * EPSILON < least and next_rho and omega):  # a breakdown
                 break
             if size < _WORTH_KEEPING * least:
                 best_x, best_r, least = x.copy(), r.copy(), size
             update_direction(p, r, v, next_rho / rho * alpha / omega, omega)
             rho = next_rho
+        if size <= goal:
+            r = right / unit - multiply(x)
+            if (size := inner(r, r)) <= _DRIFT**2 * max(goal, EPSILON**2 * inner(x, x)):
+                return Attempt(x * unit, None, products * step_work)
+            if size < least:
+                best_x, best_r, least = x, r, size
     return Attempt(best_x * unit, None if least <= goal else best_r * unit, products * step_work)
 
 

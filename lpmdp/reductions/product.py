@@ -15,6 +15,7 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.bellman.compiled import bellman_for
 from lpmdp.errors import UnsupportedError
 from lpmdp.graph.analysis import Graph
+from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model import MDP
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.pickling import Picklable
@@ -61,6 +62,11 @@ class ProductMDP(Picklable):
 
     def ending_at(self, states: Mask) -> "ProductMDP":
         return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends)
+
+    @cached_property
+    def solver_state(self) -> SolverState:
+        """What the linear solvers have learnt of this model, which a solve shares with the proof of its answer."""
+        return SolverState(Graph(self.dynamics))
 
     @cached_property
     def dynamics(self) -> Dynamics:

@@ -50,7 +50,7 @@ class Reduction:
 
     @cached_property
     def product_graph(self) -> Graph:
-        return Graph(self.product.dynamics)
+        return self.product.solver_state.graph
 
     @property
     def pair_to_product(self) -> Ints:
