@@ -91,5 +91,5 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
             return
         else:
             # The tangents at the two ends of the step meet at this share of it.
-            share = (rise + decrease) / (rise + fall) if rise > -decrease else 1 / _GROWTH
+            share = (rise + decrease) / (rise + fall) if min(rise + decrease, fall) > 0 else 1 / _GROWTH
             radius = float(np.clip(share, GAP_SHARE, 1 / 2) * np.linalg.norm(step.change)) / length

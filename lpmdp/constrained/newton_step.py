@@ -85,7 +85,7 @@ class NewtonStep:
         proposed = np.ones(len(self.free))
         proposed[self.free] = vertex.x[comm.span(int(self.free.sum()))]
         # A price that moves the objective by mere rounding is 0.
-        matters = np.abs(vertex.duals) * (sizes[1:] + np.abs(slopes).sum(axis=1)) > ROUNDING * sizes[0]
+        matters = np.abs(vertex.duals) * (sizes[1:] + comm.add(np.abs(slopes).sum(axis=1))) > ROUNDING * sizes[0]
         return Vertex(proposed, np.where(matters, vertex.duals, 0.0))
 
     def _with_free_pairs(
