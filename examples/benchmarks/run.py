@@ -1,7 +1,7 @@
 """Times lpmdp beside its peers in one run, and checks that the answers agree.
 
     pip install ".[bench]"
-    python examples/benchmarks/run.py [SECTION]... [--toy] [--seed N] [--shuffle] [--only FAMILY]
+    python examples/benchmarks/run.py [SECTION]... [--toy] [--seed N] [--shuffle] [--states N] [--only FAMILY]
 
 Ratios above 1 are in lpmdp's favour. Each of lpmdp's runs gets a fresh model, and includes the certificate.
 """
@@ -19,6 +19,8 @@ import numpy as np
 import peers
 from peers import best_time
 from protocols import jobs as protocol_jobs
+from sweep import cells
+from trades import MODELS as TRADES
 from workloads import FAMILIES, shuffled
 
 import lpmdp
@@ -130,6 +132,13 @@ def protocols(options):
             yield f"{job.name}, {job.mdp.n_states:,}", seconds, theirs
 
 
+def sweep(options):
+    """Ten trades under each criterion and kind of limit, against 1,000 backups in NumPy and SciPy."""
+    size, names = (64, ["reservoir"]) if options.toy else (options.states, TRADES)
+    for name, build, criterion, rows, backup in cells(size, options.seed, options.shuffle, names):
+        yield name, ours(build, criterion, limits=rows)[0], 1000 * backup
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -211,7 +220,7 @@ def features(workloads):
 
 SECTIONS = {
     section.__name__: section
-    for section in (dp, lp, limits, storm, protocols, criteria, million, bandwidth, first, features)
+    for section in (dp, lp, limits, storm, protocols, sweep, criteria, million, bandwidth, first, features)
 }
 
 
@@ -221,6 +230,7 @@ def main():
     parser.add_argument("--toy", action="store_true", help="tiny models, to see that everything runs")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shuffle", action="store_true", help="number the states at random")
+    parser.add_argument("--states", type=int, default=10_000, help="the size of the models of the sweep")
     parser.add_argument("--only", choices=FAMILIES)
     options = parser.parse_args()
     if unknown := set(options.sections) - SECTIONS.keys():
@@ -234,7 +244,7 @@ def main():
 
     for section in map(SECTIONS.get, options.sections or SECTIONS):
         print(f"{section.__name__}: {section.__doc__}")
-        for name, mine, theirs in section(options if section is protocols else workloads):
+        for name, mine, theirs in section(options if section in (protocols, sweep) else workloads):
             versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
             print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
 

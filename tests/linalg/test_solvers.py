@@ -12,12 +12,15 @@ from lpmdp.graph.analysis import Graph
 from lpmdp.linalg import dilu
 from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation, CoarseChain, intersections
+from lpmdp.linalg.banded import BandFactors
+from lpmdp.linalg.bicgstab import PlainBiCGSTAB
 from lpmdp.linalg.dense import DenseSystem
 from lpmdp.linalg.dilu import DILU, downwind_order
+from lpmdp.linalg.fill_in import column_counts
 from lpmdp.linalg.neumann import NeumannSeries
 from lpmdp.linalg.orderings import Orderings
 from lpmdp.linalg.solver import Budget
-from lpmdp.linalg.sparse_lu import Factors, SparseLU
+from lpmdp.linalg.sparse_lu import Factors, SparseLU, counted_work, guessed_work
 from lpmdp.linalg.system_matrix import CompiledSystemMatrix, SystemMatrix
 from lpmdp.model.dynamics import Dynamics
 
@@ -57,7 +60,7 @@ def system(weights, rng, shuffled=True, ending=False, backend=CompiledSystemMatr
     return backend(transitions, discount, stop, orderings), np.eye(N) - discount * chain
 
 
-ANY_CHAIN = [NeumannSeries, DILU.in_local_order, DILU.downwind, Aggregation, SparseLU]
+ANY_CHAIN = [NeumannSeries, PlainBiCGSTAB, DILU.in_local_order, DILU.downwind, Aggregation, SparseLU]
 CASES = [(set_up, chain) for set_up in ANY_CHAIN for chain in (random_walk, mixing, ageing)]
 CASES += [(AcyclicPrefix.of, ageing), (DILU.in_topological_order, ageing)]
 
@@ -168,3 +171,36 @@ def test_factors_of_a_chain_in_which_every_state_may_start_over(transposed):
     )
     solution = Factors(chain, 0.99, 0.01).solve(right, transposed)
     assert solution - 0.99 * ((chain.T if transposed else chain) @ solution) == pytest.approx(right, abs=1e-9)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("ending", [False, True])
+def test_a_shuffled_narrow_chain_is_factorised_as_a_band(ending, transposed):
+    rng = np.random.default_rng(0)
+    matrix, dense = system(np.triu(np.tril(rng.random((N, N)), 2), -5), rng, ending=ending)
+    factors = BandFactors(matrix.transitions, matrix.discount, matrix.stop, matrix.orderings.banded)
+    right = rng.normal(size=N)
+    assert factors.solve(right, transposed) == pytest.approx(np.linalg.solve(dense.T if transposed else dense, right))
+    assert system(mixing(rng), rng)[0].orderings.banded is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_column_counts_are_those_of_eliminating_the_graph(seed):
+    rng = np.random.default_rng(seed)
+    edges, order = rng.random((40, 40)) < 0.05, rng.permutation(40)
+    filled = (edges | edges.T)[order][:, order]
+    for k in range(40):
+        filled[k + 1 :, k + 1 :] |= np.outer(filled[k + 1 :, k], filled[k, k + 1 :])
+    counts = np.tril(filled, -1).sum(axis=0)
+    assert column_counts(sp.csr_array(1.0 * edges), order, counts.sum()).tolist() == counts.tolist()
+    assert column_counts(sp.csr_array(1.0 * edges), order, counts.sum() - 1) is None
+
+
+def test_counting_sees_through_the_hubs_that_spoil_the_guess_at_the_work():
+    rng, n = np.random.default_rng(0), 20_000
+    targets = np.column_stack([np.roll(np.arange(n), 1), rng.integers(5, size=n)])
+    number = rng.permutation(n)
+    transitions = sp.csr_array((np.full(2 * n, 0.5), (number.repeat(2), number[targets].ravel())))
+    matrix = CompiledSystemMatrix(transitions, 0.99, 0.01, Orderings(Graph(Dynamics(transitions, np.arange(n + 1)))))
+    assert guessed_work(matrix) == np.inf
+    assert counted_work(matrix) == pytest.approx(SparseLU(matrix).work, rel=0.5)
