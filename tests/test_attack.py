@@ -10,6 +10,7 @@ from lpmdp.backends import size
 from lpmdp.bellman.compiled import CompiledBellman
 from lpmdp.bellman.gauss_seidel import GaussSeidel
 from lpmdp.bellman.topological import TopologicalIteration
+from lpmdp.certify import Certifier
 from lpmdp.dp import accelerations
 from lpmdp.linalg.policy_system import COMPILED_SOLVERS
 from lpmdp.linalg.solver_state import SolverState
@@ -86,3 +87,23 @@ def test_an_enlarged_model_has_the_same_answers(monkeypatch, family):
     monkeypatch.setattr(attack, "SECONDS", None)
     for seed in range(20):
         assert run(family, seed)[1] not in ("refused", "unproven"), f"seed {seed}"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_diverging_extrapolation_leaves_no_infinite_values(monkeypatch):
+    monkeypatch.setattr(attack, "SECONDS", None)
+    assert run("large-edge", 20009) == ("ordinary", "infeasible")
+
+
+def test_a_limit_at_the_least_attainable_level_does_not_inflate_its_price(monkeypatch):
+    """The dual is flat there, and a huge price would drown the bound in rounding."""
+    prices, check = [], Certifier.check
+
+    def recorded(self, candidate):
+        prices.extend(abs(candidate.prices))
+        return check(self, candidate)
+
+    monkeypatch.setattr(attack, "SECONDS", None)
+    monkeypatch.setattr(Certifier, "check", recorded)
+    assert run("large-solve", 20050) == ("ordinary", "solved")
+    assert max(prices) < 1e6

@@ -169,11 +169,12 @@ def _components(
             local[i] = level if afresh and abs(level) < np.inf else values[order[begin + i]]
         for i in range(size if len(margins) else 0):
             raised[i] = margins[order[begin + i]]
-        done, sweeps = _converge(copy, work, rule, size, max(unspent // size, 1) if afresh else _BRIEF_BUDGET)
+        budget = max(unspent // size, 1) if afresh else _BRIEF_BUDGET
+        done, sweeps, diverged = _converge(copy, work, rule, size, budget)
         if afresh and not done:
             return False
         unspent -= sweeps * size
-        for i in range(size):
+        for i in range(0 if diverged else size):
             values[order[begin + i]] = local[i]
             if picks[i] < rows:
                 choice[order[begin + i]] = pairs[picks[i]]
@@ -181,13 +182,16 @@ def _components(
 
 
 @scalar_kernel
-def _converge(copy: Any, work: Any, rule: Any, size: int, budget: int) -> tuple[bool, int]:
-    """Sweeps the copy of a component until it is done or is given up. Returns which, and the number of sweeps."""
+def _converge(copy: Any, work: Any, rule: Any, size: int, budget: int) -> tuple[bool, int, bool]:
+    """Sweeps the copy of a component until it is done or is given up. Returns which, and the number of sweeps.
+
+    It also returns whether the values have diverged, as extrapolation can where a component is almost never left.
+    """
     first_row, first_entry, targets, _, weights, constants, exits = copy
     values, margins, before, picks = work[0][0], work[0][1], work[0][2], work[2]
     relative, absolute, raising = rule
     sweeps, gathered = 0, -1
-    last, least, due, pace = np.inf, np.inf, 0.0, _REDUCTION ** (1 / budget)
+    last, least, due, first_due, pace = np.inf, np.inf, 0.0, 0.0, _REDUCTION ** (1 / budget)
     while True:
         for i in range(size if raising else 0):
             values[i] += margins[i]
@@ -208,8 +212,10 @@ def _converge(copy: Any, work: Any, rule: Any, size: int, budget: int) -> tuple[
         least, due = min(least, change), due * pace
         if sweeps <= _PLAIN_SWEEPS // 2:
             least, due = change, max(due, _LEEWAY * change)
+            first_due = due
         if not moving or not least < due:
-            return not moving, sweeps
+            diverged = not change < np.inf or (moving and change > first_due)
+            return not (moving or diverged), sweeps, diverged
         if sweeps % 2 == 0 and sweeps >= _PLAIN_SWEEPS and (gathered >= 0 or change > _SLOW * last):
             if gathered >= 0:
                 _extrapolate(values[:size], before[:size], work[1], gathered)

@@ -20,6 +20,7 @@ from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe
 from lpmdp.constrained.dual_model import DualModel
 from lpmdp.constrained.sensitivity import Sensitivity
 from lpmdp.policy.rule import DecisionRule
+from lpmdp.tolerances import LIMIT
 
 _STEPS = 15  # only a guard: it takes about five
 _CORNERS = 2  # it gives up at this many steps that raise the bound
@@ -64,7 +65,9 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
             rule = smooth
             model = DualModel(sensitivity, rule, visits, prices, size, units, min(gradient, GAP_SHARE))
         damping, stiffness = gradient / (radius * length), float(np.clip(curvature or 1, 1, _MOST_STIFFNESS))
-        if (step := model.step(scaled, limits.sides, slack / stiffness, damping / stiffness)) is None:
+        # A slack within the columns' error says nothing. Where ``L`` is flat, it would only inflate the prices.
+        settled = gradient <= max(GAP_SHARE * search.pool.precision, LIMIT)
+        if settled or (step := model.step(scaled, limits.sides, slack / stiffness, damping / stiffness)) is None:
             yield Estimate(rule, prices)
             return
         following = prices + step.change * size / units
