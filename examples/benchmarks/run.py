@@ -136,7 +136,10 @@ def sweep(options):
     """Ten trades under each criterion and kind of limit, against 1,000 backups in NumPy and SciPy."""
     size, names = (64, ["reservoir"]) if options.toy else (options.states, TRADES)
     for name, build, criterion, rows, backup in cells(size, options.seed, options.shuffle, names):
-        yield name, ours(build, criterion, limits=rows)[0], 1000 * backup
+        try:
+            yield name, ours(build, criterion, limits=rows, time_limit=60)[0], 1000 * backup
+        except lpmdp.ConvergenceError:
+            yield f"{name}, no answer", np.inf, None
 
 
 def criteria(workloads):
