@@ -21,7 +21,7 @@ from lpmdp.model.communicator import Communicator
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import EVALUATION, LIMIT, NOISE, TERMS
 
-_ROUNDS = 40  # only a guard: it converges in about five steps, or gives up by the test of `_PATIENCE`
+_ROUNDS = 40  # only a guard: it converges in five to fifteen steps, or gives up by the test of `_PATIENCE`
 _PATIENCE = 5  # it gives up after this many steps with little progress, if they are also half of all its steps
 _CANDIDATES = 150  # the pairs that one step may bring in, at the least
 _GROWTH = 8  # it may bring in this many more for each limit, and for each pair that the last step swapped

@@ -7,7 +7,6 @@ The witnesses follow the same two steps: Odoni's bound on the gain of each compo
 problem in which staying pays that much. `lpmdp.verify.bounds` says why they are enough, and checks them.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,13 +19,12 @@ from lpmdp.dp.iteration import iterate
 from lpmdp.dp.relative_values import relative_values
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.average_bias import improve_bias
-from lpmdp.formulations.pricing import DPResult, Pricing
+from lpmdp.formulations.pricing import DPResult
 from lpmdp.formulations.recurrence import Recurrence
-from lpmdp.formulations.tabular import TabularMDP
+from lpmdp.formulations.tabular import TabularMDP, TabularPricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.end_components import EndComponents
 from lpmdp.reductions.reduction import Reduction
-from lpmdp.reductions.rewards import combine
 from lpmdp.reductions.weighted_quotient import WeightedQuotient
 from lpmdp.verify.proof import Witness
 
@@ -37,18 +35,14 @@ _CLEAR_MARGIN = 2 * 2 * _ROUGH_TOLERANCE
 """A component is clearly better left if that gains this share: twice what the two rough gains may err by together."""
 
 
-class AveragePricing(Pricing):
+class AveragePricing(TabularPricing):
     """``one_component`` says that every run settles in the same maximal end component."""
 
     def __init__(self, reduction: Reduction, model: TabularMDP):
-        super().__init__(reduction, len(model.table))
-        self._model, self._table, self._bellman = model, model.table, model.bellman
+        super().__init__(reduction, model)
         self._may_stay = None if reduction.excluded is None else ~reduction.excluded  # None without a ban
         self._classes, self._inside = model.bellman.graph.end_components(self._may_stay)
         self.one_component = self._classes.max() == 0 and reduction.dynamics.termination is None
-
-    def reward(self, weights: Sequence[float] | Floats) -> Floats:
-        return combine(self._table, weights)
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         dynamics, has_ban = self.reduction.dynamics, self._may_stay is not None
@@ -87,19 +81,13 @@ class AveragePricing(Pricing):
     ) -> Floats:
         return self._model.poisson(rule).bias(rule.mean(reward[rule.pairs]), tolerance, guess)
 
-    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
-        return self._bellman.advantages(reward, values, pairs)[0]
-
-    def action_values(self, reward: Floats, values: Floats) -> Floats:
-        return reward + self._bellman.expect(values)
-
     def _total(self, rule: DecisionRule, reward: Floats, values: Floats) -> float:
         poisson = self._model.poisson(rule)
         return float(poisson.gains(poisson.chain.advantages(rule.mean(reward[rule.pairs]), values)[0])[0])
 
     def measure(self, rule: DecisionRule) -> Floats:
         recurrence, start = Recurrence(self._bellman.for_rule(rule, self._n_rows)), self.reduction.start
-        gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), start)[0] for row in self._table)
+        gains = (recurrence.gains(*mean_reward(recurrence.chain, rule, row), start)[0] for row in self._model.table)
         return np.array([self._at_start(gain.values) for gain in gains])
 
     def guess(self, rule: DecisionRule | None, values: Floats | None, reward: Floats) -> DPResult | None:

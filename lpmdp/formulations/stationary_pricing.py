@@ -4,35 +4,24 @@ The witness is the result ``v`` with a correction ``w``, such that ``v + w`` is 
 the optimum. `lpmdp.dp.bounds` finds it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.chain_values import with_exact_zeros
 from lpmdp.dp.iteration import iterate
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.formulations.pricing import DPResult, Pricing
-from lpmdp.formulations.tabular import TabularMDP
+from lpmdp.formulations.pricing import DPResult
+from lpmdp.formulations.tabular import TabularPricing
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.reductions.reduction import Reduction
-from lpmdp.reductions.rewards import combine
 from lpmdp.tolerances import EVALUATION
 from lpmdp.verify.proof import Witness
 
 _ROUGH_MARGIN = 10  # the mean residual understates the error where a policy spends its time in few states
 
 
-class StationaryPricing(Pricing):
+class StationaryPricing(TabularPricing):
     """The pricing of `Discounted`, on which that of `Total` builds."""
-
-    def __init__(self, reduction: Reduction, model: TabularMDP):
-        super().__init__(reduction, len(model.table))
-        self._model, self._bellman = model, model.bellman
-
-    def reward(self, weights: Sequence[float] | Floats) -> Floats:
-        return combine(self._model.table, weights)
 
     def optimise(self, reward: Floats, stopping: StoppingRule, guess: DPResult | None = None) -> DPResult:
         first = (None, None) if guess is None else (guess.values, guess.rule.pairs)
@@ -78,9 +67,3 @@ class StationaryPricing(Pricing):
         size, goal = chain.comm.sum(np.abs(residual)), tolerance / _ROUGH_MARGIN * chain.comm.sum(np.abs(earned))
         values = np.zeros(len(earned)) if guess is None else guess
         return values + system.solve(residual, goal / size) if size > goal else values
-
-    def action_values(self, reward: Floats, values: Floats) -> Floats:
-        return reward + self._bellman.expect(values)
-
-    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
-        return self._bellman.advantages(reward, values, pairs)[0]

@@ -4,6 +4,7 @@ Row ``k`` of a flow ``z`` is ``table[k] . z``. The flow balance differs between 
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -19,6 +20,7 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.formulations.pricing import Pricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.reduction import Reduction
+from lpmdp.reductions.rewards import combine
 
 
 class TabularMDP:
@@ -44,6 +46,23 @@ class TabularMDP:
         if self._last_poisson is None or self._last_poisson.chain is not chain:
             self._last_poisson = PoissonEquation(chain)
         return self._last_poisson
+
+
+class TabularPricing(Pricing):
+    """Pricing in which a reward is one number for each pair."""
+
+    def __init__(self, reduction: Reduction, model: TabularMDP):
+        super().__init__(reduction, len(model.table))
+        self._model, self._bellman = model, model.bellman
+
+    def reward(self, weights: Sequence[float] | Floats) -> Floats:
+        return combine(self._model.table, weights)
+
+    def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> Floats:
+        return self._bellman.advantages(reward, values, pairs)[0]
+
+    def action_values(self, reward: Floats, values: Floats) -> Floats:
+        return reward + self._bellman.expect(values)
 
 
 class TabularLP(OccupancyLP):
