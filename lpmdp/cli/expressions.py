@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.names import nearest, quoted, unknown
-from lpmdp.policy.spelling import find_typed
+from lpmdp.model.spelling import find_typed
 from lpmdp.quantities import EachPeriod, Limit, Quantity, each_period, expected, probability
 
 _DEEPEST = 50  # brackets and signs

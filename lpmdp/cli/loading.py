@@ -11,7 +11,7 @@ from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.io import read
 from lpmdp.model import MDP
 from lpmdp.model.names import Names, quoted, unknown
-from lpmdp.policy.spelling import find_typed, spelling, spellings
+from lpmdp.model.spelling import find_typed, spelling, spellings
 
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|((?:[^,(]|\((?:[^()]|\([^()]*\))*\)|\()+))""")
 

@@ -13,7 +13,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.atomic import atomic
 from lpmdp.backends.jit import in_parallel, threads
 from lpmdp.errors import ModelError
-from lpmdp.io.frames import DELIMITERS, EXCEL_ROWS, FORMULA, SHEET, foreign_errors, table_suffix
+from lpmdp.model.frames import DELIMITERS, EXCEL_ROWS, FORMULA, SHEET, foreign_errors, table_suffix
 from lpmdp.model.names import quoted
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")

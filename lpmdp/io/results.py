@@ -13,15 +13,16 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
-from lpmdp.io.frames import SUFFIXES, read_frame
 from lpmdp.io.json_names import name_from
 from lpmdp.io.proofs import read_proof, write_proof
 from lpmdp.model import MDP
 from lpmdp.model.cells import distinct
+from lpmdp.model.frames import SUFFIXES, read_frame
+from lpmdp.model.rows import Rows
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.choices import find_pairs
 from lpmdp.policy.forms import recognise
-from lpmdp.policy.rows import Rows, policy_from_rows
+from lpmdp.policy.rows import policy_from_rows
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.proof.alignment import in_models_order
 from lpmdp.proof.policies import policy_of
@@ -104,7 +105,7 @@ def read_values(mdp: MDP, path: str | os.PathLike[str], **options: Any) -> Float
     with _opened(mdp, path, ("state", "value"), options) as content:
         if not hasattr(content, "iloc"):
             return _array(content)
-        rows = Rows(mdp, content, ("state", "value"), ("period",))
+        rows = Rows(mdp.pairs, content, ("state", "value"), ("period",))
         values, absent = _laid_out(rows, "value", rows.positions("state", mdp.states), mdp.n_states)
         if len(states := np.flatnonzero(absent & ~mdp.terminal)):
             raise ModelError(f"There is no value for state {mdp.name_states(states)}. Give one for every state.")
@@ -116,7 +117,7 @@ def read_q(mdp: MDP, path: str | os.PathLike[str], **options: Any) -> Floats:
     with _opened(mdp, path, ("state", "action", "q"), options) as content:
         if not hasattr(content, "iloc"):
             return _array(content)
-        rows = Rows(mdp, content, ("state", "action", "q"), ("period",))
+        rows = Rows(mdp.pairs, content, ("state", "action", "q"), ("period",))
         pairs = find_pairs(mdp, rows.positions("state", mdp.states), rows.positions("action", mdp.actions))
         q, absent = _laid_out(rows, "q", pairs, mdp.n_pairs)
         for pair in np.flatnonzero(absent & ~mdp.terminal[mdp.pair_state])[:1]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
-from lpmdp.io.frames import read_frame
 from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
 from lpmdp.model.columns import WRITTEN_METRICS, column_names
+from lpmdp.model.frames import read_frame
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
 from lpmdp.model.typos import spelled_alike

@@ -8,7 +8,7 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from lpmdp.io.frames import SHEET
+from lpmdp.model.frames import SHEET
 from lpmdp.model.headings import DISCOUNT, LABEL, START, TERMINAL, TERMINATED
 from lpmdp.model.table import COLUMNS
 

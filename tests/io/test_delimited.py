@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from lpmdp.errors import ModelError
-from lpmdp.io import delimited, frame_writer, read, write
+from lpmdp.io import frame_writer, read, write
 from lpmdp.io.frame_writer import write_frame
-from lpmdp.io.frames import read_frame
-from lpmdp.model import MDP
+from lpmdp.model import MDP, delimited
+from lpmdp.model.frames import read_frame
 
 PIECES = ['"', '""', ' "', '" ', " ", "\n", "\n", ",", ";", "a", "007", "NA", "é", "\ufeff"]
 

@@ -10,8 +10,8 @@ from models import described
 from lpmdp.errors import ModelError
 from lpmdp.io import read
 from lpmdp.io.frame_writer import write_frame
-from lpmdp.io.frames import read_frame
 from lpmdp.model import MDP
+from lpmdp.model.frames import read_frame
 
 CLEAN = """state,action,next_state,probability,cost,downtime
 good,run,good,0.75,0,0

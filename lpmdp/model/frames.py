@@ -112,7 +112,7 @@ def _headings(candidates: Iterable[tuple[Any, Sequence[Any]]], required: Sequenc
 def _read_text(path: Path, required: Sequence[str], encoding: str) -> Any:
     import pandas as pd
 
-    from lpmdp.io.delimited import split_cells
+    from lpmdp.model.delimited import split_cells
 
     data = _utf8_lines(path, encoding)
     lines = list(islice(io.BytesIO(data), _TITLE_LINES))
