@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         write_result as write_result,
     )
     from lpmdp.model import MDP as MDP, by_period as by_period
+    from lpmdp.model.metric_tables import read_metrics as read_metrics
     from lpmdp.policy import (
         Controller as Controller,
         MemoryPolicy as MemoryPolicy,
@@ -74,6 +75,7 @@ _NAMES = {
     "io.proofs": "read_proof",
     "io.results": "read_policy read_q read_values write_result",
     "model": "MDP by_period",
+    "model.metric_tables": "read_metrics",
     "policy": "Controller MemoryPolicy Mixture Policy",
     "policy.forms": "as_policy",
     "pomdp": "POMDP",

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,16 +87,20 @@ def cross_check(**flags: Any) -> None:
 @JSON
 def check(**flags: Any) -> None:
     """Grades your own policy, values or Q-table against the optimum."""
+    from lpmdp.cli.files import Files
     from lpmdp.io.results import read_policy, read_q, read_values
 
     if not any(flags[name] for name in ("policy", "values", "q")):
         raise click.UsageError("Say what to check: --policy FILE, --values FILE or --q FILE.")
-    asked = _request(flags)
-    answers: dict[str, Any] = {
-        name: read(asked.mdp, flags[name]) for name, read in (("values", read_values), ("q", read_q)) if flags[name]
+    asked, files = _request(flags), Files(flags)
+    readers: dict[str, Any] = {
+        "values": read_values,
+        "q": read_q,
+        "policy": partial(read_policy, periods=asked.criterion.periods),
     }
-    if flags["policy"]:
-        answers["policy"] = read_policy(asked.mdp, flags["policy"], asked.criterion.periods)
+    answers = {
+        name: read(asked.mdp, flags[name], **files.options(name)) for name, read in readers.items() if flags[name]
+    }
     report = lpmdp.check(asked.mdp, asked.criterion, **answers, **asked.question)
     _show(flags, report, report.to_dict())
     _finish(0 if report.ok else NO_ANSWER)
@@ -153,7 +158,7 @@ def convert(target: str, **flags: Any) -> None:
     """Writes a model, with what the flags add, in the format that TARGET's suffix names."""
     from lpmdp.cli.loading import load
 
-    _require_place(target, flags["file"])
+    _require_place(target, flags)
     lpmdp.write(load(flags, discount=flags["discount"]), target)
 
 
@@ -165,12 +170,12 @@ def _request(flags: dict[str, Any]) -> Any:
         from lpmdp.io.results import result_suffix
 
         result_suffix(flags["output"])
-        _require_place(flags["output"], flags["file"])
+        _require_place(flags["output"], flags)
     if flags.get("plot") is not None:
         from lpmdp.plot.canvas import picture_format
 
         picture_format(flags["plot"])
-        _require_place(flags["plot"], flags["file"])
+        _require_place(flags["plot"], flags)
     return request(flags)
 
 
@@ -183,11 +188,14 @@ def _refuse_proof(flags: dict[str, Any], subject: str) -> None:
         raise UnsupportedError(f"{subject} has no proof to store as .npz. Write the result as .csv or .json.")
 
 
-def _require_place(given: str, model: str) -> None:
-    path, source = Path(os.path.expanduser(given)), os.path.expanduser(model)
+def _require_place(given: str, flags: dict[str, Any]) -> None:
+    from lpmdp.cli.files import named_file
+
+    path = Path(os.path.expanduser(given))
+    sources = map(os.path.expanduser, [flags["file"], *(named_file(text)[1] for text in flags["metrics"])])
     if not os.path.isdir(path.parent):
         raise ModelError(f"Cannot write {given}: there is no folder {path.parent}.")
-    if os.path.exists(path) and os.path.exists(source) and path.samefile(source):
+    if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in sources):
         raise ModelError(f"Writing {given} would destroy the model that it holds. Choose another name.")
 
 

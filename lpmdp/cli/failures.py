@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,8 +13,8 @@ from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedEr
 NO_ANSWER, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 _NAME = r"""(?:'[^']*'|"[^"]*")"""
-_FLAGS = "method|tolerance|sheet|encoding|decimal|start|terminal|policy|values|q"
-_REWORDINGS = {
+_FLAGS = "method|tolerance|columns|sheet|encoding|decimal|start|terminal|policy|values|q"
+_REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"(?<!\w){_NAME}": r"\g<0>",  # the user's own names stay as they are
     rf"\bTotal\(until=({_NAME}|[^)]*)\)": r"--until \1",
     r"\bTotal\(\)": "--total",
@@ -28,6 +29,9 @@ _REWORDINGS = {
     rf"\bprobability\(({_NAME}|label)\)": r"P(\1)",
     rf"\bexpected\(({_NAME}|label)\)": r"\1",
     r"\bPass start=, such as start=(.*), or a probability for each state": r"Give --start, such as --start \1",
+    r"\bcolumns=\{'(\w+)': '(\w+)'\}": r"--column \1=\2",
+    r"\bcolumns=\[[^]]*\]": lambda found: "--columns " + ",".join(re.findall(r"'(\w+)'", found[0])),
+    r"\bmetrics=read_metrics\(path, '(\w+)'\)": r"--metrics \1=FILE",
     rf"\bignore=\[({_NAME})\]": r"--ignore \1",
     rf"\b({_FLAGS})=(?=[.,]?(?: |$))": r"--\1",
     rf"\b({_FLAGS})=": r"--\1 ",
@@ -48,7 +52,7 @@ def reworded(message: str) -> str:
 
     def flags(found: re.Match[str]) -> str:
         matches = ((re.compile(pattern).match(message, found.start()), new) for pattern, new in _REWORDINGS.items())
-        return next(match.expand(new) for match, new in matches if match)
+        return next(new(match) if callable(new) else match.expand(new) for match, new in matches if match)
 
     return re.sub("|".join(_REWORDINGS), flags, message)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lpmdp.cli.expressions import Vocabulary
+from lpmdp.cli.files import Files
 from lpmdp.criteria import Average, Criterion, Discounted, Horizon, Total
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.io import read
@@ -18,8 +19,9 @@ _ITEM = re.compile(r"""\s*(?:"([^"]*)"|((?:[^,(]|\((?:[^()]|\([^()]*\))*\)|\()+)
 
 def load(flags: dict[str, Any], **options: Any) -> Any:
     """The model in the file, with the labels, metrics, terminal states and start that the flags add."""
-    options |= {name: flags[name] for name in ("sheet", "encoding", "decimal", "ignore", "exact_names") if flags[name]}
-    options["metrics"] = {name: _number(text, "--metric") for name, text in _assignments(flags["metric"], "--metric")}
+    files = Files(flags)
+    constant = {name: _number(text, "--metric") for name, text in _assignments(flags["metric"], "--metric")}
+    options |= files.model_options() | {"metrics": files.metrics() | constant}
     labels: dict[str, list[str]] = {}
     for name, listed in _assignments(flags["label"], "--label"):
         labels.setdefault(name, []).extend(inner or bare.strip() for inner, bare in _ITEM.findall(listed))

@@ -32,8 +32,8 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
         Cassandra file (``.mdp``, ``.pomdp``) or lpmdp's own ``.npz``.
     **options
         ``metrics``, ``labels``, ``start``, ``terminal`` and ``discount``, as for `MDP`; they add to what the file
-        holds, or override it. A table also takes ``sheet``, ``encoding``, ``decimal``, ``ignore`` and
-        ``exact_names``.
+        holds, or override it. A table also takes ``columns``, ``sheet``, ``encoding``, ``decimal``, ``ignore``
+        and ``exact_names``.
 
     Raises
     ------

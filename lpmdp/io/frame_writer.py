@@ -13,8 +13,10 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.atomic import atomic
 from lpmdp.backends.jit import in_parallel, threads
 from lpmdp.errors import ModelError
-from lpmdp.model.frames import DELIMITERS, EXCEL_ROWS, FORMULA, SHEET, foreign_errors, table_suffix
+from lpmdp.model.frames import FORMULA
 from lpmdp.model.names import quoted
+from lpmdp.model.table_files import DELIMITERS, foreign_errors, table_suffix
+from lpmdp.model.workbooks import EXCEL_ROWS, SHEET
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _EXCEL_TEXT = 32_767  # characters in one cell

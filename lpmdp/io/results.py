@@ -17,8 +17,9 @@ from lpmdp.io.json_names import name_from
 from lpmdp.io.proofs import read_proof, write_proof
 from lpmdp.model import MDP
 from lpmdp.model.cells import distinct
-from lpmdp.model.frames import SUFFIXES, read_frame
+from lpmdp.model.frames import read_frame
 from lpmdp.model.rows import Rows
+from lpmdp.model.table_files import SUFFIXES
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.choices import find_pairs
 from lpmdp.policy.forms import recognise

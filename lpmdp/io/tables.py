@@ -16,6 +16,7 @@ from lpmdp.model.columns import WRITTEN_METRICS, column_names
 from lpmdp.model.frames import read_frame
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
+from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.typos import spelled_alike
 
 _ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive in a text file
@@ -24,6 +25,7 @@ _ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive i
 def read_table(
     path: Path,
     *,
+    columns: Columns = None,
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
     decimal: str | None = None,
@@ -32,11 +34,13 @@ def read_table(
     **options: Unpack[Options],
 ) -> MDP:
     """The model in a CSV, TSV, Excel or Parquet file."""
-    frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding)
-    if (metrics := written_metrics(frame)) is not None:
+    renaming = Renaming(table.COLUMNS, columns)
+    frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding, renaming=renaming)
+    if columns is None and (metrics := written_metrics(frame)) is not None:
         frame.attrs[WRITTEN_METRICS] = metrics
         exact_names = exact_names or frame.attrs.get("unedited", False)
-    return MDP.from_table(frame, decimal=decimal, ignore=ignore, exact_names=exact_names, **options)
+    columns = columns if renaming.listed is None else None  # listed headings are in place already
+    return MDP.from_table(frame, columns=columns, decimal=decimal, ignore=ignore, exact_names=exact_names, **options)
 
 
 def write_table(mdp: MDP, path: Path) -> None:

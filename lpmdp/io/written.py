@@ -8,9 +8,9 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from lpmdp.model.frames import SHEET
 from lpmdp.model.headings import DISCOUNT, LABEL, START, TERMINAL, TERMINATED
 from lpmdp.model.table import COLUMNS
+from lpmdp.model.workbooks import SHEET
 
 _FLOAT = re.compile(r"-?\d+(\.\d+|(\.\d+)?e[+-]\d+)")
 _ROWS = 1000  # enough to show the form

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,20 +47,24 @@ def lacking(headings: Sequence[Any], required: Sequence[str]) -> str:
     )
 
 
-def column_names(headings: Sequence[Any], required: Sequence[str]) -> list[str]:
-    """The clean name of each column, or ``""`` if it has none.
+def column_names(
+    headings: Sequence[Any], required: Sequence[str], meanings: Mapping[int, str] | None = None
+) -> list[str]:
+    """The clean name of each column, or ``""`` if it has none. ``meanings`` gives some of them, by position.
 
     A table that capitalises even the required headings does not mean the capitals of the others.
     """
     texts = ["" if heading is None else str(heading).strip() for heading in headings]
     standard = {heading_key(name): name for name in (*required, *OBJECTIVES)}
     exact = set(texts)
-    styled = any(text != text.lower() for text in texts if standard.get(heading_key(text)) in required)
+    meant = {position: standard.get(heading_key(name), name) for position, name in (meanings or {}).items()}
+    usual = (meant.get(position) or standard.get(heading_key(text)) for position, text in enumerate(texts))
+    styled = any(text != text.lower() for text, name in zip(texts, usual) if name in required)
     names = []
     for text in texts:
         name = standard.get(heading_key(text), text.lower() if styled else text)
         names.append("" if _UNNAMED.fullmatch(text) else text if name in OBJECTIVES and name in exact else name)
-    return names
+    return [meant.get(position, name) for position, name in enumerate(names)]
 
 
 def place_of(frame: Any, row: int) -> str:
@@ -68,21 +72,27 @@ def place_of(frame: Any, row: int) -> str:
     return f"{'line' if frame.attrs.get('lines') else 'row'} {quoted(frame.index[row])}"
 
 
-def tidy(frame: Any, required: Sequence[str], without_comments: Callable[[Any], Any]) -> Any:
+def tidy(
+    frame: Any,
+    required: Sequence[str],
+    without_comments: Callable[[Any], Any],
+    meanings: Mapping[int, str] | None = None,
+) -> Any:
     """The frame under clean headings, without empty rows, comment rows, repeated headings and unnamed margins.
 
     Only the caller can tell a comment from a name that begins with ``#``, so it gives the function that drops them.
     """
     headings = list(frame.columns)
-    if missing(headings, required):
+    names = column_names(headings, required, meanings)
+    if missing(names, required):
         raise ModelError(lacking(headings, required))
-    names = column_names(headings, required)
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise ModelError(f"The table has {count} columns called {quoted(name)}. Rename or remove one.")
     named = [position for position, name in enumerate(names) if name]
     frame = without_comments(frame.set_axis(names, axis=1))
-    frame = _data_rows(frame.iloc[:, named[0] :], required)  # what is left of them is row numbers
+    keys = {name: heading_key(headings[names.index(name)]) for name in required}
+    frame = _data_rows(frame.iloc[:, named[0] :], keys)  # what is left of them is row numbers
     for position in (position for position, name in enumerate(frame.columns) if not name):
         codes, cells = distinct(frame.iloc[:, position])
         for code in (code for code, cell in enumerate(cells) if cell is not None):
@@ -93,11 +103,12 @@ def tidy(frame: Any, required: Sequence[str], without_comments: Callable[[Any], 
     return frame.loc[:, [bool(name) for name in frame.columns]]
 
 
-def _data_rows(frame: Any, required: Sequence[str]) -> Any:
+def _data_rows(frame: Any, required: Mapping[str, str]) -> Any:
+    """``required`` has the key of each required heading, as the table gives it."""
     # Rows are judged in full only if one required column, not the first, already looks like no data.
-    probe = next((name for name in required if name != frame.columns[0]), required[0])
+    probe = next((name for name in required if name != frame.columns[0]), frame.columns[0])
     codes, cells = distinct(frame[probe])
-    key = heading_key(probe)
+    key = required[probe]
     odd = np.array(
         [cell is None or (isinstance(cell, str) and cell[0].isalpha() and heading_key(cell) == key) for cell in cells],
         bool,
@@ -110,7 +121,7 @@ def _data_rows(frame: Any, required: Sequence[str]) -> Any:
         codes, cells = distinct(frame.iloc[rows, position])
         blank &= np.array([cell is None for cell in cells])[codes]
         if name in required:
-            heading &= np.array([heading_key(cell) == heading_key(name) for cell in cells])[codes]
+            heading &= np.array([heading_key(cell) == required[name] for cell in cells])[codes]
     keep = np.ones(len(frame), bool)
     keep[rows[blank | heading]] = False
     return frame.iloc[keep]

@@ -17,6 +17,7 @@ from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
 
 _BLOCK_BYTES = 4 << 20  # Arrow parses this much at a time, and may refuse a longer row
+_SENTENCE = re.compile(rb"^[ \t]*+#[ \t].*", re.MULTILINE)  # a comment, whose words are not cells
 
 
 def split_cells(
@@ -54,6 +55,18 @@ def split_cells(
         breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
         lines += np.cumsum(breaks) - breaks
     return columns, lines
+
+
+def blanks_as_tabs(data: bytes) -> bytes:
+    """Lines whose cells are separated by runs of spaces or tabs, with one tab for each run outside double quotes."""
+    text = np.frombuffer(_SENTENCE.sub(b"", data) if b"#" in data else data, np.uint8)
+    blank = (text == ord(" ")) | (text == ord("\t"))
+    if b'"' in data:
+        blank &= ~np.logical_xor.accumulate(text == ord('"'))
+    kept = ~(blank & np.roll(blank | (text == ord("\n")), -1))  # the last of a run, unless it ends its line
+    text, blank = text[kept], blank[kept]
+    text[blank] = ord("\t")
+    return bytes(text[~(blank & np.roll(text == ord("\n"), 1))])
 
 
 def _without_leading_spaces(data: bytes, delimiter: str) -> bytes:

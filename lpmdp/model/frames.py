@@ -4,10 +4,7 @@ import csv
 import io
 import os
 import re
-import warnings
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,18 +12,15 @@ from statistics import mode
 from typing import Any
 
 from lpmdp.errors import ModelError
-from lpmdp.model.columns import lacking, missing
+from lpmdp.model.cells import distinct
+from lpmdp.model.heading_search import Sample, find_table
 from lpmdp.model.names import quoted, unknown
+from lpmdp.model.renaming import Renaming
+from lpmdp.model.table_files import DELIMITERS, MAX_BYTES, MAX_COLUMNS, check_size, foreign_errors, table_suffix
+from lpmdp.model.workbooks import Workbook
 
-DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-SUFFIXES = (*DELIMITERS, ".xlsx", ".parquet")
-MAX_COLUMNS = 2000
-MAX_CELLS = 500_000_000
-MAX_BYTES = 2 << 30  # of a text file, or of a workbook once unpacked
 _TITLE_LINES = 100  # the headings are looked for this far down
 _BLOCK = 1 << 16  # characters that are decoded at a time, which spares two copies of the whole file
-EXCEL_ROWS = 1_048_576
-SHEET = "lpmdp"  # the title of the sheet that is written
 # What a spreadsheet would run, and its escapes. It skips leading tabs and returns, and some skip spaces too.
 FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*(?:[=+@]|-(?![0-9]+(\.[0-9]+)?$)))")
 
@@ -37,6 +31,7 @@ def read_frame(
     *,
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
+    renaming: Renaming | None = None,
 ) -> Any:
     """The table in a file, as a DataFrame that is indexed by line, for `lpmdp.model.columns.tidy`.
 
@@ -50,82 +45,64 @@ def read_frame(
         The sheet of a workbook, if more than one has such a table.
     encoding
         That of a text file.
+    renaming
+        Other headings by which the table is recognised. They stay as they are, except that a list replaces them.
     """
     path = Path(path).expanduser()
     suffix = table_suffix(path)
     if sheet is not None and suffix != ".xlsx":
         raise ModelError("Only an Excel workbook has sheets. Leave out `sheet`.")
     try:
+        if path.exists() and not path.is_file():
+            raise ModelError("This is not an ordinary file.")
         if suffix in DELIMITERS:
-            frame = _read_text(path, required_columns, encoding)
+            frame = _read_text(path, required_columns, renaming, encoding)
         else:
             with path.open("rb") as file, foreign_errors(suffix):
-                frame = _read_excel(file, required_columns, sheet) if suffix == ".xlsx" else _read_parquet(file)
+                if suffix == ".xlsx":
+                    frame = _read_excel(file, required_columns, renaming, sheet)
+                else:
+                    frame = _read_parquet(file) if renaming is None else renaming.headed(_read_parquet(file))
     except OSError as error:
         raise ModelError(f"The file cannot be read: {error.strerror or error}.") from error
     frame.attrs["from_file"] = True
     return frame
 
 
-def table_suffix(path: Path) -> str:
-    """The suffix in lower case, if it is a table's."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise ModelError(f"A table's file name ends in {', '.join(SUFFIXES)}; {path.name!r} does not.")
-    return path.suffix.lower()
-
-
-@contextmanager
-def foreign_errors(suffix: str) -> Iterator[None]:
-    """openpyxl and pyarrow raise errors of every kind at a damaged file, and openpyxl is optional."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about styles and extensions
-            yield
-    except ImportError as error:
-        package = "openpyxl" if suffix == ".xlsx" else "pyarrow"
-        raise ModelError(f"{suffix} files need {package}. Install it with: pip install {package}") from error
-    except (ModelError, MemoryError):
-        raise
-    except Exception as error:
-        raise ModelError(f"This is not a whole {suffix} file ({error}). Save it again, or correct its name.") from error
-
-
-def _check_size(rows: int, columns: int, cells: int = MAX_CELLS) -> None:
-    if columns > MAX_COLUMNS or rows * columns > min(cells, MAX_CELLS):
-        raise ModelError(
-            f"The table spans {rows:,} rows by {columns:,} columns. The limits are {MAX_COLUMNS:,} columns and "
-            f"{MAX_CELLS:,} cells, and a text file must fill most of them. Remove stray cells far from the table."
-        )
-
-
-def _headings(candidates: Iterable[tuple[Any, Sequence[Any]]], required: Sequence[str]) -> Any:
-    """The key of the first candidate row that holds the required headings. A key begins with the row's number."""
-    best, fewest = None, len(required) + 1
-    for key, cells in candidates:
-        absent = len(missing(cells[:MAX_COLUMNS], required))
-        if not absent:
-            return key
-        if absent < fewest and (filled := [cell for cell in cells[:MAX_COLUMNS] if str(cell).strip()]):
-            best, fewest = f"Line {key[0] + 1} is most like a row of headings. {lacking(filled, required)}", absent
-    raise ModelError(best or "The file is empty from line 1. A table has a row of headings and then its data.")
-
-
-def _read_text(path: Path, required: Sequence[str], encoding: str) -> Any:
+def _read_text(path: Path, required: Sequence[str], renaming: Renaming | None, encoding: str) -> Any:
     import pandas as pd
 
-    from lpmdp.model.delimited import split_cells
+    from lpmdp.model.delimited import blanks_as_tabs, split_cells
 
     data = _utf8_lines(path, encoding)
     lines = list(islice(io.BytesIO(data), _TITLE_LINES))
-    rows = {(number, delimiter): _split(line, delimiter) for number, line in enumerate(lines) for delimiter in ",;\t|"}
-    top, delimiter = _headings(rows.items(), required)
+    samples = _samples(lines, headed=renaming is None or renaming.listed is None)
+    top, way = find_table(samples, required, renaming)
+    (rows,), (delimiter, commented) = (group[way] for group in samples if way in group), way
     body = data[sum(map(len, lines[:top])) :]
-    width = mode(len(row) for number in range(top, len(lines)) if (row := rows[number, delimiter]))
-    check_size = partial(_check_size, cells=10 * len(body) + 1_000_000)
-    columns, numbers = split_cells(body, delimiter, width, top + 1, check_size)
+    body = body.lstrip(b"# \t") if commented else body
+    if delimiter == " ":
+        body, delimiter = blanks_as_tabs(body), "\t"
+    width = mode(len(cells) for cells in rows[top:] if cells)
+    columns, numbers = split_cells(body, delimiter, width, top + 1, partial(check_size, cells=10 * len(body) + 10**6))
     if b"'" in body:
         columns = list(map(_unescaped, columns))
     grid = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), numbers, copy=False)
-    return _under_headings(grid, delimiter=delimiter)
+    return _under_headings(grid, renaming, delimiter=delimiter)
+
+
+def _samples(lines: list[bytes], headed: bool) -> list[dict[tuple[str, bool], Sample]]:
+    """The first lines under each delimiter, and again as if they were headings behind a ``#``, as NumPy writes them.
+
+    A title or a comment is more likely to resemble headings in the later groups.
+    """
+    bare = [b"\n" if line.startswith(b"#") and headed else line for line in lines]
+    uncommented = [line.lstrip(b"# \t") for line in lines]
+    groups = [(lines, ",;\t|", False), (bare, " ", False)] + [(uncommented, ",;\t| ", True)] * headed
+    return [
+        {(delimiter, commented): [_split(line, delimiter) for line in texts] for delimiter in delimiters}
+        for texts, delimiters, commented in groups
+    ]
 
 
 def _utf8_lines(path: Path, encoding: str) -> bytes:
@@ -154,8 +131,9 @@ def _utf8_lines(path: Path, encoding: str) -> bytes:
 
 
 def _split(line: bytes, delimiter: str) -> list[str]:
-    text = line.decode()[:-1][: csv.field_size_limit()]
-    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+    text = line[:-1][: csv.field_size_limit()].decode(errors="ignore")
+    text = text.replace("\t", " ").strip() if delimiter == " " else text
+    return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])[: MAX_COLUMNS + 1]
 
 
 def _unescaped(column: Any) -> Any:
@@ -169,54 +147,41 @@ def _unescaped(column: Any) -> Any:
     return pc.if_else(pc.is_in(column, pa.array(escaped)), pc.utf8_slice_codeunits(column, 1), column)
 
 
-def _under_headings(grid: Any, **attrs: Any) -> Any:
-    frame = grid.iloc[1:].set_axis(grid.iloc[0].fillna("").tolist(), axis=1)
+def _under_headings(grid: Any, renaming: Renaming | None, **attrs: Any) -> Any:
+    if renaming is None or renaming.listed is None:
+        frame = grid.iloc[1:].set_axis(grid.iloc[0].fillna("").tolist(), axis=1)
+    else:
+        margin = next(position for position in grid if any(cell is not None for cell in distinct(grid[position])[1]))
+        headings = [""] * margin + renaming.listed + [""] * grid.shape[1]
+        frame = grid.set_axis(headings[: grid.shape[1]], axis=1)
     frame.attrs.update(attrs, lines=True)
     return frame
 
 
-def _read_excel(file: Any, required: Sequence[str], sheet: str | None) -> Any:
-    import openpyxl
-    import pandas as pd
-
-    archive = zipfile.ZipFile(file)
-    if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
-        raise ModelError(f"Unpacked, the workbook is past the limit of {MAX_BYTES >> 30} GiB. Use Parquet.")
-    book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    pages = {page.title: page for page in book.worksheets}
-    if sheet is not None and sheet not in pages:
-        raise unknown("sheet", sheet, pages)
-    # lpmdp streams its one sheet, which therefore states no size. A program that saves the workbook again states one,
-    # or leaves out the properties.
-    unedited = list(pages) == [SHEET] and pages[SHEET].max_row is None and "docProps/core.xml" in archive.namelist()
+def _read_excel(file: Any, required: Sequence[str], renaming: Renaming | None, sheet: str | None) -> Any:
+    book = Workbook(file)
+    if sheet is not None and sheet not in book.titles:
+        raise unknown("sheet", sheet, book.titles)
     tops, failures = {}, []
-    for title in pages if sheet is None else [sheet]:
-        pages[title].reset_dimensions()  # what a sheet claims is often wrong
-        rows = enumerate(islice(pages[title].values, _TITLE_LINES))
+    for title in book.titles if sheet is None else [sheet]:
+        rows = [row[: MAX_COLUMNS + 1] for row in islice(book.rows(title), _TITLE_LINES)]
         try:
-            (tops[title],) = _headings((((n,), [c for c in row if c is not None]) for n, row in rows), required)
+            tops[title], _ = find_table([{title: rows}], required, renaming)
         except ModelError as error:
-            failures.append(ModelError(f"In sheet {title!r}: {error}"))
+            failures.append(type(error)(f"In sheet {title!r}: {error}"))
     if not tops:
         raise failures[0]
     if len(tops) > 1:
         raise ModelError(f"The sheets {', '.join(map(repr, tops))} each hold such a table. Choose one with sheet=.")
     ((title, top),) = tops.items()
-    cells, width = {}, 0
-    for number, row in enumerate(islice(pages[title].values, top, EXCEL_ROWS), top + 1):
-        if row.count(None) < len(row):
-            end = len(row) if row[-1] is not None else max(i for i, cell in enumerate(row) if cell is not None) + 1
-            cells[number], width = row[:end], max(width, end)
-            _check_size(len(cells), width)
-    grid = pd.DataFrame(list(cells.values()), index=list(cells), dtype=object)
-    return _under_headings(grid, sheet=title, unedited=unedited)
+    return _under_headings(book.grid(title, top), renaming, sheet=title, unedited=book.unedited)
 
 
 def _read_parquet(file: Any) -> Any:
     import pyarrow.parquet
 
     source = pyarrow.parquet.ParquetFile(file)
-    _check_size(source.metadata.num_rows, source.metadata.num_columns)
+    check_size(source.metadata.num_rows, source.metadata.num_columns)
     table = source.read()
     table.validate(full=True)  # or damaged text would fail only when it is first used
     kept = [name for name in table.column_names if not name.startswith("__index_level_")]

@@ -23,6 +23,7 @@ from lpmdp.model.labelled import (
     row_order,
     unstacked,
 )
+from lpmdp.model.metric_tables import is_table
 from lpmdp.model.names import Names, Pairs, quoted
 
 
@@ -134,7 +135,9 @@ def draft_from_arrays(
         allowed = flags == 1
     if listed:
         matrix = _state_by_state(matrix)
-    if is_matrix_list(rewards, action_axis):
+    if is_table(rewards, state_names, action_names):
+        rewards = None
+    elif is_matrix_list(rewards, action_axis):
         rewards = listed_by_action(rewards, action_names, state_names, state_names)
     elif is_stacked(rewards, state_names):
         rewards = unstacked(rewards.index, numbers(rewards, "metric 'reward'"), state_names, action_names)

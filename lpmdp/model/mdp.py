@@ -17,6 +17,7 @@ from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
 from lpmdp.model.metrics import Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.renaming import Columns
 from lpmdp.model.search import MAX_STATES, draft_from_function
 from lpmdp.model.table import draft_from_table
 from lpmdp.pickling import ReadOnlyMapping
@@ -41,8 +42,9 @@ class MDP:
     ----------
     metrics
         Named rewards and costs. Each is one number, an array by state, by state and action or by transition, a
-        ``{state: value}`` mapping, a function, or `by_period` of these. A function takes ``(state)``,
-        ``(state, action)``, ``(state, action, next_state)`` or ``(state, action, next_state, reward)``.
+        mapping from states or from ``(state, action)``, a table with a column ``state`` or the path of one, a
+        function, or `by_period` of these. A function takes ``(state)``, ``(state, action)``,
+        ``(state, action, next_state)`` or ``(state, action, next_state, reward)``.
     labels
         Named sets of states: lists, sets, boolean masks or predicates. A string or a tuple is one state.
     start
@@ -176,6 +178,7 @@ class MDP:
         cls,
         frame: Any,
         *,
+        columns: Columns = None,
         decimal: str | None = None,
         ignore: Iterable[str] = (),
         exact_names: bool = False,
@@ -190,6 +193,9 @@ class MDP:
         ----------
         frame
             A DataFrame, or anything that makes one.
+        columns
+            ``{their heading: our heading}``, or a list of headings for all columns. Usual synonyms, such as
+            ``from_state`` or ``s'``, need neither.
         decimal
             ``"."`` or ``","``, where text such as ``1,250`` leaves the decimal mark in doubt.
         ignore
@@ -197,7 +203,7 @@ class MDP:
         exact_names
             Whether to take names as they are, where they differ only in capitals or spaces or begin with ``#``.
         """
-        return cls(draft_from_table(frame, decimal, ignore, exact_names), **options)
+        return cls(draft_from_table(frame, columns, decimal, ignore, exact_names), **options)
 
     @classmethod
     def from_function(

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.errors import ModelError
+from lpmdp.model import metric_tables
 from lpmdp.model.by_state import numbers, state_values
 from lpmdp.model.draft import Structure, row_sums
 from lpmdp.model.labelled import (
@@ -129,7 +130,7 @@ class MetricReader:
             return Metric(by_pair, np.stack([self._each_outcome(period) for period in periods]))
         pairs, terminal = self.structure.pairs, self.structure.terminal
         what = f"metric {name!r}"
-        (by_pair, by_outcome), by_state = self._parts(values, what)
+        (by_pair, by_outcome), by_state = self._parts(values, name, what)
         if terminal.any():
             by_pair[terminal[pairs.state]] = 0
         if by_state is not None:
@@ -141,7 +142,7 @@ class MetricReader:
             raise ModelError(f"Found {by_pair[bad]} for {what} in {pairs.mention(bad)}. {remedy}.")
         return Metric(by_pair, by_outcome)
 
-    def _parts(self, values: Any, what: str) -> tuple[Metric, Any]:
+    def _parts(self, values: Any, name: str, what: str) -> tuple[Metric, Any]:
         """What is earned by pair, and what by state: only the latter counts in a terminal state."""
         pairs, source = self.structure.pairs, self.structure.outcome_source
         if isinstance(values, Earnings):
@@ -152,6 +153,10 @@ class MetricReader:
             return self._paying(values.amounts.astype(float)[self.outcomes.next_state]), None
         if callable(values) and (count := _argument_count(values, what)) > 1:
             return self._called(values, count, what), None
+        if metric_tables.is_table(values, pairs.states, pairs.actions):
+            return self._from_entries(*metric_tables.from_table(values, name, pairs))
+        if metric_tables.is_keyed_by_pair(values, pairs.states):
+            return self._from_entries(*metric_tables.from_mapping(values, what, pairs))
         if is_matrix_list(values, self.action_axis):
             return self._from_matrices(values, what), None
         if is_stacked(values, pairs.states) and not self._has_each_row(values):
@@ -159,6 +164,14 @@ class MetricReader:
         if callable(values) or isinstance(values, Mapping) or self._is_series_by_state(values):
             return Metric(np.zeros(len(pairs))), values
         return self._from_array(self._aligned(values) if is_pandas(values) else values, what)
+
+    def _from_entries(self, keys: list[Ints], amounts: Floats) -> tuple[Metric, Any]:
+        """From the states, and perhaps the actions and next states, at which a metric is not 0."""
+        pairs = self.structure.pairs
+        if len(keys) == 1:
+            return Metric(np.zeros(len(pairs))), add_up(keys[0], amounts, len(pairs.states))
+        paid = metric_tables.by_pair(keys, amounts, pairs)
+        return Metric(paid.toarray().ravel()) if len(keys) == 2 else self._on_arrival(paid), None
 
     def _called(self, function: Any, count: int, what: str) -> Metric:
         """From a function of the first ``count`` of the state, the action, the next state and the reward."""

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import cells_of, distinct, flag_column, flag_of, number_columns, typed_names
-from lpmdp.model.columns import OBJECTIVES, WRITTEN_METRICS, place_of, tidy
+from lpmdp.model.columns import OBJECTIVES, WRITTEN_METRICS, missing, place_of, tidy
 from lpmdp.model.comments import without_comments
 from lpmdp.model.draft import Draft
+from lpmdp.model.heading_search import MATRIX, is_matrix
 from lpmdp.model.headings import (
     DISCOUNT,
     EXACT_NAMES,
@@ -28,20 +29,31 @@ from lpmdp.model.headings import (
     renamed,
     standard_heading,
 )
+from lpmdp.model.labelled import has_labels
 from lpmdp.model.listed import draft_from_outcomes, in_natural_order
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.typos import require_one_spelling
 
 COLUMNS = ("state", "action", "next_state", "probability")
+_ROWS_SEEN = 100  # enough to tell a matrix
 
 
-def draft_from_table(frame: Any, decimal: str | None, ignore: Iterable[str], exact_names: bool) -> Draft:
+def draft_from_table(
+    frame: Any, columns: Columns, decimal: str | None, ignore: Iterable[str], exact_names: bool
+) -> Draft:
     """Groups the rows by state and action."""
-    frame = _as_frame(frame)
+    renaming = Renaming(COLUMNS, columns)
+    frame = renaming.headed(_as_frame(frame))
+    headings = list(frame.columns)
+    if missing(renaming(headings), COLUMNS) and _is_matrix(frame):
+        raise ModelError(MATRIX)
+    renaming.require(headings)
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     exact_names = exact_names or _asks_for_exact_names(frame)
-    frame = _without(tidy(frame, COLUMNS, partial(without_comments, exact_names=exact_names, ignore=ignore)), ignore)
+    uncommented = partial(without_comments, exact_names=exact_names, ignore=ignore)
+    frame = _without(tidy(frame, COLUMNS, uncommented, renaming.meanings(headings)), ignore)
     if not len(frame):
         raise ModelError("The table has headings but no rows. Give a row for each outcome of each action.")
     place = partial(place_of, frame)
@@ -109,6 +121,14 @@ def _as_frame(given: Any) -> Any:
         raise ModelError(f"MDP.from_table takes a DataFrame, or a dict of columns: {error}") from None
     keys = [name for name in frame.index.names if name in COLUMNS and name not in frame.columns]
     return frame.reset_index(keys) if keys else frame
+
+
+def _is_matrix(frame: Any) -> bool:
+    """Whether a frame is one, with the states in its index or in its first column."""
+    head = frame.head(_ROWS_SEEN)
+    ways = head.itertuples(name=None), head.itertuples(index=False, name=None)
+    labelled = has_labels(head)  # or its row numbers would match its column numbers
+    return any(is_matrix([list(head.columns), *rows]) for rows in ways[not labelled :])
 
 
 def _asks_for_exact_names(frame: Any) -> bool:

@@ -1,0 +1,178 @@
+"""Metrics in a table of their own, with a row for each state, pair or transition."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.errors import ModelError
+from lpmdp.model.by_state import numbers
+from lpmdp.model.cells import distinct, is_number
+from lpmdp.model.columns import column_names, missing
+from lpmdp.model.frames import read_frame
+from lpmdp.model.labelled import is_labelled, is_pandas
+from lpmdp.model.names import Names, Pairs, listing, quoted
+from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.rows import Rows
+from lpmdp.model.spelling import find_typed
+
+_KEYS = ("state", "action", "next_state")
+
+
+@dataclass(frozen=True, eq=False)
+class MetricTable:
+    """A table under lpmdp's headings, and the file that it came from."""
+
+    frame: Any
+    path: str | None = None
+
+
+def read_metrics(
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    columns: Columns = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+) -> dict[str, MetricTable]:
+    """The metrics in a table of their own, to give as ``metrics=`` to a constructor or to `read`.
+
+    The table has a column ``state``, perhaps ``action`` and ``next_state``, and a column for each metric. What it
+    leaves out is 0.
+
+    Parameters
+    ----------
+    name
+        That of the one metric to take. The table may then also have a column for each action.
+    columns, sheet, encoding, decimal
+        As for `read`.
+    """
+    renaming = _renaming(columns)
+    with _naming(os.fspath(path)):
+        frame = read_frame(path, renaming.required, sheet=sheet, encoding=encoding, renaming=renaming)
+        frame.attrs["decimal"] = decimal
+        table = MetricTable(_renamed(frame, renaming), os.fspath(path))
+        return dict.fromkeys(_number_headings(table.frame) if name is None else [name], table)
+
+
+def is_table(values: Any, states: Names, actions: Names) -> bool:
+    """Whether a metric is a table with a column ``state``, or the path of one, and not an array."""
+    if isinstance(values, MetricTable | os.PathLike | str):
+        return not is_number(values)
+    if not is_pandas(values) or values.ndim != 2 or not is_labelled(values.columns):
+        return False
+    if any(all(heading in names for heading in values.columns) for names in (states, actions)):
+        return False
+    return not missing(_renaming(None)([*values.index.names, *values.columns]), _KEYS[:1])
+
+
+def _loaded(values: Any, name: str) -> MetricTable:
+    if isinstance(values, MetricTable):
+        return values
+    if is_pandas(values):
+        frame = values.reset_index([key for key in values.index.names if key is not None and key not in values.columns])
+        return MetricTable(_renamed(frame, _renaming(None)))
+    try:
+        return read_metrics(values, name)[name]
+    except ModelError as error:
+        advice = f" For this file, give that as in metrics=read_metrics(path, {name!r}, ...)."
+        raise ModelError(str(error) + advice * ("=" in str(error))) from None
+
+
+def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats]:
+    """The positions of the state, and perhaps the action and the next state, of each different entry; and its value."""
+    table = _loaded(values, name)
+    with _naming(table.path):
+        rows = Rows(pairs, table.frame, _KEYS[:1], _KEYS[1:])
+        if "next_state" in rows and "action" not in rows:
+            raise ModelError("The table has a 'next_state' but no 'action'. Give the action in each row.")
+        keys = [rows.positions(key, names) for key, names in zip(_KEYS, _axes(pairs)) if key in rows]
+        headings = _number_headings(rows.frame)
+        own = [heading for heading in rows.frame.columns if heading.casefold() == name.casefold()]
+        actions = find_typed(pairs.actions, headings)
+        if len(keys) == 1 and (actions >= 0).all() and (len(headings) > 1 or not own):
+            if own:
+                raise ModelError(
+                    f"The columns {listing(headings, len(headings))} could be metrics or actions. If they are actions, "
+                    "name the metric, as in metrics=read_metrics(path, 'reward'). If not, rename them."
+                )
+            keys = [np.tile(keys[0], len(headings)), actions.repeat(len(keys[0]))]
+        elif own or len(headings) == 1:
+            headings = [name if name in own else (own or headings)[0]]
+        else:
+            raise ModelError(
+                f"The table has no column {name!r}, and its columns {listing(headings, len(headings), 9)} are not all "
+                "actions. Name the metric as its column is named, or give a column for each action and no other."
+            )
+        return _without_repeats(keys, np.concatenate([rows.numbers(heading) for heading in headings]), rows, name)
+
+
+def is_keyed_by_pair(values: Any, states: Names) -> bool:
+    """Whether this is a mapping from ``(state, action)`` or ``(state, action, next_state)``, and not from states."""
+    if not isinstance(values, Mapping) or all(key in states for key in values):
+        return False
+    lengths = {len(key) if isinstance(key, tuple) else 0 for key in values}
+    return lengths in ({2}, {3}) and any(key[0] in states for key in values)
+
+
+def from_mapping(values: Mapping[Any, Any], what: str, pairs: Pairs) -> tuple[list[Ints], Floats]:
+    """`from_table` for a mapping that `is_keyed_by_pair`."""
+    amounts = numbers(list(values.values()), what)
+    if amounts.ndim != 1:
+        raise ModelError(f"Give one number for each key in {what}.")
+    return [names.indices(column) for names, column in zip(_axes(pairs), zip(*values))], amounts
+
+
+def by_pair(keys: list[Ints], amounts: Floats, pairs: Pairs) -> Sparse:
+    """A row for each pair, and a column for each next state or just one. Pairs that the model lacks are left out."""
+    known = pairs.state.astype(np.int64) * len(pairs.actions) + pairs.action
+    wanted = keys[0] * len(pairs.actions) + keys[1]
+    row = np.minimum(known.searchsorted(wanted), len(known) - 1)
+    kept = known[row] == wanted
+    column, width = (keys[2], len(pairs.states)) if len(keys) > 2 else (np.zeros_like(row), 1)
+    return sp.csr_array((amounts[kept], (row[kept], column[kept])), (len(pairs), width))
+
+
+def _axes(pairs: Pairs) -> tuple[Names, Names, Names]:
+    return pairs.states, pairs.actions, pairs.states
+
+
+def _renaming(columns: Columns) -> Renaming:
+    return Renaming(_KEYS[:1], columns, _KEYS[1:])
+
+
+def _renamed(frame: Any, renaming: Renaming) -> Any:
+    headings = list(frame.columns)
+    return frame.set_axis(column_names(headings, _KEYS, renaming.meanings(headings)), axis=1)
+
+
+def _number_headings(frame: Any) -> list[str]:
+    """The headings of the columns that hold a number. The others are notes."""
+    others = ((heading, column) for heading, column in frame.items() if heading and heading not in _KEYS)
+    if not (headings := [heading for heading, column in others if any(map(is_number, distinct(column)[1]))]):
+        raise ModelError("The table has no column of numbers beside its names. Give one for each metric.")
+    return headings
+
+
+def _without_repeats(keys: list[Ints], amounts: Floats, rows: Rows, name: str) -> tuple[list[Ints], Floats]:
+    order = np.lexsort(keys)
+    same = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+    for place in np.flatnonzero(same & (np.diff(amounts[order]) != 0))[:1]:
+        first, second = (f"{amounts[k]:.10g} in {rows.place(k % len(rows.frame))}" for k in order[place : place + 2])
+        raise ModelError(f"For the same names, {quoted(name)} is {first} and {second}. Keep one.")
+    kept = order[np.append(True, ~same)]
+    return [key[kept] for key in keys], amounts[kept]
+
+
+@contextmanager
+def _naming(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"In the table of metrics{'' if path is None else ' ' + path}: {error}") from None

@@ -1,0 +1,109 @@
+"""The headings that people give a table's columns, and what each of them stands for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lpmdp.errors import ModelError
+from lpmdp.model.columns import OBJECTIVES, heading_key, lacking, missing
+from lpmdp.model.names import quoted, unknown
+
+Columns = Mapping[Any, str] | Sequence[str] | None
+
+_PRIMES = str.maketrans("\u2032\u2019\u00b4", "'''")
+# Each as `heading_key` leaves it. One stands in only for a column that the table lacks, and only if it has no rival.
+_SYNONYMS = {
+    "state": "s states from fromstate statefrom current currentstate source sourcestate src origin startstate",
+    "action": "a actions act choice decision",
+    "next_state": "s' sp sprime snext nexts state' next nextstates statenext to tostate stateto newstate successor "
+    "target targetstate dest destination dst endstate resultstate",
+    "probability": "p pr proba probs probabilities transitionprobability transitionprob transprob p(s'|s,a) t(s,a,s')",
+    "reward": "r rewards r(s) r(s,a) r(s,a,s')",
+    "cost": "costs",
+}
+
+
+class Renaming:
+    """Finds a table's columns: by what the user says in ``columns``, and then by the usual synonyms.
+
+    Attributes
+    ----------
+    listed
+        The headings of a table that has none of its own, or ``None``.
+    """
+
+    def __init__(self, required: Sequence[str], columns: Columns = None, optional: Sequence[str] = ()):
+        self.required, self._optional = required, optional
+        self._chosen: Mapping[Any, str] = {}
+        self.listed: list[str] | None = None
+        if isinstance(columns, Mapping):
+            self._chosen = columns
+        elif isinstance(columns, Iterable) and not isinstance(columns, str):
+            self.listed = list(columns)
+        ours = self._chosen.values() if self.listed is None else self.listed
+        if not (columns is None or columns is self._chosen or self.listed) or not all(map(_is_heading, ours)):
+            raise ModelError(
+                f"`columns` is {quoted(columns)}. Give a dict from the table's headings to lpmdp's, or a list of "
+                "headings for a table that has none."
+            )
+        if self.listed is not None and (absent := missing(self(self.listed), required)):
+            raise ModelError(f"`columns` lacks {absent[0]!r}. List a heading for each column, in the table's order.")
+
+    def __call__(self, headings: Sequence[Any]) -> list[Any]:
+        """The headings, with lpmdp's in place of those that stand for them."""
+        meanings = self.meanings(headings)
+        return [meanings.get(position, heading) for position, heading in enumerate(headings)]
+
+    def headed(self, frame: Any) -> Any:
+        """A DataFrame under the listed headings, if there are any."""
+        if self.listed is not None and len(self.listed) != frame.shape[1]:
+            raise ModelError(
+                f"`columns` lists {len(self.listed)} headings, but the table has {frame.shape[1]} columns. List one "
+                "for each."
+            )
+        return frame if self.listed is None else frame.set_axis(self.listed, axis=1)
+
+    def meanings(self, headings: Sequence[Any]) -> dict[int, str]:
+        """lpmdp's heading for the position of each column that needs another."""
+        keys = [heading_key(heading).translate(_PRIMES) for heading in headings]
+        meanings: dict[int, str] = {}
+        for theirs, ours in self._chosen.items():
+            meanings |= dict.fromkeys(_positions(theirs, headings), ours)
+        present = {heading_key(meanings.get(position, key)) for position, key in enumerate(keys)}
+        free_style = False
+        for name in (*self.required, *self._optional, *OBJECTIVES):
+            synonyms = _SYNONYMS[name].split()
+            if name not in self.required and not free_style:  # beside lpmdp's own headings, `r` is any metric
+                synonyms = [] if name in OBJECTIVES else [synonym for synonym in synonyms if len(synonym) > 1]
+            found = [position for position, key in enumerate(keys) if key in synonyms and position not in meanings]
+            if heading_key(name) not in present and len(found) == 1:
+                meanings[found[0]] = name
+                free_style |= name in self.required
+        return meanings
+
+    def require(self, headings: Sequence[Any]) -> None:
+        """Raises unless these headings hold the required columns, and all those that the user has renamed."""
+        for theirs in (theirs for theirs in self._chosen if not _positions(theirs, headings)):
+            raise unknown("column to rename called", theirs, headings)
+        if missing(self(headings), self.required):
+            raise ModelError(self.lacking(headings))
+
+    def lacking(self, headings: Sequence[Any]) -> str:
+        """A message about the columns that these headings lack."""
+        renamed = self(headings)
+        absent = missing(renamed, self.required)
+        advice = f"Say which column that is, as in columns={{'HEADING': {absent[0]!r}}}."
+        if len(absent) == len(self.required):
+            example = [*self.required, *self._optional[: max(len(headings) - len(self.required) - 1, 0)]]
+            example += ["reward"] * (len(headings) > len(example))
+            advice += f" If there are no headings, list them all in order, as in columns={example}."
+        return f"{lacking(renamed, self.required)} {advice}"
+
+
+def _positions(theirs: Any, headings: Sequence[Any]) -> list[int]:
+    """The columns with this heading, or else those that have it but for case and separators."""
+    exact = [position for position, heading in enumerate(headings) if str(heading).strip() == str(theirs)]
+    return exact or [place for place, heading in enumerate(headings) if heading_key(heading) == heading_key(theirs)]
+
+
+def _is_heading(heading: Any) -> bool:
+    return isinstance(heading, str) and bool(heading.strip())
