@@ -37,6 +37,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"\b({_FLAGS})=": r"--\1 ",
     rf"`({_FLAGS})`": r"--\1",
     r"\bexact_names=True": "--exact-names",
+    r"\bnormalize=True": "--normalize",
     r"\bexact=True": "--exact",
     r"\bdeterministic=True": "--deterministic",
     r" \(error\.policy\)": "",

@@ -36,6 +36,9 @@ MODEL = _together(
     option("--label", multiple=True, metavar="NAME=STATES", help="Names a set of states, as in hole=5,7. May repeat."),
     option("--metric", multiple=True, metavar="NAME=X", help="Adds a metric that is X at each step, as in steps=1."),
     option("--metrics", multiple=True, metavar="FILE", help="Adds a table's metrics, or one as NAME=FILE. May repeat."),
+    option(
+        "--normalize", is_flag=True, help="Divides each row, and the start, by its sum: for counts or rounded rows."
+    ),
     option("--observed", is_flag=True, help="Ignores a POMDP's observations, as if the state were seen."),
     once("--columns", metavar="A,B,C", help="The headings of a table that has none, in order."),
     option("--column", multiple=True, metavar="THEIRS=OURS", help="Renames a table's column. May repeat."),

@@ -11,6 +11,7 @@ from lpmdp.criteria import Average, Criterion, Discounted, Horizon, Total
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.io import read
 from lpmdp.model import MDP
+from lpmdp.model.by_state import start_vector
 from lpmdp.model.names import Names, quoted, unknown
 from lpmdp.model.spelling import find_typed, spelling, spellings
 
@@ -44,7 +45,7 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
     if not mdp.terminal[terminal].all() or (options["start"] is not None and model is not mdp):
         model = read(flags["file"], **options | {"terminal": {mdp.states[state] for state in terminal}})
     elif options["start"] is not None:
-        model = mdp.replace(start=options["start"])
+        model = mdp.replace(start=start_vector(mdp.states, options["start"], flags["normalize"]))
     return mdp_of(model) if flags["observed"] else model
 
 

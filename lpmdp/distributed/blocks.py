@@ -34,6 +34,8 @@ class Block:
         One number, or an entry for each row or for each of the block's states, or `by_period` of these.
     labels, terminal
         Sets of the block's own states: their numbers, masks over the block, or predicates.
+    normalize
+        Whether to divide each row by its sum.
     """
 
     transitions: Any
@@ -44,6 +46,7 @@ class Block:
     metrics: Mapping[str, Any] | None = None
     labels: Mapping[str, Any] | None = None
     terminal: Any = None
+    normalize: bool = False
 
 
 class _Columns(Names):
@@ -75,7 +78,9 @@ class Piece(MDP):
         pairs = Pairs(_Columns(states, ghosts), actions, state - states.start, action)
         draft = Draft(matrix, pairs, by_row=True, row_labels=row_labels)
         metrics = with_rewards(block.metrics, block.rewards)
-        super().__init__(draft, metrics=metrics, labels=block.labels, terminal=block.terminal)
+        super().__init__(
+            draft, metrics=metrics, labels=block.labels, terminal=block.terminal, normalize=block.normalize
+        )
         vars(self)["ghosts"] = ghosts
 
     def join(self, comm: Communicator, leaky: bool) -> None:

@@ -31,8 +31,9 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
         A table (``.csv``, ``.tsv``, ``.txt``, ``.xlsx``, ``.parquet``), a DRN file (``.drn``, ``.drn.gz``), a
         Cassandra file (``.mdp``, ``.pomdp``) or lpmdp's own ``.npz``.
     **options
-        ``metrics``, ``labels``, ``start``, ``terminal`` and ``discount``, as for `MDP`; they add to what the file
-        holds, or override it. A table also takes ``columns``, ``sheet``, ``encoding``, ``decimal``, ``ignore``
+        ``metrics``, ``labels``, ``start``, ``terminal``, ``discount`` and ``normalize``, as for `MDP`; they add to
+        what the file holds, or override it.
+        A table also takes ``columns``, ``sheet``, ``encoding``, ``decimal``, ``ignore``
         and ``exact_names``.
 
     Raises

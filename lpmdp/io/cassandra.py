@@ -46,10 +46,11 @@ def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP
         tables["o"] = Table("O", words, [actions, states, *seen])
     used = _fill(words, tables)
 
-    start = _start(words, header["start"], states) if "start" in header else None
+    normalize = bool(options.get("normalize"))
+    start = _start(words, header["start"], states, normalize) if "start" in header else None
     reset = np.full(states.size, 1 / states.size) if start is None else start
-    moves = tables["t"].distributions(reset)
-    sensor = tables["o"].distributions(reset) if seen else None
+    moves = tables["t"].distributions(reset, normalize)
+    sensor = tables["o"].distributions(reset, normalize) if seen else None
     metrics = {}
     if "values" in header or "r" in used:
         metrics[_metric(words, header.get("values"))] = _rewards(words, tables["r"], moves, sensor)
@@ -120,7 +121,7 @@ def _metric(words: Words, statement: Statement | None) -> str:
     return name
 
 
-def _start(words: Words, statement: Statement, states: Axis) -> Floats:
+def _start(words: Words, statement: Statement, states: Axis, normalize: bool) -> Floats:
     places = statement.values
     given = [words.words[place] for place in places]
     if statement.keyword == "start":
@@ -135,7 +136,7 @@ def _start(words: Words, statement: Statement, states: Axis) -> Floats:
                     statement.place, f"{message} Give one for each, or list states after 'start include:'."
                 )
             try:
-                return start_vector(states.names, vector)
+                return start_vector(states.names, vector, normalize)
             except ModelError as error:
                 raise words.error(statement.place, str(error)) from None
     listed = [states.index(place) for place in places]

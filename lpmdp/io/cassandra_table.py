@@ -15,8 +15,8 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import ANY, Axis, Statement, Words
-from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
-from lpmdp.model.draft import csr, row_sums, starts
+from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, normalize_advice
+from lpmdp.model.draft import csr, normalized, row_sums, starts
 from lpmdp.model.names import quoted
 
 MAX_ENTRIES = 50_000_000  # probabilities in one table, once its wildcards are filled in
@@ -163,7 +163,7 @@ class Table:
                 "an action and a state. Check that it is whole, and that 'states:' and 'actions:' are right.",
             )
 
-    def distributions(self, start: Floats) -> Sparse:
+    def distributions(self, start: Floats, normalize: bool) -> Sparse:
         """The table as a CSR matrix with row ``action * n_states + state``, each checked to sum to 1."""
         n_actions, n_states, width = self.shape
         row, column = np.divmod(self._candidates(np.flatnonzero(start)), width)
@@ -173,13 +173,15 @@ class Table:
         values = np.where(values == IDENTITY, state == column, values)
         values[values == RESET] = start[column[values == RESET]]
         matrix = csr(values, column, starts(np.bincount(row, minlength=n_actions * n_states)), width)
+        matrix = normalized(matrix) if normalize else matrix
         sums = row_sums(matrix.data, matrix.indptr)
         for bad in np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE + ROUNDING)[:1]:
             cell = np.divmod([bad], n_states)
             entry = last[row == bad].max(initial=self._last_match(cell)[0])
             taken, there = (quoted(axis.names[index[0]]) for axis, index in zip(self.axes, cell))
             message = f"The '{self.letter}:' probabilities of action {taken}, state {there} sum to {sums[bad]:.10g}"
-            raise self._words.error(self._places[entry], f"{message}, not 1. Make them sum to 1.")
+            advice = normalize_advice(values[row == bad], sums[bad])
+            raise self._words.error(self._places[entry], f"{message}, not 1. Make them sum to 1.{advice}")
         matrix.eliminate_zeros()
         return matrix
 

@@ -9,14 +9,17 @@ import numpy as np
 
 from lpmdp.errors import ModelError
 from lpmdp.io.frame_writer import write_frame
+from lpmdp.io.matrices import draft_from_sheets
 from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
 from lpmdp.model.columns import WRITTEN_METRICS, column_names
 from lpmdp.model.frames import read_frame
+from lpmdp.model.heading_search import NoTable
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, quoted
 from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.table_files import table_suffix
 from lpmdp.model.typos import spelled_alike
 
 _ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive in a text file
@@ -33,9 +36,15 @@ def read_table(
     exact_names: bool = False,
     **options: Unpack[Options],
 ) -> MDP:
-    """The model in a CSV, TSV, Excel or Parquet file."""
+    """The model in a CSV, TSV, Excel or Parquet file. A workbook with no such table may hold matrices."""
     renaming = Renaming(table.COLUMNS, columns)
-    frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding, renaming=renaming)
+    try:
+        frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding, renaming=renaming)
+    except NoTable:
+        whole_workbook = table_suffix(path) == ".xlsx" and sheet is None and columns is None
+        if not whole_workbook or (draft := draft_from_sheets(path, decimal, ignore)) is None:
+            raise
+        return MDP(draft, **options)
     if columns is None and (metrics := written_metrics(frame)) is not None:
         frame.attrs[WRITTEN_METRICS] = metrics
         exact_names = exact_names or frame.attrs.get("unedited", False)

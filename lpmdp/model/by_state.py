@@ -12,6 +12,8 @@ from lpmdp.model.names import Names, quoted
 
 ROW_TOLERANCE = 1e-5  # published files miss 1 by up to 5e-6; a slip of the finger misses by far more
 ROUNDING = 4 * float(np.finfo(float).eps)  # a sum this near 1 would gain nothing from being divided again
+_SURELY_ROUNDED = 0.02  # rounding may explain this miss in any row, through entries that became 0
+_MOST_DIGITS = 6  # rounding to more cannot explain a miss
 
 
 def numbers(values: Any, what: str) -> Floats:
@@ -98,8 +100,26 @@ def state_values(states: Names, values: Any, what: str) -> Floats:
     return array
 
 
-def start_vector(states: Names, start: Any) -> Floats:
-    """The distribution meant by one state, a mapping, a sequence of probabilities, or a set (uniform)."""
+def normalize_advice(entries: Floats, total: float) -> str:
+    """A sentence for a message, if counting or rounding would explain why these do not sum to 1."""
+    if not 0 < total < np.inf or abs(total - 1) <= ROW_TOLERANCE:
+        return ""
+    if abs(total - 100) < 100 * _SURELY_ROUNDED:
+        return " If they are percentages, divide them by 100, or give normalize=True."
+    entries = entries[entries != 0]
+    if (entries == entries.round()).all():
+        return " If they are counts, give normalize=True."
+    with np.errstate(over="ignore"):
+        digits = next((k for k in range(1, _MOST_DIGITS) if (entries == entries.round(k)).all()), _MOST_DIGITS)
+    rounded = abs(total - 1) <= max(len(entries) / 2 * 10.0**-digits + ROUNDING, _SURELY_ROUNDED)
+    return " If they were rounded, give more digits, or normalize=True." * bool(rounded)
+
+
+def start_vector(states: Names, start: Any, normalize: bool | None = None) -> Floats:
+    """The distribution meant by one state, a mapping, a sequence of probabilities, or a set (uniform).
+
+    ``normalize`` is ``None`` where the user has no such option.
+    """
     if isinstance(start, np.ndarray) and start.ndim == 0:
         start = start.item()
     if isinstance(start, str | bytes | tuple | Set) or not isinstance(start, Iterable):
@@ -115,7 +135,9 @@ def start_vector(states: Names, start: Any) -> Floats:
     else:
         vector = state_values(states, start, "the start")
     require_no_negative(states, vector)
-    require_total_of_one(total := vector.sum())
+    total = vector.sum()
+    if not (normalize and 0 < total < np.inf):
+        require_total_of_one(total, "" if normalize is None else normalize_advice(vector, total))
     return vector if abs(total - 1) <= ROUNDING and np.count_nonzero(vector) > 1 else vector / total
 
 
@@ -125,6 +147,8 @@ def require_no_negative(states: Names, start: Floats) -> None:
         raise ModelError(f"The start gives state {quoted(states[bad])} the negative probability {start[bad]:g}.")
 
 
-def require_total_of_one(total: float) -> None:
+def require_total_of_one(total: float, advice: str = "") -> None:
     if abs(total - 1) > ROW_TOLERANCE:
-        raise ModelError(f"The start's probabilities sum to {total:.10g}. Make them sum to 1, or name one state.")
+        raise ModelError(
+            f"The start's probabilities sum to {total:.10g}. Make them sum to 1, or name one state.{advice}"
+        )

@@ -225,7 +225,7 @@ def _meant_as_metric(name: str, cells: Sequence[Any]) -> bool:
 
 
 def _bad_number(column: str, cell: Any, meant: set[float], place: str, optional: bool) -> ModelError:
-    where = f"In {place}, column {quoted(column)}"
+    where = f"In {place}, column {quoted(column)}" if column else f"In {place}, a cell"
     if len(meant) > 1:
         return ModelError(
             f"{where} holds {quoted(cell)}, which could be {min(meant):g} or {max(meant):g}. "

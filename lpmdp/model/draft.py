@@ -1,7 +1,7 @@
 """What every constructor and reader produces, and the checks that turn it into a model's dynamics."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.row_faults import columns_sum_to_one, negative_entry, wrong_sums
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
 
@@ -27,6 +28,8 @@ class Draft:
         CSR with a row for each of ``pairs``, repeats and zeros allowed. The model takes it over and may change it.
     ends
         Which entries of ``matrix`` end the episode wherever they arrive.
+    removed
+        Which rows have a reward of minus infinity, and so are no part of the model.
     by_outcome
         Whether a metric has a value for each entry of ``matrix``, so that repeated entries must be kept apart.
     by_row, row_labels
@@ -44,6 +47,7 @@ class Draft:
     start: Any = None
     terminal: Mask | None = None
     ends: Mask | None = None
+    removed: Mask | None = None
     discount: float | None = None
     by_outcome: bool = False
     by_row: bool = False
@@ -111,8 +115,18 @@ def read_only(matrix: Sparse) -> Sparse:
     return matrix
 
 
-def settle(draft: Draft, terminal: Mask) -> Structure:
+def normalized(matrix: Sparse) -> Sparse:
+    """The matrix with each row divided by its sum. A row that no such division would mend stays as it is."""
+    sums = row_sums(matrix.data, matrix.indptr)
+    mendable = np.isfinite(sums) & (sums > 0) & (row_sums(matrix.data < 0, matrix.indptr) == 0)
+    data = matrix.data / np.where(mendable, sums, 1).repeat(np.diff(matrix.indptr))
+    return csr(data, matrix.indices, matrix.indptr, matrix.shape[1])
+
+
+def settle(draft: Draft, terminal: Mask, normalize: bool = False) -> Structure:
     """Sorts and checks the draft's rows, and empties those of terminal states."""
+    if normalize:
+        draft = replace(draft, matrix=normalized(draft.matrix))
     pairs, offsets, source = _sorted(draft, terminal)
 
     def mention(row: int) -> str:
@@ -133,7 +147,15 @@ def settle(draft: Draft, terminal: Mask) -> Structure:
         sums += row_sums(endings.data, endings.indptr)
     if ended is not None:
         sums[ended] = 1
-    _normalise([matrix] if endings is None else [matrix, endings], sums, mention)
+    miss = np.abs(sums - 1)
+    if (worst := miss.max()) > ROW_TOLERANCE + ROUNDING:
+        bad = np.flatnonzero(miss > ROW_TOLERANCE + ROUNDING)
+        transposed = columns_sum_to_one(draft.matrix, draft.pairs, pairs.action[bad[0]])
+        raise wrong_sums(matrix, bad, sums, mention, transposed)
+    if worst > ROUNDING:
+        sums[miss <= ROUNDING] = 1
+        for part in [matrix] if endings is None else [matrix, endings]:
+            part.data /= np.repeat(sums, np.diff(part.indptr))
     termination = None if ended is None else ended.astype(float)
     if endings is not None:
         termination = row_sums(read_only(endings).data, endings.indptr) + (0 if termination is None else termination)
@@ -149,28 +171,39 @@ def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
     states, actions = given.states, given.actions
     if not len(given):
         raise ModelError("The model has no transitions. Give at least one state an action.")
-    state, action, source = given.state.astype(np.int32), given.action.astype(np.int32), None
-    counts = np.bincount(given.state, minlength=len(states))
+    state, action = given.state.astype(np.int32), given.action.astype(np.int32)
+    rows = np.flatnonzero(~draft.removed) if draft.removed is not None and draft.removed.any() else None
+    if rows is not None:
+        state, action = state[rows], action[rows]
+    counts = np.bincount(state, minlength=len(states))
+    if rows is not None and not counts.all():
+        rows = np.append(rows, np.full(np.count_nonzero(counts == 0), len(given)))
     idle = np.flatnonzero(counts == 0)
     if len(idle):
         if len(stuck := idle[~terminal[idle]]):
             raise _no_action(draft, stuck)
         state, action = np.append(state, idle.astype(np.int32)), np.append(action, np.zeros(len(idle), np.int32))
         counts[idle] = 1
-    same = state[1:] == state[:-1]
+    same, source = state[1:] == state[:-1], rows
     if len(idle) or not ((state[1:] > state[:-1]) | (same & (action[1:] > action[:-1]))).all():
         key = state.astype(np.int64) * len(actions) + action
         source = np.argsort(key, kind="stable")
-        if len(repeats := np.flatnonzero(np.diff(key[source]) == 0)):
+        state, action, repeats = state[source], action[source], np.flatnonzero(np.diff(key[source]) == 0)
+        source = source if rows is None else rows[source]
+        if len(repeats):
             first, second = source[repeats[0] : repeats[0] + 2]
             raise ModelError(f"Rows {first} and {second} are both {given.mention(first)}. Give each pair one row.")
-        state, action = state[source], action[source]
         source[source >= len(given)] = 0
     return Pairs(states, actions, frozen(state), frozen(action)), starts(counts), source
 
 
 def _no_action(draft: Draft, stuck: Ints) -> ModelError:
     states, place, guess = draft.pairs.states, "", []
+    if stuck[0] in draft.pairs.state:
+        return ModelError(
+            f"Every reward of state {quoted(states[stuck[0]])} is -inf, which removes all its actions. Give one of "
+            "them a finite reward, or list the state in `terminal` if the episode ends there."
+        )
     if draft.locate_state:  # in a table, a misspelt next state looks like a state with no action
         place = f" (see {draft.locate_state(int(stuck[0]))})"
         if isinstance(states[stuck[0]], str):
@@ -201,7 +234,7 @@ def _outcomes(draft: Draft, source: Ints | None, ended: Mask | None, terminal: M
     places, probability = rows.data, given.data[rows.data]
     sums = row_sums(probability, rows.indptr)
     miss = np.abs(sums - 1)
-    if (rounded := (miss > ROUNDING) & (miss <= ROW_TOLERANCE + ROUNDING)).any():  # `_normalise` refuses the others
+    if (rounded := (miss > ROUNDING) & (miss <= ROW_TOLERANCE + ROUNDING)).any():  # `settle` refuses the others
         probability /= np.where(rounded, sums, 1).repeat(np.diff(rows.indptr))
     # An ending that arrives in a terminal state is an ordinary transition.
     ends = None if draft.ends is None else draft.ends[places] & ~terminal[rows.indices]
@@ -228,36 +261,8 @@ def _tidy(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> Sparse
     """Checks the entries, then sorts them, adds repeats and drops zeros."""
     least = matrix.data.min(initial=1.0)
     if not least >= 0:
-        bad = int((matrix.data >= 0).argmin())
-        row, target = matrix.indptr.searchsorted(bad, "right") - 1, pairs.states[matrix.indices[bad]]
-        raise ModelError(
-            f"In {mention(row)}, the probability of moving to {quoted(target)} is {matrix.data[bad]:.10g}. "
-            "Give a number from 0 to 1."
-        )
+        raise negative_entry(matrix, pairs, mention)
     matrix.sum_duplicates()
     if least == 0:
         matrix.eliminate_zeros()
     return matrix
-
-
-def _normalise(matrices: list[Sparse], sums: Floats, mention: Callable[[int], str]) -> None:
-    miss = np.abs(sums - 1)
-    worst = miss.max()
-    if worst > ROW_TOLERANCE + ROUNDING:
-        bad = np.flatnonzero(miss > ROW_TOLERANCE + ROUNDING)
-        total = sums[bad[0]]
-        others = f" ({len(bad):,} pairs miss 1.)" if len(bad) > 1 else ""
-        remedy = "Make them sum to 1."
-        if total == 0:
-            remedy = "Remove the action, or list the state in `terminal` if the episode ends there."
-        elif abs(total - 100) < 100 * ROW_TOLERANCE:
-            remedy = "If they are percentages, divide them by 100."
-        elif len(rest := bad[1:][np.abs(sums[bad[1:]] + total - 1) <= ROW_TOLERANCE]):
-            remedy = f"The rest may be in {mention(rest[0])}; if so, spell the names alike."
-        elif abs(total - 1) < 0.02:
-            remedy = "Make them sum to 1; if they were rounded, give more digits."
-        raise ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
-    if worst > ROUNDING:
-        sums[miss <= ROUNDING] = 1
-        for matrix in matrices:
-            matrix.data /= np.repeat(sums, np.diff(matrix.indptr))

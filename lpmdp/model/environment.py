@@ -1,6 +1,8 @@
 """A draft from the transition table of a Gymnasium toy-text environment."""
 
 import inspect
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,8 @@ import numpy as np
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
 from lpmdp.model.draft import Draft, starts
-from lpmdp.model.listed import draft_from_outcomes
-from lpmdp.model.names import Names, Pairs
+from lpmdp.model.listed import draft_from_outcomes, in_natural_order
+from lpmdp.model.names import Names, Pairs, plain
 from lpmdp.model.outcomes import Outcomes
 
 _STARTS = ("initial_state_distrib", "isd")  # Gymnasium's name, and that of the older Gym
@@ -35,19 +37,19 @@ def draft_from_gymnasium(env: Any, start: Any) -> Draft:
     layers = _layers(env)
     core = _table_holder(layers)
     try:
-        states, actions = _numbered("state", core.observation_space), _numbered("action", core.action_space)
-        rows = [core.P[state][action] for state in states for action in actions]
-        table = numbers([outcome for row in rows for outcome in row], "the environment's table")
-        probability, arrival, reward, terminated = table.T.copy()
+        pairs, rows = _rows(core)
+        outcomes = [outcome for row in rows for outcome in row]
+        arrival = [next_state for _, next_state, _, _ in outcomes]
+        table = numbers([(chance, paid, done) for chance, _, paid, done in outcomes], "the environment's table")
+        probability, reward, terminated = table.T.copy()
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelError(
-            f"{type(core).__name__} has no complete table P[state][action] of (probability, next state, reward, "
-            f"terminated) over discrete spaces ({error!r}). Describe it with MDP.from_function."
+            f"{type(env if len(layers) == 1 else core).__name__} has no complete table P[state][action] of "
+            f"(probability, next state, reward, terminated) over discrete spaces ({error!r}). Describe it with "
+            "MDP.from_function."
         ) from None
-    counts = np.array([len(row) for row in rows])
-    state, action = np.divmod(np.arange(len(rows)), len(actions))
+    states, state, counts = pairs.states, pairs.state, np.array([len(row) for row in rows])
     origin, target, ends = state.repeat(counts), states.indices(arrival), terminated != 0
-    pairs = Pairs(states, actions, state, action)
     draft = draft_from_outcomes(pairs, Outcomes(starts(counts), target, probability, ends, {"reward": reward}))
     draft.start = _start(layers) if start is None else start
 
@@ -59,10 +61,40 @@ def draft_from_gymnasium(env: Any, start: Any) -> Draft:
     return draft
 
 
+def _rows(core: Any) -> tuple[Pairs, list[Any]]:
+    """The pairs and the outcomes of each. The spaces say which there are, or else the table's own keys."""
+    table = core.P
+    spaces = [getattr(core, name, None) for name in ("observation_space", "action_space")]
+    if all(hasattr(space, "n") for space in spaces):
+        states, actions = _numbered("state", spaces[0]), _numbered("action", spaces[1])
+        state, action = np.divmod(np.arange(len(states) * len(actions)), len(actions))
+    else:
+        found = list(map(plain, _keys(table)))
+        states, _ = in_natural_order("state", found, np.arange(len(found)))
+        menus = [_keys(table[state]) for state in states]
+        numbered: dict[Any, int] = {}
+        codes = [numbered.setdefault(plain(key), len(numbered)) for menu in menus for key in menu]
+        actions, action = in_natural_order("action", list(numbered), np.array(codes, np.int64))
+        state = np.arange(len(states)).repeat(list(map(len, menus)))
+    pairs = Pairs(states, actions, state, action)
+    return pairs, [table[state][action] for state, action in pairs]
+
+
+def _keys(level: Any) -> Collection[Any]:
+    return level.keys() if isinstance(level, Mapping) else range(len(level))
+
+
 def _layers(env: Any) -> list[Any]:
     """The wrappers, the outermost first, and then the environment itself."""
     if not hasattr(env, "unwrapped"):
-        raise ModelError(f"Give an environment, such as gymnasium.make('FrozenLake-v1'), not {type(env).__name__}.")
+        if isinstance(env, Mapping | list | tuple):
+            return [SimpleNamespace(P=env)]
+        if hasattr(env, "P"):
+            return [env]
+        raise ModelError(
+            "Give an environment, such as gymnasium.make('FrozenLake-v1'), or its table P[state][action], not "
+            f"{type(env).__name__}."
+        )
     layers, core = [env], env.unwrapped
     while layers[-1] is not core:
         layers.append(getattr(layers[-1], "env", core))
@@ -156,4 +188,5 @@ def _is_from_gymnasium(kind: type) -> bool:
 
 
 def _numbered(kind: str, space: Any) -> Names:
-    return Names(kind, range(int(space.start), int(space.start + space.n)))
+    first = int(getattr(space, "start", 0))  # the older Gym has none
+    return Names(kind, range(first, first + int(space.n)))

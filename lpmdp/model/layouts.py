@@ -92,7 +92,8 @@ def state_first(array: Floats, action_axis: int | None, what: str) -> Floats:
         if len(fitting) > 1 and shape[0] > 1:
             raise ModelError(
                 f"The shape {shape} of {what} does not show which axis is the action. "
-                "Give MDP.from_arrays action_axis=1 for [s, a, s'], or action_axis=0 for [a, s, s']."
+                "Give MDP.from_arrays action_axis=1 for [s, a, s'], action_axis=0 for [a, s, s'], or action_axis=2 for "
+                "[s, s', a], as in MATLAB and R."
             )
         action_axis = fitting[0]
     elif action_axis not in (*fitting, *(axis - 3 for axis in fitting)):
@@ -141,11 +142,11 @@ def draft_from_arrays(
         rewards = listed_by_action(rewards, action_names, state_names, state_names)
     elif is_stacked(rewards, state_names):
         rewards = unstacked(rewards.index, numbers(rewards, "metric 'reward'"), state_names, action_names)
-    allowed &= ~_forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)
+    removed = _forbidden(aligned(rewards, state_names, action_names), matrix, allowed.shape, action_axis)[allowed]
     if not allowed.all():
         matrix = matrix[np.flatnonzero(allowed)]
     matrix = csr(matrix.data, matrix.indices, matrix.indptr, n_states) if matrix.indptr.itemsize > 4 else matrix
-    return Draft(matrix, Pairs(state_names, action_names, *allowed.nonzero()), action_axis=action_axis)
+    return Draft(matrix, Pairs(state_names, action_names, *allowed.nonzero()), removed=removed, action_axis=action_axis)
 
 
 def _matched(matrices: Any, states: Any, actions: Any) -> tuple[list[Any], Names | None, Names]:
@@ -186,9 +187,14 @@ def _forbidden(rewards: Any, matrix: Sparse, shape: tuple[int, ...], action_axis
 
 
 def draft_from_pairs(
-    transitions: Any, state_index: Any, action_index: Any, states: Iterable[Any] | None, actions: Iterable[Any] | None
+    transitions: Any,
+    state_index: Any,
+    action_index: Any,
+    rewards: Any,
+    states: Iterable[Any] | None,
+    actions: Iterable[Any] | None,
 ) -> Draft:
-    """One row for each pair, as given."""
+    """One row for each pair, as given. ``rewards`` is read here only for the pairs that it removes."""
     row_labels = labels_of_rows(state_index, action_index)
     frame = transitions if is_pandas(transitions) and transitions.ndim == 2 else None
     if frame is not None:
@@ -210,7 +216,26 @@ def draft_from_pairs(
         else:
             _require_own_states(frame.index.get_level_values(0), pairs)
             row_labels = frame.index if row_labels is None or not is_labelled(row_labels) else row_labels
-    return Draft(matrix, pairs, by_row=True, row_labels=row_labels)
+    removed = _forbidden_rows(rewards, matrix, pairs, row_labels)
+    return Draft(matrix, pairs, removed=removed, by_row=True, row_labels=row_labels)
+
+
+def _forbidden_rows(rewards: Any, matrix: Sparse, pairs: Pairs, row_labels: Any) -> Mask | None:
+    """`_forbidden` for a reward by row, by state and action, or by row and next state."""
+    what, states, actions = "metric 'reward'", pairs.states, pairs.actions
+    listed = isinstance(rewards, list | tuple) or hasattr(rewards, "__array__")
+    if not listed or is_matrix_list(rewards) or is_table(rewards, states, actions):
+        return None
+    if not (numbers(rewards, what) == -np.inf).any():
+        return None
+    if is_stacked(rewards, states):
+        rewards = unstacked(rewards.index, numbers(rewards, what), states, actions)
+    if np.shape(rewards) == (len(states), len(actions)):
+        return np.asarray(numbers(aligned(rewards, states, actions), what)[pairs.state, pairs.action] == -np.inf)
+    if np.shape(rewards) not in ((len(pairs),), matrix.shape):
+        return None
+    banned: Any = numbers(aligned(aligned_rows(rewards, pairs, row_labels), None, states), what) == -np.inf
+    return np.asarray(banned if banned.ndim == 1 else banned.all(axis=1) | (matrix.multiply(banned).sum(axis=1) > 0))
 
 
 def _require_own_states(labels: Any, pairs: Pairs) -> None:

@@ -18,7 +18,7 @@ from lpmdp.model.metrics import Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.renaming import Columns
-from lpmdp.model.search import MAX_STATES, draft_from_function
+from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.table import draft_from_table
 from lpmdp.pickling import ReadOnlyMapping
 
@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     start: Any
     terminal: Any
     discount: float | None
+    normalize: bool
 
 
 class MDP:
@@ -55,6 +56,8 @@ class MDP:
         by state, count once on arrival. Nothing else is earned there.
     discount
         A discount to keep with the model, as some file formats do. A question still names its own criterion.
+    normalize
+        Whether to divide each row of transitions, and the start, by its sum: for counts, or rounded probabilities.
 
     Attributes
     ----------
@@ -101,14 +104,15 @@ class MDP:
         terminal = np.zeros(len(states), bool) if draft.terminal is None else draft.terminal.copy()
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
-        structure = settle(draft, terminal)
+        normalize = bool(options.get("normalize"))
+        structure = settle(draft, terminal, normalize)
         given = _named(options.get("metrics"), "metrics")
         reward = draft.metrics.get("reward", given.get("reward"))
         rows = draft.pairs if draft.by_row else None
         reader = MetricReader(structure, rows, draft.row_labels, draft.action_axis, reward)
         metrics = {name: reader.read(name, values) for name, values in {**draft.metrics, **given}.items()}
         start = draft.start if options.get("start") is None else options["start"]
-        start = None if start is None else by_state.start_vector(states, start)
+        start = None if start is None else by_state.start_vector(states, start, normalize)
         discount = draft.discount if options.get("discount") is None else options["discount"]
         self.__setstate__((*_with_metrics(reader, metrics), labels, start, _discount(discount)))
 
@@ -134,7 +138,8 @@ class MDP:
         rewards
             The metric ``"reward"``: shape ``(S,)``, ``(S, A)`` or that of the transitions. ``-inf`` removes an action.
         action_axis
-            Needed when there are as many actions as states: 1 for ``P[s, a, s']``, 0 for ``P[a, s, s']``.
+            Needed when there are as many actions as states: 1 for ``P[s, a, s']``, 0 for ``P[a, s, s']``, and 2 for
+            ``P[s, s', a]``, as in MATLAB and R.
         available
             ``(S, A)``, false where a state lacks an action.
 
@@ -163,15 +168,16 @@ class MDP:
         """A model from a (sparse) matrix with one row for each state-action pair, in any order.
 
         Row ``i`` is action number ``action_index[i]`` in state number ``state_index[i]``. Rewards and metrics have
-        one entry for each row.
+        one entry for each row, and a reward of ``-inf`` removes its pair.
 
         Examples
         --------
         >>> MDP.from_pairs([[0, 1], [1, 0], [0.5, 0.5]], [1, 0, 0], [0, 0, 1], [5, 6, 7]).metrics["reward"]
         array([6., 7., 5.])
         """
-        options["metrics"] = with_rewards(options.get("metrics"), rewards)
-        return cls(draft_from_pairs(transitions, state_index, action_index, states, actions), **options)
+        metrics = options["metrics"] = with_rewards(options.get("metrics"), rewards)
+        draft = draft_from_pairs(transitions, state_index, action_index, metrics.get("reward"), states, actions)
+        return cls(draft, **options)
 
     @classmethod
     def from_table(
@@ -213,6 +219,8 @@ class MDP:
         actions: Iterable[Hashable] | Callable[[Any], Iterable[Hashable]],
         states: Iterable[Hashable] | None = None,
         max_states: int = MAX_STATES,
+        max_transitions: int | None = None,
+        progress: bool | None = None,
         **options: Unpack[Options],
     ) -> Self:
         """A model from a function that lists what can happen.
@@ -226,8 +234,11 @@ class MDP:
             A list, or a function of the state.
         states
             All states in order. Without it they are found by search from ``start``.
-        max_states
-            The search stops with an error beyond this many.
+        max_states, max_transitions
+            The search stops with an error beyond this many states, or outcomes. Those are by default 50 million, and
+            without limit if ``states`` are given.
+        progress
+            Whether to show the search's progress. By default it appears on a terminal after a second.
 
         Examples
         --------
@@ -240,12 +251,16 @@ class MDP:
         terminal = options.get("terminal")
         if isinstance(terminal, str):
             terminal = _named(options.get("labels"), "labels").get(terminal, terminal)
-        return cls(draft_from_function(step, actions, states, options.get("start"), terminal, max_states), **options)
+        if max_transitions is None and states is None:
+            max_transitions = MAX_TRANSITIONS
+        budget = Budget(max_states, max_transitions, progress)
+        return cls(draft_from_function(step, actions, states, options.get("start"), terminal, budget), **options)
 
     @classmethod
     def from_gymnasium(cls, env: Any, **options: Unpack[Options]) -> Self:
         """The model of a Gymnasium toy-text environment, with its state numbers and its start.
 
+        ``env`` may also be a bare table ``P[state][action]``, or any object that holds one as ``P``.
         A transition marked ``terminated`` arrives, and then the episode ends. The environment's time limit is not
         part of the model: ask a question with a ``Horizon`` for that.
         """

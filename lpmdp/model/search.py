@@ -1,6 +1,8 @@
 """A draft from the user's own step function, whose states are found by breadth-first search."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,24 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers, state_mask
-from lpmdp.model.draft import Draft
+from lpmdp.model.draft import Draft, csr
 from lpmdp.model.listed import draft_from_outcomes, in_natural_order
 from lpmdp.model.names import Names, Pairs, plain, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
 
 MAX_STATES = 1_000_000  # a search that never ends gets here in seconds
+MAX_TRANSITIONS = 50_000_000  # they take a few gigabytes
+_QUIET_SECONDS = 1.0  # a search that ends sooner shows nothing
+_REPORT_EVERY = 1 << 16  # outcomes
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How far a search may go, and whether it shows how far it is."""
+
+    max_states: int
+    max_transitions: int | None
+    progress: bool | None
 
 
 def draft_from_function(
@@ -22,15 +36,19 @@ def draft_from_function(
     states: Iterable[Any] | None,
     start: Any,
     terminal: Any,
-    max_states: int,
+    budget: Budget,
 ) -> Draft:
     """Calls ``step`` once for each pair of a state that is not terminal."""
     if not callable(step):
         raise ModelError(f"`step` must be a function of the state and the action, not {quoted(step)}.")
     fixed = None if states is None else Names.checked("state", states)
     menu = None if callable(actions) else Names.checked("action", actions)
-    search = _Search(list(_roots(start) if fixed is None else fixed), fixed, max_states)
-    search.run(step, actions if menu is None else lambda state: menu.values, _stops(terminal, fixed))
+    search = _Search(list(_roots(start) if fixed is None else fixed), fixed, budget)
+    stops = _stops(terminal, fixed)
+    if stops is not None and search.found and all(map(stops, search.found)):
+        return _already_over(fixed or Names("state", search.found), menu or Names("action", range(1)))
+    with closing(search):
+        search.run(step, actions if menu is None else lambda state: menu.values, stops)
 
     chosen = search.pair_action
     try:
@@ -48,11 +66,20 @@ def draft_from_function(
     return draft
 
 
+def _already_over(states: Names, actions: Names) -> Draft:
+    """The model in which every state is terminal. ``step`` has named no metric, and nothing is earned."""
+    first = np.zeros(1, np.int32)
+    return Draft(
+        csr(np.zeros(0), first[:0], first.repeat(2), len(states)), Pairs(states, actions, first, first), {"reward": 0}
+    )
+
+
 class _Search:
     """Flat lists of everything that ``step`` has yielded. They keep no tuple or dict, which the user may reuse."""
 
-    def __init__(self, found: list[Any], fixed: Names | None, max_states: int):
-        self.found, self.fixed, self.max_states = found, fixed, max_states
+    def __init__(self, found: list[Any], fixed: Names | None, budget: Budget):
+        self.found, self.fixed, self.budget = found, fixed, budget
+        self._bar: Any = None
         self.index = {state: number for number, state in enumerate(found)}
         self.pair_state: list[int] = []
         self.pair_action: list[Any] = []
@@ -67,6 +94,7 @@ class _Search:
         index, probabilities, targets, indptr = self.index, self.probabilities, self.targets, self.indptr
         sizes, keys, values = self.sizes, self.keys, self.values
         pair_state, pair_action = self.pair_state, self.pair_action
+        unreported = self._outcomes_until_report()
         for number, state in enumerate(self.found):  # the list grows as the loop goes
             if stops is not None and stops(state):
                 continue
@@ -92,18 +120,47 @@ class _Search:
                     sizes.append(len(earned))
                     keys += earned
                     values += amounts
+                    unreported -= 1
+                    if not unreported:
+                        unreported = self._report(state, action)
                 pair_state.append(number)
                 pair_action.append(action)
                 indptr.append(len(targets))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _outcomes_until_report(self) -> int:
+        most = self.budget.max_transitions
+        return _REPORT_EVERY if most is None else max(int(min(_REPORT_EVERY, most + 1 - len(self.targets))), 1)
+
+    def _report(self, state: Any, action: Any) -> int:
+        """Shows the progress, or stops a search that has gone too far. Returns when to report next."""
+        most, progress = self.budget.max_transitions, self.budget.progress
+        if most is not None and len(self.targets) > most:
+            raise ModelError(
+                f"The search found more than max_transitions={most:,} outcomes among {len(self.found):,} states; the "
+                f"last came from step({quoted(state)}, {quoted(action)}). Bound what grows without end, or raise "
+                "max_transitions."
+            )
+        if self._bar is None:
+            from tqdm import tqdm
+
+            shown = {"disable": None, "delay": _QUIET_SECONDS} if progress is None else {"disable": not progress}
+            self._bar = tqdm(bar_format="lpmdp: {elapsed}, {n:,} outcomes{postfix}", leave=False, **shown)
+        self._bar.set_postfix_str(f"{len(self.found):,} states", refresh=False)
+        self._bar.update(len(self.targets) - self._bar.n)
+        return self._outcomes_until_report()
 
     def _add(self, arrival: Any, state: Any, action: Any) -> int:
         number = len(self.found)
         if self.fixed is not None:
             error = unknown("state", arrival, self.fixed)
             raise ModelError(f"step({quoted(state)}, {quoted(action)}) leads outside `states`. {error}")
-        if number >= self.max_states:
+        if number >= (most := self.budget.max_states):
             raise ModelError(
-                f"The search found more than max_states={self.max_states:,} states; the last was {quoted(arrival)}. "
+                f"The search found more than max_states={most:,} states; the last was {quoted(arrival)}. "
                 "Bound what grows without end, round states that hold floats, or raise max_states."
             )
         self.found.append(plain(arrival))

@@ -52,4 +52,5 @@ class Workbook:
                 end = len(row) if row[-1] is not None else max(i for i, cell in enumerate(row) if cell is not None) + 1
                 cells[number], width = row[:end], max(width, end)
                 check_size(len(cells), width)
-        return pd.DataFrame(list(cells.values()), index=list(cells), dtype=object)
+        padded = [(*row, *[None] * (width - len(row))) for row in cells.values()]
+        return pd.DataFrame(padded, index=list(cells), dtype=object)

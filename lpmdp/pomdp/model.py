@@ -11,8 +11,8 @@ from scipy import sparse
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
-from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, numbers
-from lpmdp.model.draft import csr, read_only, row_sums
+from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, normalize_advice, numbers
+from lpmdp.model.draft import csr, normalized, read_only, row_sums
 from lpmdp.model.labelled import aligned, aligned_matrix, is_pandas, listed_by_action, names_of
 from lpmdp.model.layouts import is_matrix_list, own_matrix
 from lpmdp.model.names import Names, quoted
@@ -38,6 +38,8 @@ class POMDP(Picklable):
         (sparse) matrix for each action; or one matrix ``O[s', z]`` for all. DataFrames are matched by their labels.
     observations
         Their names; by default the DataFrames' columns, or 0, 1, and so on.
+    normalize
+        Whether to divide each row of those probabilities by its sum.
 
     Attributes
     ----------
@@ -56,10 +58,18 @@ class POMDP(Picklable):
     observations: Names
     sensor: Sparse
 
-    def __init__(self, mdp: MDP, observation_probabilities: Any, observations: Iterable[Hashable] | None = None):
+    def __init__(
+        self,
+        mdp: MDP,
+        observation_probabilities: Any,
+        observations: Iterable[Hashable] | None = None,
+        *,
+        normalize: bool = False,
+    ):
         _check_hideable(mdp)
         matrices, observations = _matched(mdp, observation_probabilities, observations)
         sensor = _stacked(mdp, matrices)
+        sensor = normalized(sensor) if normalize else sensor
         names = Names.checked("observation", observations, sensor.shape[1])
         vars(self).update(mdp=mdp, observations=names, sensor=read_only(_normalised(sensor, mdp, names)))
 
@@ -258,7 +268,8 @@ def _normalised(sensor: Sparse, mdp: MDP, observations: Names) -> Sparse:
         if not chance >= 0:
             name = quoted(observations[observation])
             raise ModelError(f"{where}, the probability of seeing {name} is {chance:.10g}. Give a number from 0 to 1.")
-    raise ModelError(f"{where}, the observations' probabilities sum to {row.sum():.10g}, not 1. Make them sum to 1.")
+    remedy = "Make them sum to 1." + normalize_advice(row.data, row.sum())
+    raise ModelError(f"{where}, the observations' probabilities sum to {row.sum():.10g}, not 1. {remedy}")
 
 
 def _normalise(rows: Sparse) -> int | None:

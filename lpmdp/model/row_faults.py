@@ -1,0 +1,51 @@
+"""Why a row of transitions is not a distribution, and what would mend it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.errors import ModelError
+from lpmdp.model.by_state import ROW_TOLERANCE, normalize_advice
+from lpmdp.model.names import Pairs, quoted
+
+
+def negative_entry(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> ModelError:
+    """The error for the first entry that is negative or NaN."""
+    bad = int((matrix.data >= 0).argmin())
+    row, target = int(matrix.indptr.searchsorted(bad, "right")) - 1, matrix.indices[bad]
+    arrival = quoted(pairs.states[target])
+    fault = f"In {mention(row)}, the probability of moving to {arrival} is {matrix.data[bad]:.10g}."
+    entries = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+    on_diagonal = target == pairs.state[row] and np.isfinite(entries).all()
+    if on_diagonal and abs(entries.sum()) <= ROW_TOLERANCE * -matrix.data[bad]:
+        fastest = -float(np.nanmin(matrix.data))
+        return ModelError(
+            f"{fault} The row sums to 0, as in a generator Q of rates. Give the probabilities I + Q / {fastest!r}, "
+            f"for which a step takes 1 / {fastest:g} units of time on average."
+        )
+    return ModelError(f"{fault} Give a number from 0 to 1.")
+
+
+def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int], str], transposed: bool) -> ModelError:
+    """The error for the rows ``bad``, which do not sum to 1."""
+    total, entries = sums[bad[0]], matrix.data[matrix.indptr[bad[0]] : matrix.indptr[bad[0] + 1]]
+    remedy = "Make them sum to 1." + normalize_advice(entries, total)
+    if transposed:
+        remedy = (
+            "The columns of that action's matrix sum to 1 instead, so it is transposed. Give a row for each state and "
+            "a column for each next state; in a table, swap those two headings."
+        )
+    elif total == 0:
+        remedy = "Remove the action, or list the state in `terminal` if the episode ends there."
+    elif len(rest := bad[1:][np.abs(sums[bad[1:]] + total - 1) <= ROW_TOLERANCE]):
+        remedy = f"The rest may be in {mention(rest[0])}; if so, spell the names alike."
+    others = f" ({len(bad):,} pairs miss 1.)" if len(bad) > 1 else ""
+    return ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
+
+
+def columns_sum_to_one(matrix: Sparse, pairs: Pairs, action: int) -> bool:
+    """Whether they do in this action's matrix, for rows as they were given."""
+    with np.errstate(all="ignore"):
+        sums = matrix[np.flatnonzero(pairs.action == action)].sum(axis=0)
+    return bool((np.abs(sums - 1) <= ROW_TOLERANCE).all())
