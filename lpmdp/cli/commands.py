@@ -19,7 +19,8 @@ from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 def main() -> None:
     """Solves Markov decision processes as certified linear programs.
 
-    FILE is a table (.csv, .tsv, .xlsx, .parquet), a .drn, .mdp or .pomdp file, or an .npz that lpmdp wrote.
+    FILE is a table (.csv, .tsv, .xlsx, .parquet), a model checker's file (.drn, .umb, .tra, .prism, .jani), a .mdp or
+    .pomdp file, or an .npz that lpmdp wrote.
 
     The exit status is 0 for an answer, 1 if there is none or a check fails, and 2 for bad input.
     """

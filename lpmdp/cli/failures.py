@@ -15,6 +15,7 @@ NO_ANSWER, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _NAME = r"""(?:'[^']*'|"[^"]*")"""
 _FLAGS = "method|tolerance|columns|sheet|encoding|decimal|start|terminal|policy|values|q"
 _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"\n    .*": r"\g<0>",  # lines of Python that are meant as such
     rf"(?<!\w){_NAME}": r"\g<0>",  # the user's own names stay as they are
     rf"\bTotal\(until=({_NAME}|[^)]*)\)": r"--until \1",
     r"\bTotal\(\)": "--total",
@@ -38,6 +39,8 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`({_FLAGS})`": r"--\1",
     r"\bexact_names=True": "--exact-names",
     r"\bnormalize=True": "--normalize",
+    r"\bconstants=\{[^}]*\}": lambda found: " ".join(f"--constant {n}=VALUE" for n in re.findall(r"'(\w+)'", found[0])),
+    r"\bmax_states=": "--max-states ",
     r"\bexact=True": "--exact",
     r"\bdeterministic=True": "--deterministic",
     r" \(error\.policy\)": "",

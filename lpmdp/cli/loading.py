@@ -23,6 +23,9 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
     files = Files(flags)
     constant = {name: _number(text, "--metric") for name, text in _assignments(flags["metric"], "--metric")}
     options |= files.model_options() | {"metrics": files.metrics() | constant}
+    if flags["constant"]:  # Storm and PRISM take several in one flag
+        given = (part for text in flags["constant"] for part in text.split(","))
+        options["constants"] = dict(_assignments(given, "--constant"))
     labels: dict[str, list[str]] = {}
     for name, listed in _assignments(flags["label"], "--label"):
         labels.setdefault(name, []).extend(inner or bare.strip() for inner, bare in _ITEM.findall(listed))

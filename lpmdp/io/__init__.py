@@ -6,18 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from lpmdp.errors import ModelError
+from lpmdp.io.recipes import recipe_for
 from lpmdp.model import MDP
 
 __all__ = ["read", "write"]
 
-# The modules load on first use: (reader's module, writer's module, what follows read_ and write_).
-_TABLE = ("tables", "tables", "table")
-_DRN = ("drn", "drn_writer", "drn")
-_CASSANDRA = ("cassandra", "cassandra", "cassandra")
-_FORMATS = {
+# The modules load on first use: (reader's module, writer's module if there is one, what follows read_ and write_).
+_Format = tuple[str, str | None, str]
+_TABLE: _Format = ("tables", "tables", "table")
+_DRN: _Format = ("drn", "drn_writer", "drn")
+_UMB: _Format = ("umb", "umb_writer", "umb")
+_FORMATS: dict[str, _Format] = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".xlsx", ".parquet"], _TABLE),
     **dict.fromkeys([".drn", ".drn.gz"], _DRN),
-    **dict.fromkeys([".mdp", ".pomdp"], _CASSANDRA),
+    ".umb": _UMB,
+    ".tra": ("tra", None, "tra"),
+    **dict.fromkeys([".prism", ".nm", ".pm", ".jani"], ("prism", None, "prism")),
+    **dict.fromkeys([".mdp", ".pomdp"], ("cassandra", "cassandra", "cassandra")),
     ".npz": ("npz", "npz", "npz"),
 }
 
@@ -28,20 +33,21 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
     Parameters
     ----------
     path
-        A table (``.csv``, ``.tsv``, ``.txt``, ``.xlsx``, ``.parquet``), a DRN file (``.drn``, ``.drn.gz``), a
-        Cassandra file (``.mdp``, ``.pomdp``) or lpmdp's own ``.npz``.
+        A table (``.csv``, ``.tsv``, ``.txt``, ``.xlsx``, ``.parquet``), a model checker's file (``.drn``,
+        ``.drn.gz``, ``.umb``, ``.tra``, ``.prism``, ``.nm``, ``.pm``, ``.jani``), a Cassandra file (``.mdp``,
+        ``.pomdp``) or lpmdp's own ``.npz``.
     **options
         ``metrics``, ``labels``, ``start``, ``terminal``, ``discount`` and ``normalize``, as for `MDP`; they add to
         what the file holds, or override it.
         A table also takes ``columns``, ``sheet``, ``encoding``, ``decimal``, ``ignore``
-        and ``exact_names``.
+        and ``exact_names``. The PRISM language and JANI take ``constants`` and ``max_states``.
 
     Raises
     ------
     ModelError
         If the file cannot be read or holds no valid model. The message names the line.
     """
-    path, (module, _, name) = _format(path)
+    path, (module, _, name) = _format(path, writing=False)
     try:
         if path.exists() and not path.is_file():
             raise ModelError("This is not an ordinary file.")
@@ -67,23 +73,29 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
     mdp = model.mdp if hasattr(model, "observations") else model
     if not isinstance(mdp, MDP):
         raise ModelError(f"write takes a model and then a path, but the model is a {type(model).__name__}.")
-    path, kind = _format(path)
-    if kind in (_TABLE, _DRN):
+    path, kind = _format(path, writing=True)
+    if kind in (_TABLE, _DRN, _UMB):
         if model is not mdp:
             raise ModelError(f"{path.name} cannot hold observations. Use .pomdp or .npz, or write the model's .mdp.")
         for name in (name for name, values in mdp.metrics.items() if values.ndim > 1):
             raise ModelError(f"{path.name} cannot hold {name!r}, which changes by period. Use .npz.")
-    _function(kind[1], f"write_{kind[2]}")(model, path)
+    _function(str(kind[1]), f"write_{kind[2]}")(model, path)
 
 
-def _format(given: Any) -> tuple[Path, tuple[str, str, str]]:
+def _format(given: Any, writing: bool) -> tuple[Path, _Format]:
     if not isinstance(given, str | os.PathLike):
         raise ModelError(f"Give the path of a file, not a {type(given).__name__}.")
     path = Path(os.path.expanduser(given))
-    for suffix, kind in _FORMATS.items():
+    formats = {suffix: kind for suffix, kind in _FORMATS.items() if kind[1] or not writing}
+    for suffix, kind in formats.items():
         if path.name.lower().endswith(suffix):
             return path, kind
-    raise ModelError(f"The name {path.name!r} does not show the format. End it with one of {', '.join(_FORMATS)}.")
+    if not writing and (recipe := recipe_for(path)):
+        raise ModelError(recipe)
+    fault = (
+        "is that of a format that lpmdp only reads" if path.suffix.lower() in _FORMATS else "does not show the format"
+    )
+    raise ModelError(f"The name {path.name!r} {fault}. End it with one of {', '.join(formats)}.")
 
 
 def _function(module: str, name: str) -> Any:

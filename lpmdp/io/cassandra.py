@@ -11,11 +11,12 @@ from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import ANY, MAX_PAIRS, TABLES, Axis, Statement, Words, is_number
 from lpmdp.io.cassandra_table import MAX_ENTRIES, Table
 from lpmdp.io.cassandra_writer import write_cassandra
+from lpmdp.io.notes import fitting
 from lpmdp.model.by_state import start_vector
 from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.metrics import averaged
-from lpmdp.model.names import Pairs, quoted
+from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.process import row_of_entries
@@ -23,6 +24,7 @@ from lpmdp.pomdp.process import row_of_entries
 __all__ = ["read_cassandra", "write_cassandra"]
 
 _OUTCOMES_AT_ONCE = 1 << 20
+_NOTES = "'# lpmdp' comments"
 
 
 def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP | POMDP:
@@ -52,16 +54,32 @@ def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP
     moves = tables["t"].distributions(reset, normalize)
     sensor = tables["o"].distributions(reset, normalize) if seen else None
     metrics = {}
-    if "values" in header or "r" in used:
+    absent = words.notes.get("absent", [])  # what lpmdp had to write although the model had none
+    if ("values" in header and "values" not in absent) or "r" in used:
         metrics[_metric(words, header.get("values"))] = _rewards(words, tables["r"], moves, sensor)
     action, state = np.divmod(np.arange(moves.shape[0]), states.size)
-    pairs = Pairs(states.names, actions.names, state, action)
+    pairs = Pairs(_noted(words, states), _noted(words, actions), state, action)
     draft = draft_from_outcomes(pairs, Outcomes(moves.indptr, moves.indices, moves.data, metrics=metrics))
-    draft.start, draft.discount = start, _discount(words, header.get("discount"))
+    discount = _discount(words, header.get("discount"))
+    draft.discount = None if discount == 1 and "discount" in absent else discount
+    draft.start = start
+    if start is None and "start" in words.notes:
+        with fitting(_NOTES):
+            draft.start = start_vector(states.names, words.notes["start"])
     mdp = MDP(draft, **options)
     if sensor is None:
         return mdp
-    return POMDP(mdp, [sensor[row : row + states.size] for row in range(0, len(pairs), states.size)], seen[0].names)
+    blocks = [sensor[row : row + states.size] for row in range(0, len(pairs), states.size)]
+    return POMDP(mdp, blocks, _noted(words, seen[0]))
+
+
+def _noted(words: Words, axis: Axis) -> Names:
+    """The names that lpmdp kept in a comment, if the file only numbers these things. Otherwise the file's own."""
+    kind = axis.names.kind
+    if f"{kind}s" not in words.notes or not isinstance(axis.names.source, range):
+        return axis.names
+    with fitting(_NOTES):
+        return Names.checked(kind, words.notes[f"{kind}s"], axis.size)
 
 
 def _header(words: Words) -> dict[str, Statement]:

@@ -11,10 +11,12 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
+from lpmdp.io.notes import Notes, add_note
 from lpmdp.model.names import Names, nearest, quoted, unknown
 
 HEADINGS = ("discount", "values", "states", "actions", "observations", "start", "start include", "start exclude")
 TABLES = ("t", "o", "r")
+NOTE = "# lpmdp "
 ANY = -1  # the index that ``*`` stands for
 MAX_PAIRS = 20_000_000  # of states and actions, and also the most observations
 
@@ -66,7 +68,12 @@ class Words:
 
     def __init__(self, path: Path):
         self._name = path.name
-        self._text = _COMMENT.sub("", path.read_text(encoding="utf-8-sig", errors="replace")).replace(":", " : ")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        self.notes: Notes = {}
+        for number, line in enumerate(text.split("\n") if NOTE in text else [], 1):
+            if line.startswith(NOTE):
+                add_note(self.notes, line.removeprefix(NOTE), number)
+        self._text = _COMMENT.sub("", text).replace(":", " : ")
         self.words = self._text.split()
         if bad := _NOT_TEXT.search(self._text):
             message = "This is not plain text. Check that it is a Cassandra file, and save it as UTF-8."

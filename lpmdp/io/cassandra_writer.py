@@ -1,18 +1,26 @@
-"""Writes Cassandra's ``.mdp`` and ``.pomdp`` files."""
+"""Writes Cassandra's ``.mdp`` and ``.pomdp`` files, within the grammar of his program pomdp-solve."""
 
+import re
 from collections.abc import Iterator
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Sparse
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
-from lpmdp.io.cassandra_syntax import is_name
+from lpmdp.io.cassandra_syntax import NOTE
+from lpmdp.io.notes import comments
 from lpmdp.model import MDP
 from lpmdp.model.metrics import averaged
-from lpmdp.model.names import Names, quoted
+from lpmdp.model.names import Names
 from lpmdp.pomdp.model import POMDP
+
+# The names that pomdp-solve's scanner takes.
+_WORD = re.compile("[A-Za-z][A-Za-z0-9_-]*")
+_RESERVED = {"discount", "values", "states", "actions", "observations", "start", "include", "exclude"}
+_RESERVED |= {"T", "O", "R", "uniform", "identity", "reset", "reward", "cost"}
 
 
 def write_cassandra(model: MDP | POMDP, path: str | PathLike[str]) -> None:
@@ -47,33 +55,41 @@ def _check(mdp: MDP) -> None:
             raise refusal(f"what {name!r} pays on arrival in a terminal state")
 
 
-def _declaration(names: Names) -> str:
-    if names == range(len(names)):
-        return f"{names.kind}s: {len(names)}"
-    for name in names:
-        if not (isinstance(name, str) and is_name(name)):
-            raise ModelError(
-                f"A Cassandra file cannot hold the {names.kind} {quoted(name)}: a name there is one word, without "
-                "':' or '#', that is not a number. Rename it, or use .npz."
-            )
-    return f"{names.kind}s: {' '.join(names)}"
+def _has_own_words(names: Names) -> bool:
+    """Whether pomdp-solve takes each of these names. If not, they are all written as numbers."""
+    return all(isinstance(name, str) and _WORD.fullmatch(name) and name not in _RESERVED for name in names)
 
 
 def _words(names: Names) -> list[str]:
-    return list(map(str, range(len(names)) if names == range(len(names)) else names))
+    return list(names if _has_own_words(names) else map(str, range(len(names))))
+
+
+def _preamble(model: MDP | POMDP) -> Iterator[str]:
+    """The grammar wants a discount and a kind of value, and in an MDP at most one start. Notes hold the rest."""
+    mdp = model.mdp if isinstance(model, POMDP) else model
+    axes = [mdp.states, mdp.actions, *([model.observations] if isinstance(model, POMDP) else [])]
+    notes: dict[str, Any] = {
+        f"{names.kind}s": names for names in axes if not _has_own_words(names) and names != range(len(names))
+    }
+    if absent := ["discount"] * (mdp.discount is None) + ["values"] * (not mdp.metrics):
+        notes["absent"] = absent
+    lines = [f"discount: {1.0 if mdp.discount is None else mdp.discount!r}"]
+    lines.append(f"values: {next(iter(mdp.metrics), 'reward')}")
+    lines += [f"{names.kind}s: {' '.join(names) if _has_own_words(names) else len(names)}" for names in axes]
+    if mdp.has_start or mdp.terminal.any():
+        if isinstance(model, POMDP):
+            lines.append("start: " + " ".join(map(repr, np.abs(mdp.start).tolist())))
+        elif np.count_nonzero(mdp.start) == 1:
+            lines.append(f"start: {_words(mdp.states)[mdp.start.argmax()]}")
+        else:
+            notes["start"] = mdp.start.tolist()
+    yield from (line.rstrip() for line in comments(notes, NOTE))
+    yield from lines
 
 
 def _lines(model: MDP | POMDP) -> Iterator[str]:
     mdp = model.mdp if isinstance(model, POMDP) else model
-    if mdp.discount is not None:
-        yield f"discount: {mdp.discount!r}"
-    yield from (f"values: {name}" for name in mdp.metrics)
-    yield from map(_declaration, (mdp.states, mdp.actions))
-    if isinstance(model, POMDP):
-        yield _declaration(model.observations)
-    if mdp.has_start or mdp.terminal.any():
-        yield "start: " + " ".join(map(repr, mdp.start.tolist()))
-
+    yield from _preamble(model)
     states, actions = _words(mdp.states), _words(mdp.actions)
     pairs = [f"{actions[a]} : {states[s]}" for s, a in zip(mdp.pair_state.tolist(), mdp.pair_action.tolist())]
     yield ""
@@ -106,5 +122,6 @@ def _by_transition(mdp: MDP, name: str) -> Sparse:
 
 def _cells(letter: str, matrix: Sparse, rows: list[str], columns: list[str]) -> Iterator[str]:
     cells = matrix.tocoo()
-    for row, column, value in zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist()):
+    values = cells.data if letter == "R" else np.minimum(cells.data, 1)  # a sum may round to just above 1
+    for row, column, value in zip(cells.row.tolist(), cells.col.tolist(), values.tolist()):
         yield f"{letter}: {rows[row]} : {columns[column]} {value!r}"

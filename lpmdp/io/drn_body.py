@@ -1,8 +1,6 @@
 """Reads the states, choices and transitions of a DRN file, a block at a time."""
 
-import math
 import re
-import sys
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any, TextIO
@@ -12,13 +10,14 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.io import drn_scanner
-from lpmdp.io.drn_header import MAX_LINE, Header, too_long
+from lpmdp.io.archives import MAX_SIZE
+from lpmdp.io.drn_header import Header, too_long
+from lpmdp.io.explicit import unused
+from lpmdp.io.notes import MAX_LINE
+from lpmdp.io.tra_rows import decimal_or_fraction, not_a_number, pays_to_compile
 from lpmdp.model.names import quoted
 
 _BLOCK = 1 << 20  # characters read at once
-_COMPILED_FROM = 1 << 18  # below this, Python has finished before numba has loaded
-_SMALL = 1 << 15  # below this, nothing is compiled even if numba is at hand
-MAX_SIZE = 8 << 30  # characters, after unpacking
 MAX_RATIO = 400  # models pack about 10 to 1; only a file that repeats one short line packs so well
 _LABEL = re.compile(r'"([^"]+)"|(\S+)')
 
@@ -28,6 +27,8 @@ class Body:
 
     Attributes
     ----------
+    reward_models
+        The names of the rewards.
     actions, label_sets
         The number of each different action name, and of each different set of labels.
     """
@@ -38,7 +39,7 @@ class Body:
         self._seen = np.array([header.n_lines, 0, 0, 0, 0])
         self.actions: dict[str, int] = {}
         self.label_sets: dict[tuple[str, ...], int] = {}
-        self._unnamed_rewards = False
+        self.reward_models = list(header.reward_models)
         size = 0
         while block := file.read(_BLOCK):
             rest = file.readline(MAX_LINE + 1)
@@ -51,10 +52,7 @@ class Body:
                     "times the packed file."
                 )
             text = (block + rest).removesuffix("\n") + "\n"
-            self._scan(
-                text.encode(errors="surrogateescape"),
-                compiled=size > (_SMALL if "numba" in sys.modules else _COMPILED_FROM),
-            )
+            self._scan(text.encode(errors="surrogateescape"), pays_to_compile(size))
         line, n_states, self.n_choices, self.n_moves, _ = self._seen.tolist()
         for noun, found, declared in (
             ("states", n_states, header.n_states),
@@ -65,11 +63,6 @@ class Body:
                     f"The file ends at line {line} after {found:,} {noun}, but its header declares {declared:,}. "
                     "It is cut short, or the header is wrong."
                 )
-
-    @property
-    def reward_models(self) -> list[str]:
-        """The names of the rewards. An editor that trims spaces erases the declaration of a single unnamed one."""
-        return self._header.reward_models or ["reward"] * self._unnamed_rewards
 
     def column(self, name: str) -> Any:
         """Takes one of the columns named in `_scan`, whole."""
@@ -111,10 +104,13 @@ class Body:
 
     def _rewards(self, texts: list[bytes], lines: Ints) -> Floats:
         """A row of numbers for each bracket. A line with no bracket earns nothing."""
-        width = max(len(self._header.reward_models), 1)
         given = [number for number, text in enumerate(texts) if text and not text[1:-1].isspace() and text != b"[]"]
-        if given and not self._header.reward_models:
-            self._unnamed_rewards = True
+        models, unnamed = self.reward_models, self._header.unnamed
+        if given and not models:  # an editor that trims spaces erases the declaration of a single unnamed one
+            models.append("reward")
+        elif given and unnamed is not None and not self._parts and texts[given[0]].count(b",") == len(models):
+            models.insert(unnamed, unused("reward", models))
+        width = max(len(models), 1)
         inner = [texts[number][1:-1] for number in given]
         for number, text in zip(given, inner):
             if text.count(b",") != width - 1:
@@ -156,14 +152,7 @@ def _numbers(texts: list[bytes], lines: Ints) -> Floats:
         values = np.fromiter(map(float, texts), float, len(texts))
         if np.isfinite(values).all():
             return values
-    return np.array([_number(text, line) for text, line in zip(texts, lines)])
-
-
-def _number(text: bytes, line: int) -> float:
-    top, slash, bottom = text.partition(b"/")
-    with suppress(ValueError, ArithmeticError):
-        value = int(top) / int(bottom) if slash else float(text)
-        if math.isfinite(value):
-            return value
-    remedy = "lpmdp does not solve interval models. " if b"[" in text else ""
-    raise ModelError(f"Line {line} has {_shown(text)} for a number. {remedy}Give a finite decimal or a fraction.")
+    values = np.array(list(map(decimal_or_fraction, texts)))
+    for bad in np.flatnonzero(np.isnan(values))[:1]:
+        raise not_a_number(texts[bad], lines[bad])
+    return values

@@ -1,30 +1,33 @@
 """The header of a DRN file, with the comments in which lpmdp keeps what the format has no place for."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
 from lpmdp.errors import ModelError
-from lpmdp.io.json_names import name_from
+from lpmdp.io.explicit import MAX_REWARD_MODELS
+from lpmdp.io.notes import MAX_LINE, add_note
 from lpmdp.model.draft import MAX_INDEX
 from lpmdp.model.names import quoted
 
-MAX_LINE = 1 << 20  # characters
-NOTE = "// lpmdp "  # then a key and a JSON list; the lists of one key are joined
-MAX_REWARD_MODELS = 256  # each takes 8 bytes for every choice, even if the file gives no number
+NOTE = "// lpmdp "
 _MAX_LINES = 100_000
 _KEYS = ("type", "value_type", "parameters", "placeholders", "reward_models", "nr_states", "nr_choices", "model")
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file declares. ``n_lines`` counts the header's own lines."""
+    """What a file declares. ``n_lines`` counts the header's own lines.
+
+    Storm writes a space after each reward model's name, so a spare one marks a model that has none. ``unnamed`` is its
+    position, if there are named ones too. The space may also be a slip, and only the body can tell.
+    """
 
     n_states: int
     n_choices: int | None
     reward_models: list[str]
+    unnamed: int | None
     notes: dict[str, list[Any]]
     n_lines: int
 
@@ -42,7 +45,7 @@ def read_header(file: TextIO) -> Header:
     for number, raw in _lines(file):
         line = raw.partition("//")[0].strip()
         if raw.startswith(NOTE):
-            _add_note(notes, raw, number)
+            add_note(notes, raw.removeprefix(NOTE), number)
         elif line.startswith("@"):
             key, value = re.split(r"\s*:\s*|\s+|$", line[1:], maxsplit=1)
             if key not in _KEYS or key in fields:
@@ -51,7 +54,7 @@ def read_header(file: TextIO) -> Header:
                 return _checked(fields, notes, number)
             fields[key] = number, value
         elif key is not None and line and not fields[key][1].strip():
-            fields[key] = number, line
+            fields[key] = number, raw.strip("\n") if key == "reward_models" and "//" not in raw else line
         elif key == "reward_models" and raw.strip("\n").isspace() and not fields[key][1]:
             fields[key] = number, " "
         elif line and key != "placeholders":
@@ -66,14 +69,6 @@ def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
         if number > _MAX_LINES:
             raise ModelError(f"There is no '@model' up to line {_MAX_LINES:,}. Is this a DRN file?")
         yield number, raw
-
-
-def _add_note(notes: dict[str, list[Any]], raw: str, number: int) -> None:
-    if note := re.fullmatch(r"(\w+): (\[.*)", raw.removeprefix(NOTE).rstrip()):
-        try:
-            notes.setdefault(note[1], []).extend(name_from(json.loads(note[2])))
-        except (ValueError, TypeError, KeyError, RecursionError):
-            raise ModelError(f"The comment that lpmdp wrote in line {number} is damaged. Remove it.") from None
 
 
 def _checked(fields: dict[str, tuple[int, str]], notes: dict[str, list[Any]], end: int) -> Header:
@@ -93,11 +88,15 @@ def _checked(fields: dict[str, tuple[int, str]], notes: dict[str, list[Any]], en
     line, names = fields.get("reward_models", (0, ""))
     models = ["reward"] if names == " " else names.split()
     if len(set(models)) < len(models) or re.search("[\udc80-\udcff]", names):
-        raise ModelError(f"Line {line} declares the reward models {quoted(names)}. Give each its own name, in UTF-8.")
+        raise ModelError(
+            f"Line {line} declares the reward models {quoted(names.strip())}. Give each its own name, in UTF-8."
+        )
     if len(models) > MAX_REWARD_MODELS:
         raise ModelError(f"Line {line} declares {len(models):,} reward models. The limit is {MAX_REWARD_MODELS}.")
     n_choices = _count(*fields["nr_choices"]) if "nr_choices" in fields else None
-    return Header(_count(*fields["nr_states"]), n_choices, models, notes, end)
+    words = names.split(" ")[:-1]
+    unnamed = words.index("") if words.count("") == 1 and names.strip() else None
+    return Header(_count(*fields["nr_states"]), n_choices, models, unnamed, notes, end)
 
 
 def _count(line: int, text: str) -> int:

@@ -1,8 +1,7 @@
 """Writes DRN that Storm reads, with comments that let lpmdp read back the same model."""
 
-import gzip
-import re
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,72 +10,32 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats
 from lpmdp.atomic import atomic
-from lpmdp.errors import ModelError
-from lpmdp.io.drn import INITIAL, UNNAMED
-from lpmdp.io.drn_header import MAX_LINE, MAX_REWARD_MODELS, NOTE
-from lpmdp.io.json_names import dumps
+from lpmdp.io.archives import write_archive
+from lpmdp.io.drn_header import NOTE
+from lpmdp.io.notes import Export, comments
 from lpmdp.model.mdp import MDP
 
 _BLOCK = 200_000  # transitions turned into text at once
-_NOTE_ITEMS = 1000  # in one comment line
 
 
 def write_drn(mdp: MDP, path: Path) -> None:
     """Writes a terminal state as a loop that earns nothing, and labels each state where it may start ``init``."""
-    if mdp.endings is not None:
-        raise ModelError("DRN cannot hold transitions that end the episode in an ordinary state. Use .npz or a table.")
-    if len(mdp.metrics) > MAX_REWARD_MODELS:
-        raise ModelError(f"lpmdp reads at most {MAX_REWARD_MODELS} metrics from DRN. Use .npz or a table.")
-    ended = mdp.terminal[mdp.pair_state]
-    for name, values in mdp.metrics.items():
-        if values[ended].any():
-            raise ModelError(f"DRN cannot hold what {name!r} pays on arrival in a terminal state. Use .npz or a table.")
-    actions = _tokens(mdp.actions, {UNNAMED})
-    words = _tokens([*mdp.metrics, *mdp.labels], {INITIAL})
-    metrics, labels = words[: len(mdp.metrics)], words[len(mdp.metrics) :]
-    notes: dict[str, Any] = {
-        "actions": list(zip(actions, mdp.actions)),
-        "metrics": list(zip(metrics, mdp.metrics)),
-        "labels": list(zip(labels, mdp.labels)),
-        "terminal": np.flatnonzero(mdp.terminal).tolist(),
-        "states": [] if mdp.states == range(mdp.n_states) else mdp.states,
-        "discount": [] if mdp.discount is None else [mdp.discount],
-    }
-    notes = {key: items for key, items in notes.items() if items}
-    if not mdp.has_start or np.count_nonzero(mdp.start) > 1:
-        notes["start"] = mdp.start[mdp.start > 0].tolist() if mdp.has_start else []
-    header = "".join(line for key, items in notes.items() for line in _note(key, items, _NOTE_ITEMS))
-    header += f"@type: MDP\n@value_type: double\n@parameters\n\n@reward_models\n{''.join(m + ' ' for m in metrics)}\n"
-    header += f"@nr_states\n{mdp.n_states}\n@nr_choices\n{mdp.n_pairs}\n@model\n"
-    with atomic(path) as temporary, temporary.open("wb") as raw:
-        packed = path.suffix.lower() == ".gz"
-        with gzip.GzipFile("", "wb", 3, raw, mtime=0) if packed else raw as file:
-            file.write(header.encode())
-            for block in _body(mdp, actions, dict(zip([INITIAL, *labels], [mdp.start > 0, *mdp.labels.values()]))):
-                file.write(block.encode())
+    export = Export.of(mdp, "DRN")
+    if path.suffix.lower() != ".gz":
+        with atomic(path) as temporary, temporary.open("wb") as file:
+            file.writelines(text.encode() for text in _text(mdp, export))
+        return
+    with tempfile.TemporaryFile() as unpacked:  # Storm wants a tar, which states the size of a file before it
+        unpacked.writelines(text.encode() for text in _text(mdp, export))
+        write_archive(path, [(path.stem, unpacked)])
 
 
-def _tokens(names: Iterable[Any], reserved: set[str]) -> list[str]:
-    """A different single word for each name."""
-    taken, tokens = set(reserved), []
-    for position, name in enumerate(names):
-        token = re.sub(r"[^\w.#+-]+", "_", str(name))[:200] or "_"
-        while token in taken:
-            token += f"_{position}"
-        taken.add(token)
-        tokens.append(token)
-    return tokens
-
-
-def _note(key: str, items: Any, size: int) -> Iterator[str]:
-    for first in range(0, max(len(items), 1), size):
-        line = f"{NOTE}{key}: {dumps(items[first : first + size])}\n"
-        if len(line) <= MAX_LINE:
-            yield line
-        elif size > 1:
-            yield from _note(key, items[first : first + size], size // 10)
-        else:
-            raise ModelError(f"A name among the {key} is too long for a line of a DRN file. Use .npz.")
+def _text(mdp: MDP, export: Export) -> Iterator[str]:
+    yield from comments(export.notes, NOTE)
+    yield "@type: MDP\n@value_type: double\n@parameters\n\n"
+    yield f"@reward_models\n{''.join(name + ' ' for name in export.metrics)}\n"
+    yield f"@nr_states\n{mdp.n_states}\n@nr_choices\n{mdp.n_pairs}\n@model\n"
+    yield from _body(mdp, export.actions, export.labels)
 
 
 def _texts(values: Floats, after: str) -> NDArray[Any]:

@@ -22,6 +22,7 @@ from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.valuations import valuation_array
 
 # Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
 VERSIONS = (1, 2)
@@ -49,7 +50,10 @@ def write_npz(model: Any, path: Path) -> None:
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
         source = getattr(names, "source", names)
-        if isinstance(source, np.ndarray):
+        if variables := getattr(names, "variables", ()):  # version 0.1.0 reads them as plain tuples
+            header[f"{kind}_variables"] = [[name, source.dtype[name].kind == "b"] for name in variables]
+            arrays[f"{kind}_names"] = np.column_stack([source[name] for name in variables])
+        elif isinstance(source, np.ndarray):
             arrays[f"{kind}_names"] = source
         elif isinstance(source, range):
             header[f"{kind}_range"] = [source.start, source.stop, source.step]
@@ -157,7 +161,9 @@ def _names(kind: str, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -
         ordered = rows[np.lexsort(rows.T[::-1])]
         if source.ndim > 2 or (ordered[1:] == ordered[:-1]).all(axis=1).any():
             raise ValueError(f"the {kind}s have no names of their own")
-        names = Names(kind, source)
+        declared = zip(header.get(f"{kind}_variables", []), rows.T)
+        records = valuation_array({name: column != 0 if is_flag else column for (name, is_flag), column in declared})
+        names = Names(kind, source if records is None else records)
     if len(names) > MAX_INDEX:
         raise ValueError(f"too many {kind}s")
     return names

@@ -1,6 +1,7 @@
 """A linear program as text: as equations for a person, as an LP file and as an MPS file.
 
 The files keep every digit of every entry, however tiny. HiGHS drops tiny entries as it loads a problem.
+They use only what GLPK reads too: a constant is the cost of a variable that is fixed at 1, and MPS always minimises.
 """
 
 import re
@@ -15,6 +16,7 @@ from lpmdp.lp.statement import Statement
 _RELATIONS = {1: "<=", -1: ">=", 0: "="}
 _TERMS_PER_LINE = 4  # readers of LP files limit the length of a line
 _LONGEST_NAME = 80
+_ONE = "constant"
 
 
 def equations(statement: Statement, variables: Sequence[str], rows: Sequence[str]) -> Iterator[str]:
@@ -48,7 +50,7 @@ def lp_file(statement: Statement, variables: Sequence[str], rows: Sequence[str])
     # Every variable is named here, so that readers number them in this order.
     terms = [f"{cost:+} {name}" for cost, name in zip(statement.cost.tolist(), variables)]
     if statement.constant:
-        terms.append(f"{statement.constant:+}")
+        terms.append(f"{statement.constant:+} {_ONE}")
     yield "Maximize" if statement.sign > 0 else "Minimize"
     yield f" objective: {wrapped(terms)}"
     yield "Subject To"
@@ -58,6 +60,8 @@ def lp_file(statement: Statement, variables: Sequence[str], rows: Sequence[str])
     for name, sign in zip(variables, statement.signs):
         if sign <= 0:
             yield f" {-inf} <= {name} <= 0" if sign else f" {name} free"
+    if statement.constant:
+        yield f" {_ONE} = 1"
     yield "End"
 
 
@@ -65,20 +69,25 @@ def mps_file(statement: Statement, variables: Sequence[str], rows: Sequence[str]
     """The lines of a file in free MPS format."""
     variables, rows = _safe(variables), _safe(rows)
     matrix = statement.matrix.tocsc()
-    yield from ("NAME lpmdp", "OBJSENSE", "    MAX" if statement.sign > 0 else "    MIN", "ROWS", " N objective")
+    if statement.sign > 0:
+        yield "* The objective is negated, since MPS has no standard way to maximise."
+    yield from ("NAME lpmdp", "ROWS", " N objective")
     yield from (f" {'ELG'[side]} {name}" for name, side in zip(rows, statement.sides))
     yield "COLUMNS"
-    for column, (name, cost) in enumerate(zip(variables, statement.cost.tolist())):
+    for column, (name, cost) in enumerate(zip(variables, (-statement.sign * statement.cost + 0.0).tolist())):
         own = slice(*matrix.indptr[column : column + 2])
         yield f" {name} objective {cost!r}"
         yield from (f" {name} {rows[i]} {a!r}" for i, a in zip(matrix.indices[own], matrix.data[own].tolist()) if a)
+    if statement.constant:
+        yield f" {_ONE} objective {-statement.sign * statement.constant!r}"
     yield "RHS"
-    rights = zip(["objective", *rows], [-statement.constant, *statement.right.tolist()])
-    yield from (f" RHS {name} {right!r}" for name, right in rights if right)
+    yield from (f" RHS {name} {right!r}" for name, right in zip(rows, statement.right.tolist()) if right)
     yield "BOUNDS"
     for name, sign in zip(variables, statement.signs):
         if sign <= 0:
             yield f" MI BOUND {name}\n UP BOUND {name} 0" if sign else f" FR BOUND {name}"
+    if statement.constant:
+        yield f" FX BOUND {_ONE} 1"
     yield "ENDATA"
 
 

@@ -148,7 +148,8 @@ class MetricReader:
         if isinstance(values, Earnings):
             return Metric(self._sorted(values.rows)), values.states
         if isinstance(values, ByOutcome):
-            return self._paying(values.entries[source]), values.states
+            arrival = None if values.states is None else np.where(self.structure.terminal, values.states, 0)
+            return self._paying(values.entries[source]), arrival
         if isinstance(values, ByNextState):
             return self._paying(values.amounts.astype(float)[self.outcomes.next_state]), None
         if callable(values) and (count := _argument_count(values, what)) > 1:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
+from lpmdp.model.valuations import named_tuples
 
 _SHOWN = 3  # names in a message, before "and 7 more"
 _LISTED = 8  # so few that a message can give them all
@@ -94,7 +95,7 @@ class _Listed(Sequence[Any]):
 
 
 class Names(_Listed):
-    """Distinct names in order. An array of them, with a row for each tuple, is unpacked on first use."""
+    """Distinct names in order. An array of them, with a row or a record for each tuple, is unpacked on first use."""
 
     def __init__(self, kind: str, source: range | Sequence[Hashable] | NDArray[Any]):
         self.kind = kind
@@ -115,11 +116,18 @@ class Names(_Listed):
             raise ModelError(f"The model has {count} {kind}s, but {len(names)} names were given. Give one for each.")
         return names
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The fields of the names, if they come from a structured array."""
+        return (self.source.dtype.names or ()) if isinstance(self.source, np.ndarray) else ()
+
     @cached_property
     def values(self) -> Sequence[Any]:
         """The names as a range or a tuple."""
         source = self.source
         if isinstance(source, np.ndarray):
+            if self.variables:
+                return named_tuples(source)
             return tuple(source.tolist() if source.ndim == 1 else zip(*source.T.tolist()))
         return source if isinstance(source, range) else tuple(source)
 

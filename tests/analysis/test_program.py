@@ -1,4 +1,7 @@
 import itertools
+import re
+import shutil
+import subprocess
 
 import cvxpy as cp
 import highspy
@@ -15,7 +18,15 @@ def optimum_of(path):
     highs.silent()
     assert highs.readModel(str(path)) == highspy.HighsStatus.kOk
     highs.run()
-    return highs.getObjectiveValue()
+    optimum, text = highs.getObjectiveValue(), path.read_text()
+    assert "OBJSENSE" not in text and "RHS objective" not in text  # GLPK refuses the one, and negates the other
+    if glpk := shutil.which("glpsol"):
+        form, answer = "--freemps" if path.suffix == ".mps" else "--lp", path.with_suffix(".sol")
+        subprocess.run([glpk, form, path, "--write", answer], check=True, capture_output=True)
+        assert float(re.search(r"^s bas .* f f (\S+)$", answer.read_text(), re.M)[1]) == pytest.approx(
+            optimum, abs=1e-6
+        )
+    return -optimum if text.startswith("* The objective is negated") else optimum
 
 
 def judge(case, folder):
@@ -95,6 +106,15 @@ def test_approximate_values_bound_the_optimum():
     plan = program.solve(constraints=[program.values == np.vander(np.arange(8.0), 2) @ cp.Variable(2)])
     assert plan.certificate.bound < best.objective <= plan.objective + 1e-9
     assert plan.objective == pytest.approx(lpmdp.evaluate(mdp, plan.policy, criterion).measure("cost"))
+
+
+@pytest.mark.parametrize("name", ["model.lp", "model.mps"])
+@pytest.mark.parametrize(("sense", "optimum"), [("maximize", 9), ("minimize", 7)])
+def test_a_constant_in_an_exported_objective(tmp_path, name, sense, optimum):
+    mdp = MDP.from_arrays([np.eye(1)] * 2, [[1, 2]])
+    for form in ("primal", "dual"):
+        formulate(mdp, Discounted(0.5), form=form, **{sense: expected("reward") + 5}).write(tmp_path / name)
+        assert optimum_of(tmp_path / name) == pytest.approx(optimum)
 
 
 def test_names_that_a_file_cannot_hold(tmp_path):

@@ -1,4 +1,5 @@
 import random
+import re
 import tracemalloc
 
 import numpy as np
@@ -231,6 +232,35 @@ def random_model(seed):
 def test_round_trip_is_exact(tmp_path, model):
     write(model, tmp_path / "model.POMDP")
     assert contents(read(tmp_path / "model.POMDP")) == contents(model)
+    assert follows_the_grammar((tmp_path / "model.POMDP").read_text())
+
+
+def follows_the_grammar(text):
+    """Whether this is in the part of pomdp-solve's grammar that has one number in each entry."""
+    reserved = (
+        "discount|values|states|actions|observations|T|O|R|uniform|identity|reward|cost|start|include|exclude|reset"
+    )
+    name, number = rf"(?!(?:{reserved})\s)[A-Za-z][\w-]*", r"\d+(?:\.\d*)?(?:e[+-]?\d+)?"
+    names, item, hidden = rf"(?:\d+|{name}(?: {name})*)", rf"(?:\d+|\*|{name})", "\nobservations:" in text
+    start = rf"{number}(?: {number})*" if hidden else rf"(?:\d+|{name})"
+    entry = rf"(?:[TO]: {item}(?: : {item}){{2}} {number}|R: {item}(?: : {item}){{{2 + hidden}}} -?{number})"
+    whole = rf"discount: {number} values: (?:reward|cost) states: {names} actions: {names} "
+    whole += rf"(?:observations: {names} )?(?:start: {start} )?(?:{entry} )*"
+    return re.fullmatch(whole, " ".join(re.sub("#.*", "", text).split()) + " ", re.ASCII)
+
+
+@pytest.mark.parametrize(
+    "names", [["start", "reset"], ["v1.2", "2nd"], ["T", "é"], [(0, 0), "a b"], [1, 0], ["a", "b"]]
+)
+@pytest.mark.parametrize("start", [None, [0, 1], [0.25, 0.75]])
+def test_what_the_grammar_lacks_is_kept_in_comments(tmp_path, names, start):
+    mdp = MDP.from_arrays([np.eye(2)] * 2, states=names, actions=names, start=start)
+    for model in (POMDP(mdp, np.eye(2), names), mdp):
+        write(model, path := tmp_path / "model.mdp")
+        assert follows_the_grammar(path.read_text()) and contents(read(path)) == contents(model)
+    assert not follows_the_grammar(path.read_text().replace("actions: ", "actions: start "))
+    path.write_text(path.read_text().replace("discount: 1.0", "discount: 0.5") + "R: * : * : * 3")
+    assert (read(path).discount, list(read(path).metrics)) == (0.5, ["reward"])
 
 
 def test_terminal_states_become_idle_loops(tmp_path):
@@ -242,9 +272,6 @@ def test_terminal_states_become_idle_loops(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"states": [(0, 0), (0, 1)]}, r"the state \(0, 0\)"),
-        ({"states": [1, 0]}, "the state 1"),
-        ({"actions": ["a b", "c"]}, "the action 'a b'"),
         ({"labels": {"goal": [1]}}, "the label 'goal'"),
         ({"metrics": {"reward": 1, "cost": 2}}, "the metric 'cost'"),
         ({"metrics": {"reward": [0, 5]}, "terminal": [1]}, "what 'reward' pays"),

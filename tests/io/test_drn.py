@@ -1,4 +1,5 @@
 import gzip
+import tarfile
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from models import best_values, described
 
 from lpmdp import gallery
 from lpmdp.errors import ModelError
-from lpmdp.io import drn_body, read, write
+from lpmdp.io import drn_body, read, tra_rows, write
 
 TEXT = """// a comment
 @type: MDP
@@ -44,8 +45,8 @@ state 2 goal
 @pytest.fixture(params=["python", "compiled", "compiled in blocks"])
 def load(request, tmp_path, monkeypatch):
     if "compiled" in request.param:
-        monkeypatch.setattr(drn_body, "_SMALL", 0)
-        monkeypatch.setattr(drn_body, "_COMPILED_FROM", 0)
+        monkeypatch.setattr(tra_rows, "_SMALL", 0)
+        monkeypatch.setattr(tra_rows, "_COMPILED_FROM", 0)
     if "blocks" in request.param:
         monkeypatch.setattr(drn_body, "_BLOCK", 7)
 
@@ -147,3 +148,30 @@ def test_what_other_tools_see_is_the_same_problem(tmp_path):
     path.write_text("".join(line for line in path.read_text().splitlines(True) if not line.startswith("//")))
     assert best_values(read(path), 0.9, sweeps=300) == pytest.approx(best_values(mdp, 0.9, sweeps=300))
     assert read(path).start.tolist() == mdp.start.tolist()
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "metrics"),
+    [
+        ("fuel  ", "[1, 2]", {"fuel": 1, "reward": 2}),
+        (" fuel ", "[1, 2]", {"reward": 1, "fuel": 2}),
+        ("fuel  reward ", "[1, 2, 3]", {"fuel": 1, "reward_": 2, "reward": 3}),
+        ("fuel  time ", "[1, 2]", {"fuel": 1, "time": 2}),
+    ],
+)
+def test_an_unnamed_reward_model_beside_named_ones(tmp_path, declared, given, metrics):
+    text = f"@type: MDP\n@reward_models\n{declared}\n@nr_states\n1\n@model\nstate 0 {given}\naction a\n0 : 1\n"
+    (tmp_path / "m.drn").write_text(text)
+    assert {name: values[0] for name, values in read(tmp_path / "m.drn").metrics.items()} == metrics
+
+
+def test_a_gzipped_tar_as_storm_packs_it(tmp_path):
+    write(gallery.forest(), tmp_path / "m.drn.gz")
+    with tarfile.open(tmp_path / "m.drn.gz") as archive:
+        assert archive.getnames() == ["m.drn"]
+        (tmp_path / "m.drn").write_bytes(archive.extractfile("m.drn").read())
+    assert described(read(tmp_path / "m.drn")) == described(gallery.forest())
+    with tarfile.open(tmp_path / "two.drn.gz", "w:gz") as archive:
+        archive.add(tmp_path / "m.drn", "a.drn"), archive.add(tmp_path / "m.drn", "b.drn")
+    with pytest.raises(ModelError, match="several files"):
+        read(tmp_path / "two.drn.gz")

@@ -18,7 +18,8 @@ from lpmdp.io import read, write
 from lpmdp.model import MDP, by_period
 
 TABLES = ["csv", "tsv", "xlsx", "parquet"]
-FORMATS = [*TABLES, "drn", "drn.gz", "npz"]
+CHECKERS = ["drn", "drn.gz", "umb"]
+FORMATS = [*TABLES, *CHECKERS, "npz"]
 
 
 def one_state(**options):
@@ -35,9 +36,9 @@ def test_round_trip_is_exact(tmp_path, suffix):
     for seed in range(30 if suffix == "xlsx" else 60):
         mdp = random_mdp(
             seed,
-            arrival_rewards="drn" not in suffix,
+            arrival_rewards=suffix not in CHECKERS,
             seasons=suffix == "npz",
-            by_outcome="drn" not in suffix and seed % 2,
+            by_outcome=suffix not in CHECKERS and seed % 2,
         )
         write(mdp, tmp_path / f"model.{suffix}")
         copy = read(tmp_path / f"model.{suffix}")
@@ -129,7 +130,9 @@ def test_missing_empty_and_misnamed_files(tmp_path, suffix):
     with pytest.raises(ModelError, match=r"model.*No such file"):
         read(path)
     contents = [b"", random.Random(0).randbytes(3000)]
-    for other in {"xlsx", "parquet", "drn", "drn.gz", "npz"} - {suffix}:
+    for other in {"xlsx", "parquet", "drn", "drn.gz", "npz", "umb"} - {suffix}:
+        if "drn" in suffix and "drn" in other:  # stormpy writes plain text under either name
+            continue
         write(one_state(), tmp_path / f"other.{other}")
         contents.append((tmp_path / f"other.{other}").read_bytes())
     for content in contents:
@@ -176,7 +179,8 @@ def mutated(content, rng):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "rounds"), [("csv", 400), ("drn", 1500), ("drn.gz", 100), ("npz", 300), ("xlsx", 40), ("parquet", 100)]
+    ("suffix", "rounds"),
+    [("csv", 400), ("drn", 1500), ("drn.gz", 100), ("umb", 100), ("npz", 300), ("xlsx", 40), ("parquet", 100)],
 )
 def test_fuzzed_files_give_a_model_or_a_model_error(tmp_path, suffix, rounds):
     rng, path, originals = random.Random(0), tmp_path / f"model.{suffix}", []

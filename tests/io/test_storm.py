@@ -1,0 +1,127 @@
+"""Files from Storm and for it. Storm's own answers are the oracle."""
+
+import json
+import sys
+import tarfile
+
+import numpy as np
+import pytest
+from machine import command, objective, refusal
+from models import described
+
+from lpmdp import Total, gallery, probability, read, solve, write
+
+PROGRAM = """mdp
+const double p;
+const bool slow;
+module walker
+  place : [-1..2] init 0;
+  tired : bool init false;
+  [step] place=0 -> p:(place'=1) + 1-p:(place'=-1)&(tired'=slow);
+  [leap] place=0 -> (place'=2);
+  [step] place=1 | place=-1 -> (place'=place+1);
+endmodule
+label "home" = place=2;
+rewards true : 1; endrewards
+rewards "effort" [step] true : 1; [leap] true : 9; endrewards
+"""
+CONSTANTS = {"p": 0.5, "slow": True}
+JANI = {
+    "jani-version": 1,
+    "name": "coin",
+    "type": "dtmc",
+    "constants": [{"name": "q", "type": "real"}],
+    "variables": [{"name": "up", "type": "bool", "initial-value": False}],
+    "automata": [
+        {
+            "name": "toss",
+            "locations": [{"name": "l"}],
+            "initial-locations": ["l"],
+            "edges": [
+                {
+                    "location": "l",
+                    "destinations": [
+                        {"location": "l", "probability": {"exp": "q"}, "assignments": [{"ref": "up", "value": True}]},
+                        {"location": "l", "probability": {"exp": {"op": "-", "left": 1, "right": "q"}}},
+                    ],
+                }
+            ],
+        }
+    ],
+    "system": {"elements": [{"automaton": "toss"}]},
+}
+
+
+@pytest.fixture
+def stormpy():
+    return pytest.importorskip("stormpy", "2")
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "walk.nm").write_text(PROGRAM)
+    return tmp_path / "walk.nm"
+
+
+def test_the_prism_language(stormpy, program):
+    mdp = read(program, constants=CONSTANTS)
+    assert {(state.place, state.tired) for state in mdp.states} == {(k, False) for k in (0, 1, 2)} | {
+        (k, True) for k in (-1, 0, 1, 2)
+    }
+    assert solve(mdp, Total(until="home"), minimize="effort").objective == pytest.approx(4)
+    assert "--constant p=VALUE --constant slow=VALUE" in command("info", program, status=2)
+    flags = ["--constant", "p=1/2,slow=true", "--until", "home", "--minimize", "reward", "--start", "True,-1"]
+    assert objective(program, *flags) == pytest.approx(2)
+
+
+def test_jani(stormpy, tmp_path):
+    (tmp_path / "coin.jani").write_text(json.dumps(JANI))
+    mdp = read(tmp_path / "coin.jani", constants={"q": 0.25}, labels={"up": lambda s: s.up}, metrics={"cost": 1})
+    assert solve(mdp, Total(until="up")).objective == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "words"),
+    [
+        ("", "", {"constants": CONSTANTS | {"q": 1}}, "no open constant 'q'"),
+        ("", "", {"max_states": 3}, "more than max_states=3"),
+        ("endmodule", "endmodul", {}, "Storm cannot build the model"),
+        ("(place'=2)", "(place'=3)", {}, "out-of-bounds"),
+        ("mdp", "ctmc", {}, "type CTMC"),
+    ],
+)
+def test_faults_in_a_program(stormpy, program, old, new, options, words, capfd):
+    program.write_text(PROGRAM.replace(old, new))
+    assert words in refusal(read, program, **{"constants": CONSTANTS} | options)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_without_stormpy(program, monkeypatch):
+    monkeypatch.setitem(sys.modules, "stormpy", None)
+    assert "pip install 'stormpy>=2'" in refusal(read, program)
+
+
+def test_what_storm_exports(stormpy, program, tmp_path):
+    closed, _ = stormpy.instantiate_constants(stormpy.parse_prism_program(program), CONSTANTS)
+    model = stormpy.build_model(closed)
+    stormpy.io.export_to_umb(model, tmp_path / "m.umb")
+    stormpy.io.export_to_drn(model, tmp_path / "m.drn")
+    with tarfile.open(tmp_path / "m.drn.gz", "w:gz") as archive:
+        archive.add(tmp_path / "m.drn", "m.drn")
+    expected = described(read(tmp_path / "m.umb"))
+    assert set(expected["metrics"]) == {"reward", "effort"}
+    assert described(read(tmp_path / "m.drn")) == described(read(tmp_path / "m.drn.gz")) == expected
+
+
+@pytest.mark.parametrize("name", ["m.drn", "m.drn.gz", "m.umb"])
+def test_storm_solves_what_lpmdp_writes(stormpy, program, tmp_path, name):
+    def storms(mdp, formula):
+        write(mdp, tmp_path / name)
+        model = (stormpy.build_model_from_umb if "umb" in name else stormpy.build_model_from_drn)(tmp_path / name)
+        result = stormpy.model_checking(model, stormpy.parse_properties(formula)[0])
+        assert list(model.initial_states) == np.flatnonzero(mdp.start).tolist()
+        return pytest.approx(result.get_value(model.initial_states[0]), rel=1e-4)
+
+    game = gallery.gambler(8).replace(metrics={"reward": None}, start=3)
+    assert solve(game, Total(), maximize=probability("won")).objective == storms(game, 'Pmax=? [F "won"]')
+    assert storms(read(program, constants=CONSTANTS), 'R{"effort"}min=? [F "home"]') == 4
