@@ -27,6 +27,7 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     start = name_start(mdp, mdp.start) if mdp.has_start else None
 
     rows = [(kind, _counted(names, range(len(names)))) for kind, names in named_sets.items()]
+    rows += [("variables", ", ".join(mdp.states.variables))] if mdp.states.variables else []
     rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
     rows += [] if mdp.discount is None else [("discount", str(mdp.discount))]
     rows += [("metric", f"{named(name)}: from {figure(low)} to {figure(high)}") for name, (low, high) in ranges.items()]

@@ -58,7 +58,8 @@ def reworded(message: str) -> str:
         matches = ((re.compile(pattern).match(message, found.start()), new) for pattern, new in _REWORDINGS.items())
         return next(new(match) if callable(new) else match.expand(new) for match, new in matches if match)
 
-    return re.sub("|".join(_REWORDINGS), flags, message)
+    text = re.sub("|".join(_REWORDINGS), flags, message)
+    return re.sub(r"--columns?\b", "--metrics-columns", text) if "In the table of metrics" in text else text
 
 
 class Program(click.Group):

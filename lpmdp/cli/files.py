@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lpmdp.cli.failures import reworded
 from lpmdp.errors import ModelError
 from lpmdp.model.metric_tables import read_metrics
 from lpmdp.model.names import quoted, unknown
@@ -53,21 +52,20 @@ class Files:
         metrics: dict[str, Any] = {}
         shared = {"columns": self._columns("metrics_columns"), "decimal": self._flags["decimal"]}
         for number, (name, path) in enumerate(self._metrics):
-            try:
-                found = read_metrics(path, name, **shared, **self.options(f"metrics {number}"))
-            except ModelError as error:
-                raise ModelError(reworded(str(error)).replace("--columns", "--metrics-columns")) from None
+            found = read_metrics(path, name, **shared, **self.options(f"metrics {number}"))
             for twice in found.keys() & metrics.keys():
                 raise ModelError(f"Two files of --metrics hold {quoted(twice)}. Name one, as in --metrics NAME={path}.")
             metrics |= found
         return metrics
 
     def _columns(self, flag: str) -> Any:
-        if self._flags[flag]:
-            return [heading.strip() for heading in self._flags[flag].split(",")]
-        renamed = [text.rpartition("=") for text in self._flags["column"]]
+        """A list of headings, or else a dict of those to rename."""
+        given = self._flags[flag].split(",") if self._flags[flag] else []
+        if given and (flag == "columns" or "=" not in self._flags[flag]):
+            return [heading.strip() for heading in given]
+        renamed = [text.rpartition("=") for text in (*self._flags["column"], *given)]
         for text in ("".join(parts) for parts in renamed if not all(parts)):
-            raise ModelError(f"--column takes THEIRS=OURS, as in from=state, not {quoted(text)}.")
+            raise ModelError(f"A column is renamed with THEIRS=OURS, as in from=state, not {quoted(text)}.")
         return {theirs.strip(): ours.strip() for theirs, _, ours in renamed} or None
 
     def _share_sheets(self, books: dict[str, str]) -> None:

@@ -44,7 +44,7 @@ MODEL = _together(
     option("--observed", is_flag=True, help="Ignores a POMDP's observations, as if the state were seen."),
     once("--columns", metavar="A,B,C", help="The headings of a table that has none, in order."),
     option("--column", multiple=True, metavar="THEIRS=OURS", help="Renames a table's column. May repeat."),
-    once("--metrics-columns", metavar="A,B,C", help="The headings of a table of metrics that has none."),
+    once("--metrics-columns", metavar="A,B,C", help="The same for --metrics: all its headings, or THEIRS=OURS,..."),
     option("--sheet", multiple=True, metavar="NAME", help="The sheet of a workbook. May repeat, for several files."),
     once("--encoding", metavar="NAME", help="That of the tables in text, if it is not UTF-8."),
     once("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, where it is in doubt."),

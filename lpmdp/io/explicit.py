@@ -1,7 +1,7 @@
 """What the formats of model checkers share: choices that need names, labels, reward models and deadlocks."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -54,7 +54,7 @@ class Explicit:
     word: Ints | None = None
     rewards: dict[str, Rewards] = field(default_factory=dict)
     labels: dict[str, Mask] = field(default_factory=dict)
-    variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    variables: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def draft(self) -> Draft:
         """It starts uniformly in the states labelled ``init``, and its states are named by their variables."""

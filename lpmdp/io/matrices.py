@@ -1,6 +1,7 @@
 """Models as workbooks with a labelled matrix on the sheet of each action, and a sheet for each metric."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,12 @@ from lpmdp.model.columns import OBJECTIVES
 from lpmdp.model.draft import Draft
 from lpmdp.model.layouts import by_action
 from lpmdp.model.listed import in_natural_order
-from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.names import Names, Pairs, listing, quoted, unknown
 from lpmdp.model.table_files import foreign_errors
 from lpmdp.model.workbooks import Workbook
 
 _METRIC = re.compile(r"metric\s+(.+)", re.IGNORECASE)  # a sheet's title cannot hold a colon
+_NO_TOTALS = "Remove any totals, units and notes from the matrix."
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class _Sheet:
     @property
     def is_square(self) -> bool:
         """Whether most names across are also names down. A slip in one of them is reported later."""
-        return 2 * len(set(self.across) & set(self.down)) > max(len(self.across), len(self.down))
+        return 2 * len(set(map(_folded, self.across)) & set(map(_folded, self.down))) > max(
+            len(self.across), len(self.down)
+        )
 
     @property
     def metric_name(self) -> str | None:
@@ -50,13 +54,14 @@ class _Sheet:
 
     def positions(self, labels: Sequence[Any], names: Names) -> Ints:
         """Where these labels are among the names, which they must list once each."""
-        for label in (label for label in labels if label not in names):
-            raise self.error(f"{unknown(names.kind, label, names)} Remove any totals and notes beside the matrix.")
-        found = names.indices(labels)
+        side, found = "row" if labels is self.down else "column", _found(labels, names)
+        for bad in np.flatnonzero(found < 0)[:1]:
+            fault = f"A {side} has no name." if labels[bad] is None else unknown(names.kind, labels[bad], names)
+            raise self.error(f"{fault} {_NO_TOTALS}")
         counts = np.bincount(found, minlength=len(names))
         for bad in np.flatnonzero(counts != 1)[:1]:
-            side = "rows" if labels is self.down else "columns"
-            raise self.error(f"There are {counts[bad] or 'no'} {side} for {names.kind} {quoted(names[bad])}. Give one.")
+            fault = f"There are {counts[bad] or 'no'} {side}s for {names.kind} {quoted(names[bad])}."
+            raise self.error(f"{fault} Give one. {_NO_TOTALS}")
         return found
 
     def numbers(self, decimal: str | None) -> Floats:
@@ -120,6 +125,7 @@ def _labelled(title: str, grid: Any) -> _Sheet | None:
     if len(rows):
         left = int(filled[rows].any(axis=0).argmax())
         columns = left + 1 + np.flatnonzero(filled[top:, left + 1 :].any(axis=0))
+        columns = columns[[not _are_remarks(cells[rows, column]) for column in columns]]
         names = typed_names([*cells[rows, left], *cells[top, columns]])
         down, across = names[: len(rows)], names[len(rows) :]
         sheet = _Sheet(title, down, across, cells[np.ix_(rows, columns)], grid.index[rows].tolist())
@@ -128,10 +134,27 @@ def _labelled(title: str, grid: Any) -> _Sheet | None:
     return _Sheet(title, [], [], cells[:0, :0], []) if has_numbers else None
 
 
+def _are_remarks(cells: Any) -> bool:
+    return not any(map(is_number, cells)) and any(cell is not None for cell in cells)
+
+
+def _folded(label: Any) -> str:
+    return str(label).casefold()
+
+
+def _found(labels: Sequence[Any], names: Names) -> Ints:
+    """The position of each label, or -1. Capitals count only between names that differ in nothing else."""
+    folded = list(map(_folded, names))
+    counts = Counter(folded)
+    loosely = {text: position for position, text in enumerate(folded) if counts[text] == 1}
+    exact = map(names.find, labels)
+    return np.array([loosely.get(_folded(label), -1) if k is None else k for label, k in zip(labels, exact)], np.int64)
+
+
 def _require_no_metric_among(matrices: list[_Sheet], states: Names, actions: Names) -> None:
     """Where the actions are named as the states are, a metric's sheet is square too."""
-    if all(state in actions for state in states):
-        for sheet in (sheet for sheet, action in zip(matrices, actions) if action not in states):
+    if (_found(states, actions) >= 0).all():
+        for sheet in (sheet for sheet, action in zip(matrices, _found(actions, states)) if action < 0):
             raise sheet.error(
                 "The names across are both states and actions, so this could be an action or a metric. If it is a "
                 f"metric, call the sheet {'metric ' + sheet.title!r}. If not, rename the sheets of the other actions."
@@ -151,16 +174,21 @@ def _transitions(sheet: _Sheet, states: Names, decimal: str | None) -> tuple[Flo
 def _metric(sheet: _Sheet, pairs: Pairs, decimal: str | None) -> Floats:
     """``(S, A)``, or ``(S,)`` from a single column that is no action's."""
     states, actions = pairs.states, pairs.actions
-    spelled = {str(action).casefold(): action for action in actions}
-    across = [label if label in actions else spelled.get(str(label).casefold(), label) for label in sheet.across]
-    if not across or not any(label in states for label in sheet.down):
-        if across and all(label in states for label in across):
+    is_action = _found(sheet.across, actions) >= 0
+    if (_found(sheet.across, states) >= 0).any() and not is_action.any():
+        if len(sheet.down) and (_found(sheet.down, actions) >= 0).all():
             raise sheet.error("A metric has the states down, but here they are across. Transpose it.")
+        if sheet.metric_name is None:
+            raise sheet.error(
+                f"The states are across, but down its first column are {listing(sheet.down, len(sheet.down))}. An "
+                "action's sheet has all the states in both."
+            )
+    if not len(is_action) or (_found(sheet.down, states) < 0).all():
         raise sheet.error(
             "This is neither an action, with the states down and across, nor a metric, with the states down and the "
             f"actions across. If it is no part of the model, give ignore=[{sheet.title!r}]."
         )
     values = sheet.numbers(decimal)[np.argsort(sheet.positions(sheet.down, states))]
-    if len(across) == 1 and across[0] not in actions:
+    if is_action.tolist() == [False]:
         return values[:, 0]
-    return values[:, np.argsort(sheet.positions(across, actions))]
+    return values[:, np.argsort(sheet.positions(sheet.across, actions))]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from lpmdp.errors import ModelError
+from lpmdp.io.storm_process import OUT_OF_BOUNDS, OUT_OF_BOUNDS_BIT
 from lpmdp.io.umb import draft_from_umb
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import plain, quoted
@@ -52,5 +53,5 @@ def read_prism(
                 f"Storm stopped with status {done.returncode} ({last or 'no message'}). The model may be too large for "
                 "the memory, or nested too deeply. lpmdp needs stormpy 2 or later."
             )
-        draft = draft_from_umb(built)
+        draft = draft_from_umb(built, without=(OUT_OF_BOUNDS, OUT_OF_BOUNDS_BIT))
     return MDP(draft, **options)

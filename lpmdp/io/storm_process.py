@@ -2,9 +2,12 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+# The label and the variable of the state that Storm enters when a variable leaves its range.
+OUT_OF_BOUNDS, OUT_OF_BOUNDS_BIT = "out_of_bounds", "_OutOfBoundsBit"
 _LONGEST_MESSAGE = 1000  # characters
 
 
@@ -28,14 +31,20 @@ def build(source: str, constants: dict[str, str], max_states: int, built: str) -
     contents = stormpy.BuilderOptions()
     for part in ("all_labels", "all_reward_models", "choice_labels", "state_valuations"):
         getattr(contents, f"set_build_{part}")()
-    contents.set_exploration_checks()  # or a variable that leaves its range would wrap around
+    contents.set_add_out_of_bounds_state()  # or a variable that leaves its range would wrap around
     search = developer.ExplicitModelBuilderOptions[float]()
     search.exploration_state_limit = max_states + 1
-    model = developer.make_explicit_model_builder[float](
-        developer.SymbolicModelDescription(program), contents, exploration_options=search
-    ).build()
+    description = developer.SymbolicModelDescription(program)
+    builder = partial(developer.make_explicit_model_builder[float], description, contents, exploration_options=search)
+    model = builder().build()
     if model.nr_states > max_states:
         raise Refusal(f"The model has more than max_states={max_states:,} states. Lower its constants, or raise that.")
+    if OUT_OF_BOUNDS in model.labeling.get_labels() and list(model.labeling.get_states(OUT_OF_BOUNDS)):
+        # Storm's own checks name the command. They come second, since they also refuse rounded probabilities.
+        contents.set_add_out_of_bounds_state(False)
+        contents.set_exploration_checks()
+        builder().build()
+        raise Refusal("A variable leaves its range. Widen the range, or guard the command that updates it.")
     export = developer.storage.UmbExportOptions()
     export.compression = type(export.compression).NO_COMPRESSION
     stormpy.io.export_to_umb(model, built, options=export)

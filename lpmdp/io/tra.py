@@ -74,7 +74,7 @@ class _Listing:
         kind = declared[1] if declared else {2: "DTMC", 3: "MDP", 4: "POMDP"}.get(len(counts), heading)
         if kind.upper() not in ("MDP", "DTMC") or len(counts) not in (0, 3 if kind.upper() == "MDP" else 2):
             raise ModelError(
-                f"Line {max(source.line, 1)} gives the type {quoted(kind)}. lpmdp reads MDPs and DTMCs: a .tra begins "
+                f"Line {source.line} gives the type {quoted(kind)}. lpmdp reads MDPs and DTMCs: a .tra begins "
                 "with 'mdp' or 'dtmc', or with the numbers of states, choices and transitions."
             )
         has_choices = kind.upper() == "MDP"
@@ -118,7 +118,7 @@ class _Listing:
 
     def rewards(self, source: Source, kind: str) -> tuple[str | None, Floats]:
         """The name of a file's reward structure, if it gives one, and the reward of each state or branch."""
-        comments, heading = source.heading()
+        comments, heading = source.heading(required=self.counted)
         n_integers = 1 if kind == "states" else len(self.rows.integers)
         form = ["state reward", "state target reward", "state choice target reward"][n_integers - 1]
         is_data = not self.counted and heading[:1].isdigit()

@@ -48,16 +48,20 @@ class Source:
             self.line += 1
             if len(raw) > MAX_LINE or self.line > MAX_HEADER_LINES:
                 raise _too_long(self.line)
+            if b"\r" in raw.strip():
+                raise ModelError("Its lines end in carriage returns alone. Save it with line feeds.")
             if text := _decoded(raw, self.line).strip():
                 yield text
 
-    def heading(self) -> tuple[str, str]:
+    def heading(self, required: bool = True) -> tuple[str, str]:
         """The comments at the top, and the line that follows them."""
         comments: list[str] = []
         for text in self.lines():
             if not text.startswith("#") or text.upper() == "#DECLARATION":
                 return "\n".join(comments), text
             comments.append(text)
+        if required:
+            raise ModelError("The file is empty, but for any comments. Export it again.")
         return "\n".join(comments), ""
 
     def rest(self) -> bytes:

@@ -1,6 +1,7 @@
 """Reads UMB, the binary format that Storm, PRISM and Modest share: a tar of ``index.json`` and plain arrays."""
 
 import json
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any, Unpack
@@ -35,14 +36,18 @@ def read_umb(path: Path, **options: Unpack[Options]) -> MDP:
     return MDP(draft_from_umb(path), **options)
 
 
-def draft_from_umb(path: Path) -> Draft:
-    """Its states are named by their valuations, if the file has ones that tell them apart."""
+def draft_from_umb(path: Path, without: Iterable[str] = ()) -> Draft:
+    """Its states are named by their valuations, if those tell them apart. ``without`` lists labels and variables."""
     try:
         with unpacked(path) as stream:
             files = {name: _content(name, size, part) for name, size, part in members(stream, path.stat().st_size)}
         if INDEX not in files:
             raise ModelError(f"The archive has no {INDEX}, so it is not a UMB file.")
-        draft = _Archive(files).explicit().with_loops().draft()
+        model = _Archive(files).explicit()
+        for name in without:
+            model.labels.pop(name, None)
+            model.variables.pop(name, None)
+        draft = model.with_loops().draft()
         notes = json.loads(files[NOTES].tobytes()) if NOTES in files else {}
         notes = {key: list(name_from(items)) for key, items in notes.items()}
     except ModelError:

@@ -59,6 +59,7 @@ def split_cells(
 
 def blanks_as_tabs(data: bytes) -> bytes:
     """Lines whose cells are separated by runs of spaces or tabs, with one tab for each run outside double quotes."""
+    data = data.replace("\N{NO-BREAK SPACE}".encode(), b" ")
     text = np.frombuffer(_SENTENCE.sub(b"", data) if b"#" in data else data, np.uint8)
     blank = (text == ord(" ")) | (text == ord("\t"))
     if b'"' in data:

@@ -132,7 +132,7 @@ def _utf8_lines(path: Path, encoding: str) -> bytes:
 
 def _split(line: bytes, delimiter: str) -> list[str]:
     text = line[:-1][: csv.field_size_limit()].decode(errors="ignore")
-    text = text.replace("\t", " ").strip() if delimiter == " " else text
+    text = " ".join(text.split()) if delimiter == " " else text
     return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])[: MAX_COLUMNS + 1]
 
 

@@ -165,7 +165,8 @@ def _without_repeats(keys: list[Ints], amounts: Floats, rows: Rows, name: str) -
     same = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
     for place in np.flatnonzero(same & (np.diff(amounts[order]) != 0))[:1]:
         first, second = (f"{amounts[k]:.10g} in {rows.place(k % len(rows.frame))}" for k in order[place : place + 2])
-        raise ModelError(f"For the same names, {quoted(name)} is {first} and {second}. Keep one.")
+        advice = " If a column holds the action, say so, as in columns={'HEADING': 'action'}." * (len(keys) == 1)
+        raise ModelError(f"For the same names, {quoted(name)} is {first} and {second}. Keep one.{advice}")
     kept = order[np.append(True, ~same)]
     return [key[kept] for key in keys], amounts[kept]
 

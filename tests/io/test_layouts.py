@@ -28,7 +28,7 @@ def saved(text, name="model.csv", encoding="utf-8"):
     return name
 
 
-@pytest.mark.parametrize("delimiter", [",", ";", "\t", " ", "   ", " \t "])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", " ", "   ", " \t ", "\xa0"])
 @pytest.mark.parametrize(
     "heading", ["from_state,action,to_state,prob,reward", "From,Choice,To,Probability,Rewards", "s,a,s\u2032,p,r"]
 )
@@ -172,6 +172,11 @@ def test_the_command():
     renames = [f"--column={theirs}={ours}" for theirs, ours in zip(THEIRS, OURS)]
     second = saved(lines([["Zustand", "Wahl", "Gewinn"], *PAID]), "de.csv")
     assert objective(saved(lines([THEIRS, *ROWS])), *renames, "--metrics", second, *question) == best
+    assert "--metrics-columns HEADING=state" in command("info", *model, "--metrics", second, status=2)
+    model += ["--metrics", second, "--metrics-columns"]
+    assert "--metrics-columns HEADING=action" in command("info", *model, "Zustand=state,Gewinn=reward", status=2)
+    assert objective(*model, "Zustand=state,Wahl=action,Gewinn=reward", *question) == best
+    model = model[:3]
     assert "destroy" in command("solve", *model, "--metrics", f"reward={wide}", "-o", wide, *question, status=2)
 
 

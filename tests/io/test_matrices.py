@@ -37,7 +37,8 @@ def book(tmp_path):
 def test_as_people_lay_them_out(book):
     order = [2, 0, 1]
     names = [STATES[k] for k in order]
-    shuffled = labelled(P[1][order][:, ::-1], STATES[::-1], names, "from \\ to")
+    shuffled = labelled(P[1][order][:, ::-1], ["BAD", "Worn", "ok"], names, "from \\ to")
+    shuffled = [[*row, remark] for row, remark in zip(shuffled, ["Remarks", "costly", None, "idle"])]
     sparse = labelled([[f" {100 * p:g}% " if p else None for p in row] for row in P[0]], [f"{s} " for s in STATES])
     framed = [["Keep running", "May"], [], *([None, *row] for row in sparse[:2]), [], *([None, *r] for r in sparse[2:])]
     pages = {"Notes": [["Made by hand"], ["for", "the plant"]], "keep": framed, "fix": shuffled, "Empty": []}
@@ -73,9 +74,10 @@ def test_a_sheet_that_is_no_part_of_the_model(book):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"fix": labelled(P[1], ["ok", "Worn", "bad"])}, "'fix': There is no state 'Worn'. Did you mean 'worn'"),
+        ({"fix": labelled(P[1], ["ok", "wron", "bad"])}, "'fix': There is no state 'wron'. Did you mean 'worn'"),
         ({"fix": labelled(np.c_[P[1], np.ones(3)], [*STATES, "sum"])}, "Remove any totals"),
         ({"fix": labelled(P[1][:2], STATES)}, "no rows for state 'bad'"),
+        ({"fix": [row[::-1] for row in labelled(P[1], STATES, corner="from")]}, "down its first column are 0"),
         ({"fix": labelled(P[1].T, STATES)}, "transposed"),
         ({"fix": labelled(P[1] / 2, STATES)}, "(from sheet 'fix', line 2) sum to 0.5"),
         ({"fix": labelled([["=1-0"] * 3] * 3, STATES)}, "formulas"),

@@ -70,8 +70,17 @@ def test_the_prism_language(stormpy, program):
     }
     assert solve(mdp, Total(until="home"), minimize="effort").objective == pytest.approx(4)
     assert "--constant p=VALUE --constant slow=VALUE" in command("info", program, status=2)
+    assert "variables       tired, place" in command("info", program, "--constant", "p=1", "--constant", "slow=false")
     flags = ["--constant", "p=1/2,slow=true", "--until", "home", "--minimize", "reward", "--start", "True,-1"]
     assert objective(program, *flags) == pytest.approx(2)
+
+
+def test_rounded_probabilities_in_a_program(stormpy, program):
+    program.write_text(PROGRAM.replace("1-p:", "0.66:"))
+    constants = CONSTANTS | {"p": 0.33}
+    assert "normalize=True" in refusal(read, program, constants=constants)
+    mdp = read(program, constants=constants, normalize=True)
+    assert mdp.transitions.data.min() == pytest.approx(1 / 3) and list(mdp.labels) == ["deadlock", "home"]
 
 
 def test_jani(stormpy, tmp_path):

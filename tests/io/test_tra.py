@@ -134,6 +134,8 @@ def test_states_with_variables_go_through_every_file(load, tmp_path):
         ("m.tra", "1/2 go", "1/2 stop", "Lines 3 and 4"),
         ("m.tra", "1 jump", "1 0 jump", "Line 5 ends in"),
         ("m.tra", "jump", "x" * (1 << 21), "Line 5 is past the limit"),
+        ("m.tra", "\n", "\r", "carriage returns"),
+        ("m.lab", "\n", " ", "empty"),
         ("m.lab", "1 2", "1 7", "In m.lab beside it: Line 4 has the label '7'"),
         ("m.lab", "3: 1 2", "3: 1\n3: 2", "twice"),
         ("m.sta", "3:(300,true)\n", "", "states 0 to 3"),

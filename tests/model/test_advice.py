@@ -10,6 +10,7 @@ from machine import ACTIONS, MACHINE, OURS, ROWS, STATES, P, R, command, lines, 
 from models import described
 
 from lpmdp import MDP, POMDP, Discounted, Total, read, solve
+from lpmdp.distributed.blocks import Block, Piece
 
 NAMES = {"states": STATES, "actions": ACTIONS}
 COUNTED = [(s, a, t, 8 * p, r) for s, a, t, p, r in ROWS]
@@ -56,6 +57,11 @@ def test_every_constructor_normalizes(tmp_path):
     assert "--normalize" in command("info", tmp_path / "m.csv", status=2)
     found = objective(tmp_path / "m.csv", "--normalize", "--discount", 0, "--start", "ok=3", "--start", "bad=1")
     assert found == pytest.approx(0.75 * 6 - 0.25 * 2)
+
+
+def test_a_block_for_several_machines_normalizes():
+    assert "normalize=True" in refusal(Piece, Block([[3.0, 1.0]], [0], [0]), range(1), 2)
+    assert Piece(Block([[3.0, 1.0]], [0], [0], normalize=True), range(1), 2).transitions.data.tolist() == [0.75, 0.25]
 
 
 def test_counts_weigh_what_outcomes_pay():
