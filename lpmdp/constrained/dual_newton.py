@@ -51,6 +51,7 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
     (pricer,) = search.pool.pricers
     latest = pricer.latest
     radius, near, corners, model = 1.0, _NEAR, 0, None
+    error = GAP_SHARE  # the most by which the column may fall short
     curvature = None  # along the last step, as a multiple of the model's
     for _ in range(_STEPS):
         scaled, slack = prices * units / size, (limits.levels - column.totals[1:]) / units
@@ -80,16 +81,16 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
                 return
 
         predicted = stiffness * step.decrease
-        (found,), _ = search.price(following, GAP_SHARE**2 * min(predicted, 1))  # as the next step will need
-        decrease = (
-            model.shortfall + (search.lagrangian([column], prices) - search.lagrangian([found], following)) / size
-        )
+        accuracy = GAP_SHARE**2 * min(predicted, 1)  # as the next step will need
+        (found,), _ = search.price(following, accuracy)
+        decrease = (search.lagrangian([column], prices) - search.lagrangian([found], following)) / size
+        decrease += min(model.shortfall, error)
         fall = -float(slack @ step.change)
         rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)
         if decrease > 0:
             radius *= _GROWTH if decrease > predicted / 2 else 1
             curvature = (fall + rise) / step.curvature if step.curvature > 0 else None
-            column, prices, latest, model = found, following, pricer.latest, None
+            column, prices, latest, model, error = found, following, pricer.latest, None, accuracy
         elif (corners := corners + 1) == _CORNERS:
             return
         else:

@@ -21,6 +21,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _MANY_CANDIDATES = 2000  # beyond it, each state offers only its best pair, since a state with several takes a row
+_MOST_VARIABLES = 20_000  # the prices are then far off, and HiGHS's time grows with the square of this number
 _FEW_TURNED = 0.25  # of the candidates: a change in one direction can turn only about half of them
 _LEAST_VISITS = 0.1  # a linear estimate of the new visits is not trusted below this share of the old
 
@@ -80,6 +81,8 @@ class NewtonStep:
             if not comm.any(losing & ~self.free):
                 break
             self.free |= losing
+            if comm.count(self.free) > _MOST_VARIABLES:
+                return None
         if vertex is None:
             return None
         proposed = np.ones(len(self.free))
