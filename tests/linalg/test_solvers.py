@@ -13,7 +13,7 @@ from lpmdp.linalg import dilu
 from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation, CoarseChain, intersections
 from lpmdp.linalg.banded import BandFactors
-from lpmdp.linalg.bicgstab import PlainBiCGSTAB
+from lpmdp.linalg.bicgstab import PlainBiCGSTAB, bicgstab
 from lpmdp.linalg.dense import DenseSystem
 from lpmdp.linalg.dilu import DILU, downwind_order
 from lpmdp.linalg.fill_in import column_counts
@@ -22,6 +22,7 @@ from lpmdp.linalg.orderings import Orderings
 from lpmdp.linalg.solver import Budget
 from lpmdp.linalg.sparse_lu import Factors, SparseLU, counted_work, guessed_work
 from lpmdp.linalg.system_matrix import CompiledSystemMatrix, SystemMatrix
+from lpmdp.model.communicator import Communicator
 from lpmdp.model.dynamics import Dynamics
 
 N = 400
@@ -120,6 +121,19 @@ def test_dilu_is_exact_on_an_acyclic_chain_in_topological_order(transposed):
     right = rng.normal(size=N)
     solution = DILU.in_topological_order(matrix).precondition(right, transposed)
     assert solution == pytest.approx(np.linalg.solve(dense.T if transposed else dense, right))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bicgstab_claims_no_success_from_a_residual_that_has_drifted(seed):
+    """The products are made in float32, so the recurrence soon says less than the true residual."""
+    rng = np.random.default_rng(seed)
+    dense, right = system(random_walk(rng), rng)[1], rng.normal(size=N)
+
+    def multiply(vector):
+        return dense @ vector.astype(np.float32)
+
+    attempt = bicgstab(multiply, np.copy, right, 1e-11, Budget(2000), 1, Communicator())
+    assert attempt.residual == pytest.approx(right - multiply(attempt.solution), abs=1e-5)
 
 
 def test_aggregation_takes_fewer_steps_than_dilu_on_a_random_walk():
