@@ -85,7 +85,7 @@ class Certifier:
             while not (candidate.last_resort and best is not None):
                 verdict = self.check(candidate)
                 if verdict.failure is None:
-                    if verdict.tight:
+                    if verdict.tight or self._vanishes(verdict):
                         return candidate, verdict
                     if best is None or verdict.certificate.gap < best[1].certificate.gap / 2:
                         best = candidate, verdict
@@ -100,6 +100,10 @@ class Certifier:
         if best is not None:
             return best
         raise self._refusal(nearest)
+
+    def _vanishes(self, verdict: Verdict) -> bool:
+        pricing = self.lp.pricing
+        return max(abs(verdict.objective), verdict.certificate.gap) < pricing.vanishing(pricing.reward([1.0]))
 
     def _refusal(self, nearest: Verdict | None) -> ConvergenceError:
         """The error for a method that has reached the precision of float64, given the one that came nearest."""

@@ -83,7 +83,7 @@ class Pricer:
         """Evaluates a deterministic rule. ``guess`` is an estimate of its visits.
 
         A precision of 0 is for chains that mix very slowly. Even the least of the visits then has a small relative
-        error, and the totals come from the values, at the cost of a linear solve for each row.
+        error. Where that would cost too much, the totals come from the values, by a linear solve for each row.
         """
         lp = self.lp
         guess = self._visits if guess is None else guess
@@ -92,16 +92,18 @@ class Pricer:
             # The way out of a trap may lose something, so the most precise columns take it only if it is never needed.
             if precision or freed is rule or lp.visits(freed, TERMS, guess)[freed.pairs != rule.pairs].sum() <= TERMS:
                 rule = freed
-        if self._proven and precision:
+        if (entrywise := None if precision else lp.entrywise_visits(rule)) is not None:
+            visits = entrywise
+        elif self._proven and precision:
             visits = lp.proven_visits(rule, precision, guess)
         else:
-            visits = lp.visits(rule, max(precision, TERMS), guess, entrywise=not precision)
+            visits = lp.visits(rule, max(precision, TERMS), guess)
         if self._stationary and not all(row.bound for row in lp.rows[1:]):
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             visits = np.where(lp.reached(rule), np.where(visits > 0, visits, _TRACE), 0)
         column = Column.of(lp, self.block, rule.pairs, visits)
         self._visits, self._sizes, self.latest = visits, column.sizes, (rule, visits)
-        if not precision:
+        if not precision and entrywise is None:
             column.totals = lp.pricing.measure(rule)
         if lp.periods is None and not self._proven:  # otherwise they are large, or no policy is made from them
             column.visits = visits

@@ -61,12 +61,14 @@ def enclose(
     loops: bool = False,
     error_bound: Floats | float = 0.0,
     both_sides: bool = True,
+    scale: float = 0.0,
 ) -> tuple[Bound, Bound]:
     """A bound on the optimal values, and one on the policy's values for the negated reward.
 
     Cheap bounds come first, and the first within ``goal`` is returned. The last resort bounds each state on
     its own scale. The policy must be proper; ``loops`` says that some others are not. ``error_bound`` is the
-    uncertainty of the rewards.
+    uncertainty of the rewards. If ``goal`` is meant for the start, whose values have the size ``scale``, a far larger
+    value may err in proportion, and a far smaller one need not be told from its neighbours.
     """
     n, comm = len(values), bellman.comm
 
@@ -89,11 +91,11 @@ def enclose(
         return symmetric(np.zeros(n))
     if (both := _cheap_bound(bellman, either, choice, values, played, np.abs(reward[choice]), goal, loops)) is not None:
         return symmetric(both)
-    above = _upper_bound(bellman, reward + error_bound, gain, choice, values, goal, loops)
+    above = _upper_bound(bellman, reward + error_bound, gain, choice, values, goal, loops, scale)
     if not both_sides:
         return above, symmetric(np.full(n, np.inf))[1]
     chain = bellman.for_rule(DecisionRule(choice)) if bellman.has_choices else bellman
-    return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False)
+    return above, _upper_bound(chain, (error_bound - reward)[choice], loss, np.arange(n), -values, goal, False, scale)
 
 
 def enclose_topologically(
@@ -125,16 +127,25 @@ def _symmetric(values: Floats, correction: Floats, error: Floats) -> tuple[Bound
 
 
 def _upper_bound(
-    bellman: BellmanOperator, reward: Floats, gain: Floats, choice: Ints, values: Floats, goal: float, loops: bool
+    bellman: BellmanOperator,
+    reward: Floats,
+    gain: Floats,
+    choice: Ints,
+    values: Floats,
+    goal: float,
+    loops: bool,
+    scale: float,
 ) -> Bound:
     """The best bound found on the optimum, for values whose advantages are at most ``gain``."""
     nothing = np.full(len(values), np.inf)
     found = [Bound(values, nothing, nothing)]
-    if bellman.discount == 1:
+    if bellman.discount == 1 and not reward.all():
+        sizes = np.abs(values) + scale
+        allowed = goal * sizes / (2 * scale) if scale else goal
         for tie in _PLATEAU_WIDTHS:
-            if (merged := _quotient_bound(bellman, reward, values, tie, goal)) is None:
+            if (merged := _quotient_bound(bellman, reward, values, tie * sizes, goal)) is None:
                 break
-            if merged.error.max() <= goal:
+            if (merged.error <= allowed).all():
                 return merged
             found.append(merged)
     try:
@@ -147,7 +158,9 @@ def _upper_bound(
     return min(found[::-1], key=lambda bound: bellman.comm.max(bound.error))
 
 
-def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, tie: float, goal: float) -> Bound | None:
+def _quotient_bound(
+    bellman: BellmanOperator, reward: Floats, values: Floats, ties: Floats, goal: float
+) -> Bound | None:
     """A bound from the quotient model that merges states of nearly equal value, or ``None`` if that gives none.
 
     On such a plateau a policy can stay for so long that no per-step margin for rounding is small enough. Letting it
@@ -155,8 +168,8 @@ def _quotient_bound(bellman: BellmanOperator, reward: Floats, values: Floats, ti
     """
     order = np.argsort(values)
     classes: Ints = np.empty(len(values), np.intp)
-    classes[order] = np.cumsum(np.diff(values[order], prepend=values[order[0]]) > tie * np.abs(values[order]))
-    if classes.max() == len(values) - 1 or reward.all():
+    classes[order] = np.cumsum(np.diff(values[order], prepend=values[order[0]]) > ties[order])
+    if classes.max() == len(values) - 1:
         return None
     first = Quotient(bellman.graph, classes, np.zeros(len(reward), bool))
     graph = Graph(first.dynamics)
@@ -288,7 +301,7 @@ def enclose_gains(
     low = GainBound(groups.greatest(error_bound - shortfall), -bias[None])
     if (done := high.gain + low.gain <= goal).all():
         return high, low
-    enough = np.where(done, np.inf, 0.0)
+    enough = np.where(done, np.inf, goal / 8)
 
     def refined(operator: BellmanOperator, gain: Floats, first: Ints | None, bound: GainBound) -> GainBound:
         """The rounding of large relative values hides the gain. A second set, for their advantages, recovers it."""

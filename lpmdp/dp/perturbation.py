@@ -5,6 +5,8 @@ cannot be evaluated. Charging a tiny cost for each move to another state breaks 
 evaluated for the true rewards, and is certified like any other.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
@@ -15,6 +17,7 @@ from lpmdp.dp.policy_iteration import Ending, Outcome
 from lpmdp.dp.proper import keep_proper
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.policy.rule import DecisionRule
+from lpmdp.tolerances import NOISE
 
 _MOST_MOVES = 1e11  # sparse solves keep few digits of an episode that lasts longer
 _MOST_ROUNDS = 500  # with exact values policy iteration needs dozens; the last policy is certified like any other
@@ -52,25 +55,25 @@ def without_long_episodes(
         return choice, values
 
     # Some intermediate policy had episodes too long for the sparse solvers, and spoiled the values.
-    if (best := _by_elimination(bellman, reward, direct, loops)) is None:
-        return choice, values
-    quick = _by_elimination(bellman, reward - step_cost(best[1]), direct, loops) or best
-    elimination = bellman.for_rule(DecisionRule(quick[0])).elimination
-    return best if elimination is None else (quick[0], elimination.values(reward[quick[0]])[0])
+    return _by_elimination(bellman, reward, choice, step_cost, loops) or (choice, values)
 
 
-def _by_elimination(bellman: BellmanOperator, reward: Floats, choice: Ints, loops: bool) -> tuple[Ints, Floats] | None:
+def _by_elimination(
+    bellman: BellmanOperator, reward: Floats, choice: Ints, step_cost: Callable[[Floats], Floats], loops: bool
+) -> tuple[Ints, Floats] | None:
     """Policy iteration with GTH evaluation, accurate however long episodes last. ``None`` if that costs too much."""
-    improve, found = bellman.improver(reward), None
+    found = None
     for _ in range(_MOST_ROUNDS):
         if (elimination := bellman.for_rule(DecisionRule(choice)).elimination) is None:
             break
-        values = elimination.values(reward[choice])[0]
-        found = choice, values
-        better, advantage, noise = improve(values, choice)
-        better = np.where(advantage > 4 * noise, better, choice)
+        found = choice, elimination.values(reward[choice])[0]
+        sizes = elimination.values(np.abs(reward[choice]))[0]  # rewards that cancel leave their rounding behind
+        charged = reward - step_cost(sizes)
+        values = elimination.values(charged[choice])[0]
+        better, advantage, noise = bellman.improver(charged)(values, choice)
+        better = np.where(advantage > 4 * np.maximum(noise, NOISE * sizes), better, choice)
         if loops:
-            better = keep_proper(bellman, reward, better, choice, values)
+            better = keep_proper(bellman, charged, better, choice, values)
         if (better == choice).all():
             break
         choice = better

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints
+from lpmdp.backends.size import is_modest
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.accelerations import heading_for
 from lpmdp.dp.damped_sweeps import DAMPING, swept_bias
@@ -25,7 +26,7 @@ from lpmdp.dp.policy_iteration import partial_sum
 from lpmdp.dp.stopping import NEAR_NOISE, SWEEPING, StagnationTest, StoppingRule
 from lpmdp.dp.zero_cost import zero_cost_pairs
 from lpmdp.errors import UnsupportedError
-from lpmdp.tolerances import DEFAULT
+from lpmdp.tolerances import DEFAULT, EPSILON
 
 FIRST_DISCOUNT_GAP = 2.0**-22
 """The first ``1 - discount`` of a small model. It shrinks while convergence is slow."""
@@ -95,6 +96,14 @@ def relative_values(
     return choice, np.where(zero_gain, 0.0, gain), bias
 
 
+def vanishing_gain(bellman: BellmanOperator, reward: Floats) -> float:
+    """A gain below the rounding of the rewards, whose own digits are not sought on a large model with choices.
+
+    Relative values cannot tell two regions apart by so little, and trying takes far longer than the rest of the solve.
+    """
+    return EPSILON * float(np.abs(reward).max()) if bellman.has_choices and not is_modest(bellman.dynamics) else 0.0
+
+
 class _GainIteration:
     """One run of `relative_values`."""
 
@@ -112,6 +121,8 @@ class _GainIteration:
         # Iterative solvers need a good start for a discount near 1, so a large model approaches it in steps.
         gap = FIRST_DISCOUNT_GAP * _GAP_STEP ** (0 if not bellman.compiled else 2 if choice is None else 1)
         discounted: BellmanOperator | None = None
+        vanishing = vanishing_gain(bellman, self.reward) if stopping.tolerance else 0.0
+        most = self.reward.max()
         last_size = least_size = np.inf
         best = None
         while True:
@@ -127,7 +138,7 @@ class _GainIteration:
                 monitor.check()
             least_goal = max(stopping.residual, _NEGLIGIBLE_GAIN * np.abs(bias).max())
             goal = np.maximum(stopping.tolerance * np.abs(gain), least_goal) / 2
-            if (width <= np.maximum(goal, self.enough)).all():
+            if ((width <= np.maximum(goal, self.enough)) | (np.maximum(high.clip(max=most), -low) < vanishing)).all():
                 return choice, gain, bias
 
             # With a discount this near 1 a solve may lose every digit, and further rounds would only diverge.

@@ -28,7 +28,8 @@ def long_enclosure(chain: BellmanOperator, reward: Floats, error_bound: Floats |
     advantages = _advantages_of(chain)
     values = elimination.long_values(reward)
     gain = np.maximum(advantages(error_bound + reward, values), advantages(error_bound - reward, -values)).clip(0)
-    margin = gain
+    # Where the values are level the gain is 0, and a margin is still needed for the last digits of the correction.
+    margin = gain + EPSILON * elimination.values(gain)[0] / elimination.steps.max()
     for _ in range(_ROUNDS):
         correction = elimination.long_values(gain + margin)
         if ((excess := advantages(gain, correction)) <= 0).all():

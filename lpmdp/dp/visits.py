@@ -10,7 +10,7 @@ from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.forcing import SOLVE_MARGIN
 from lpmdp.dp.stopping import NEAR_NOISE
 from lpmdp.errors import ConvergenceError
-from lpmdp.tolerances import NOISE
+from lpmdp.tolerances import NOISE, OCCUPANCY
 
 _ROUNDS = 60  # of refinement: halving the error in each would reach rounding
 
@@ -39,6 +39,9 @@ def visits(bellman: BellmanOperator, start: Floats, tolerance: float = 0.0, gues
     if chain.exact or guess is None or comm.sum(np.abs(imbalance(guess))) > comm.sum(start):
         guess = chain.solve(start, tolerance / SOLVE_MARGIN, transposed=True)
         if chain.exact and comm.sum(guess) > 0:  # the factors of a chain that all but never ends may lose even the sign
+            is_long = NOISE * comm.sum(guess) > OCCUPANCY * comm.sum(start)
+            if is_long and bellman.elimination is not None:  # the pivots have lost too many digits
+                return bellman.elimination.visits(start)
             return np.maximum(guess, 0)
     least = np.inf
     for _ in range(_ROUNDS):

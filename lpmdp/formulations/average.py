@@ -50,7 +50,7 @@ class AverageFormulation(Formulation[Average]):
         if ban is None:
             reduction = Reduction(product, question.start)
         else:
-            graph = Graph(product.dynamics)
+            graph = product.graph
             may_stay = graph.end_components(~ban.never & ~ban.not_for_ever)[1]
             safe = graph.almost_surely(may_stay | graph.terminating, ~ban.never)
             reduction = PairSubset(product, question.start, ban, graph, safe, transient=ban.not_for_ever & safe)

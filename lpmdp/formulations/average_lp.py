@@ -42,7 +42,7 @@ class MultichainLP(TabularLP):
 
     @cached_property
     def end_component_pairs(self) -> Mask:  # type: ignore[override]
-        return self.reduction.product_graph.end_components()[1]
+        return self.product.graph.end_components()[1]
 
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         dynamics = self.reduction.dynamics
@@ -105,7 +105,7 @@ class MultichainLP(TabularLP):
         classes = self.bellman.for_rule(rule).graph.end_components()[0]
         return len({classes[flow.argmax()] for flow in flows}) < len(flows)
 
-    def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         if not self.has_smooth_rules:
             return self._recurrence(rule).shares(self.start, tolerance, guess)
         poisson = self._model.poisson(rule)

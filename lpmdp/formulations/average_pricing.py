@@ -16,7 +16,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.dp.bounds import GainBound, enclose, enclose_gains, plain_gain_bound, with_room
 from lpmdp.dp.chain_values import mean_reward
 from lpmdp.dp.iteration import iterate
-from lpmdp.dp.relative_values import relative_values
+from lpmdp.dp.relative_values import relative_values, vanishing_gain
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.formulations.average_bias import improve_bias
 from lpmdp.formulations.pricing import DPResult
@@ -33,6 +33,8 @@ _ROUGH_TOLERANCE = 0.05
 
 _CLEAR_MARGIN = 2 * 2 * _ROUGH_TOLERANCE
 """A component is clearly better left if that gains this share: twice what the two rough gains may err by together."""
+
+_VANISHING_ROOM = 4  # for the rounding that the proof adds to such a gain
 
 
 class AveragePricing(TabularPricing):
@@ -70,11 +72,17 @@ class AveragePricing(TabularPricing):
     def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         rule, values, bias = dp_result
         assert bias is not None
+        if np.abs(values).max() < (vanishing := self.vanishing(reward)):
+            goal = max(goal, vanishing)
         above = self._upper_witness(reward, values, bias, goal)
         if not both_sides:
             return above, above
+        goal = max(goal, self._at_start(above.values - values))  # the gap is the wider of the two sides
         chain = Recurrence(self._bellman.for_rule(rule))
         return above, chain.proven_gains(reward[rule.pairs], 0.0, None, goal / 2, bias).below
+
+    def vanishing(self, reward: Floats) -> float:
+        return _VANISHING_ROOM * vanishing_gain(self._bellman, reward)
 
     def evaluate(
         self, rule: DecisionRule, reward: Floats, tolerance: float = 0.0, guess: Floats | None = None

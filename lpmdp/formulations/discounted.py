@@ -45,7 +45,7 @@ class DiscountedFormulation(Formulation[Discounted]):
         if ban is None:
             reduction = Reduction(product, question.start)
         else:
-            graph = Graph(product.dynamics)
+            graph = product.graph
             safe = graph.avoiding(np.zeros(product.dynamics.n_states, bool), ~ban.never)
             reduction = PairSubset(product, question.start, ban, graph, safe)
         table = [reduction.restrict(product.metric_rewards(row.quantity, discount)) for row in rows]

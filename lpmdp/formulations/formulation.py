@@ -61,7 +61,7 @@ class Formulation(ABC, Generic[C]):
         """What the limits with these names forbid, if the graph decides any of them."""
         if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
             return None
-        graph, found = Graph(product.dynamics), []
+        graph, found = product.graph, []
         for number, row in enumerate(rows[1:], 1):
             if row.name not in names:
                 continue

@@ -45,9 +45,7 @@ class HorizonLP(TransientLP):
         totals, sizes = self.comm.add(self.reduction.rewards.totals(pairs, amounts))
         return totals, sizes
 
-    def visits(
-        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
-    ) -> Floats:
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return follow_forward(self.reduction.rewards.bellman, self.periods, rule, self._first_period).ravel()
 
     def reached(self, rule: DecisionRule) -> Mask:

@@ -84,10 +84,12 @@ class OccupancyLP(ABC):
         """Each row's total for a flow through these pairs, and the total size of its terms."""
 
     @abstractmethod
-    def visits(
-        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
-    ) -> Floats:
-        """The rule's flow through each state. If ``entrywise``, even the least has a small relative error if it can."""
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+        """The rule's flow through each state."""
+
+    def entrywise_visits(self, rule: DecisionRule) -> Floats | None:
+        """`visits` of which even the least has a small relative error, if state elimination can find them."""
+        return None
 
     @abstractmethod
     def reached(self, rule: DecisionRule) -> Mask:

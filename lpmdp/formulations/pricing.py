@@ -107,6 +107,10 @@ class Pricing(ABC):
         """The result's values, with those within ``error`` of 0 set to 0 where the graph proves that they are."""
         return dp_result.values
 
+    def vanishing(self, reward: Any) -> float:
+        """An optimum so near to 0 that it is proven only to be that small, and not to its own digits."""
+        return 0.0
+
     def method_name(self, method: str) -> str:
         """The name of the algorithm that ``method`` selects."""
         if method != "auto":

@@ -23,7 +23,7 @@ class StationaryLP(TabularLP, TransientLP):
         chain = self._model.chain(rule).policy_system(np.arange(rule.n_states))
         return chain.solve(self.bellman.inflow(pairs, shifts), accuracy, transposed=True)
 
-    def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
+    def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         return visits(self._model.chain(rule), self.start, tolerance, guess)
 
     def _occupancy(self, rule: DecisionRule, entrywise: bool) -> Occupancy:

@@ -5,7 +5,6 @@ Row ``k`` of a flow ``z`` is ``table[k] . z``. The flow balance differs between 
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import scipy.sparse as sp
@@ -77,13 +76,11 @@ class TabularLP(OccupancyLP):
         terms = np.array([row[pairs] for row in self.table]) * amounts
         return self.comm.add(terms.sum(axis=1)), self.comm.add(np.abs(terms).sum(axis=1))
 
-    def visits(
-        self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None, entrywise: bool = False
-    ) -> Floats:
-        if entrywise:
-            with suppress(Unmeasurable):
-                return self._occupancy(rule, entrywise=True).flow
-        return self._visits(rule, tolerance, guess)
+    def entrywise_visits(self, rule: DecisionRule) -> Floats | None:
+        try:
+            return self._occupancy(rule, entrywise=True).flow
+        except Unmeasurable:
+            return None
 
     def proven_visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         if self.bellman.discount < 1:
@@ -97,10 +94,6 @@ class TabularLP(OccupancyLP):
             return np.ones(len(self.start), bool)
         graph = self.bellman.graph
         return graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
-
-    @abstractmethod
-    def _visits(self, rule: DecisionRule, tolerance: float, guess: Floats | None) -> Floats:
-        """The quickest estimate of `visits`."""
 
     @abstractmethod
     def _occupancy(self, rule: DecisionRule, entrywise: bool) -> Occupancy:

@@ -44,7 +44,7 @@ class TotalFormulation(Formulation[Total]):
             parts = [self.excludes(part) for part, weight in zip(policy.policies, policy.weights) if weight]
             return np.asarray(np.any(parts, axis=0))
         product, rule = ProductMDP.of(policy, None, self.criterion.ends(policy.mdp))
-        graph = Graph(product.dynamics)
+        graph = product.graph
         played = graph.pair_mask(rule.pairs)
         failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
         return graph.reaching(failing, played)[: policy.mdp.n_states]
@@ -61,7 +61,7 @@ class TotalFormulation(Formulation[Total]):
     def lp(self, posed: Posed) -> OccupancyLP:
         question, product, rows, ban = posed
         reduction = ShortestPath(product, rows, question.start, ban, self.criterion.until)
-        solver_state = SolverState(reduction.product_graph) if reduction.keeps_all_states else None
+        solver_state = SolverState(reduction.product.graph) if reduction.keeps_all_states else None
         model = TabularMDP(bellman_for(reduction.dynamics, 1.0, solver_state), reduction.table)
         return _ShortestPathLP(posed, self.criterion, reduction, TotalPricing(reduction, model), model)
 

@@ -74,8 +74,11 @@ class TotalPricing(StationaryPricing):
         choice, values = collapsed.project(dp_result.rule.pairs, dp_result.values)
         if may_be_improper and improper_states(bellman.graph, choice).any():
             choice = bellman.graph.attractor_policy(bellman.graph.terminating)
+        scale = self._at_start(np.abs(dp_result.values))
         with self._lifting_rays(quotient):
-            above, below = enclose(bellman, reward, choice, values, goal, may_be_improper, reward_error, both_sides)
+            above, below = enclose(
+                bellman, reward, choice, values, goal, may_be_improper, reward_error, both_sides, scale
+            )
         if len(collapsed.costless):  # these states are worth exactly 0, which no state exceeds
             free = bellman.graph.states_of(bellman.graph.pair_mask(collapsed.costless))
             above = Bound(*(np.where(free | (above.values + above.correction > 0), 0.0, part) for part in above))

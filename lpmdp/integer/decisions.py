@@ -11,7 +11,6 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.graph.analysis import Graph
 from lpmdp.policy import Policy
 from lpmdp.policy.rule import DecisionRule
 
@@ -28,7 +27,7 @@ class Decisions:
         self._periods = lp.periods or 1
         self.point = (np.arange(self._periods)[:, None] * mdp.n_states + mdp.pair_state).ravel()
         self.firsts = np.flatnonzero(np.diff(self.point, prepend=-1))
-        self.graph = Graph(self._product.dynamics)
+        self.graph = self._product.graph
 
     def greatest(self, weights: Floats) -> Ints:
         """The decision with the most weight at each decision point."""

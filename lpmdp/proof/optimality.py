@@ -52,7 +52,7 @@ def without_limits(lp: OccupancyLP, dp_result: DPResult, goal: float, tolerance:
         yield replace(outline, policy=(Component(1.0, rule.pairs),))
         return
     until = criterion.ends(product.mdp) is not None
-    distance = arrival(lp.reduction.product_graph, product.ending_elsewhere, rule) if until else None
+    distance = arrival(lp.product.graph, product.ending_elsewhere, rule) if until else None
 
     def proof(above: Witness, below: Witness) -> Proof:
         if visited is not None:
@@ -98,7 +98,7 @@ def _descent(lp: OccupancyLP, rule: DecisionRule, below: Witness) -> tuple[Ints,
 
     That is so where a step leaves both the values and the correction as they are.
     """
-    graph, matrix = lp.reduction.product_graph, lp.product.dynamics.matrix
+    graph, matrix = lp.product.graph, lp.product.dynamics.matrix
     ends = graph.terminating[rule.pairs] | (below.values == 0)
     states = np.flatnonzero(~ends)
     following = matrix.indices[matrix.indptr[rule.pairs[states]]]
@@ -174,7 +174,7 @@ def infeasible_by_graph(question: Question, criterion: Criterion) -> Proof:
     )
     if criterion.periods is not None:
         return proof
-    return _with_lost(question, criterion, proof, Graph(product.dynamics), np.ones(product.dynamics.n_states, bool))
+    return _with_lost(question, criterion, proof, product.graph, np.ones(product.dynamics.n_states, bool))
 
 
 def outline_of(lp: OccupancyLP, claim: Literal["optimal", "infeasible"] = "optimal") -> Proof:
@@ -186,7 +186,7 @@ def outline_of(lp: OccupancyLP, claim: Literal["optimal", "infeasible"] = "optim
     dynamics = lp.product.dynamics
     if not ((dynamics.matrix @ outside.astype(float) > 0) & ~outside[dynamics.pair_state]).any():
         return proof
-    return _with_lost(lp.question, lp.criterion, proof, lp.reduction.product_graph, outside)
+    return _with_lost(lp.question, lp.criterion, proof, lp.product.graph, outside)
 
 
 def _with_lost(question: Question, criterion: Criterion, proof: Proof, graph: Graph, candidates: Mask) -> Proof:
@@ -206,4 +206,4 @@ def _with_ranks(lp: OccupancyLP, outline: Proof, above: Witness, weights: list[f
     free = problem.priced(weights) == 0
     if lp.ban is not None:
         free &= ~lp.ban.never & ~lp.ban.not_for_ever
-    return replace(above, ranks=recurrence_ranks(lp.reduction.product_graph, free, costs_of(problem))[0])
+    return replace(above, ranks=recurrence_ranks(lp.product.graph, free, costs_of(problem))[0])

@@ -35,7 +35,7 @@ def evaluated(
         return
     quantities = [row.quantity for row in question.rows(None)]
     evaluators = [formulation_of(criterion).evaluator(product, rule, question.start) for _, rule in rules]
-    graph = Graph(product.dynamics)
+    graph = product.graph
     components = [
         replace(
             part,

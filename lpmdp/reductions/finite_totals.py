@@ -15,7 +15,6 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import InfeasibleError, UnboundedError, UnsupportedError
-from lpmdp.graph.analysis import Graph
 from lpmdp.question import Row
 from lpmdp.reductions.gain_signs import GainSigns, UndecidedGain, classify, viable_end_components
 from lpmdp.reductions.presolve import Ban
@@ -52,7 +51,7 @@ class FiniteTotals:
         ban: Ban | None,
         until: str | None,
     ):
-        self.graph = graph = Graph(product.dynamics)
+        self.graph = graph = product.graph
         self._product, self._until, self._starts = product, until, product.lift_start(start) > 0
         n_states, pair_state = product.dynamics.n_states, product.dynamics.pair_state
         has_limits = len(rows) > 1

@@ -118,7 +118,7 @@ class Ban:
             return False
         if periods is not None or not self.not_for_ever[pairs].any():
             return True
-        graph = Graph(product.dynamics)
+        graph = product.graph
         return not (graph.end_components(graph.pair_mask(pairs))[1] & self.not_for_ever).any()
 
 

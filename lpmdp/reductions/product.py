@@ -64,9 +64,13 @@ class ProductMDP(Picklable):
         return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends)
 
     @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.dynamics)
+
+    @cached_property
     def solver_state(self) -> SolverState:
         """What the linear solvers have learnt of this model, which a solve shares with the proof of its answer."""
-        return SolverState(Graph(self.dynamics))
+        return SolverState(self.graph)
 
     @cached_property
     def dynamics(self) -> Dynamics:
@@ -175,7 +179,7 @@ class ProductMDP(Picklable):
         """The states that decide the event, and those that may come after them. The product must have one copy."""
         decided = event.decided(self.mdp)
         final = self.mdp.terminal if self.ends is None else self.mdp.terminal | self.ends
-        return decided if final[decided].all() else Graph(self.dynamics).reachable(decided)
+        return decided if final[decided].all() else self.graph.reachable(decided)
 
     def rule_of(self, policy: Policy | MemoryPolicy, periods: int | None) -> DecisionRule:
         """The inverse of `policy`. The product must remember all that the policy does."""

@@ -6,12 +6,10 @@ what has been lifted.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.graph.analysis import Graph
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Row
@@ -47,10 +45,6 @@ class Reduction:
     def __init__(self, product: ProductMDP, start: Floats):
         self.product, self.dynamics, self.start = product, product.dynamics, product.lift_start(start)
         self._model_start = start
-
-    @cached_property
-    def product_graph(self) -> Graph:
-        return self.product.solver_state.graph
 
     @property
     def pair_to_product(self) -> Ints:

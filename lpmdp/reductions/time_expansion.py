@@ -53,7 +53,7 @@ class TimeExpansion(Reduction):
 
     def _risking(self, ban: Ban) -> tuple[Mask, Mask]:
         """The pairs that risk breaking the ban then or later, and the states that have no other, by period."""
-        graph, bellman = self.product_graph, bellman_for(self.dynamics, 1.0)
+        graph, bellman = self.product.graph, bellman_for(self.dynamics, 1.0)
         excluded = np.empty_like(ban.never)
         unsafe = np.zeros((self.periods + 1, self.dynamics.n_states), bool)
         for t in reversed(range(self.periods)):

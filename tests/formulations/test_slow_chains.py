@@ -1,12 +1,19 @@
 """Chains that mix or end astronomically slowly, against the closed forms of birth-and-death chains."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import linprog
 
 import lpmdp
 from lpmdp import MDP, Average, Discounted, Total, check, evaluate, expected, gallery, solve
+from lpmdp.bellman.compiled import bellman_for
+from lpmdp.dp.slow_chains import long_enclosure
+from lpmdp.dp.visits import visits
 from lpmdp.linalg.state_elimination import StateElimination
+from lpmdp.model.dynamics import Dynamics
 
 
 def two_regimes(n, drift):
@@ -109,12 +116,57 @@ def muddy(side, seed, share, **options):
     return square(side, **options).replace(labels={"mud": mud}, metrics={"step": 1})
 
 
-@pytest.mark.parametrize("seed", [2, 7])
-def test_the_fewest_steps_in_mud(seed):
-    mdp, criterion = muddy(45, seed, 0.1), Total(until="goal")
+@pytest.mark.parametrize(("side", "seed"), [(45, 2), (45, 7), (90, 0), (140, 0)])
+def test_the_fewest_steps_in_mud(side, seed):
+    mdp, criterion = muddy(side, seed, 0.1), Total(until="goal")
     hurried = solve(mdp, criterion, minimize=expected("mud") + 1e-12 * expected("step")).measure("mud")
     plan = solve(mdp, criterion, minimize="mud")
     assert 0 < plan.objective <= hurried and plan.measure("mud") == pytest.approx(plan.objective, rel=1e-6)
+
+
+def test_a_share_of_time_in_mud_that_is_below_rounding():
+    mud = np.random.default_rng(1).random(70 * 70) < 0.1
+    mdp = gallery.gridworld(["S" + "." * 69, *["." * 70] * 69]).replace(labels={"mud": mud})
+    plan = solve(mdp, Average(), minimize="mud")
+    assert plan.certificate.lower <= plan.measure("mud") <= plan.certificate.upper < 1e-15
+
+
+def test_the_visits_of_a_very_long_episode_keep_their_digits():
+    up, down, n = Fraction(17, 32), Fraction(15, 32), 200
+    matrix = sp.diags_array([np.full(n - 1, float(down)), np.full(n - 1, float(up))], offsets=[-1, 1]).tolil()
+    matrix[-1, -1] = float(up)
+    chain = bellman_for(Dynamics(sp.csr_array(matrix), np.arange(n + 1), float(down) * np.eye(n)[0]), 1.0)
+    exact = [float((up / down) ** state / down) for state in range(n)]  # each cut is crossed as often up as down
+    assert visits(chain, np.eye(n)[0]) == pytest.approx(exact, rel=1e-12)
+
+
+def test_a_long_episode_is_proven_where_its_values_are_level():
+    """The chain drifts to state 30 from both sides, and earns only near the exit. Far above, all values are alike."""
+    n, rng = 600, np.random.default_rng(0)
+    states = np.arange(n)
+    following = (states[:, None] + [-3, -1, 1, 2, 3]).clip(0, n - 1)
+    chances = rng.dirichlet([4, 10, 20, 20, 20], n)
+    chances[30:] = chances[30:, ::-1]
+    matrix = sp.csr_array((chances.ravel(), (states.repeat(5), following.ravel())))
+    chain = bellman_for(Dynamics(matrix, np.arange(n + 1)).ending_at(states == 0), 1.0)
+    reward = 1.0 * (states < 5)
+    values, correction = long_enclosure(chain, reward, 0.0)
+    assert values.sum(axis=0)[-1] == pytest.approx(visits(chain, np.eye(n)[-1]) @ reward, rel=1e-7)
+    assert correction.sum(axis=0).max() <= 1e-11 * values.sum(axis=0).max()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_twelve_limits_on_a_queue_that_is_best_held_in_several_places(seed):
+    rng, queue = np.random.default_rng(seed), gallery.queue(400)
+    uses = rng.random((12, queue.n_pairs))
+    mdp = queue.replace(metrics={"length": queue.pair_state, **{f"use {k}": use for k, use in enumerate(uses)}})
+    frugal = solve(mdp, Average(), minimize=sum(expected(f"use {k}") for k in range(12)))
+    bounds = [frugal.measure(f"use {k}") + 0.03 for k in range(12)]
+    plan = solve(mdp, Average(), minimize="length", limits=[expected(f"use {k}") <= b for k, b in enumerate(bounds)])
+    leaving = sp.csr_array((np.ones(mdp.n_pairs), (mdp.pair_state, np.arange(mdp.n_pairs))))
+    balance = sp.vstack([leaving - mdp.transitions.T, np.ones((1, mdp.n_pairs))])
+    textbook = linprog(mdp.pair_state, uses, bounds, balance, np.eye(mdp.n_states + 1)[-1])
+    assert plan.objective == pytest.approx(textbook.fun, rel=1e-4)
 
 
 @pytest.mark.parametrize("seed", [1, 5])
