@@ -1,14 +1,17 @@
-"""Tar archives, plain or packed with gzip or xz, as Storm and PRISM write them."""
+"""Tar archives, plain or packed with gzip or xz, as Storm and PRISM write them.
 
-import gzip
+ISA-L unpacks gzip three times as quickly as the standard library does.
+"""
+
 import io
 import lzma
 import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
@@ -17,9 +20,8 @@ MAX_SIZE = 8 << 30  # bytes, after unpacking
 MAX_RATIO = 1000  # models pack about 10 to 1, and their most regular arrays 100 to 1
 MAX_MEMBERS = 10_000
 _SLACK = 1 << 20  # bytes: the longest header, and what even the smallest file may unpack to
-_LEVEL = 3  # of gzip: higher ones take several times as long, and save little
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
-_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, RecursionError)
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"\xfd7": lzma.open}
+_DAMAGE = (EOFError, isal_zlib.error, igzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, RecursionError)
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def write_archive(path: Path, files: Iterable[tuple[str, IO[bytes]]]) -> None:
     with (
         atomic(path) as temporary,
         temporary.open("wb") as raw,
-        gzip.GzipFile("", "wb", _LEVEL, raw, mtime=0) as packed,
+        igzip.IGzipFile("", "wb", fileobj=raw, mtime=0) as packed,
         tarfile.TarFile(fileobj=packed, mode="w", copybufsize=_SLACK) as archive,
     ):
         for name, content in files:
