@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"\bprobability\(({_NAME}|label)\)": r"P(\1)",
     rf"\bexpected\(({_NAME}|label)\)": r"\1",
     r"\bPass start=, such as start=(.*), or a probability for each state": r"Give --start, such as --start \1",
-    r"\bcolumns=\{'(\w+)': '(\w+)'\}": r"--column \1=\2",
+    r"\bcolumns=\{'([^']*)': '([^']*)'\}": lambda found: "--column " + shlex.quote(f"{found[1]}={found[2]}"),
     r"\bcolumns=\[[^]]*\]": lambda found: "--columns " + ",".join(re.findall(r"'(\w+)'", found[0])),
     r"\bmetrics=read_metrics\(path, '(\w+)'\)": r"--metrics \1=FILE",
     rf"\bignore=\[({_NAME})\]": r"--ignore \1",
@@ -46,6 +47,8 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r" \(error\.policy\)": "",
     r"\btime_limit\b": "--time-limit",
     r"\bof seconds, or None[^.]*": "of seconds",
+    r"\bso say what to maximize or minimize\. It has: none": "nor any other metric. If they are in a file or on a "
+    "sheet of their own, give --metrics FILE",
     r"\bsay what to maximize or minimize": "give --maximize or --minimize",
     r"\bGive maximize or minimize": "Give --maximize or --minimize",
 }

@@ -64,7 +64,7 @@ class Files:
         if given and (flag == "columns" or "=" not in self._flags[flag]):
             return [heading.strip() for heading in given]
         renamed = [text.rpartition("=") for text in (*self._flags["column"], *given)]
-        for text in ("".join(parts) for parts in renamed if not all(parts)):
+        for text in ("".join(parts) for parts in renamed if not all(parts[1:])):
             raise ModelError(f"A column is renamed with THEIRS=OURS, as in from=state, not {quoted(text)}.")
         return {theirs.strip(): ours.strip() for theirs, _, ours in renamed} or None
 
@@ -73,6 +73,11 @@ class Files:
             raise ModelError("Only an Excel workbook has sheets. Leave out `sheet`.")
         titles = {role: _titles(path) for role, path in books.items()}
         taken: set[tuple[str, str]] = set()
+        # The model's sheet is found by its headings. Those of metrics and policies are not, since it has theirs too.
+        own = [role for role, path in books.items() if os.path.realpath(path) == os.path.realpath(self._flags["file"])]
+        named = [title for title in self._flags["sheet"] if title in titles.get("file", ())]
+        if len(named) <= sum(role.startswith(("metrics", "policy")) for role in own):
+            books = {role: path for role, path in books.items() if role != "file"}
         for role, path in books.items():
             choices = ((os.path.realpath(path), title) for title in self._flags["sheet"] if title in titles[role])
             if choice := next((choice for choice in choices if choice not in taken), None):

@@ -2,12 +2,14 @@
 
 import importlib
 import os
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from lpmdp.errors import ModelError
 from lpmdp.io.recipes import recipe_for
 from lpmdp.model import MDP
+from lpmdp.model.mdp import require_options
 
 __all__ = ["read", "write"]
 
@@ -51,7 +53,10 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
     try:
         if path.exists() and not path.is_file():
             raise ModelError("This is not an ordinary file.")
-        return _function(module, f"read_{name}")(path, **options)
+        reader = _function(module, f"read_{name}")
+        own = [key for key, given in signature(reader).parameters.items() if given.kind == given.KEYWORD_ONLY]
+        require_options(options, own)
+        return reader(path, **options)
     except OSError as error:
         raise ModelError(f"{path}: The file cannot be read: {error.strerror or error}.") from error
     except ModelError as error:
@@ -95,7 +100,8 @@ def _format(given: Any, writing: bool) -> tuple[Path, _Format]:
     fault = (
         "is that of a format that lpmdp only reads" if path.suffix.lower() in _FORMATS else "does not show the format"
     )
-    raise ModelError(f"The name {path.name!r} {fault}. End it with one of {', '.join(formats)}.")
+    other = "" if writing else " If the file is packed, or in another format, unpack or export it first."
+    raise ModelError(f"The name {path.name!r} {fault}. End it with one of {', '.join(formats)}.{other}")
 
 
 def _function(module: str, name: str) -> Any:

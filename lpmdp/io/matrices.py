@@ -1,7 +1,6 @@
 """Models as workbooks with a labelled matrix on the sheet of each action, and a sheet for each metric."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,13 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import distinct, is_number, number_columns, typed_names
-from lpmdp.model.columns import OBJECTIVES
+from lpmdp.model.columns import OBJECTIVES, missing
 from lpmdp.model.draft import Draft
 from lpmdp.model.layouts import by_action
 from lpmdp.model.listed import in_natural_order
+from lpmdp.model.metric_tables import read_metrics
 from lpmdp.model.names import Names, Pairs, listing, quoted, unknown
+from lpmdp.model.spelling import find_in_any_case, folded
 from lpmdp.model.table_files import foreign_errors
 from lpmdp.model.workbooks import Workbook
 
@@ -37,7 +38,7 @@ class _Sheet:
     @property
     def is_square(self) -> bool:
         """Whether most names across are also names down. A slip in one of them is reported later."""
-        return 2 * len(set(map(_folded, self.across)) & set(map(_folded, self.down))) > max(
+        return 2 * len(set(map(folded, self.across)) & set(map(folded, self.down))) > max(
             len(self.across), len(self.down)
         )
 
@@ -47,14 +48,15 @@ class _Sheet:
         title = self.title.strip()
         named = _METRIC.fullmatch(title)
         name = named[1] if named else title
-        return name.lower() if name.lower() in OBJECTIVES else name if named else None
+        objective = name.lower() if named else name.lower().removesuffix("s")
+        return objective if objective in OBJECTIVES else name if named else None
 
     def error(self, message: object) -> ModelError:
         return ModelError(f"In sheet {self.title!r}: {message}")
 
     def positions(self, labels: Sequence[Any], names: Names) -> Ints:
         """Where these labels are among the names, which they must list once each."""
-        side, found = "row" if labels is self.down else "column", _found(labels, names)
+        side, found = "row" if labels is self.down else "column", find_in_any_case(labels, names)
         for bad in np.flatnonzero(found < 0)[:1]:
             fault = f"A {side} has no name." if labels[bad] is None else unknown(names.kind, labels[bad], names)
             raise self.error(f"{fault} {_NO_TOTALS}")
@@ -100,11 +102,14 @@ def draft_from_sheets(path: Path, decimal: str | None, ignore: Iterable[str]) ->
     action, state = np.divmod(available, len(states))
     draft = Draft(by_action(blocks, "the sheets")[available], Pairs(states, actions, state, action))
     draft.locate_row = lambda row: f"sheet {matrices[action[row]].title!r}, line {line[available[row]]}"
-    metrics: dict[str, Floats] = {}
+    metrics: dict[str, Any] = {}
     for sheet in (sheet for sheet in sheets if not any(sheet is matrix for matrix in matrices)):
         if (name := sheet.metric_name or sheet.title.strip()) in metrics:
             raise sheet.error(f"Another sheet holds {name!r} too. Remove one.")
-        metrics[name] = _metric(sheet, draft.pairs, decimal)
+        if sheet.lines and not missing(grids[sheet.title].loc[: sheet.lines[0] - 1].iloc[-1], ("state", "action")):
+            metrics |= read_metrics(path, name, sheet=sheet.title, decimal=decimal)  # it has a row for each pair
+        else:
+            metrics[name] = _metric(sheet, draft.pairs, decimal)
     draft.metrics = metrics
     return draft
 
@@ -138,23 +143,10 @@ def _are_remarks(cells: Any) -> bool:
     return not any(map(is_number, cells)) and any(cell is not None for cell in cells)
 
 
-def _folded(label: Any) -> str:
-    return str(label).casefold()
-
-
-def _found(labels: Sequence[Any], names: Names) -> Ints:
-    """The position of each label, or -1. Capitals count only between names that differ in nothing else."""
-    folded = list(map(_folded, names))
-    counts = Counter(folded)
-    loosely = {text: position for position, text in enumerate(folded) if counts[text] == 1}
-    exact = map(names.find, labels)
-    return np.array([loosely.get(_folded(label), -1) if k is None else k for label, k in zip(labels, exact)], np.int64)
-
-
 def _require_no_metric_among(matrices: list[_Sheet], states: Names, actions: Names) -> None:
     """Where the actions are named as the states are, a metric's sheet is square too."""
-    if (_found(states, actions) >= 0).all():
-        for sheet in (sheet for sheet, action in zip(matrices, _found(actions, states)) if action < 0):
+    if (find_in_any_case(states, actions) >= 0).all():
+        for sheet in (sheet for sheet, action in zip(matrices, find_in_any_case(actions, states)) if action < 0):
             raise sheet.error(
                 "The names across are both states and actions, so this could be an action or a metric. If it is a "
                 f"metric, call the sheet {'metric ' + sheet.title!r}. If not, rename the sheets of the other actions."
@@ -174,16 +166,16 @@ def _transitions(sheet: _Sheet, states: Names, decimal: str | None) -> tuple[Flo
 def _metric(sheet: _Sheet, pairs: Pairs, decimal: str | None) -> Floats:
     """``(S, A)``, or ``(S,)`` from a single column that is no action's."""
     states, actions = pairs.states, pairs.actions
-    is_action = _found(sheet.across, actions) >= 0
-    if (_found(sheet.across, states) >= 0).any() and not is_action.any():
-        if len(sheet.down) and (_found(sheet.down, actions) >= 0).all():
+    is_action = find_in_any_case(sheet.across, actions) >= 0
+    if (find_in_any_case(sheet.across, states) >= 0).any() and not is_action.any():
+        if len(sheet.down) and (find_in_any_case(sheet.down, actions) >= 0).all():
             raise sheet.error("A metric has the states down, but here they are across. Transpose it.")
         if sheet.metric_name is None:
             raise sheet.error(
                 f"The states are across, but down its first column are {listing(sheet.down, len(sheet.down))}. An "
                 "action's sheet has all the states in both."
             )
-    if not len(is_action) or (_found(sheet.down, states) < 0).all():
+    if not len(is_action) or (find_in_any_case(sheet.down, states) < 0).all():
         raise sheet.error(
             "This is neither an action, with the states down and across, nor a metric, with the states down and the "
             f"actions across. If it is no part of the model, give ignore=[{sheet.title!r}]."

@@ -10,7 +10,8 @@ _RECIPES: dict[str, tuple[str, ...]] = {
         "mdp = lpmdp.MDP.from_arrays(data['P'], data['R'], action_axis=2)",
     ),
     ".json": (
-        "if it holds a list of rows with state, action, next_state and probability",
+        "if it holds a list of rows with state, action, next_state and probability. Otherwise read it with json.load, "
+        "and give its arrays to MDP.from_arrays, or its table P[state][action] to MDP.from_gymnasium",
         "import pandas, lpmdp; rows = pandas.read_json({path!r}, precise_float=True)",
         "mdp = lpmdp.MDP.from_table(rows)",
     ),

@@ -17,7 +17,8 @@ from lpmdp.io.json_names import name_from
 from lpmdp.io.proofs import read_proof, write_proof
 from lpmdp.model import MDP
 from lpmdp.model.cells import distinct
-from lpmdp.model.frames import read_frame
+from lpmdp.model.frames import read_by_state
+from lpmdp.model.renaming import Renaming
 from lpmdp.model.rows import Rows
 from lpmdp.model.table_files import SUFFIXES
 from lpmdp.policy import AnyPolicy
@@ -134,9 +135,16 @@ def _opened(mdp: MDP, path: Any, columns: tuple[str, ...], options: dict[str, An
     try:
         if path.exists() and not path.is_file():
             raise ModelError("This is not an ordinary file.")
-        yield read_frame(path, columns, **options) if suffix in SUFFIXES else _load(path, suffix, columns)
+        yield _table(path, columns, options) if suffix in SUFFIXES else _load(path, suffix, columns)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
+
+
+def _table(path: Path, columns: tuple[str, ...], options: dict[str, Any]) -> Any:
+    """The table in a file, with lpmdp's headings in place of their synonyms."""
+    optional = ("probability",) if columns[-1] == "action" else ()
+    frame, meanings = read_by_state(path, Renaming(columns, None, optional, takes_columns=False), **options)
+    return frame.set_axis([meanings.get(position, name) for position, name in enumerate(frame.columns)], axis=1)
 
 
 def _load(path: Path, suffix: str, columns: tuple[str, ...]) -> Any:

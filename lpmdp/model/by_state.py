@@ -34,7 +34,26 @@ def numbers(values: Any, what: str) -> Floats:
             raise TypeError(f"found {quoted(array.flat[0]) if array.size else array.dtype}")
         return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ModelError(f"Expected real numbers, in rows of equal length, for {what}: {error}") from None
+        cause = str(error).removesuffix(".")
+        raise ModelError(
+            f"Expected real numbers, in rows of equal length, for {what}: {cause}{_remedy(values)}"
+        ) from None
+
+
+def _remedy(values: Any) -> str:
+    """For the usual ways in which names come to be among the numbers."""
+    if is_pandas(values) and values.ndim == 2 and values.size and isinstance(values.iloc[0, 0], str):
+        return ". If the first column holds names, make it the index, as pandas.read_csv(path, index_col=0) does."
+    if isinstance(values, Mapping):
+        return (
+            ". Give a matrix for each action. For dicts within dicts, give MDP.from_table a row of state, action, "
+            "next_state and probability for each outcome."
+        )
+    if isinstance(values, list) and values and isinstance(values[0], Mapping):
+        return ". In place of dicts within a dict, give one dict whose keys are (state, action)."
+    if isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 2 and 1 in values.shape:
+        return ". If it is a cell array from MATLAB, give its .squeeze() and leave out action_axis."
+    return ""
 
 
 def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str = "the set of states") -> Mask:

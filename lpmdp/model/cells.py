@@ -20,6 +20,8 @@ from lpmdp.model.names import plain, quoted
 
 _LONGEST = 400  # characters of a number, or of a name that could be one or a tuple
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+# What a program prints for a float, whatever its value: numpy.savetxt, MATLAB's save -ascii and C's %f.
+_PRINTED_FLOAT = re.compile(r"-?(?:[0-9]\.[0-9]{6,}e[+-][0-9]{2}|(?:0|[1-9][0-9]{0,14})\.0{6,})")
 _WHOLE_TUPLE = re.compile(r"\((?:0|-?[1-9][0-9]*)(?:, ?(?:0|-?[1-9][0-9]*))+\)")
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
 _FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
@@ -72,7 +74,8 @@ def distinct(cells: Any, untrimmed: Container[Any] = ()) -> tuple[Ints, list[Any
 def typed_names(cells: Sequence[Any]) -> list[Any]:
     """The names that a file's cells stand for: integers, decimals and tuples, where written as Python would.
 
-    If any numeral is not, as with ``007``, then the numerals are codes and all stay text.
+    If any numeral is not, as with ``007``, then the numerals are codes and all stay text. A number that a program
+    printed as a float, such as ``1.000000e+00``, is no code.
 
     Examples
     --------
@@ -81,11 +84,13 @@ def typed_names(cells: Sequence[Any]) -> list[Any]:
     """
     texts = [unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell for cell in cells]
     short = [text for text in dict.fromkeys(texts) if isinstance(text, str) and len(text) <= _LONGEST]
-    meaning: dict[Any, Any] = {
-        text: float(text) if "." in text else int(text) for text in filter(_NUMERAL.fullmatch, short)
-    }
+    printed = {text: float(text) for text in short if "." in text and _PRINTED_FLOAT.fullmatch(text)}
+    numerals = (text for text in filter(_NUMERAL.fullmatch, short) if text not in printed)
+    meaning: dict[Any, Any] = {text: float(text) if "." in text else int(text) for text in numerals}
     if list(map(repr, meaning.values())) != list(meaning):
         meaning = {}
+    elif len(set(printed.values())) == len(printed):
+        meaning |= {text: int(number) if number.is_integer() else number for text, number in printed.items()}
     meaning |= {text: _tuple(text) for text in short if text.startswith("(") and text.endswith(")")}
     return list(map(meaning.get, texts, texts))
 

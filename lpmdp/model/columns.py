@@ -22,6 +22,7 @@ _SYNONYMS = {
     "prob": "probability",
 }
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # pandas's name for a column without a heading
+_RULE = re.compile(r":?-{3,}:?")  # the cells below the headings of a table in Markdown
 
 
 def heading_key(heading: Any) -> str:
@@ -88,7 +89,11 @@ def tidy(
         raise ModelError(lacking(headings, required))
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
-            raise ModelError(f"The table has {count} columns called {quoted(name)}. Rename or remove one.")
+            split = " Blanks separate these columns, so write a heading of two words as in next_state."
+            raise ModelError(
+                f"The table has {count} columns called {quoted(name)}. Rename or remove one."
+                + split * frame.attrs.get("blanks", False)
+            )
     named = [position for position, name in enumerate(names) if name]
     frame = without_comments(frame.set_axis(names, axis=1))
     keys = {name: heading_key(headings[names.index(name)]) for name in required}
@@ -109,19 +114,21 @@ def _data_rows(frame: Any, required: Mapping[str, str]) -> Any:
     probe = next((name for name in required if name != frame.columns[0]), frame.columns[0])
     codes, cells = distinct(frame[probe])
     key = required[probe]
-    odd = np.array(
-        [cell is None or (isinstance(cell, str) and cell[0].isalpha() and heading_key(cell) == key) for cell in cells],
-        bool,
-    )
+    repeated = (isinstance(cell, str) and cell[0].isalpha() and heading_key(cell) == key for cell in cells)
+    odd = np.fromiter(repeated, bool) | np.fromiter(map(_is_empty, cells), bool)
     rows = np.flatnonzero(odd[codes])
     if not len(rows):
         return frame
     blank, heading = np.ones((2, len(rows)), bool)
     for position, name in enumerate(frame.columns):
         codes, cells = distinct(frame.iloc[rows, position])
-        blank &= np.array([cell is None for cell in cells])[codes]
+        blank &= np.array(list(map(_is_empty, cells)))[codes]
         if name in required:
             heading &= np.array([heading_key(cell) == required[name] for cell in cells])[codes]
     keep = np.ones(len(frame), bool)
     keep[rows[blank | heading]] = False
     return frame.iloc[keep]
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and _RULE.fullmatch(cell) is not None)

@@ -13,7 +13,7 @@ from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.row_faults import columns_sum_to_one, negative_entry, wrong_sums
+from lpmdp.model.row_faults import negative_entry, transposition, wrong_sums
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
 
@@ -150,8 +150,8 @@ def settle(draft: Draft, terminal: Mask, normalize: bool = False) -> Structure:
     miss = np.abs(sums - 1)
     if (worst := miss.max()) > ROW_TOLERANCE + ROUNDING:
         bad = np.flatnonzero(miss > ROW_TOLERANCE + ROUNDING)
-        transposed = columns_sum_to_one(draft.matrix, draft.pairs, pairs.action[bad[0]])
-        raise wrong_sums(matrix, bad, sums, mention, transposed)
+        cause = transposition(draft.matrix, draft.pairs, pairs.action[bad[0]], draft.action_axis)
+        raise wrong_sums(matrix, bad, sums, mention, cause)
     if worst > ROUNDING:
         sums[miss <= ROUNDING] = 1
         for part in [matrix] if endings is None else [matrix, endings]:

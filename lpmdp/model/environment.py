@@ -49,6 +49,8 @@ def draft_from_gymnasium(env: Any, start: Any) -> Draft:
             "MDP.from_function."
         ) from None
     states, state, counts = pairs.states, pairs.state, np.array([len(row) for row in rows])
+    if isinstance(states[0], str):  # JSON turns a table's keys into text, but not the next states in its lists
+        arrival = [name if name in states else str(name) for name in arrival]
     origin, target, ends = state.repeat(counts), states.indices(arrival), terminated != 0
     draft = draft_from_outcomes(pairs, Outcomes(starts(counts), target, probability, ends, {"reward": reward}))
     draft.start = _start(layers) if start is None else start

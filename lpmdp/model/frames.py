@@ -12,8 +12,8 @@ from statistics import mode
 from typing import Any
 
 from lpmdp.errors import ModelError
-from lpmdp.model.cells import distinct
-from lpmdp.model.heading_search import Sample, find_table
+from lpmdp.model.cells import distinct, is_number
+from lpmdp.model.heading_search import NoTable, Sample, find_table
 from lpmdp.model.names import quoted, unknown
 from lpmdp.model.renaming import Renaming
 from lpmdp.model.table_files import DELIMITERS, MAX_BYTES, MAX_COLUMNS, check_size, foreign_errors, table_suffix
@@ -69,6 +69,36 @@ def read_frame(
     return frame
 
 
+def read_by_state(path: str | os.PathLike[str], renaming: Renaming, **options: Any) -> tuple[Any, dict[int, str]]:
+    """`read_frame` for a table about a model's states, and what its headings stand for, by position.
+
+    The states need no heading if they come first, as a pandas index does, and cannot be row numbers.
+    """
+    try:
+        frame = read_frame(path, renaming.required, renaming=renaming, **options)
+        return frame, renaming.meanings(list(frame.columns))
+    except NoTable as error:
+        if renaming.listed is not None:
+            raise
+        refusal, renaming = error, renaming.with_states_in_index()
+    try:
+        frame = read_frame(path, renaming.required, renaming=renaming, **options)
+    except NoTable:
+        raise refusal from None
+    meanings = renaming.meanings(list(frame.columns))
+    index = next(position for position, name in meanings.items() if name == "state")
+    names = [cell for cell in distinct(frame.iloc[:, index])[1] if cell is not None]
+    if not names:  # it is a margin
+        raise refusal
+    if all(map(is_number, names)):
+        option = ", or give columns={'': 'state'}" * renaming.takes_columns
+        raise ModelError(
+            "The first column has no heading, so its numbers could be states or row numbers. If they are states, put "
+            f"'state' above them{option}. If not, put that above the column of states."
+        )
+    return frame, meanings
+
+
 def _read_text(path: Path, required: Sequence[str], renaming: Renaming | None, encoding: str) -> Any:
     import pandas as pd
 
@@ -81,14 +111,26 @@ def _read_text(path: Path, required: Sequence[str], renaming: Renaming | None, e
     (rows,), (delimiter, commented) = (group[way] for group in samples if way in group), way
     body = data[sum(map(len, lines[:top])) :]
     body = body.lstrip(b"# \t") if commented else body
-    if delimiter == " ":
+    if blanks := delimiter == " ":
         body, delimiter = blanks_as_tabs(body), "\t"
     width = mode(len(cells) for cells in rows[top:] if cells)
     columns, numbers = split_cells(body, delimiter, width, top + 1, partial(check_size, cells=10 * len(body) + 10**6))
     if b"'" in body:
         columns = list(map(_unescaped, columns))
     grid = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), numbers, copy=False)
-    return _under_headings(grid, renaming, delimiter=delimiter)
+    frame = _under_headings(grid, renaming, delimiter=delimiter, blanks=blanks)
+    if "probability" in required and (renaming is None or renaming.listed is None) and _lacks_first_heading(frame):
+        return frame.set_axis(["", *frame.columns[:-1]], axis=1)
+    return frame
+
+
+def _lacks_first_heading(frame: Any) -> bool:
+    """Whether each row has one cell more than the headings, and begins with its number, as R and pandas print it."""
+    if frame.columns[-1] or not frame.columns[0] or len(frame) < 2 or not frame.iloc[0, -1]:
+        return False
+    rows = frame[(frame.iloc[:, 0] != "") | (frame.iloc[:, -1] != "")]
+    numbers, first = rows.iloc[:, 0], int(rows.iloc[0, 0] == "1")
+    return bool((rows.iloc[:, -1] != "").all()) and all(cell == str(k) for k, cell in enumerate(numbers, first))
 
 
 def _samples(lines: list[bytes], headed: bool) -> list[dict[tuple[str, bool], Sample]]:

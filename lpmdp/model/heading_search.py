@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import is_number
 from lpmdp.model.columns import heading_key, lacking, missing
-from lpmdp.model.renaming import Renaming
+from lpmdp.model.renaming import INDEX, Renaming
 
 Sample = Sequence[Sequence[Any]]  # the cells of the first rows
 Way = TypeVar("Way")  # of splitting the rows
@@ -14,7 +14,7 @@ Way = TypeVar("Way")  # of splitting the rows
 MATRIX = (
     "This is a matrix, with a column for each next state, but a table has a row for each outcome. Give a matrix for "
     "each action to MDP.from_arrays, as in {action: pandas.read_csv(path, index_col=0)}, or put each on a sheet of one "
-    "workbook."
+    "workbook. Either way, each row and each column needs a state's name: add those, and remove any totals."
 )
 
 
@@ -32,12 +32,14 @@ def find_table(samples: Sequence[Mapping[Way, Sample]], required: Sequence[str],
     best, rank = None, (len(required) + 1, False, 0, 0, 0)
     for turn, group in enumerate(samples):
         for number, splits in enumerate(zip(*group.values())):
-            for way, cells in zip(group, map(_filled, splits)):
-                absent = len(missing(cells if renaming is None else renaming(cells), required))
+            for way, row in zip(group, splits):
+                cells = _filled(row)
+                headings = [INDEX, *cells] if cells and not _filled(row[:1]) else cells
+                absent = len(missing(cells if renaming is None else renaming(headings), required))
                 if not absent:
                     return number, way
                 if cells and (own := (absent, len(cells) == 1, turn, number, -len(cells))) < rank:
-                    best, rank = (number, cells), own
+                    best, rank = (number, cells if renaming is None else headings), own
     if best is None:
         raise NoTable("The file is empty from line 1. A table has a row of headings and then its data.")
     if "next_state" in required and any(is_matrix(rows) for group in samples for rows in group.values()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from types import MappingProxyType
 from typing import Any, Self, TypedDict, Unpack
 
@@ -97,8 +98,7 @@ class MDP:
     def __init__(self, draft: Draft, **options: Unpack[Options]):
         if not isinstance(draft, Draft):
             raise ModelError("Build a model with MDP.from_arrays, from_pairs, from_table, from_function or lpmdp.read.")
-        for option in options.keys() - Options.__annotations__.keys():
-            raise unknown("option", option, Options.__annotations__)
+        require_options(options)
         states = draft.pairs.states
         labels = _masks(states, {**draft.labels, **_named(options.get("labels"), "labels")})
         terminal = np.zeros(len(states), bool) if draft.terminal is None else draft.terminal.copy()
@@ -387,11 +387,23 @@ class MDP:
         )
 
 
+def require_options(given: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Raises unless each option is one that every constructor takes, or one of the others."""
+    known = [*Options.__annotations__, *others]
+    for option in (option for option in given if option not in known):
+        if option in ("reward", "rewards"):
+            raise ModelError(f"There is no option {option!r} here. Give metrics={{'reward': ...}}.")
+        raise unknown("option", option, known)
+
+
 def _named(given: Mapping[str, Any] | None, option: str) -> Mapping[str, Any]:
     if given is None:
         return {}
     if not isinstance(given, Mapping) or not all(isinstance(name, str) and name for name in given):
-        raise ModelError(f"`{option}` must be a dict whose keys are names, as text. Found {quoted(given)}.")
+        advice = " For a file, give metrics=read_metrics(path)." * (
+            option == "metrics" and isinstance(given, str | PathLike)
+        )
+        raise ModelError(f"`{option}` must be a dict whose keys are names, as text. Found {quoted(given)}.{advice}")
     return given
 
 

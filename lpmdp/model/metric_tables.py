@@ -14,12 +14,12 @@ from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
 from lpmdp.model.cells import distinct, is_number
 from lpmdp.model.columns import column_names, missing
-from lpmdp.model.frames import read_frame
+from lpmdp.model.frames import read_by_state
 from lpmdp.model.labelled import is_labelled, is_pandas
-from lpmdp.model.names import Names, Pairs, listing, quoted
+from lpmdp.model.names import Names, Pairs, listing, quoted, unknown
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.rows import Rows
-from lpmdp.model.spelling import find_typed
+from lpmdp.model.spelling import find_in_any_case, find_typed
 
 _KEYS = ("state", "action", "next_state")
 
@@ -55,9 +55,9 @@ def read_metrics(
     """
     renaming = _renaming(columns)
     with _naming(os.fspath(path)):
-        frame = read_frame(path, renaming.required, sheet=sheet, encoding=encoding, renaming=renaming)
+        frame, meanings = read_by_state(path, renaming, sheet=sheet, encoding=encoding)
         frame.attrs["decimal"] = decimal
-        table = MetricTable(_renamed(frame, renaming), os.fspath(path))
+        table = MetricTable(_renamed(frame, meanings), os.fspath(path))
         return dict.fromkeys(_number_headings(table.frame) if name is None else [name], table)
 
 
@@ -77,7 +77,7 @@ def _loaded(values: Any, name: str) -> MetricTable:
         return values
     if is_pandas(values):
         frame = values.reset_index([key for key in values.index.names if key is not None and key not in values.columns])
-        return MetricTable(_renamed(frame, _renaming(None)))
+        return MetricTable(_renamed(frame, _renaming(None).meanings(list(frame.columns))))
     try:
         return read_metrics(values, name)[name]
     except ModelError as error:
@@ -94,8 +94,10 @@ def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats
             raise ModelError("The table has a 'next_state' but no 'action'. Give the action in each row.")
         keys = [rows.positions(key, names) for key, names in zip(_KEYS, _axes(pairs)) if key in rows]
         headings = _number_headings(rows.frame)
+        _require_no_key_among_notes(rows, keys, headings, pairs)
         own = [heading for heading in rows.frame.columns if heading.casefold() == name.casefold()]
         actions = find_typed(pairs.actions, headings)
+        actions = np.where(actions < 0, find_in_any_case(headings, pairs.actions), actions)
         if len(keys) == 1 and (actions >= 0).all() and (len(headings) > 1 or not own):
             if own:
                 raise ModelError(
@@ -106,9 +108,11 @@ def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats
         elif own or len(headings) == 1:
             headings = [name if name in own else (own or headings)[0]]
         else:
+            odd = [heading for heading, action in zip(headings, actions) if action < 0]
+            slip = f" {unknown('action', odd[0], pairs.actions)}" if 0 < len(odd) < len(headings) else ""
             raise ModelError(
                 f"The table has no column {name!r}, and its columns {listing(headings, len(headings), 9)} are not all "
-                "actions. Name the metric as its column is named, or give a column for each action and no other."
+                f"actions.{slip} Name the metric as its column is named, or give a column for each action and no other."
             )
         return _without_repeats(keys, np.concatenate([rows.numbers(heading) for heading in headings]), rows, name)
 
@@ -147,9 +151,23 @@ def _renaming(columns: Columns) -> Renaming:
     return Renaming(_KEYS[:1], columns, _KEYS[1:])
 
 
-def _renamed(frame: Any, renaming: Renaming) -> Any:
-    headings = list(frame.columns)
-    return frame.set_axis(column_names(headings, _KEYS, renaming.meanings(headings)), axis=1)
+def _renamed(frame: Any, meanings: Mapping[int, str]) -> Any:
+    return frame.set_axis(column_names(list(frame.columns), _KEYS, meanings), axis=1)
+
+
+def _require_no_key_among_notes(rows: Rows, keys: list[Ints], headings: list[str], pairs: Pairs) -> None:
+    """A column of actions or next states that was passed over would spread each amount over all of them."""
+    if len(keys) == len(_KEYS):
+        return
+    key, names = _KEYS[len(keys)], _axes(pairs)[len(keys)]
+    for heading in (heading for heading in rows.frame.columns if heading not in (*_KEYS, *headings)):
+        found = rows.found(heading, names)
+        repeats_state = np.array_equal(rows.found(heading, pairs.states), keys[0])
+        if (found >= 0).all() and not repeats_state:
+            raise ModelError(
+                f"The column {quoted(heading)} holds {names.kind}s, so it could be the {key} or a note. If it is the "
+                f"{key}, say so, as in columns={{{heading!r}: {key!r}}}. If not, remove it."
+            )
 
 
 def _number_headings(frame: Any) -> list[str]:

@@ -281,6 +281,8 @@ class MetricReader:
         n_states, n_actions = len(self.structure.pairs.states), len(self.structure.pairs.actions)
         rows = "" if self.rows is None else f"({len(self.rows)},) by pair, "
         turn = " Transpose it." if shape == (n_actions, n_states) else ""
+        if len(shape) == 2 and sorted(shape) == [1, n_states]:  # MATLAB has no vectors
+            turn = " If it is by state, give its .squeeze()."
         return ModelError(
             f"The {what} has shape {shape}.{turn} Give one number, or the shape {rows}({n_states},) by state, "
             f"({n_states}, {n_actions}) by state and action, or that of the transitions."

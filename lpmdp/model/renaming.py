@@ -5,21 +5,24 @@ from typing import Any
 
 from lpmdp.errors import ModelError
 from lpmdp.model.columns import OBJECTIVES, heading_key, lacking, missing
-from lpmdp.model.names import quoted, unknown
+from lpmdp.model.names import listing, quoted, unknown
 
 Columns = Mapping[Any, str] | Sequence[str] | None
 
 _PRIMES = str.maketrans("\u2032\u2019\u00b4", "'''")
 # Each as `heading_key` leaves it. One stands in only for a column that the table lacks, and only if it has no rival.
 _SYNONYMS = {
-    "state": "s states from fromstate statefrom current currentstate source sourcestate src origin startstate",
-    "action": "a actions act choice decision",
+    "state": "s states stateid from fromstate statefrom current currentstate source sourcestate src origin startstate",
+    "action": "a actions actionid act choice decision",
     "next_state": "s' sp sprime snext nexts state' next nextstates statenext to tostate stateto newstate successor "
-    "target targetstate dest destination dst endstate resultstate",
+    "nextstateid target targetstate dest destination dst endstate resultstate",
     "probability": "p pr proba probs probabilities transitionprobability transitionprob transprob p(s'|s,a) t(s,a,s')",
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
+    "value": "v values v(s)",
+    "q": "qvalue qvalues q(s,a)",
 }
+INDEX = ""  # in `columns`, the column before the first heading, where pandas and R write a table's index
 
 
 class Renaming:
@@ -29,10 +32,14 @@ class Renaming:
     ----------
     listed
         The headings of a table that has none of its own, or ``None``.
+    takes_columns
+        Whether the user can give ``columns`` for this table, so that a message may advise it.
     """
 
-    def __init__(self, required: Sequence[str], columns: Columns = None, optional: Sequence[str] = ()):
-        self.required, self._optional = required, optional
+    def __init__(
+        self, required: Sequence[str], columns: Columns = None, optional: Sequence[str] = (), takes_columns: bool = True
+    ):
+        self.required, self._optional, self.takes_columns = required, optional, takes_columns
         self._chosen: Mapping[Any, str] = {}
         self.listed: list[str] | None = None
         if isinstance(columns, Mapping):
@@ -52,6 +59,10 @@ class Renaming:
         """The headings, with lpmdp's in place of those that stand for them."""
         meanings = self.meanings(headings)
         return [meanings.get(position, heading) for position, heading in enumerate(headings)]
+
+    def with_states_in_index(self) -> "Renaming":
+        """The same, with the column before the first heading as the state."""
+        return Renaming(self.required, {**self._chosen, INDEX: "state"}, self._optional, self.takes_columns)
 
     def headed(self, frame: Any) -> Any:
         """A DataFrame under the listed headings, if there are any."""
@@ -89,20 +100,45 @@ class Renaming:
 
     def lacking(self, headings: Sequence[Any]) -> str:
         """A message about the columns that these headings lack."""
-        renamed = self(headings)
-        absent = missing(renamed, self.required)
+        renamed = [heading for heading in self(headings) if not _is_blank(heading)]
+        return f"{lacking(renamed, self.required)} {self._remedy(renamed)}"
+
+    def _remedy(self, headings: Sequence[Any]) -> str:
+        absent, width = missing(headings, self.required), len(headings)
+        if not self.takes_columns:
+            return f"Give the table a row of headings with {listing(self.required, len(self.required))}."
+        for ours, theirs in self._chosen.items():
+            if ours in absent and _positions(theirs, headings):
+                return f"The table's own heading comes first, as in columns={{{theirs!r}: {ours!r}}}."
         advice = f"Say which column that is, as in columns={{'HEADING': {absent[0]!r}}}."
-        if len(absent) == len(self.required):
-            example = [*self.required, *self._optional[: max(len(headings) - len(self.required) - 1, 0)]]
-            example += ["reward"] * (len(headings) > len(example))
-            advice += f" If there are no headings, list them all in order, as in columns={example}."
-        return f"{lacking(renamed, self.required)} {advice}"
+        if absent == ["action"]:
+            advice += " If there is none, add one; for a Markov chain, it has the same name in every row."
+        elif absent == ["next_state", "probability"]:
+            advice += (
+                " If there is a column for each next state, give MDP.from_table a row for each outcome, through "
+                "pandas.melt with var_name='next_state' and value_name='probability'."
+            )
+        elif len(absent) == len(self.required):
+            example = [*self.required, *self._optional[: max(width - len(self.required) - 1, 0)]]
+            example += ["reward"] * (width > len(example))
+            if width > 1 or len(self.required) > 1:
+                advice += f" If there are no headings, list them all in order, as in columns={example}."
+            if len(self.required) == 1:
+                advice += " If no column names the states, add one, or give the metric as an array."
+        return advice
 
 
 def _positions(theirs: Any, headings: Sequence[Any]) -> list[int]:
     """The columns with this heading, or else those that have it but for case and separators."""
+    if theirs == INDEX:
+        first = next((position for position, heading in enumerate(headings) if not _is_blank(heading)), 0)
+        return [first - 1] if first else []
     exact = [position for position, heading in enumerate(headings) if str(heading).strip() == str(theirs)]
     return exact or [place for place, heading in enumerate(headings) if heading_key(heading) == heading_key(theirs)]
+
+
+def _is_blank(heading: Any) -> bool:
+    return heading is None or not str(heading).strip()
 
 
 def _is_heading(heading: Any) -> bool:

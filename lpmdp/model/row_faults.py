@@ -9,6 +9,9 @@ from lpmdp.errors import ModelError
 from lpmdp.model.by_state import ROW_TOLERANCE, normalize_advice
 from lpmdp.model.names import Pairs, quoted
 
+_ROUNDED = 0.02  # the share by which a rounded column of a transposed matrix may miss its sum
+_FAR = 0.1  # rows that miss that sum by this share were not rounded
+
 
 def negative_entry(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> ModelError:
     """The error for the first entry that is negative or NaN."""
@@ -27,15 +30,12 @@ def negative_entry(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) 
     return ModelError(f"{fault} Give a number from 0 to 1.")
 
 
-def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int], str], transposed: bool) -> ModelError:
-    """The error for the rows ``bad``, which do not sum to 1."""
+def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int], str], cause: str | None) -> ModelError:
+    """The error for the rows ``bad``, which do not sum to 1. ``cause`` is from `transposition`."""
     total, entries = sums[bad[0]], matrix.data[matrix.indptr[bad[0]] : matrix.indptr[bad[0] + 1]]
     remedy = "Make them sum to 1." + normalize_advice(entries, total)
-    if transposed:
-        remedy = (
-            "The columns of that action's matrix sum to 1 instead, so it is transposed. Give a row for each state and "
-            "a column for each next state; in a table, swap those two headings."
-        )
+    if cause:
+        remedy = cause
     elif total == 0:
         remedy = "Remove the action, or list the state in `terminal` if the episode ends there."
     elif len(rest := bad[1:][np.abs(sums[bad[1:]] + total - 1) <= ROW_TOLERANCE]):
@@ -44,8 +44,18 @@ def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int],
     return ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
 
 
-def columns_sum_to_one(matrix: Sparse, pairs: Pairs, action: int) -> bool:
-    """Whether they do in this action's matrix, for rows as they were given."""
-    with np.errstate(all="ignore"):
-        sums = matrix[np.flatnonzero(pairs.action == action)].sum(axis=0)
-    return bool((np.abs(sums - 1) <= ROW_TOLERANCE).all())
+def transposition(matrix: Sparse, pairs: Pairs, action: int, action_axis: int | None) -> str | None:
+    """What to do if this action's matrix, as it was given, is transposed. It may be rounded, or in percent."""
+    block = matrix[np.flatnonzero(pairs.action == action)]
+    for whole in (1, 100):
+        with np.errstate(all="ignore"):
+            columns, rows = (np.abs(block.sum(axis=axis) / whole - 1).max() for axis in (0, 1))
+        exact = columns <= ROW_TOLERANCE < rows
+        if exact or (columns <= _ROUNDED and rows > _FAR):
+            in_doubt = action_axis in (0, -3) and len(pairs.states) == len(pairs.actions)
+            return (
+                f"The columns of that action's matrix sum to {'' if exact else 'about '}{whole} instead, so it is "
+                "transposed. Give a row for each state and a column for each next state; in a table, swap those two "
+                "headings." + " But if it is one array P[s, s', a], as in MATLAB and R, give action_axis=2." * in_doubt
+            )
+    return None

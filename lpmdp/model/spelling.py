@@ -1,6 +1,8 @@
 """Finds the model's names from the way that they are typed in a file or on a command line."""
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +14,15 @@ from lpmdp.model.cells import typed_names
 from lpmdp.model.names import Names, quoted
 
 _PUNCTUATION = str.maketrans("", "", " '\"")
+_TRUTH = re.compile(r"\b(?:true|false)\b")  # as model checkers print a state
+_MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00$")  # a spreadsheet's date comes with a time
 
 
 def spelling(name: Any) -> str:
-    """A name's plainest text. A tuple loses its brackets, quotes and spaces."""
+    """A name's plainest text. A tuple loses its brackets, quotes and spaces, and a date its midnight."""
     text = unicodedata.normalize("NFC", str(name)).strip()
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # as a text file is read
-    return _bare(text) if isinstance(name, tuple) else text
+    return _bare(text) if isinstance(name, tuple) else _MIDNIGHT.sub("", text)
 
 
 def spellings(word: str) -> set[str]:
@@ -28,6 +32,7 @@ def spellings(word: str) -> set[str]:
 
 
 def _bare(text: str) -> str:
+    text = _TRUTH.sub(lambda word: word[0].title(), text)
     return text.translate(_PUNCTUATION).removeprefix("(").removesuffix(")").removesuffix(",")
 
 
@@ -45,6 +50,20 @@ def find_typed(names: Names, cells: Sequence[Any]) -> Ints:
             raise ModelError(f"{quoted(cell)} could be the {names.kind}s {names.mention(found)}. Rename one.")
         positions.append(found[0] if found else -1)
     return np.array(positions, np.int64)
+
+
+def find_in_any_case(labels: Sequence[Any], names: Names) -> Ints:
+    """The position of each label, or -1. Capitals count only between names that differ in nothing else."""
+    texts = list(map(folded, names))
+    counts = Counter(texts)
+    loosely = {text: position for position, text in enumerate(texts) if counts[text] == 1}
+    exact = map(names.find, labels)
+    return np.array([loosely.get(folded(label), -1) if k is None else k for label, k in zip(labels, exact)], np.int64)
+
+
+def folded(label: Any) -> str:
+    """A name's text without its case."""
+    return str(label).casefold()
 
 
 def _by_text(names: Names) -> dict[str, list[int]]:

@@ -174,7 +174,7 @@ def test_the_command():
     assert objective(saved(lines([THEIRS, *ROWS])), *renames, "--metrics", second, *question) == best
     assert "--metrics-columns HEADING=state" in command("info", *model, "--metrics", second, status=2)
     model += ["--metrics", second, "--metrics-columns"]
-    assert "--metrics-columns HEADING=action" in command("info", *model, "Zustand=state,Gewinn=reward", status=2)
+    assert "--metrics-columns wahl=action" in command("info", *model, "Zustand=state,Gewinn=reward", status=2)
     assert objective(*model, "Zustand=state,Wahl=action,Gewinn=reward", *question) == best
     model = model[:3]
     assert "destroy" in command("solve", *model, "--metrics", f"reward={wide}", "-o", wide, *question, status=2)
