@@ -21,7 +21,6 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.tolerances import LIMIT, TERMS
 
 _MANY_CANDIDATES = 2000  # beyond it, each state offers only its best pair, since a state with several takes a row
-_MOST_VARIABLES = 20_000  # the prices are then far off, and HiGHS's time grows with the square of this number
 _FEW_TURNED = 0.25  # of the candidates: a change in one direction can turn only about half of them
 _LEAST_VISITS = 0.1  # a linear estimate of the new visits is not trusted below this share of the old
 
@@ -81,8 +80,6 @@ class NewtonStep:
             if not comm.any(losing & ~self.free):
                 break
             self.free |= losing
-            if comm.count(self.free) > _MOST_VARIABLES:
-                return None
         if vertex is None:
             return None
         proposed = np.ones(len(self.free))
@@ -186,7 +183,10 @@ def _solve(
     m = k + int(np.count_nonzero(shared))
     matrix = Columns.with_groups(rows, np.where(shared, np.cumsum(shared) - 1, -1)[groups], m)
     upper = np.append(np.ones(n), np.full(m, np.inf))
-    duals = np.append(limits.duals(prices) * units, np.zeros(m - k))
+    duals = limits.duals(prices) * units
+    for _ in range(k if n > _MANY_CANDIDATES else 0):
+        duals = _line_search(gain, rows, right, duals)
+    duals = np.append(duals, np.zeros(m - k))
     try:
         vertex = refine(np.append(gain, np.zeros(m)), matrix, np.append(right, np.ones(m - k)), upper, duals, 2)[0]
     except Unbounded:  # a numerical failure, since every probability is bounded
@@ -195,3 +195,18 @@ def _solve(
         return None
     binding = vertex.x[n : n + len(units)] <= LIMIT
     return Vertex(vertex.x[:n], limits.prices(vertex.duals[: len(units)] * binding / units))
+
+
+def _line_search(gain: Floats, rows: Floats, right: Floats, duals: Floats) -> Floats:
+    """A step of steepest descent on the dual of ``max gain q`` with ``rows q <= right`` and ``0 <= q <= 1``.
+
+    HiGHS takes time in the square of the number of variables that one pivot moves across their range. This sorts them.
+    """
+    reduced, excess = gain - duals @ rows, rows @ (gain > duals @ rows) - right
+    direction = excess * ((duals > 0) | (excess > 0))
+    rates = direction @ rows
+    turning = np.flatnonzero(reduced * rates > 0)
+    lengths = reduced[turning] / rates[turning]
+    order = np.argsort(lengths)
+    last = np.abs(rates[turning[order]]).cumsum().searchsorted(direction @ direction)
+    return duals if last == len(order) else np.maximum(duals + lengths[order[last]] * direction, 0)
