@@ -121,15 +121,15 @@ def _rough_gaps(lp: OccupancyLP) -> tuple[float, ...]:
 
 
 def _rough_solutions(search: DantzigWolfe, lp: OccupancyLP) -> Iterator[Estimate]:
-    """Rules and prices ever nearer to the optimum."""
+    """Rules and prices ever nearer to the optimum, until it is clear that the optimum mixes several regimes."""
     for gap in _rough_gaps(lp):
         solution = _solve(search, _Attempt(gap, GAP_SHARE * gap)).solution
-        if (
-            solution is not None
-            and not (solution.rays or solution.zero_bound_binds)
-            and is_one_regime(lp, solution.parts)
-        ):
+        if solution is None or solution.rays or solution.zero_bound_binds:
+            continue
+        if is_one_regime(lp, solution.parts):
             yield Estimate(as_rule(lp, solution.parts), search.centre.prices)
+        elif gap < _ROUGH_GAPS[0]:
+            return
 
 
 def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:

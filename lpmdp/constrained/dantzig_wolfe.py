@@ -88,7 +88,7 @@ class DantzigWolfe:
             if gap <= target * solution.size:
                 if centre.accuracy <= max(target, pool.precision):
                     return Result(solution, Stop.CONVERGED)
-                self.recentre(centre.prices, finest)
+                self.recentre(centre.prices, target)
                 continue
 
             accuracy = GAP_SHARE * (gap / solution.size if gap < solution.size else 1.0)
