@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Sparse, frozen
+from lpmdp.arrays import Floats, Mask, Sparse, frozen
 from lpmdp.criteria import Criterion
 from lpmdp.dp.chain_values import Estimate
 from lpmdp.dp.occupancy import Occupancy
@@ -53,7 +53,10 @@ class Evaluation:
         """The quantity from the start: a number, or for `each_period` an array."""
         if isinstance(quantity, EachPeriod):
             return frozen(self.estimate(quantity).values)
-        value = float(self._from_start(self.values_of(quantity)))
+        values, error = self.by_state(as_quantity(quantity))
+        if not self._from_start(error) <= DEFAULT * self._from_start(np.abs(values)) < np.inf:
+            self.values_of(quantity)  # which raises unless they are proven on the scale of the largest
+        value = float(self._from_start(values))
         if np.isnan(value):
             raise UnsupportedError(
                 f"Under this policy the total of {quantity} has no value: gains and losses both go on for ever. "
@@ -81,7 +84,7 @@ class Evaluation:
     def pair_q_of(self, quantity: Quantity | str) -> Floats:
         """`q_of` for each of ``mdp.pairs``."""
         self.values_of(quantity)  # which raises unless the values are proven
-        return frozen(self._mean([component.q(as_quantity(quantity)) for _, component in self._components]))
+        return frozen(self.pair_q_or_nan(as_quantity(quantity)))
 
     def bias_of(self, quantity: Quantity | str) -> Floats:
         """Under `Average`, the expected total of the quantity's excess over its gain."""
@@ -154,6 +157,11 @@ class Evaluation:
         self.criterion.accept(self.mdp, quantity)
         values, errors = zip(*(component.values(quantity, absolute) for _, component in self._components))
         return Estimate(self._mean(values), self._mean(errors))
+
+    def pair_q_or_nan(self, quantity: Quantity, unproven: Mask | None = None) -> Floats:
+        """`pair_q_of` with no check of the values, and NaN for the pairs that may enter an ``unproven`` state."""
+        q: Floats = self._mean([component.q(quantity) for _, component in self._components])
+        return q if unproven is None else np.where(self.mdp.transitions @ unproven > 0, np.nan, q)
 
     def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
         """`measure` with its error bound, however large that is."""

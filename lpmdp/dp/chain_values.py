@@ -3,6 +3,7 @@
 The values come with a proven bound on the error of each, or with witnesses for the checker.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.size import is_modest
 from lpmdp.backups.maximum import exact_zeros
+from lpmdp.bellman.compiled import bellman_like
 from lpmdp.bellman.reference import BellmanOperator
 from lpmdp.dp.bounds import enclose
 from lpmdp.dp.iteration import iterate
@@ -59,7 +61,8 @@ def chain_values(
 class ChainValues:
     """The values of a chain that is discounted or ends. ``error_bound`` is the uncertainty of the rewards.
 
-    If its episodes are too long for residuals in float64 to prove them, it is solved by state elimination.
+    If its episodes are too long for residuals in float64 to prove them, it is solved by state elimination. If they are
+    too long even for that, only the states that the start leads to are proven.
     """
 
     def __init__(
@@ -90,10 +93,14 @@ class ChainValues:
             self.is_loose = not self._size(self._error) <= TERMS * comm.max(np.abs(values))
 
     def estimate(self) -> Estimate:
-        if not self.is_loose or self._bellman.elimination is None:
+        if self.is_loose and self._bellman.elimination is not None:
+            exact, error = self._bellman.elimination.values(self._reward, self._error_bound)
+            error = self._zeroed(error)
+        elif self.is_loose and (part := self._from_start()) is not None:
+            exact, error = part[1].estimate()
+            error = np.where(part[0], error, np.inf)
+        else:
             return Estimate(self._values, self._error)
-        exact, error = self._bellman.elimination.values(self._reward, self._error_bound)
-        error = self._zeroed(error)
         return Estimate(np.where(self._error <= error, self._values, exact), np.fmin(self._error, error))
 
     def proven(self) -> Values:
@@ -102,10 +109,25 @@ class ChainValues:
             values, correction = found
             if not self._size(self._error) <= self._size(correction.sum(axis=0)):
                 return Values(values[::-1].sum(axis=0), Witness(values, correction), Witness(-values, correction))
+        if self.is_loose and self._bellman.elimination is None and (part := self._from_start()) is not None:
+            own, unclaimed = part[1].proven(), np.where(part[0], 0.0, np.nan)
+            sides = (replace(side, values=side.values + unclaimed) for side in (own.above, own.below))
+            return Values(own.values + unclaimed, *sides)
         above, below = (
             Witness(self._zeroed(bound.values), self._zeroed(bound.correction)) for bound in (self._above, self._below)
         )
         return Values(self._values, above, below)
+
+    def _from_start(self) -> "tuple[Mask, ChainValues] | None":
+        """The states that the start leads to or that end at once, and the chain that ends in all others too."""
+        bellman, start = self._bellman, self._start
+        if start is None or bellman.comm.size > 1:
+            return None
+        reached = bellman.graph.reachable(start > 0) | (np.diff(bellman.dynamics.matrix.indptr) == 0)
+        if reached.all():
+            return None
+        chain = bellman_like(bellman, bellman.dynamics.ending_at(~reached))
+        return reached, ChainValues(chain, self._reward * reached, np.where(reached, self._error_bound, 0.0), start)
 
     def _zeroed(self, array: Floats) -> Floats:
         return array if self._earning is None else np.where(self._earning, array, 0.0)

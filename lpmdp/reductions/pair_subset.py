@@ -24,7 +24,7 @@ class PairSubset(Reduction):
         self, product: ProductMDP, start: Floats, ban: Ban, graph: Graph, safe: Mask, transient: Mask | None = None
     ):
         super().__init__(product, start)
-        self.product.graph, self.unsafe = graph, ~graph.states_of(safe)
+        self.unsafe = ~graph.states_of(safe)
         ban.require(self.unsafe, self.start > 0)
         self._kept = kept = np.flatnonzero(ban.playable(graph, safe))
         self.dynamics = product.dynamics.select(kept, product.dynamics.pair_state[kept])

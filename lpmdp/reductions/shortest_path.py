@@ -57,7 +57,7 @@ class ShortestPath(Reduction):
         super().__init__(product, start)
         table = [product.undiscounted_rewards(row.quantity) for row in rows]
         self.finite = finite = FiniteTotals(product, rows, table, start, ban, until)
-        self.product.graph, self.zero_reward_pairs = finite.graph, finite.zero_pairs
+        self.zero_reward_pairs = finite.zero_pairs
         self.unsafe, self.omits_policies = finite.unsafe, finite.omits_policies
 
         kept = finite.graph.states_of(finite.allowed)

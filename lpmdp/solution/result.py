@@ -148,6 +148,8 @@ class Solution(Picklable):
         """`q` for each of ``mdp.pairs``."""
         mdp, objective, sign = self.mdp, self.question.objective, self.question.sign
         if not self._optimal_everywhere or isinstance(self.criterion, Average):
+            if (unproven := np.isnan(self.values)).any():
+                return frozen(self.evaluation.pair_q_or_nan(objective, unproven))
             return self.evaluation.pair_q_of(objective)
         formulation = formulation_of(self.criterion)
         product = formulation.product(self.question)

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.optimize import linprog
@@ -122,6 +123,20 @@ def test_the_fewest_steps_in_mud(side, seed):
     hurried = solve(mdp, criterion, minimize=expected("mud") + 1e-12 * expected("step")).measure("mud")
     plan = solve(mdp, criterion, minimize="mud")
     assert 0 < plan.objective <= hurried and plan.measure("mud") == pytest.approx(plan.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("n", [900, 4000])
+def test_an_endless_episode_that_the_start_never_leads_to_does_not_matter(n):
+    """From the start, one step ends it all. The other states form a queue that takes over 1e308 steps to empty."""
+    table = {0: {"fast": [(1.0, 1)], "slow": [(0.5, 0), (0.5, 1)]}}
+    table |= {s: {"fast": [(0.1, s - 1), (0.9, min(s + 1, n - 1))]} for s in range(2, n)}
+    rows = [(s, a, following, p) for s in table for a in table[s] for p, following in table[s][a]]
+    frame = pd.DataFrame(rows, columns=["state", "action", "next_state", "probability"])
+    mdp = MDP.from_table(frame.assign(steps=1, wear=frame.action == "fast"), terminal=[1], start=0)
+    plan = solve(mdp, Total(), minimize="steps", limits=[expected("wear") <= 0.5])
+    assert (plan.objective, plan.measure("wear"), plan.occupancy.sum()) == pytest.approx((1.5, 0.5, 2.5))
+    assert evaluate(mdp, plan.policy, Total()).measure("steps") == pytest.approx(1.5)
+    assert plan.to_frame()["q"][:2].tolist() == pytest.approx([1, 1.75]) and np.isnan(plan.values[2:]).all()
 
 
 def test_a_share_of_time_in_mud_that_is_below_rounding():
