@@ -7,12 +7,13 @@ from functools import partial
 import gymnasium
 import pandas as pd
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from peers import write_explicit
 
 import lpmdp
 from lpmdp import MDP, plot
 
 METHODS = ("auto", "value_iteration", "gauss_seidel", "policy_iteration", "modified_policy_iteration")
-SUFFIXES = ("npz", "parquet", "csv", "drn", "mdp")
+SUFFIXES = ("npz", "parquet", "csv", "drn", "umb", "mdp")
 MOST_EXCEL_ROWS = 20_000
 
 
@@ -39,6 +40,7 @@ def building(w, folder):
     for suffix in (*SUFFIXES, *["xlsx"] * (w.P.nnz <= MOST_EXCEL_ROWS)):
         yield f"write .{suffix}", partial(lpmdp.write, plain, folder / f"model.{suffix}")
         yield f"read .{suffix}", partial(lpmdp.read, folder / f"model.{suffix}")
+    yield "read .tra", partial(lpmdp.read, write_explicit(plain, "reward", folder / "model.tra"))
 
 
 def asking(mdp, criterion, limits):

@@ -74,3 +74,31 @@ def storm(path, formula):
     settings = {"environment": environment, "only_initial_states": True}
     solving, result = best_time(lambda: stormpy.model_checking(model, query, **settings))
     return reading, solving, result.get_value(model.initial_states[0])
+
+
+def storm_reading(path):
+    """The time of reading a UMB file, or the files of `write_explicit`, and the number of transitions found."""
+    import stormpy
+
+    if path.suffix == ".umb":
+        seconds, model = best_time(lambda: stormpy.build_model_from_umb(path))
+    else:
+        labels, rewards = path.with_suffix(".lab"), path.with_suffix(".trew")
+        seconds, model = best_time(lambda: stormpy.build_model_from_explicit(path, labels, transition_rewards=rewards))
+    return seconds, model.nr_transitions
+
+
+def write_explicit(mdp, metric, path):
+    """Writes Storm's ``.tra``, ``.lab`` and ``.trew``, which lpmdp only reads, for a model with no terminal state."""
+    entries = mdp.transitions.tocoo()
+    state = mdp.pair_state[entries.row]
+    choice = entries.row - mdp.pair_state.searchsorted(state)
+    keys = [f"{s} {c} {t}" for s, c, t in zip(state.tolist(), choice.tolist(), entries.col.tolist())]
+    paid = mdp.metrics[metric][entries.row].tolist()
+    path.write_text("mdp\n" + "".join(f"{key} {p!r}\n" for key, p in zip(keys, entries.data.tolist())))
+    path.with_suffix(".trew").write_text("".join(f"{key} {amount!r}\n" for key, amount in zip(keys, paid) if amount))
+    labels = {"init": mdp.start > 0, **mdp.labels}
+    marked = np.flatnonzero(np.any(list(labels.values()), axis=0))
+    rows = (f"{s} {' '.join(name for name, mask in labels.items() if mask[s])}\n" for s in marked)
+    path.with_suffix(".lab").write_text(f"#DECLARATION\n{' '.join(labels)}\n#END\n{''.join(rows)}")
+    return path

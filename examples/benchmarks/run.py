@@ -105,20 +105,26 @@ def undiscounted(w):
 
 
 def storm(workloads):
-    """The other criteria, and reading DRN files, against Storm's sound mode. Both solve to 1e-6."""
+    """The other criteria, and reading files, against Storm's sound mode. Both solve to 1e-6."""
     jobs = {
         "grid": [('R{"cost"}min=? [F "goal"]', Total("goal")), ('R{"cost"}min=? [C<=100]', Horizon(100))],
         "queue": [('R{"cost"}min=? [LRA]', Average()), ('R{"cost"}min=? [C<=100]', Horizon(100))],
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, w in workloads({"grid": 90_000, "queue": 10_000}):
-            lpmdp.write(undiscounted(w), path := Path(folder, f"{name}.drn"))
+            lpmdp.write(mdp := undiscounted(w), path := Path(folder, f"{name}.drn"))
             for formula, criterion in jobs[name]:
                 reading, theirs, objective = peers.storm(path, formula)
                 seconds, solution = ours(lambda path=path: lpmdp.read(path), criterion, tolerance=1e-6)
                 agree(solution.objective, objective, 1e-5)
                 yield f"{name}, {criterion}", seconds, theirs
-            yield f"{name}, read", best_time(lambda path=path: lpmdp.read(path))[0], reading
+            yield f"{name}, read .drn", best_time(lambda path=path: lpmdp.read(path))[0], reading
+            lpmdp.write(mdp, path.with_suffix(".umb"))
+            for other in (path.with_suffix(".umb"), peers.write_explicit(mdp, "cost", path.with_suffix(".tra"))):
+                theirs, n_transitions = peers.storm_reading(other)
+                seconds, found = best_time(lambda other=other: lpmdp.read(other))
+                agree(found.transitions.nnz, n_transitions, 0)
+                yield f"{name}, read {other.suffix}", seconds, theirs
 
 
 def protocols(options):
