@@ -40,6 +40,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"`({_FLAGS})`": r"--\1",
     r"\bexact_names=True": "--exact-names",
     r"\bnormalize=True": "--normalize",
+    r"\bnormalize='rows'": "--normalize-rows",
     r"\bconstants=\{[^}]*\}": lambda found: " ".join(f"--constant {n}=VALUE" for n in re.findall(r"'(\w+)'", found[0])),
     r"\bmax_states=": "--max-states ",
     r"\bexact=True": "--exact",

@@ -42,6 +42,8 @@ class Files:
         if flags["columns"] and flags["column"]:
             raise ModelError("--columns is for a table with no headings, and --column renames one. Give one of them.")
         options = {name: flags[name] for name in ("ignore", "exact_names", "normalize", "max_states") if flags[name]}
+        if flags["normalize_rows"]:
+            options["normalize"] = "rows"
         if _suffix(flags["file"]) in SUFFIXES or not self._metrics:  # or these are for the tables of metrics alone
             shared = {"columns": self._columns("columns"), "decimal": flags["decimal"]}
             options |= {name: value for name, value in shared.items() if value}

@@ -39,6 +39,7 @@ MODEL = _together(
     option(
         "--normalize", is_flag=True, help="Divides each row, and the start, by its sum: for counts or rounded rows."
     ),
+    option("--normalize-rows", is_flag=True, help="The same, even if a matrix looks transposed."),
     option("--constant", multiple=True, metavar="NAME=X", help="Sets a constant of a PRISM or JANI model. May repeat."),
     once("--max-states", type=int, metavar="N", help="The most states that such a model may have: 20 million."),
     option("--observed", is_flag=True, help="Ignores a POMDP's observations, as if the state were seen."),

@@ -48,7 +48,7 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
     if not mdp.terminal[terminal].all() or (options["start"] is not None and model is not mdp):
         model = read(flags["file"], **options | {"terminal": {mdp.states[state] for state in terminal}})
     elif options["start"] is not None:
-        model = mdp.replace(start=start_vector(mdp.states, options["start"], flags["normalize"]))
+        model = mdp.replace(start=start_vector(mdp.states, options["start"], "normalize" in options))
     return mdp_of(model) if flags["observed"] else model
 
 

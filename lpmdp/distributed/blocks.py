@@ -13,9 +13,9 @@ from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
 from lpmdp.model.communicator import Communicator
-from lpmdp.model.draft import MAX_INDEX, Draft, csr
+from lpmdp.model.draft import MAX_INDEX, Draft, Normalize, checked_normalize, csr
 from lpmdp.model.labelled import aligned, aligned_rows, labels_of_rows
-from lpmdp.model.layouts import checked_indices, require_sound
+from lpmdp.model.layouts import checked_indices, forbidden_rows, require_sound
 from lpmdp.model.mdp import with_rewards
 from lpmdp.model.names import Names, Pairs, quoted
 
@@ -32,6 +32,7 @@ class Block:
         The state and the action of each row.
     rewards, metrics
         One number, or an entry for each row or for each of the block's states, or `by_period` of these.
+        A row whose reward is ``-inf`` is removed.
     labels, terminal
         Sets of the block's own states: their numbers, masks over the block, or predicates.
     normalize
@@ -76,11 +77,12 @@ class Piece(MDP):
         action = checked_indices(action_index, "action_index", matrix.shape[0], MAX_INDEX)
         actions = Names("action", range(int(action.max(initial=0)) + 1))
         pairs = Pairs(_Columns(states, ghosts), actions, state - states.start, action)
-        draft = Draft(matrix, pairs, by_row=True, row_labels=row_labels)
         metrics = with_rewards(block.metrics, block.rewards)
-        super().__init__(
-            draft, metrics=metrics, labels=block.labels, terminal=block.terminal, normalize=block.normalize
-        )
+        removed = forbidden_rows(metrics.get("reward"), matrix, pairs, row_labels)
+        draft = Draft(matrix, pairs, removed=removed, by_row=True, row_labels=row_labels)
+        # A block holds only part of each column, so it cannot show that the whole matrix is transposed.
+        normalize: Normalize = "rows" if checked_normalize(block.normalize) else False
+        super().__init__(draft, metrics=metrics, labels=block.labels, terminal=block.terminal, normalize=normalize)
         vars(self)["ghosts"] = ghosts
 
     def join(self, comm: Communicator, leaky: bool) -> None:

@@ -13,6 +13,7 @@ from lpmdp.io.cassandra_table import MAX_ENTRIES, Table
 from lpmdp.io.cassandra_writer import write_cassandra
 from lpmdp.io.notes import fitting
 from lpmdp.model.by_state import start_vector
+from lpmdp.model.draft import checked_normalize
 from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.metrics import averaged
@@ -48,11 +49,11 @@ def read_cassandra(path: str | PathLike[str], **options: Unpack[Options]) -> MDP
         tables["o"] = Table("O", words, [actions, states, *seen])
     used = _fill(words, tables)
 
-    normalize = bool(options.get("normalize"))
-    start = _start(words, header["start"], states, normalize) if "start" in header else None
+    normalize = checked_normalize(options.get("normalize"))
+    start = _start(words, header["start"], states, bool(normalize)) if "start" in header else None
     reset = np.full(states.size, 1 / states.size) if start is None else start
     moves = tables["t"].distributions(reset, normalize)
-    sensor = tables["o"].distributions(reset, normalize) if seen else None
+    sensor = tables["o"].distributions(reset, "rows" if normalize else False) if seen else None
     metrics = {}
     absent = words.notes.get("absent", [])  # what lpmdp had to write although the model had none
     if ("values" in header and "values" not in absent) or "r" in used:

@@ -16,8 +16,9 @@ from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import ANY, Axis, Statement, Words
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, normalize_advice
-from lpmdp.model.draft import csr, normalized, row_sums, starts
-from lpmdp.model.names import quoted
+from lpmdp.model.draft import Normalize, csr, normalized, row_sums, starts
+from lpmdp.model.names import Pairs, quoted
+from lpmdp.model.row_faults import require_not_transposed
 
 MAX_ENTRIES = 50_000_000  # probabilities in one table, once its wildcards are filled in
 IDENTITY, RESET = -1.0, -2.0  # stored in place of a probability, which is never negative
@@ -163,7 +164,7 @@ class Table:
                 "an action and a state. Check that it is whole, and that 'states:' and 'actions:' are right.",
             )
 
-    def distributions(self, start: Floats, normalize: bool) -> Sparse:
+    def distributions(self, start: Floats, normalize: Normalize) -> Sparse:
         """The table as a CSR matrix with row ``action * n_states + state``, each checked to sum to 1."""
         n_actions, n_states, width = self.shape
         row, column = np.divmod(self._candidates(np.flatnonzero(start)), width)
@@ -173,6 +174,10 @@ class Table:
         values = np.where(values == IDENTITY, state == column, values)
         values[values == RESET] = start[column[values == RESET]]
         matrix = csr(values, column, starts(np.bincount(row, minlength=n_actions * n_states)), width)
+        if normalize is True:
+            taken_in, origin = np.divmod(np.arange(matrix.shape[0]), n_states)
+            pairs = Pairs(self.axes[1].names, self.axes[0].names, origin, taken_in)
+            require_not_transposed(matrix, pairs, None, np.ones(len(pairs), bool))
         matrix = normalized(matrix) if normalize else matrix
         sums = row_sums(matrix.data, matrix.indptr)
         for bad in np.flatnonzero(np.abs(sums - 1) > ROW_TOLERANCE + ROUNDING)[:1]:

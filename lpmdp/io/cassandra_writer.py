@@ -13,7 +13,7 @@ from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import NOTE
 from lpmdp.io.notes import comments
 from lpmdp.model import MDP
-from lpmdp.model.metrics import averaged
+from lpmdp.model.metrics import by_transition
 from lpmdp.model.names import Names
 from lpmdp.pomdp.model import POMDP
 
@@ -103,21 +103,12 @@ def _lines(model: MDP | POMDP) -> Iterator[str]:
     for name, values in mdp.metrics.items():
         yield ""
         if name in mdp.outcomes.metrics:
-            yield from _cells("R", _by_transition(mdp, name), pairs, [state + seen for state in states])
+            paid = mdp.transitions.copy()
+            paid.data = by_transition(mdp.outcomes, name)
+            paid.eliminate_zeros()
+            yield from _cells("R", paid, pairs, [state + seen for state in states])
         else:
             yield from (f"R: {pair} : *{seen} {value!r}" for pair, value in zip(pairs, values.tolist()) if value)
-
-
-def _by_transition(mdp: MDP, name: str) -> Sparse:
-    """What each transition pays. The format has one number for outcomes that share a next state: their mean."""
-    outcomes = mdp.outcomes
-    key = outcomes.pair.astype(np.int64) * mdp.n_states + outcomes.next_state
-    order = np.argsort(key, kind="stable")
-    runs = np.flatnonzero(np.diff(key[order], prepend=-1, append=-1))
-    paid = mdp.transitions.copy()
-    paid.data = averaged(outcomes.metrics[name][order], outcomes.probability[order], runs)
-    paid.eliminate_zeros()
-    return paid
 
 
 def _cells(letter: str, matrix: Sparse, rows: list[str], columns: list[str]) -> Iterator[str]:

@@ -17,12 +17,16 @@ from lpmdp.io.notes import Export
 from lpmdp.io.umb_valuations import layout_of
 from lpmdp.model.draft import starts
 from lpmdp.model.mdp import MDP
+from lpmdp.model.metrics import by_transition
 
 _DOUBLE, _BOOL = {"type": "double", "size": 64}, {"type": "bool", "size": 1}
 
 
 def write_umb(mdp: MDP, path: Path) -> None:
-    """Writes each metric as a reward on choices, and states that have variables as valuations."""
+    """Writes metrics as rewards on choices or on branches, and states that have variables as valuations.
+
+    Outcomes that share a next state become one branch, since Storm refuses two that pay differently.
+    """
     files = _files(mdp, Export.of(mdp, "UMB"))
     write_archive(path, ((name, io.BytesIO(content)) for name, content in files))
 
@@ -46,8 +50,9 @@ def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
     yield f"{umb.ACTIONS}values.bin", mdp.pair_action.astype("<u4")
     yield f"{umb.ACTIONS}string-mapping.bin", starts(np.array(list(map(len, words)))).astype("<u8")
     yield f"{umb.ACTIONS}strings.bin", b"".join(words)
-    for number, values in enumerate(mdp.metrics.values()):
-        yield f"annotations/rewards/{_key(number)}/choices/values.bin", values.astype("<f8")
+    for number, (name, means) in enumerate(mdp.metrics.items()):
+        values = np.insert(by_transition(mdp.outcomes, name), loops, 0) if name in mdp.outcomes.metrics else means
+        yield f"annotations/rewards/{_key(number)}/{_paid_on(mdp, name)}/values.bin", values.astype("<f8")
     for number, mask in enumerate(labels.values()):
         yield f"annotations/aps/{_key(number)}/states/values.bin", _bits(mask)
     if mdp.states.variables:
@@ -56,12 +61,13 @@ def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
 
 
 def _index(mdp: MDP, export: Export, n_branches: int) -> dict[str, Any]:
-    def annotations(words: list[str], kind: str, declared: Any) -> dict[str, Any]:
-        return {_key(k): {"alias": word, "applies-to": [kind], "type": declared} for k, word in enumerate(words)}
+    def annotations(kinds: dict[str, str], declared: Any) -> dict[str, Any]:
+        numbered = enumerate(kinds.items())
+        return {_key(k): {"alias": word, "applies-to": [kind], "type": declared} for k, (word, kind) in numbered}
 
     groups = {
-        "rewards": annotations(export.metrics, "choices", _DOUBLE),
-        "aps": annotations([word for word in export.labels if word != INITIAL], "states", _BOOL),
+        "rewards": annotations({word: _paid_on(mdp, name) for word, name in zip(export.metrics, mdp.metrics)}, _DOUBLE),
+        "aps": annotations({word: "states" for word in export.labels if word != INITIAL}, _BOOL),
     }
     return {
         "format-version": umb.VERSION,
@@ -81,6 +87,10 @@ def _index(mdp: MDP, export: Export, n_branches: int) -> dict[str, Any]:
         },
         "annotations": {group: members for group, members in groups.items() if members},
     }
+
+
+def _paid_on(mdp: MDP, metric: str) -> str:
+    return "branches" if metric in mdp.outcomes.metrics else "choices"
 
 
 def _key(number: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,9 +13,10 @@ from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.row_faults import negative_entry, transposition, wrong_sums
+from lpmdp.model.row_faults import negative_entry, require_not_transposed, transposition, wrong_sums
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
+Normalize = bool | Literal["rows"]  # "rows" divides even those of a matrix that looks transposed
 
 
 @dataclass
@@ -123,9 +124,21 @@ def normalized(matrix: Sparse) -> Sparse:
     return csr(data, matrix.indices, matrix.indptr, matrix.shape[1])
 
 
-def settle(draft: Draft, terminal: Mask, normalize: bool = False) -> Structure:
+def checked_normalize(given: Any) -> Normalize:
+    """The option as the user gave it. Any text is true, so ``"columns"`` would otherwise divide the rows."""
+    if not isinstance(given, str):
+        return bool(given)
+    if given != "rows":
+        raise ModelError(f"`normalize` is {quoted(given)}. Give True, False or 'rows'.")
+    return "rows"
+
+
+def settle(draft: Draft, terminal: Mask, normalize: Normalize = False) -> Structure:
     """Sorts and checks the draft's rows, and empties those of terminal states."""
     if normalize:
+        if normalize != "rows":
+            in_use = ~terminal[draft.pairs.state] & (True if draft.removed is None else ~draft.removed)
+            require_not_transposed(draft.matrix, draft.pairs, draft.action_axis, in_use)
         draft = replace(draft, matrix=normalized(draft.matrix))
     pairs, offsets, source = _sorted(draft, terminal)
 
@@ -150,7 +163,7 @@ def settle(draft: Draft, terminal: Mask, normalize: bool = False) -> Structure:
     miss = np.abs(sums - 1)
     if (worst := miss.max()) > ROW_TOLERANCE + ROUNDING:
         bad = np.flatnonzero(miss > ROW_TOLERANCE + ROUNDING)
-        cause = transposition(draft.matrix, draft.pairs, pairs.action[bad[0]], draft.action_axis)
+        cause = transposition(draft.matrix, draft.pairs, draft.action_axis, draft.pairs.action == pairs.action[bad[0]])
         raise wrong_sums(matrix, bad, sums, mention, cause)
     if worst > ROUNDING:
         sums[miss <= ROUNDING] = 1

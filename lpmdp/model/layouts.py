@@ -216,11 +216,11 @@ def draft_from_pairs(
         else:
             _require_own_states(frame.index.get_level_values(0), pairs)
             row_labels = frame.index if row_labels is None or not is_labelled(row_labels) else row_labels
-    removed = _forbidden_rows(rewards, matrix, pairs, row_labels)
+    removed = forbidden_rows(rewards, matrix, pairs, row_labels)
     return Draft(matrix, pairs, removed=removed, by_row=True, row_labels=row_labels)
 
 
-def _forbidden_rows(rewards: Any, matrix: Sparse, pairs: Pairs, row_labels: Any) -> Mask | None:
+def forbidden_rows(rewards: Any, matrix: Sparse, pairs: Pairs, row_labels: Any) -> Mask | None:
     """`_forbidden` for a reward by row, by state and action, or by row and next state."""
     what, states, actions = "metric 'reward'", pairs.states, pairs.actions
     listed = isinstance(rewards, list | tuple) or hasattr(rewards, "__array__")

@@ -11,7 +11,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
 from lpmdp.errors import ModelError
 from lpmdp.model import by_state
-from lpmdp.model.draft import Draft, Structure, read_only, settle
+from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, read_only, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
     start: Any
     terminal: Any
     discount: float | None
-    normalize: bool
+    normalize: Normalize
 
 
 class MDP:
@@ -59,6 +59,7 @@ class MDP:
         A discount to keep with the model, as some file formats do. A question still names its own criterion.
     normalize
         Whether to divide each row of transitions, and the start, by its sum: for counts, or rounded probabilities.
+        ``True`` refuses a matrix that looks transposed, since its columns sum to 1; ``"rows"`` takes that too.
 
     Attributes
     ----------
@@ -104,7 +105,7 @@ class MDP:
         terminal = np.zeros(len(states), bool) if draft.terminal is None else draft.terminal.copy()
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
-        normalize = bool(options.get("normalize"))
+        normalize = checked_normalize(options.get("normalize"))
         structure = settle(draft, terminal, normalize)
         given = _named(options.get("metrics"), "metrics")
         reward = draft.metrics.get("reward", given.get("reward"))
@@ -112,7 +113,7 @@ class MDP:
         reader = MetricReader(structure, rows, draft.row_labels, draft.action_axis, reward)
         metrics = {name: reader.read(name, values) for name, values in {**draft.metrics, **given}.items()}
         start = draft.start if options.get("start") is None else options["start"]
-        start = None if start is None else by_state.start_vector(states, start, normalize)
+        start = None if start is None else by_state.start_vector(states, start, bool(normalize))
         discount = draft.discount if options.get("discount") is None else options["discount"]
         self.__setstate__((*_with_metrics(reader, metrics), labels, start, _discount(discount)))
 

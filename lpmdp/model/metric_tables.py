@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
 from lpmdp.model.cells import distinct, is_number
-from lpmdp.model.columns import column_names, missing
+from lpmdp.model.columns import OBJECTIVES, column_names, missing
 from lpmdp.model.frames import read_by_state
+from lpmdp.model.headings import METRIC
 from lpmdp.model.labelled import is_labelled, is_pandas
 from lpmdp.model.names import Names, Pairs, listing, quoted, unknown
+from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.rows import Rows
 from lpmdp.model.spelling import find_in_any_case, find_typed
@@ -58,7 +60,7 @@ def read_metrics(
         frame, meanings = read_by_state(path, renaming, sheet=sheet, encoding=encoding)
         frame.attrs["decimal"] = decimal
         table = MetricTable(_renamed(frame, meanings), os.fspath(path))
-        return dict.fromkeys(_number_headings(table.frame) if name is None else [name], table)
+        return dict.fromkeys(map(_metric_name, _number_headings(table.frame)) if name is None else [name], table)
 
 
 def is_table(values: Any, states: Names, actions: Names) -> bool:
@@ -85,7 +87,7 @@ def _loaded(values: Any, name: str) -> MetricTable:
         raise ModelError(str(error) + advice * ("=" in str(error))) from None
 
 
-def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats]:
+def from_table(values: Any, name: str, pairs: Pairs, outcomes: Outcomes) -> tuple[list[Ints], Floats]:
     """The positions of the state, and perhaps the action and the next state, of each different entry; and its value."""
     table = _loaded(values, name)
     with _naming(table.path):
@@ -95,7 +97,7 @@ def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats
         keys = [rows.positions(key, names) for key, names in zip(_KEYS, _axes(pairs)) if key in rows]
         headings = _number_headings(rows.frame)
         _require_no_key_among_notes(rows, keys, headings, pairs)
-        own = [heading for heading in rows.frame.columns if heading.casefold() == name.casefold()]
+        own = [heading for heading in rows.frame.columns if _metric_name(heading).casefold() == name.casefold()]
         actions = find_typed(pairs.actions, headings)
         actions = np.where(actions < 0, find_in_any_case(headings, pairs.actions), actions)
         if len(keys) == 1 and (actions >= 0).all() and (len(headings) > 1 or not own):
@@ -106,7 +108,9 @@ def from_table(values: Any, name: str, pairs: Pairs) -> tuple[list[Ints], Floats
                 )
             keys = [np.tile(keys[0], len(headings)), actions.repeat(len(keys[0]))]
         elif own or len(headings) == 1:
-            headings = [name if name in own else (own or headings)[0]]
+            chosen = name if name in own else (own or headings)[0]
+            _require_no_key_among_numbers(rows, keys, [other for other in headings if other != chosen], pairs, outcomes)
+            headings = [chosen]
         else:
             odd = [heading for heading, action in zip(headings, actions) if action < 0]
             slip = f" {unknown('action', odd[0], pairs.actions)}" if 0 < len(odd) < len(headings) else ""
@@ -135,12 +139,17 @@ def from_mapping(values: Mapping[Any, Any], what: str, pairs: Pairs) -> tuple[li
 
 def by_pair(keys: list[Ints], amounts: Floats, pairs: Pairs) -> Sparse:
     """A row for each pair, and a column for each next state or just one. Pairs that the model lacks are left out."""
+    row, kept = _pair_rows(keys, pairs)
+    column, width = (keys[2], len(pairs.states)) if len(keys) > 2 else (np.zeros_like(row), 1)
+    return sp.csr_array((amounts[kept], (row[kept], column[kept])), (len(pairs), width))
+
+
+def _pair_rows(keys: list[Ints], pairs: Pairs) -> tuple[Ints, Mask]:
+    """Where each state and action is among the pairs, and whether it is there at all."""
     known = pairs.state.astype(np.int64) * len(pairs.actions) + pairs.action
     wanted = keys[0] * len(pairs.actions) + keys[1]
     row = np.minimum(known.searchsorted(wanted), len(known) - 1)
-    kept = known[row] == wanted
-    column, width = (keys[2], len(pairs.states)) if len(keys) > 2 else (np.zeros_like(row), 1)
-    return sp.csr_array((amounts[kept], (row[kept], column[kept])), (len(pairs), width))
+    return row, known[row] == wanted
 
 
 def _axes(pairs: Pairs) -> tuple[Names, Names, Names]:
@@ -168,6 +177,34 @@ def _require_no_key_among_notes(rows: Rows, keys: list[Ints], headings: list[str
                 f"The column {quoted(heading)} holds {names.kind}s, so it could be the {key} or a note. If it is the "
                 f"{key}, say so, as in columns={{{heading!r}: {key!r}}}. If not, remove it."
             )
+
+
+def _require_no_key_among_numbers(
+    rows: Rows, keys: list[Ints], headings: list[str], pairs: Pairs, outcomes: Outcomes
+) -> None:
+    """Raises if one of these columns would make each row a pair of the model or, beside the action, a transition."""
+    if len(keys) == len(_KEYS):
+        return
+    key, names = _KEYS[len(keys)], _axes(pairs)[len(keys)]
+    for heading in (heading for heading in headings if heading not in OBJECTIVES and _metric_name(heading) == heading):
+        found = rows.found(heading, names)
+        if (found < 0).any():
+            continue
+        row, known = _pair_rows([*keys, found], pairs)
+        if len(keys) == 1:
+            fits, choices = known, np.bincount(pairs.state)[keys[0]]
+        else:
+            transitions = outcomes.pair.astype(np.int64) * len(names) + outcomes.next_state
+            fits, choices = known & np.isin(row * len(names) + found, transitions), np.diff(outcomes.offsets)[row]
+        if fits.all() and (choices > 1).any():  # with nothing to choose from, both readings are the same
+            raise ModelError(
+                f"The column {quoted(heading)} holds {names.kind}s, so it could be the {key} or a metric. Head it "
+                f"{key!r} or {METRIC + heading!r}; or say which, as in columns={{{heading!r}: {key!r}}}."
+            )
+
+
+def _metric_name(heading: str) -> str:
+    return heading.removeprefix(METRIC) or heading
 
 
 def _number_headings(frame: Any) -> list[str]:

@@ -97,6 +97,15 @@ def averaged(values: Floats, probabilities: Floats, indptr: Ints) -> Floats:
     return means
 
 
+def by_transition(outcomes: Outcomes, name: str) -> Floats:
+    """What each entry of the transitions pays, in a model without endings: the mean of the outcomes that it joins."""
+    key = outcomes.pair.astype(np.int64) << 31 | outcomes.next_state
+    order = np.argsort(key, kind="stable")
+    order = order[outcomes.probability[order] > 0]
+    runs = np.flatnonzero(np.diff(key[order], prepend=-1, append=-1))
+    return averaged(outcomes.metrics[name][order], outcomes.probability[order], runs)
+
+
 @dataclass(frozen=True)
 class MetricReader:
     """Reads metrics for one model.
@@ -155,7 +164,7 @@ class MetricReader:
         if callable(values) and (count := _argument_count(values, what)) > 1:
             return self._called(values, count, what), None
         if metric_tables.is_table(values, pairs.states, pairs.actions):
-            return self._from_entries(*metric_tables.from_table(values, name, pairs))
+            return self._from_entries(*metric_tables.from_table(values, name, pairs, self.outcomes))
         if metric_tables.is_keyed_by_pair(values, pairs.states):
             return self._from_entries(*metric_tables.from_mapping(values, what, pairs))
         if is_matrix_list(values, self.action_axis):

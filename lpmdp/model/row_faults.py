@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import ROW_TOLERANCE, normalize_advice
 from lpmdp.model.names import Pairs, quoted
@@ -44,18 +44,40 @@ def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int],
     return ModelError(f"The probabilities of {mention(bad[0])} sum to {total:.10g}, not 1. {remedy}{others}")
 
 
-def transposition(matrix: Sparse, pairs: Pairs, action: int, action_axis: int | None) -> str | None:
-    """What to do if this action's matrix, as it was given, is transposed. It may be rounded, or in percent."""
-    block = matrix[np.flatnonzero(pairs.action == action)]
-    for whole in (1, 100):
-        with np.errstate(all="ignore"):
-            columns, rows = (np.abs(block.sum(axis=axis) / whole - 1).max() for axis in (0, 1))
-        exact = columns <= ROW_TOLERANCE < rows
-        if exact or (columns <= _ROUNDED and rows > _FAR):
-            in_doubt = action_axis in (0, -3) and len(pairs.states) == len(pairs.actions)
-            return (
-                f"The columns of that action's matrix sum to {'' if exact else 'about '}{whole} instead, so it is "
-                "transposed. Give a row for each state and a column for each next state; in a table, swap those two "
-                "headings." + " But if it is one array P[s, s', a], as in MATLAB and R, give action_axis=2." * in_doubt
-            )
+def transposition(matrix: Sparse, pairs: Pairs, action_axis: int | None, suspects: Mask) -> str | None:
+    """What to do if the matrix of some action, as it was given, is transposed. It may be rounded, or in percent.
+
+    Only the rows ``suspects`` count as evidence against their action.
+    """
+    n_states, n_actions = matrix.shape[1], len(pairs.actions)
+    action = pairs.action.repeat(np.diff(matrix.indptr))
+    full = np.flatnonzero(np.bincount(action, minlength=n_actions) >= n_states)  # the others have an empty column
+    place = np.full(n_actions, len(full))
+    place[full] = np.arange(len(full))
+    with np.errstate(all="ignore"):
+        column_sums = add_up(place[action] * n_states + matrix.indices, matrix.data, (len(full) + 1) * n_states)
+        row_sums = matrix.sum(axis=1)[suspects]
+        for whole in (1, 100):
+            columns = np.abs(column_sums.reshape(-1, n_states)[:-1] / whole - 1).max(axis=1)
+            rows = np.zeros(n_actions)
+            np.maximum.at(rows, pairs.action[suspects], np.abs(row_sums / whole - 1))
+            exact = (columns <= ROW_TOLERANCE) & (rows[full] > ROW_TOLERANCE)
+            for found in np.flatnonzero(exact | ((columns <= _ROUNDED) & (rows[full] > _FAR)))[:1]:
+                in_doubt = action_axis in (0, -3) and len(pairs.states) == n_actions
+                return (
+                    f"The columns of the matrix of action {quoted(pairs.actions[full[found]])} sum to "
+                    f"{'' if exact[found] else 'about '}{whole} instead, so it is transposed. Give a row for each "
+                    "state and a column for each next state; in a table, swap those two headings."
+                    + " But if it is one array P[s, s', a], as in MATLAB and R, give action_axis=2."
+                    * in_doubt
+                )
     return None
+
+
+def require_not_transposed(matrix: Sparse, pairs: Pairs, action_axis: int | None, suspects: Mask) -> None:
+    """Dividing the rows of a transposed matrix by their sums would make a valid model, but not the one meant."""
+    if cause := transposition(matrix, pairs, action_axis, suspects):
+        raise ModelError(
+            f"The rows are not normalized. {cause} If the rows are right, and the columns have that sum by chance, "
+            "give normalize='rows'."
+        )

@@ -200,3 +200,11 @@ def test_a_missing_package_is_named_with_the_command_that_installs_it(tmp_path):
     program = "import sys; sys.modules['openpyxl'] = None; import lpmdp; lpmdp.read(sys.argv[1])"
     error = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True).stderr
     assert error.endswith("Install it with: pip install openpyxl\n")
+
+
+@pytest.mark.parametrize("suffix", ["mdp", "umb"])
+def test_an_outcome_that_cannot_occur_is_not_written(tmp_path, suffix):
+    (tmp_path / "m.tra").write_text("mdp\n0 0 0 0\n0 0 1 1\n1 0 0 0.5\n1 0 1 0.5\n")
+    (tmp_path / "m.trew").write_text("0 0 0 9\n0 0 1 1\n1 0 0 2\n1 0 1 4\n")
+    write(read(tmp_path / "m.tra"), tmp_path / f"m.{suffix}")
+    assert read(tmp_path / f"m.{suffix}").outcomes.metrics["reward"].tolist() == [1, 2, 4]

@@ -208,3 +208,22 @@ def test_damaged_tables_are_read_or_refused():
             assert np.allclose(mdp.transitions.sum(axis=1), 1)
             accepted += 1
     assert 10 < accepted < 200
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "as_key", "as_metric"),
+    [
+        ("state,u,reward\n0,1,8\n", "action", [0, 8, 0, 0], [8, 8, 0, 0]),
+        ("state,action,u,reward\n0,1,1,8\n", "next_state", [0, 2, 0, 0], [0, 8, 0, 0]),
+    ],
+)
+def test_numbers_under_an_unknown_heading_may_be_names(text, key, as_key, as_metric):
+    def rewards(metrics):
+        return MDP.from_pairs([[0.75, 0.25]] * 4, [0, 0, 1, 1], [0, 1, 0, 1], metrics=metrics).metrics
+
+    for metrics in (read_metrics(saved(text)), {"reward": "model.csv"}, {"reward": pd.read_csv("model.csv")}):
+        assert f"could be the {key} or a metric" in (message := refusal(rewards, metrics))
+    assert rewards(read_metrics("model.csv", columns=advised(message, "columns")))["reward"].tolist() == as_key
+    both = rewards(read_metrics(saved(text.replace(",u,", ",metric:u,"))))
+    assert (both["reward"].tolist(), (8 * both["u"]).tolist()) == (as_metric, as_metric)
+    assert rewards(read_metrics(saved(text.replace("1,8", "2,8"))))["reward"].tolist() == as_metric

@@ -6,10 +6,10 @@ import tarfile
 
 import numpy as np
 import pytest
-from machine import command, objective, refusal
+from machine import OURS, command, objective, refusal
 from models import described
 
-from lpmdp import Total, gallery, probability, read, solve, write
+from lpmdp import MDP, Total, gallery, probability, read, solve, write
 
 PROGRAM = """mdp
 const double p;
@@ -134,3 +134,12 @@ def test_storm_solves_what_lpmdp_writes(stormpy, program, tmp_path, name):
     game = gallery.gambler(8).replace(metrics={"reward": None}, start=3)
     assert solve(game, Total(), maximize=probability("won")).objective == storms(game, 'Pmax=? [F "won"]')
     assert storms(read(program, constants=CONSTANTS), 'R{"effort"}min=? [F "home"]') == 4
+
+
+def test_umb_keeps_what_each_transition_pays(stormpy, tmp_path):
+    rows = [(0, 0, 1, 0.5, 2), (0, 0, 0, 0.25, 8), (0, 0, 0, 0.25, 0)]
+    write(MDP.from_table(rows, columns=OURS, terminal=[1], labels={"end": [1]}), tmp_path / "m.umb")
+    assert read(tmp_path / "m.umb").outcomes.metrics["reward"].tolist() == [4, 2]
+    model = stormpy.build_model_from_umb(tmp_path / "m.umb")
+    result = stormpy.model_checking(model, stormpy.parse_properties('Rmax=? [F "end"]')[0])
+    assert result.get_value(0) == pytest.approx(6, rel=1e-4)

@@ -131,3 +131,35 @@ def test_a_runaway_search_stops_by_its_outcomes(capsys):
     ring = {"step": lambda state, action: [(1, (state + 1) % 5)], "actions": [0], "start": 0}
     assert "max_transitions=4" in refusal(MDP.from_function, **ring, max_transitions=4)
     assert MDP.from_function(**ring, max_transitions=5).n_states == 5 and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_normalize_does_not_hide_a_transposed_matrix(scale):
+    turned = scale * np.array([[0.75, 0.5], [0.25, 0.5]])
+    for matrices in ([turned], [3 * np.eye(2), turned]):
+        message = refusal(MDP.from_arrays, [*map(sp.csr_array, matrices)], normalize=True)
+        assert f"action {len(matrices) - 1} sum to {scale} instead" in message and "normalize='rows'" in message
+    assert np.allclose(MDP.from_arrays([turned], normalize="rows").transitions.toarray(), [[0.6, 0.4], [1 / 3, 2 / 3]])
+    assert MDP.from_arrays([turned.T], normalize=True).transitions.toarray().tolist() == [[0.75, 0.25], [0.5, 0.5]]
+    assert "True, False or 'rows'" in refusal(MDP.from_arrays, [turned], normalize="columns")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", lines([OURS, (0, 0, 0, 0.75, 5), (0, 0, 1, 0.5, 0), (1, 0, 0, 0.25, 0), (1, 0, 1, 0.5, 0)])),
+        ("m.mdp", "values: reward\nstates: 2\nactions: 1\nT: 0\n0.75 0.5\n0.25 0.5\nR: 0 : 0 : 0 5\n"),
+    ],
+)
+def test_the_command_insists_on_rows(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    assert "--normalize-rows" in command("info", path, "--normalize", status=2)
+    assert objective(path, "--normalize-rows", "--discount", 0, "--start", 0) == pytest.approx(0.6 * 5)
+
+
+def test_minus_infinity_removes_a_pair_from_a_block():
+    rows = [[0, 1, 0], [0, 0, 0], [0.5, 0, 0.5], [1, 0, 0]]
+    piece = Piece(Block(rows, [1, 1, 2, 2], [0, 1, 0, 1], [3, -np.inf, 4, -np.inf]), range(1, 3), 3)
+    assert (list(piece.pairs), piece.metrics["reward"].tolist()) == ([(1, 0), (2, 0)], [3, 4])
+    assert piece.transitions.toarray().tolist() == [[1, 0, 0], [0, 0.5, 0.5]]
+    assert "state 2 is -inf" in refusal(Piece, Block([[0, 0, 1]], [2], [0], [-np.inf]), range(2, 3), 3)
