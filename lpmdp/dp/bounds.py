@@ -32,6 +32,7 @@ _GAIN_ROOM = 32 * EPSILON
 _MARGIN_OVER_RESIDUAL = 8  # a bound whose margin stands clear of the residuals needs a third fewer sweeps
 _BOTH_SUMS = 4  # times an advantage's rounding: it is rounded again beside corrections that may cancel it
 _PLATEAU_WIDTHS = (4e-15, 1e-13, 1e-11)  # relative differences within which values are merged as equal, tried in turn
+_FAR_LARGER = 1e4  # about the range of those widths, so that a scale this much larger merges further values
 
 
 class Bound(NamedTuple):
@@ -139,15 +140,21 @@ def _upper_bound(
     """The best bound found on the optimum, for values whose advantages are at most ``gain``."""
     nothing = np.full(len(values), np.inf)
     found = [Bound(values, nothing, nothing)]
-    if bellman.discount == 1 and not reward.all():
+    has_free_steps = bellman.discount == 1 and not reward.all()
+
+    def plateaus_suffice(scale: float, goal: float) -> bool:
         sizes = np.abs(values) + scale
         allowed = goal * sizes / (2 * scale) if scale else goal
         for tie in _PLATEAU_WIDTHS:
             if (merged := _quotient_bound(bellman, reward, values, tie * sizes, goal)) is None:
                 break
-            if (merged.error <= allowed).all():
-                return merged
             found.append(merged)
+            if (merged.error <= allowed).all():
+                return True
+        return False
+
+    if has_free_steps and plateaus_suffice(scale, goal):
+        return found[-1]
     try:
         correction = _solved_bound(bellman, gain, choice, values, goal, loops)
         found.append(Bound(values, correction, correction.clip(0)))
@@ -155,6 +162,11 @@ def _upper_bound(
         # A loop with no positive reward is unbounded only through the margins that were added for rounding.
         if not np.isfinite(found[-1].error).all() and reward[loop.pairs].max() > 0:
             raise
+    if has_free_steps and scale and not any(np.isfinite(bound.error).all() for bound in found):
+        # Values near the start's may be too small to bound on their own scale. On that of the largest they are level.
+        largest = float(np.abs(values).max())
+        if largest > _FAR_LARGER * scale:
+            plateaus_suffice(largest, goal * largest / scale)
     return min(found[::-1], key=lambda bound: bellman.comm.max(bound.error))
 
 

@@ -139,6 +139,23 @@ def test_an_endless_episode_that_the_start_never_leads_to_does_not_matter(n):
     assert plan.to_frame()["q"][:2].tolist() == pytest.approx([1, 1.75]) and np.isnan(plan.values[2:]).all()
 
 
+def test_a_risk_too_small_to_bound_on_its_own_scale():
+    side, slip = 50, 0.01
+    states, actions = np.divmod(np.arange(4 * side**2), 4)
+    moves = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])[(actions[:, None] + [0, 1, 3]) % 4]
+    targets = (np.column_stack(np.divmod(states, side))[:, None] + moves).clip(0, side - 1) @ [side, 1]
+    rows = np.arange(len(states)).repeat(3)
+    matrix = sp.csr_array((np.tile([1 - 2 * slip, slip, slip], len(states)), (rows, targets.ravel())))
+    hole = np.random.default_rng(15).random(side**2) < 0.1
+    hole[[0, 1, side, -1]] = False
+    terminal = np.append(hole[:-1], True)
+    mdp = MDP.from_pairs(matrix, states, actions, labels={"hole": hole}, terminal=terminal, start=0)
+    plan = solve(mdp, Total(), minimize=lpmdp.probability("hole"))
+    backed_up = np.where(terminal, hole, (matrix @ plan.values).reshape(-1, 4).min(axis=1))
+    assert plan.values == pytest.approx(backed_up, abs=1e-12)
+    assert 0 < plan.measure(lpmdp.probability("hole")) <= plan.certificate.upper < 1e-30
+
+
 def test_a_share_of_time_in_mud_that_is_below_rounding():
     mud = np.random.default_rng(1).random(70 * 70) < 0.1
     mdp = gallery.gridworld(["S" + "." * 69, *["." * 70] * 69]).replace(labels={"mud": mud})
