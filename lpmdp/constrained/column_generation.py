@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpmdp.arrays import Floats
 from lpmdp.certify import Candidates, Refusal
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.dantzig_wolfe import GAP_SHARE, DantzigWolfe, Result
@@ -46,13 +47,14 @@ _SHIFTS = {
 class _Attempt(NamedTuple):
     """The relative gap that is sought, the precision of the columns, and how far the limits are moved outward.
 
-    If ``doubts_bound``, the Lagrangian bound so far is computed again.
+    If ``doubts_bound``, the Lagrangian bound so far is computed again. ``sizes`` are those of the limits' terms.
     """
 
     gap: float
     precision: float
     shift: float = 0.0
     doubts_bound: bool = False
+    sizes: Floats | float = 0.0
 
 
 def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStart | None = None) -> Candidates:
@@ -80,7 +82,8 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
         if attempt.precision:  # whatever the reason, the columns' flows may have been too inexact
             attempt = _Attempt(enough_gap, 0.0, doubts_bound=refusal is Refusal.GAP)
         elif (shift := next(shifts[refusal], None)) is not None:
-            attempt = _Attempt(enough_gap if shift else finest_gap, 0.0, shift, doubts_bound=True)
+            sizes = attempt.sizes if solution is None else solution.sizes[1:]
+            attempt = _Attempt(enough_gap if shift else finest_gap, 0.0, shift, doubts_bound=True, sizes=sizes)
         else:
             break
     if solution is not None and solution.rays and lp.may_need_mixture:
@@ -136,7 +139,7 @@ def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:
     """Phase I and then phase II. Limits that have been moved are not tested for feasibility again."""
     pool, master = search.pool, search.pool.master
     pool.refine(attempt.precision)
-    master.limits = Inequalities.of([pool.pricers[0].lp]).tightened(max(-attempt.shift, 0.0))
+    master.limits = Inequalities.of([pool.pricers[0].lp]).tightened(max(-attempt.shift, 0.0), attempt.sizes)
     if attempt.shift:
         master.relaxation = max(master.relaxation, attempt.shift) if attempt.shift > 0 else 0.0
     else:

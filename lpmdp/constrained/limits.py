@@ -8,7 +8,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.formulations.occupancy_lp import OccupancyLP
-from lpmdp.tolerances import CANCELLED
+from lpmdp.tolerances import CANCELLED, EVALUATION, LIMIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +39,13 @@ class Inequalities:
         signs = np.repeat([1.0, -1.0], [len(caps), len(floors)])
         return cls(bounds, bounds - constants, sides, np.concatenate([caps, floors]), signs)
 
-    def tightened(self, share: float) -> Self:
-        """The limits with each cap and floor moved inward by this share of its bound."""
-        return replace(self, levels=self.levels - share * self.sides * np.abs(self.bounds))
+    def tightened(self, share: float, sizes: Floats | float) -> Self:
+        """The limits with each cap and floor moved inward by this share of its bound, or more where its terms cancel.
+
+        A total is evaluated to `EVALUATION` of the ``sizes`` of its terms, however near to 0 its bound is.
+        """
+        scales = np.maximum(np.abs(self.bounds), EVALUATION / LIMIT * sizes)
+        return replace(self, levels=self.levels - share * self.sides * scales)
 
     def units(self, otherwise: Floats | float = 1.0) -> Floats:
         """What each limit is divided by, so that a solver's absolute tolerance becomes a relative one.

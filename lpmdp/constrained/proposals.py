@@ -71,7 +71,8 @@ class Proposer:
         search = self._search
         if not self.finishing or search.pool.solves < self._next_try:
             return
-        found = sequential_lp(self.sensitivity, estimate.rule, estimate.prices, self._tolerance, estimate.swaps)
+        limits = search.pool.master.limits
+        found = sequential_lp(self.sensitivity, limits, estimate.rule, estimate.prices, self._tolerance, estimate.swaps)
         if found.stop is Stop.CONVERGED:
             self._pricer.dp_result = DPResult(DecisionRule(found.rule.likeliest()), found.values, bias=found.values)
             search.size = found.size
@@ -99,7 +100,7 @@ class Proposer:
             if not (last_resort or solution.zero_bound_binds):
                 yield from self.by_sequential_lp(Estimate(rule, self._search.centre.prices))
             if lp.periods is None and lp.end_component_pairs is None:
-                rule = purify(lp, rule, solution.prices, self._tolerance)
+                rule = purify(lp, self._search.pool.master.limits, rule, solution.prices, self._tolerance)
 
         refusals = []
         for prices in (solution.prices, self._search.centre.prices):

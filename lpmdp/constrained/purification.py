@@ -9,7 +9,7 @@ so a cheaper step removes most of them first.
 import numpy as np
 
 from lpmdp import monitor
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Ints
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.constrained.recovery import from_flow
 from lpmdp.constrained.sensitivity import Sensitivity
@@ -17,7 +17,7 @@ from lpmdp.constrained.sequential_lp import sequential_lp
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.lp.result import Stop
 from lpmdp.policy.rule import DecisionRule
-from lpmdp.tolerances import DEFAULT, EVALUATION, TERMS
+from lpmdp.tolerances import DEFAULT, EVALUATION, LIMIT, TERMS
 
 _ROUNDS = 200  # only a guard: each round drops a large share of the spare pairs, or halves the step
 _LEAST_STEP_SIZE = 1e-3  # below it a round drops no more pairs, and only restores the limits
@@ -27,12 +27,12 @@ _MOST_MISSED = 0.01  # the share of a change in the limits that a step may leave
 _UNCHANGED = EVALUATION / 2  # a relative change of a total that is too small for the certifier's evaluation to see
 
 
-def purify(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
+def purify(lp: OccupancyLP, limits: Inequalities, rule: DecisionRule, prices: Floats, tolerance: float) -> DecisionRule:
     """A rule with the same totals that has no more spare pairs than there are limits.
 
     Sequential LP removes many pairs at once when it converges, so it is tried each time that the removals double.
     """
-    rule = _drop_in_bulk(lp, rule, prices)
+    rule = _drop_in_bulk(lp, limits, rule, prices)
     comm, n_rows = lp.comm, len(lp.rows)
     removed = 0
     while True:
@@ -41,16 +41,9 @@ def purify(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float
         if comm.add(len(spare)) < n_rows:
             return rule
         flow = rule.spread(lp.visits(rule, TERMS))
-        # Halving the probability of each of the least-used spare pairs gives one balanced shift of the flow.
         least = spare[comm.top(-flow[spare], n_rows)]
-        shifts = []
         turns = np.arange(n_rows)[comm.span(len(least))]
-        for turn in range(n_rows):
-            weights = rule.probabilities.copy()
-            weights[least[turns == turn]] /= 2
-            other = DecisionRule(rule.pairs, weights / np.bincount(rule.states, weights)[rule.states], rule.states)
-            shift = other.spread(lp.visits(other, TERMS)) - flow
-            shifts.append(shift / (comm.max(np.abs(shift)) or 1))
+        shifts = [_balanced_shift(lp, rule, main, least[turns == turn]) for turn in range(n_rows)]
         effects = np.array([lp.totals(rule.pairs, shift)[0] for shift in shifts]).T
         scales = lp.totals(rule.pairs, flow)[1]
         # A combination in the null space of the limits, signed so that the objective does not fall.
@@ -67,12 +60,27 @@ def purify(lp: OccupancyLP, rule: DecisionRule, prices: Floats, tolerance: float
         rule = from_flow(lp, rule.pairs, flow, DecisionRule(main))
         removed += 1
         if removed > n_rows and removed.bit_count() == 1:
-            found = sequential_lp(Sensitivity(lp), rule, prices, tolerance)
+            found = sequential_lp(Sensitivity(lp), limits, rule, prices, tolerance)
             if found.stop is Stop.CONVERGED:
                 return found.rule
 
 
-def _drop_in_bulk(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> DecisionRule:
+def _balanced_shift(lp: OccupancyLP, rule: DecisionRule, main: Ints, spare: Ints) -> Floats:
+    """The change in the flow of the rule's pairs when some moves from a spare pair to its state's main pair.
+
+    It is solved for directly. As a difference of two flows it would be mere rounding in a state that is rarely visited.
+    """
+    places = np.append(spare, rule.pairs.searchsorted(main[rule.states[spare]]))
+    shift = np.zeros(len(rule.pairs))
+    shift[places] = np.repeat([-1.0, 1.0], len(spare))
+    places.sort()
+    change = lp.response(rule, rule.pairs[places], shift[places], TERMS)
+    assert change is not None
+    shift += rule.spread(change)
+    return shift / (lp.comm.max(np.abs(shift)) or 1)
+
+
+def _drop_in_bulk(lp: OccupancyLP, limits: Inequalities, rule: DecisionRule, prices: Floats) -> DecisionRule:
     """The rule with far fewer spare pairs, and with the same totals in the limits that bind.
 
     Each round drops the pairs that matter least, and moves the others to compensate to first order. Where many actions
@@ -82,7 +90,7 @@ def _drop_in_bulk(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> Decisi
     comm, few = lp.comm, 2 * len(lp.rows)
     if comm.add(len(rule.pairs) - rule.n_states) <= few:
         return rule
-    sensitivity, limits = Sensitivity(lp), Inequalities.of([lp])
+    sensitivity = Sensitivity(lp)
     held = prices != 0
     sparsest = rule  # the latest rule with the right totals
     accepted = None  # the linearisation at the latest rule whose totals can be corrected
@@ -93,7 +101,9 @@ def _drop_in_bulk(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> Decisi
         visits = lp.visits(rule, TERMS, visits)
         totals, sizes = lp.totals(rule.pairs, rule.spread(visits))
         held[limits.rows[limits.excess(totals, sizes) > 0]] = True  # the others may use their slack
-        sizes = np.where(held & (sizes[1:] > 0), sizes[1:], np.inf)
+        # A limit whose terms cancel is held more closely than they are evaluated, since its tolerance is smaller.
+        sizes = np.minimum(sizes[1:], (LIMIT * np.abs(limits.bounds) + TERMS * sizes[1:]) / EVALUATION)
+        sizes = np.where(held & (sizes > 0), sizes, np.inf)
         trial = _Linearisation(sensitivity, rule, visits, sizes, (totals[1:] - limits.levels) / sizes)
         if trial.restored or trial.step(0) is not None:
             accepted = trial

@@ -28,6 +28,7 @@ _GROWTH = 8  # it may bring in this many more for each limit, and for each pair 
 _TRIES = 3  # with `_GROWTH` times as many candidates each time, while they are too few to meet the limits
 # With more spare pairs than this number, and than this share of the states, further columns are quicker.
 _MOST_SPARE, _MOST_SPARE_SHARE = 30_000, 0.25
+_MOST_SPARE_IN_PLAN = 3000  # that number under `Horizon`, where a column takes only one pass
 _LEAST_THRESHOLD = 1e-100  # keeps the threshold for changing an action positive when nothing at all is earned
 # A step of this size is small. The first evaluations are this accurate, and the last reach `EVALUATION` or rounding.
 _SMALL_STEP = 1e-3
@@ -50,13 +51,19 @@ class Result(NamedTuple):
 
 
 def sequential_lp(
-    sensitivity: Sensitivity, rule: DecisionRule, prices: Floats, tolerance: float, swapped: int = 0
+    sensitivity: Sensitivity,
+    limits: Inequalities,
+    rule: DecisionRule,
+    prices: Floats,
+    tolerance: float,
+    swapped: int = 0,
 ) -> Result:
     """Takes Newton steps from a rule and prices near the optimum. The first may change about ``swapped`` actions."""
     lp, comm = sensitivity.lp, sensitivity.lp.comm
-    if comm.add(len(rule.pairs) - rule.n_states) > max(_MOST_SPARE, _MOST_SPARE_SHARE * comm.add(rule.n_states)):
+    most_spare = _MOST_SPARE if lp.periods is None else _MOST_SPARE_IN_PLAN
+    if comm.add(len(rule.pairs) - rule.n_states) > max(most_spare, _MOST_SPARE_SHARE * comm.add(rule.n_states)):
         return Result(Stop.DIVERGED, rule, prices, 0)
-    limits, to_rounding = Inequalities.of([lp]), lp.pricing.exact_is_cheap
+    to_rounding = lp.pricing.exact_is_cheap
     tolerance, finest = (min(tolerance, TERMS), NOISE) if to_rounding else (tolerance, EVALUATION)
     accuracy = _SMALL_STEP if lp.periods is None else finest
     visits: Floats | None = None

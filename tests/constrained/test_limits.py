@@ -11,6 +11,11 @@ import lpmdp
 import lpmdp.monitor
 from lpmdp import MDP, Discounted, Horizon, Total, each_period, evaluate, expected, gallery, probability, solve
 from lpmdp.backends import size
+from lpmdp.constrained import purification
+from lpmdp.constrained.limits import Inequalities
+from lpmdp.driver.solving import pose
+from lpmdp.formulations import formulation_of
+from lpmdp.policy.rule import DecisionRule
 
 
 def lake(side, seed):
@@ -125,3 +130,37 @@ def test_the_bounds_hold_whenever_time_runs_out(monkeypatch, options, sign):
             assert error.bounds[0] - 1e-9 <= best <= error.bounds[1] + 1e-9
             informative += np.isfinite(error.bounds).any()
     assert informative or not options
+
+
+def ring(n, seed, successors):
+    """Each of four actions moves to some nearby states."""
+    rng, states = np.random.default_rng(seed), np.arange(n).repeat(4)
+    targets = (states[:, None] + rng.integers(-5, 6, (4 * n, successors))) % n
+    rows = np.arange(4 * n).repeat(successors)
+    matrix = sp.csr_array((np.full(len(rows), 1 / successors), (rows, targets.ravel())), (4 * n, n))
+    metrics = {name: rng.random(4 * n) for name in ("reward", "wear", "fuel")}
+    metrics["shortfall"] = 1.5 * metrics["fuel"] - metrics["wear"]
+    return MDP.from_pairs(matrix, states, np.tile(np.arange(4), n), metrics=metrics, start=np.full(n, 1 / n))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_limit_on_a_ratio_is_proven_although_its_terms_cancel(seed):
+    mdp, discount = ring(200, seed, 2), 0.999
+    solution = solve(mdp, Discounted(discount), limits=[expected("wear") - 1.5 * expected("fuel") >= 0])
+    reference = by_scipy(mdp, discount, ["shortfall"], [0])
+    assert solution.objective == pytest.approx(-reference.fun, rel=1e-7)
+    assert randomised_states(solution) <= 1
+
+
+def test_purification_keeps_the_totals_where_an_action_is_all_but_never_taken():
+    mdp, criterion = ring(60, 0, 2), Discounted(0.99)
+    lp = formulation_of(criterion).pose(pose(mdp, criterion, limits=[expected("wear") <= 50, expected("fuel") <= 50]))
+    weights = np.tile([1.0, 0, 0, 0], mdp.n_states)
+    weights[[1, 41, 81, 121, 161]] = 1e-15, 1e-14, 0.5, 0.5, 0.5
+    pairs = np.flatnonzero(weights)
+    mixed = DecisionRule.proportional(pairs, weights[pairs], mdp.pair_state[pairs])
+    pure = purification.purify(lp, Inequalities.of([lp]), mixed, np.zeros(2), 1e-8)
+    before, after = (evaluate(mdp, lp.reduction.policy(rule), criterion) for rule in (mixed, pure))
+    assert len(pure.pairs) <= mdp.n_states + 2
+    for name in ("wear", "fuel"):
+        assert after.measure(name) == pytest.approx(before.measure(name), rel=1e-11)
