@@ -134,34 +134,46 @@ class _Listing:
         name = named[1] if (named := _STRUCTURE.search(comments)) else None
         if kind == "states":
             return name, _spread(rows, rows.integers[0], np.arange(self.n_states))
-        return name, _spread(rows, self._keys(rows), self._keys(self.rows))
+        return name, _spread(rows, self._keys(rows), self._own_keys)
 
     @cached_property
-    def _choices(self) -> Ints:
-        return _joined(self.rows.integers[:-1])[self.first_branch[:-1]]
+    def _own_keys(self) -> Ints:
+        choice = np.arange(len(self.first_branch) - 1).repeat(np.diff(self.first_branch))
+        return _joined([choice, self.rows.integers[-1]])
 
     def _keys(self, rows: Rows) -> Ints:
-        """A number for the choice and the target of each row, or -1 if the model lacks that choice."""
-        wanted = _joined(rows.integers[:-1])
-        choice = self._choices.searchsorted(wanted)
-        return np.where(self._choices.take(choice, mode="clip") == wanted, _joined([choice, rows.integers[-1]]), -1)
+        """A number for the choice and the target of each row, or a negative one if the model lacks that choice."""
+        runs = np.flatnonzero(_changes(rows.integers[:-1]))
+        known, wanted = (
+            _joined([column.take(firsts[:-1]) for column in own.integers[:-1]])
+            for own, firsts in ((self.rows, self.first_branch), (rows, runs))
+        )
+        choice = known.searchsorted(wanted)
+        choice[known.take(choice, mode="clip") != wanted] = -1
+        return _joined([choice.repeat(np.diff(runs)), rows.integers[-1]])
 
 
 def _spread(rows: Rows, keys: Ints, known: Ints) -> Floats:
     """The number that the rows give each known key, or 0."""
     if not len(keys):
         return np.zeros(len(known))
-    order = np.argsort(keys, kind="stable")
-    keys = keys[order]
-    for place in np.flatnonzero((keys[1:] == keys[:-1]) & (keys[1:] >= 0) & (np.diff(rows.number[order]) != 0))[:1]:
-        first, second = rows.line[order[place : place + 2]]
-        raise ModelError(f"Lines {first} and {second} give two rewards for the same thing. Keep one.")
-    place = np.minimum(keys.searchsorted(known), len(keys) - 1)
-    matched, used = keys[place] == known, np.zeros(len(keys), bool)
-    used[place[matched]] = True
-    for row in order[~used[keys.searchsorted(keys)]][:1]:
-        raise ModelError(f"Line {rows.line[row]} rewards a transition that the .tra lacks. Export both together.")
-    return np.where(matched, rows.number[order[place]], 0)
+    numbers, lines = rows.number, rows.line
+    if (keys[1:] <= keys[:-1]).any():
+        order = np.argsort(keys, kind="stable")
+        keys, numbers, lines = keys[order], numbers[order], lines[order]
+        repeats = np.append(False, keys[1:] == keys[:-1])
+        for place in np.flatnonzero((repeats & (keys >= 0))[1:] & (numbers[1:] != numbers[:-1]))[:1]:
+            raise ModelError(
+                f"Lines {lines[place]} and {lines[place + 1]} give two rewards for the same thing. Keep one."
+            )
+        keys, numbers, lines = keys[~repeats], numbers[~repeats], lines[~repeats]
+    place = keys.searchsorted(known)
+    place[keys.take(place, mode="clip") != known] = len(keys)
+    used = np.zeros(len(keys) + 1, bool)
+    used[place] = True
+    for line in lines[~used[:-1]][:1]:
+        raise ModelError(f"Line {line} rewards a transition that the .tra lacks. Export both together.")
+    return np.append(numbers, 0).take(place)
 
 
 def _reward_models(listing: _Listing, files: list[tuple[Path, str, str]]) -> dict[str, Rewards]:
@@ -216,7 +228,11 @@ def _counts(heading: str) -> list[int]:
 
 def _joined(columns: list[Ints]) -> Ints:
     """One or two columns of 31 bits as one that sorts as they do."""
-    return columns[0] if len(columns) == 1 else columns[0].astype(np.int64) << 31 | columns[1]
+    if len(columns) == 1:
+        return columns[0]
+    joined = np.left_shift(columns[0], 31, dtype=np.int64)
+    joined |= columns[1]
+    return joined
 
 
 def _changes(columns: list[Ints]) -> Any:
