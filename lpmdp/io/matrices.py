@@ -144,9 +144,10 @@ def _are_remarks(cells: Any) -> bool:
 
 
 def _require_no_metric_among(matrices: list[_Sheet], states: Names, actions: Names) -> None:
-    """Where the actions are named as the states are, a metric's sheet is square too."""
+    """Where the actions are named as the states are, a metric's sheet is square too. A number names no metric."""
     if (find_in_any_case(states, actions) >= 0).all():
-        for sheet in (sheet for sheet, action in zip(matrices, find_in_any_case(actions, states)) if action < 0):
+        others = (sheet for sheet, state in zip(matrices, find_in_any_case(actions, states)) if state < 0)
+        for sheet in (sheet for sheet in others if not is_number(sheet.title)):
             raise sheet.error(
                 "The names across are both states and actions, so this could be an action or a metric. If it is a "
                 f"metric, call the sheet {'metric ' + sheet.title!r}. If not, rename the sheets of the other actions."

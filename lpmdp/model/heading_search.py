@@ -1,6 +1,7 @@
 """Finds where a table begins among the first rows of a file, and how those rows are split into cells."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from lpmdp.errors import ModelError
@@ -37,7 +38,7 @@ def find_table(samples: Sequence[Mapping[Way, Sample]], required: Sequence[str],
                 headings = [INDEX, *cells] if cells and not _filled(row[:1]) else cells
                 absent = len(missing(cells if renaming is None else renaming(headings), required))
                 if not absent:
-                    return number, way
+                    return _own_headings(group, number, required) or (number, way)
                 if cells and (own := (absent, len(cells) == 1, turn, number, -len(cells))) < rank:
                     best, rank = (number, cells if renaming is None else headings), own
     if best is None:
@@ -47,6 +48,17 @@ def find_table(samples: Sequence[Mapping[Way, Sample]], required: Sequence[str],
     number, cells = best
     fault = lacking(cells, required) if renaming is None else renaming.lacking(cells)
     raise NoTable(f"Line {number + 1} is most like a row of headings. {fault}")
+
+
+def _own_headings(group: Mapping[Way, Sample], first: int, required: Sequence[str]) -> tuple[int, Way] | None:
+    """Where lpmdp's own headings stand, from row ``first`` up to the data. Synonyms above them are a title."""
+    for number, splits in islice(enumerate(zip(*group.values())), first, None):
+        for way, row in zip(group, splits):
+            if not missing(_filled(row), required):
+                return number, way
+        if any(is_number(cell) for row in splits for cell in _filled(row)):
+            break
+    return None
 
 
 def is_matrix(rows: Sample) -> bool:

@@ -227,3 +227,9 @@ def test_numbers_under_an_unknown_heading_may_be_names(text, key, as_key, as_met
     both = rewards(read_metrics(saved(text.replace(",u,", ",metric:u,"))))
     assert (both["reward"].tolist(), (8 * both["u"]).tolist()) == (as_metric, as_metric)
     assert rewards(read_metrics(saved(text.replace("1,8", "2,8"))))["reward"].tolist() == as_metric
+
+
+@pytest.mark.parametrize("title", ["s,a,to,p\n", "# columns: id, from, a, to, p\n\n"])
+def test_synonyms_above_the_usual_headings_are_a_title(title):
+    for delimiter in ",\t":
+        assert described(read(saved(title + lines([OURS, *ROWS], delimiter)))) == MACHINE

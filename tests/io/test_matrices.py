@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from machine import ACTIONS, MACHINE, STATES, P, R, advised, refusal
 from models import described
@@ -113,3 +114,10 @@ def test_damaged_sheets_are_read_or_refused(book):
             assert read(book(pages)).n_states == 3
             accepted += 1
     assert 0 < accepted < 60
+
+
+def test_more_numbered_actions_than_numbered_states(tmp_path):
+    with pd.ExcelWriter(tmp_path / "numbered.xlsx") as writer:
+        for action in range(3):
+            pd.DataFrame([[action / 4, 1 - action / 4]] * 2).to_excel(writer, sheet_name=str(action))
+    assert read(tmp_path / "numbered.xlsx").transitions.toarray()[:, 0].tolist() == [0, 0.25, 0.5] * 2

@@ -143,3 +143,11 @@ def test_umb_keeps_what_each_transition_pays(stormpy, tmp_path):
     model = stormpy.build_model_from_umb(tmp_path / "m.umb")
     result = stormpy.model_checking(model, stormpy.parse_properties('Rmax=? [F "end"]')[0])
     assert result.get_value(0) == pytest.approx(6, rel=1e-4)
+
+
+@pytest.mark.parametrize(("loop", "paid"), [("", 0), ("[] done -> true;", 1)])
+def test_a_deadlock_earns_its_state_reward_only_with_a_loop(stormpy, program, loop, paid):
+    program.write_text(
+        f"mdp module m done : bool; [] !done -> (done'=true); {loop} endmodule rewards true : 1; endrewards"
+    )
+    assert read(program).metrics["reward"].tolist() == [1, paid]
