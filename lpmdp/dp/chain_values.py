@@ -24,6 +24,8 @@ from lpmdp.verify.proof import Values, Witness
 _FIRST_TOLERANCE = EVALUATION / 10
 """A large chain is first solved only this far. A proven bound is some times the error, and must meet `EVALUATION`."""
 
+_CANCELLING = TERMS / 4  # of the size of a sum that cancels, which leaves most of a limit's tolerance for the policy
+
 
 class Estimate(NamedTuple):
     """Values, and a proven bound on the error of each."""
@@ -77,7 +79,7 @@ class ChainValues:
         comm, values = bellman.comm, guess
         for tolerance in (0.0,) if is_modest(bellman.dynamics) else (_FIRST_TOLERANCE, 0.0):
             choice, values = iterate(bellman, reward, StoppingRule(tolerance=tolerance), start, values)
-            goal = EVALUATION * self._size(np.abs(values))
+            goal = self._goal(values)
             self._above, self._below = enclose(bellman, reward, choice, values, goal, error_bound=error_bound)
             error = np.maximum(self._above.error, self._below.error)
             if self._size(error) <= goal:
@@ -128,6 +130,13 @@ class ChainValues:
             return None
         chain = bellman_like(bellman, bellman.dynamics.ending_at(~reached))
         return reached, ChainValues(chain, self._reward * reached, np.where(reached, self._error_bound, 0.0), start)
+
+    def _goal(self, values: Floats) -> float:
+        """The error that is sought. It is smaller if the values cancel over the start, as for a limit on a ratio."""
+        size = self._size(np.abs(values))
+        return (
+            EVALUATION * size if self._start is None else max(EVALUATION * abs(self._size(values)), _CANCELLING * size)
+        )
 
     def _zeroed(self, array: Floats) -> Floats:
         return array if self._earning is None else np.where(self._earning, array, 0.0)

@@ -152,6 +152,14 @@ def test_a_limit_on_a_ratio_is_proven_although_its_terms_cancel(seed):
     assert randomised_states(solution) <= 1
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_ratio_is_held_exactly_from_a_start_over_which_the_values_cancel(seed):
+    mdp, criterion = ring(200, seed, 2), Discounted(0.999)
+    solution = solve(mdp, criterion, limits=[expected("shortfall") == 0])
+    assert solution.measure("wear") == pytest.approx(1.5 * solution.measure("fuel"), rel=1e-10)
+    assert solution.objective == pytest.approx(-by_scipy(mdp, 0.999, ["shortfall"], [0]).fun, rel=1e-7)
+
+
 def test_purification_keeps_the_totals_where_an_action_is_all_but_never_taken():
     mdp, criterion = ring(60, 0, 2), Discounted(0.99)
     lp = formulation_of(criterion).pose(pose(mdp, criterion, limits=[expected("wear") <= 50, expected("fuel") <= 50]))
