@@ -19,6 +19,7 @@ from lpmdp.verify.arithmetic import Arithmetic
 from lpmdp.verify.transitions import Transitions
 
 _ROUNDS = 6
+_MARGIN_GROWTH = 1000  # in each round: a state's own margin may be many digits below the rounding that reaches it
 
 
 def long_enclosure(chain: BellmanOperator, reward: Floats, error_bound: Floats | float) -> tuple[Floats, Floats] | None:
@@ -34,7 +35,8 @@ def long_enclosure(chain: BellmanOperator, reward: Floats, error_bound: Floats |
         correction = elimination.long_values(gain + margin)
         if ((excess := advantages(gain, correction)) <= 0).all():
             return values, correction
-        margin = 2 * margin + 16 * excess.clip(0)
+        # The excess doubles with the correction, so the margin must grow much faster in the states where it failed.
+        margin = 2 * margin + _MARGIN_GROWTH * np.where(excess > 0, margin + excess, 0)
     return None
 
 

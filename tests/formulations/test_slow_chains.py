@@ -187,6 +187,19 @@ def test_a_long_episode_is_proven_where_its_values_are_level():
     assert correction.sum(axis=0).max() <= 1e-11 * values.sum(axis=0).max()
 
 
+@pytest.mark.parametrize("seed", [555, 998, 1161])
+def test_a_long_walk_between_two_payoffs_is_proven(seed):
+    n, rng = 600, np.random.default_rng(seed)
+    states = np.arange(n)
+    following = np.column_stack([states - 1, states + 1, states + rng.integers(-5, 6, n)]).clip(0, n - 1)
+    matrix = sp.csr_array((rng.dirichlet([0.3, 0.3, 2], n).ravel(), (states.repeat(3), following.ravel())))
+    chain = bellman_for(Dynamics(matrix, np.arange(n + 1)).ending_at(states % (n - 1) == 0), 1.0)
+    reward = 0.3 * (states == 0) + 0.7 * (states == n - 1)
+    values, correction = long_enclosure(chain, reward, 1e-14 * reward)
+    assert values.sum(axis=0)[300] == pytest.approx(visits(chain, np.eye(n)[300]) @ reward, rel=1e-7)
+    assert correction.sum(axis=0).max() <= 1e-10
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_twelve_limits_on_a_queue_that_is_best_held_in_several_places(seed):
     rng, queue = np.random.default_rng(seed), gallery.queue(400)
