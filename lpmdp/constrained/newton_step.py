@@ -184,7 +184,8 @@ def _solve(
     matrix = Columns.with_groups(rows, np.where(shared, np.cumsum(shared) - 1, -1)[groups], m)
     upper = np.append(np.ones(n), np.full(m, np.inf))
     duals = limits.duals(prices) * units
-    for _ in range(k if n > _MANY_CANDIDATES else 0):
+    mostly_single = np.count_nonzero(~shared) > max(_MANY_CANDIDATES, n / 2)  # the search ignores the states' rows
+    for _ in range(k if mostly_single else 0):
         duals = _line_search(gain, rows, right, duals)
     duals = np.append(duals, np.zeros(m - k))
     try:

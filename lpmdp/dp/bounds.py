@@ -224,8 +224,9 @@ def _cheap_bound(
     inexact, comm = played > 0, bellman.comm
     if comm.all(earned[inexact]):
         # Where every step earns something, and all of one sign, a multiple of the values will do.
-        ratio = comm.max_scalar((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0))
-        bound: Floats = 2 * ratio * np.abs(values)
+        with np.errstate(over="ignore", invalid="ignore"):  # such a bound is not within the goal
+            ratio = comm.max_scalar((bellman.greatest(gain)[inexact] / earned[inexact]).max(initial=0.0))
+            bound: Floats = 2 * ratio * np.abs(values)
         if comm.max(bound) <= goal and _proves(bellman, gain, bound, choice):
             return bound
     margin = comm.max(gain)
