@@ -144,7 +144,7 @@ def _upper_bound(
 
     def plateaus_suffice(scale: float, goal: float) -> bool:
         sizes = np.abs(values) + scale
-        allowed = goal * sizes / (2 * scale) if scale else goal
+        allowed = goal / (2 * scale) * sizes if scale else goal
         for tie in _PLATEAU_WIDTHS:
             if (merged := _quotient_bound(bellman, reward, values, tie * sizes, goal)) is None:
                 break
@@ -166,7 +166,7 @@ def _upper_bound(
         # Values near the start's may be too small to bound on their own scale. On that of the largest they are level.
         largest = float(np.abs(values).max())
         if largest > _FAR_LARGER * scale:
-            plateaus_suffice(largest, goal * largest / scale)
+            plateaus_suffice(largest, goal / scale * largest)
     return min(found[::-1], key=lambda bound: bellman.comm.max(bound.error))
 
 
