@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from lpmdp.quantities import (
         Limit as Limit,
         Quantity as Quantity,
+        Ratio as Ratio,
         each_period as each_period,
         expected as expected,
         probability as probability,
@@ -79,7 +80,7 @@ _NAMES = {
     "policy": "Controller MemoryPolicy Mixture Policy",
     "policy.forms": "as_policy",
     "pomdp": "POMDP",
-    "quantities": "Limit Quantity each_period expected probability",
+    "quantities": "Limit Quantity Ratio each_period expected probability",
     "solution": "Solution",
     "proof.verifying": "verify",
     "verify.verdict": "Certificate",

@@ -14,7 +14,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion, Discounted
-from lpmdp.errors import ConvergenceError, ProofError
+from lpmdp.errors import ConvergenceError, ProofError, UnsupportedError
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.pricing import DPResult
 from lpmdp.monitor import OutOfTime
@@ -84,6 +84,8 @@ class Certifier:
             candidate = next(candidates)
             while not (candidate.last_resort and best is not None):
                 verdict = self.check(candidate)
+                if verdict.refusal is Refusal.DENOMINATOR:
+                    raise undefined_ratio(verdict)
                 if verdict.failure is None:
                     if verdict.tight or self._vanishes(verdict):
                         return candidate, verdict
@@ -141,6 +143,14 @@ class Certifier:
     def _has_no_exact_zeros(self, dp_result: DPResult) -> bool:
         """Whether the policy earns in every state, so that no value is left to be set to exactly 0."""
         return self.lp.comm.all(self.lp.pricing.reward([1.0])[dp_result.rule.pairs])
+
+
+def undefined_ratio(verdict: Verdict) -> UnsupportedError:
+    """The error for a policy that seems best only because a ratio has no value under it."""
+    return UnsupportedError(
+        f"Under the policy that seems best, {verdict.failure}. Add a limit that keeps that part within bounds, such as "
+        "a floor above 0 on the denominator."
+    )
 
 
 def best_verdict(question: Question, criterion: Criterion, proofs: Iterable[Proof], tolerance: float) -> Verdict:

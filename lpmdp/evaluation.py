@@ -24,7 +24,7 @@ from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.columns import named_frame, policy_columns
 from lpmdp.policy.tables import by_state_and_action
-from lpmdp.quantities import EachPeriod, Event, Quantity, as_quantity
+from lpmdp.quantities import EachPeriod, Event, Objective, Quantity, Ratio, as_quantity
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.tolerances import DEFAULT, EPSILON, TERMS
 
@@ -49,8 +49,10 @@ class Evaluation:
         object.__setattr__(self, "start", start)
         object.__setattr__(self, "_components", components)
 
-    def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
+    def measure(self, quantity: Objective | EachPeriod) -> Any:
         """The quantity from the start: a number, or for `each_period` an array."""
+        if isinstance(quantity, Ratio):
+            return self._ratio(quantity)
         if isinstance(quantity, EachPeriod):
             return frozen(self.estimate(quantity).values)
         values, error = self.by_state(as_quantity(quantity))
@@ -64,8 +66,11 @@ class Evaluation:
             )
         return value
 
-    def values_of(self, quantity: Quantity | str) -> Floats:
-        """The quantity from each state. A total that oscillates for ever is NaN."""
+    def values_of(self, quantity: Objective) -> Floats:
+        """The quantity from each state. It is NaN for a total that oscillates, or a denominator that is not positive."""
+        if isinstance(quantity, Ratio):
+            self.values_of(quantity.numerator), self.values_of(quantity.denominator)  # they raise unless proven
+            return frozen(_quotient(self.by_state(quantity.numerator), self.by_state(quantity.denominator)).values)
         quantity = as_quantity(quantity)
         values, error = self.by_state(quantity)
         size = self.mdp.dynamics.comm.max_scalar(np.abs(values[np.isfinite(values)]).max(initial=0))
@@ -163,8 +168,10 @@ class Evaluation:
         q: Floats = self._mean([component.q(quantity) for _, component in self._components])
         return q if unproven is None else np.where(self.mdp.transitions @ unproven > 0, np.nan, q)
 
-    def estimate(self, quantity: Quantity | EachPeriod, absolute: bool = False) -> Estimate:
+    def estimate(self, quantity: Quantity | Ratio | EachPeriod, absolute: bool = False) -> Estimate:
         """`measure` with its error bound, however large that is."""
+        if isinstance(quantity, Ratio):
+            return _quotient(self.estimate(quantity.numerator, absolute), self.estimate(quantity.denominator))
         if isinstance(quantity, Quantity):
             values, error = self.by_state(quantity, absolute)
             total = self._from_start(values)
@@ -174,9 +181,17 @@ class Evaluation:
         totals, errors = zip(*(component.evaluator().each_period(inner, absolute) for _, component in self._components))
         return Estimate(self._mean(totals) + (abs(inner.constant) if absolute else inner.constant), self._mean(errors))
 
-    def size_of(self, quantity: Quantity | EachPeriod) -> Any:
+    def size_of(self, quantity: Quantity | Ratio | EachPeriod) -> Any:
         """A lower bound on `measure` with rewards taken by absolute value: the scale of its rounding errors."""
         return self.estimate(quantity, absolute=True).least_size()[()]
+
+    def _ratio(self, ratio: Ratio) -> float:
+        numerator, denominator = self.measure(ratio.numerator), self.measure(ratio.denominator)
+        if not self.estimate(ratio.denominator).error < abs(denominator) < np.inf:
+            raise UnsupportedError(
+                f"Under this policy {ratio} has no value: its denominator is {denominator:.3g}. Measure the two parts."
+            )
+        return float(numerator / denominator)
 
     @cached_property
     def _occupancy(self) -> Occupancy:
@@ -290,6 +305,14 @@ class _Component:
         comm = self._mdp.dynamics.comm
         no_final_payment = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
         return no_final_payment and (comm.min(earned) >= 0 or comm.max(earned) <= 0)
+
+
+def _quotient(numerator: Estimate, denominator: Estimate) -> Estimate:
+    """NaN where the denominator is not proven positive and finite."""
+    with np.errstate(all="ignore"):
+        least = denominator.values - denominator.error
+        values = np.where((least > 0) & (least < np.inf), np.divide(numerator.values, denominator.values), np.nan)
+        return Estimate(values, (numerator.error + np.abs(values) * denominator.error) / least + EPSILON * np.abs(values))
 
 
 def _unsigned(quantity: Quantity) -> Quantity:

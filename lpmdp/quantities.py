@@ -1,15 +1,15 @@
-"""What can be optimised or limited: expected sums, probabilities, and their linear combinations."""
+"""What can be optimised or limited: expected sums, probabilities, their linear combinations and ratios."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Real
-from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, overload
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
-from lpmdp.errors import ModelError
+from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
 
@@ -118,8 +118,19 @@ class Quantity(_Comparable):
     def __rsub__(self, other: float) -> "Quantity":
         return -self + other
 
-    def __truediv__(self, divisor: float) -> "Quantity":
+    @overload
+    def __truediv__(self, divisor: float) -> "Quantity": ...
+
+    @overload
+    def __truediv__(self, divisor: "Quantity") -> "Ratio": ...
+
+    def __truediv__(self, divisor: "Quantity | float") -> "Quantity | Ratio":
+        if isinstance(divisor, Quantity):
+            return Ratio(self, divisor)
         return self * (1 / _number(divisor, "The divisor of a quantity"))
+
+    def __rtruediv__(self, dividend: float) -> "Ratio":
+        return Ratio(Quantity({}, _number(dividend, "What is divided by a quantity")), self)
 
     def _limit(self, relation: Relation, bound: Any) -> "Limit":
         if isinstance(bound, Quantity):
@@ -132,6 +143,53 @@ class Quantity(_Comparable):
             parts.append((self.constant, f"{abs(self.constant):g}"))
         text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for weight, part in parts)
         return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ratio(_Comparable):
+    """One expectation divided by another. A policy must keep the denominator positive.
+
+    Examples
+    --------
+    >>> expected("sold") / (expected("sold") + expected("lost")) >= 0.95
+    sold / (sold + lost) >= 0.95
+    """
+
+    numerator: Quantity
+    denominator: Quantity
+
+    def excess(self, level: float) -> Quantity:
+        """The linear quantity that has the sign of the ratio less this level."""
+        return self.numerator - level * self.denominator
+
+    def __add__(self, number: float) -> "Ratio":
+        return Ratio(self.excess(-_number(number, "What is added to a ratio")), self.denominator)
+
+    def __mul__(self, factor: float) -> "Ratio":
+        return Ratio(self.numerator * _number(factor, "The factor of a ratio"), self.denominator)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Ratio":
+        return self * -1
+
+    def __sub__(self, number: float) -> "Ratio":
+        return self + -number
+
+    def __rsub__(self, number: float) -> "Ratio":
+        return -self + number
+
+    def __truediv__(self, divisor: float) -> "Ratio":
+        return self * (1 / _number(divisor, "The divisor of a ratio"))
+
+    def _limit(self, relation: Relation, bound: Any) -> "Limit":
+        level = _number(bound, f"The bound on {self}")
+        return Limit(self.excess(level), relation, 0.0, ratio=self, level=level)
+
+    def __repr__(self) -> str:
+        parts = self.numerator, self.denominator
+        return " / ".join(str(part) if _is_one_word(part) else f"({part})" for part in parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,18 +206,37 @@ class EachPeriod(_Comparable):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Limit:
-    """A side constraint, made by comparing a quantity with a bound."""
+    """A side constraint, made by comparing a quantity with a bound.
+
+    ``quantity`` and ``bound`` are always linear: a limit of ``level`` on a ``ratio`` holds its excess against 0.
+    """
 
     quantity: Quantity
     relation: Relation
     bound: float | tuple[float, ...]
     each_period: bool = False
+    ratio: Ratio | None = None
+    level: float = 0.0
+
+    @property
+    def measured(self) -> Quantity | Ratio | EachPeriod:
+        """What the user has limited."""
+        return EachPeriod(self.quantity) if self.each_period else self.ratio or self.quantity
+
+    @property
+    def stated_bound(self) -> float | tuple[float, ...]:
+        """The bound on `measured`."""
+        return self.level if self.ratio else self.bound
+
+    def restated(self, relation: Relation, bound: float | tuple[float, ...]) -> "Limit":
+        """Another limit on the same thing."""
+        return self.measured._limit(relation, bound)
 
     @property
     def name(self) -> str:
         """What the limit is called when it is given in a list."""
-        if len(self.quantity.terms) != 1:
-            return str(self.quantity)
+        if self.ratio or len(self.quantity.terms) != 1:
+            return str(self.ratio or self.quantity)
         (term,) = self.quantity.terms
         return term.label if isinstance(term, Event) else term
 
@@ -170,10 +247,11 @@ class Limit:
         )
 
     def __repr__(self) -> str:
-        bound = list(self.bound) if isinstance(self.bound, tuple) else f"{self.bound:.12g}"
-        return f"{self.quantity} {self.relation} {bound}{' in each period' * self.each_period}"
+        bound = list(self.bound) if isinstance(self.bound, tuple) else f"{self.stated_bound:.12g}"
+        return f"{self.ratio or self.quantity} {self.relation} {bound}{' in each period' * self.each_period}"
 
 
+Objective: TypeAlias = Quantity | Ratio | str
 Limits: TypeAlias = Limit | Sequence[Limit] | Mapping[str, Limit]
 
 
@@ -198,27 +276,34 @@ def each_period(quantity: Quantity | str) -> EachPeriod:
     return EachPeriod(quantity)
 
 
-def as_quantity(quantity: Quantity | str) -> Quantity:
+def as_quantity(quantity: Objective) -> Quantity:
     """A name stands for its expected sum."""
     if isinstance(quantity, Quantity):
         return quantity
     if isinstance(quantity, EachPeriod):
         raise ModelError(f"each_period(...) makes limits only. For the sum over the periods, use {quantity.quantity}.")
+    if isinstance(quantity, Ratio):
+        raise UnsupportedError(
+            f"{quantity} is a ratio, and this takes only a linear quantity. Give the numerator or the denominator, or "
+            f"with a level of your own their difference, as in {quantity.excess(0.95)}."
+        )
     if not isinstance(quantity, str):
         raise ModelError(f"Expected a metric's name, expected(...) or probability(...), but got {quantity!r}.")
     return expected(quantity)
 
 
-def choose_objective(
-    mdp: MDP, maximize: Quantity | str | None, minimize: Quantity | str | None
-) -> tuple[Quantity, int]:
+def as_objective(objective: Objective) -> Quantity | Ratio:
+    return objective if isinstance(objective, Ratio) else as_quantity(objective)
+
+
+def choose_objective(mdp: MDP, maximize: Objective | None, minimize: Objective | None) -> tuple[Quantity | Ratio, int]:
     """The objective, with 1 if it is maximised and -1 if it is minimised."""
     if maximize is not None and minimize is not None:
         raise ModelError("Give maximize or minimize, not both. To trade two quantities off, subtract one or limit it.")
     if maximize is not None:
-        return as_quantity(maximize), 1
+        return as_objective(maximize), 1
     if minimize is not None:
-        return as_quantity(minimize), -1
+        return as_objective(minimize), -1
     for name, sign in (("reward", 1), ("cost", -1)):
         if name in mdp.metrics:
             return expected(name), sign
@@ -234,6 +319,10 @@ def _metric(mdp: MDP, name: str, discount: float) -> Floats:
     inside = mdp.labels[name].astype(float)
     earned: Floats = inside[mdp.pair_state]
     return earned if mdp.endings is None else earned + discount * (mdp.endings @ inside)
+
+
+def _is_one_word(quantity: Quantity) -> bool:
+    return not quantity.terms or (list(quantity.terms.values()) == [1] and not quantity.constant)
 
 
 def _name(name: Any, where: str) -> str:

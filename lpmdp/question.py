@@ -1,14 +1,14 @@
 """What a user asks of a model, checked and put in one form."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.pickling import Picklable
-from lpmdp.quantities import Limit, Limits, Quantity, choose_objective
+from lpmdp.quantities import Limit, Limits, Objective, Quantity, Ratio, choose_objective
 
 _SIDES = {"<=": 1, ">=": -1, "==": 0}
 
@@ -26,20 +26,53 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Question(Picklable):
-    """Maximise ``sign * objective`` from ``start``, subject to ``limits``."""
+    """Maximise ``sign * objective`` from ``start``, subject to ``limits``.
+
+    If a ``ratio`` is to be optimised, ``objective`` is its excess over 0, which has the terms of both its parts.
+    """
 
     mdp: MDP
     objective: Quantity
     sign: int
     limits: Mapping[str, Limit]
     start: Floats
+    ratio: Ratio | None = None
+
+    @property
+    def stated_objective(self) -> Quantity | Ratio:
+        return self.ratio or self.objective
+
+    @property
+    def ratios(self) -> dict[str | None, Ratio]:
+        """The objective under the key ``None`` if it is a ratio, and then the limits on ratios, sorted by name."""
+        found: dict[str | None, Ratio | None] = {None: self.ratio}
+        found |= {name: self.limits[name].ratio for name in sorted(self.limits, key=str)}
+        return {name: ratio for name, ratio in found.items() if ratio}
+
+    @property
+    def ratio_parts(self) -> list[Quantity]:
+        """The numerator and the denominator of each of `ratios`."""
+        return [part for ratio in self.ratios.values() for part in (ratio.numerator, ratio.denominator)]
+
+    def optimising(self, objective: Quantity | Ratio, sign: int) -> "Question":
+        """The same limits with another objective."""
+        if isinstance(objective, Ratio):
+            return replace(self, objective=objective.excess(0), sign=sign, ratio=objective)
+        return replace(self, objective=objective, sign=sign, ratio=None)
+
+    def require_linear_objective(self, call: str) -> None:
+        if self.ratio:
+            raise UnsupportedError(
+                f"{call} needs a linear objective, and {self.ratio} is a ratio. Optimise its numerator with a limit "
+                "on the ratio or on its denominator, or use solve."
+            )
 
     def describe(self, criterion: object) -> str:
         """The question in one line."""
         starts = self.start.nonzero()[0]
         limits = f", subject to {', '.join(map(str, self.limits.values()))}" if self.limits else ""
         sense = "maximize" if self.sign > 0 else "minimize"
-        return f"{sense} {self.objective} under {criterion} from {self.mdp.name_states(starts)}{limits}"
+        return f"{sense} {self.stated_objective} under {criterion} from {self.mdp.name_states(starts)}{limits}"
 
     def rows(self, periods: int | None) -> list[Row]:
         """The objective as it is maximised, and then the limits."""
@@ -59,14 +92,15 @@ class Question(Picklable):
 
 def ask(
     mdp: MDP,
-    maximize: Quantity | str | None = None,
-    minimize: Quantity | str | None = None,
+    maximize: Objective | None = None,
+    minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
 ) -> Question:
     """The question that these arguments of `solve` describe."""
     require_model(mdp)
-    return Question(mdp, *choose_objective(mdp, maximize, minimize), _named(limits), mdp.start_vector(start))
+    objective, sign = choose_objective(mdp, maximize, minimize)
+    return Question(mdp, Quantity({}), sign, _named(limits), mdp.start_vector(start)).optimising(objective, sign)
 
 
 def require_model(mdp: object) -> None:

@@ -151,6 +151,7 @@ def frontier(
     """
     against = as_quantity(against)
     question = pose(mdp, criterion, maximize, minimize, limits, start, limited=True)
+    question.require_linear_objective("frontier")
     stopping_rule_for(question, "auto", tolerance or DEFAULT, None, time_limit)
     name = (against <= 0).name
     while name in question.limits:
@@ -159,6 +160,8 @@ def frontier(
     stopping = (_TOLERANCE, _EXACT_CORNERS if small else 0) if tolerance is None else (tolerance, 0)
     direction = -1 if more_is_better else 1  # more of a quantity is less of its negative
     with Monitor(time_limit, progress):
+        if question.ratios:  # raises unless the denominators are positive
+            solve_question(question, criterion)
         posed = replace(question, limits={**question.limits, name: direction * against <= 0})
         try:
             lp = formulation_of(criterion).pose(posed, question.limits)

@@ -21,7 +21,7 @@ from lpmdp.model.by_state import numbers
 from lpmdp.model.labelled import aligned
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy
-from lpmdp.quantities import EachPeriod, Limit
+from lpmdp.quantities import Limit
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.arithmetic import Arithmetic
@@ -71,9 +71,9 @@ def check(
     periods = criterion.periods
     values = None if values is None else _read_values(mdp, values, periods)
     policy = None if policy is None else as_policy(mdp, policy, periods)
-    if solution.question.limits or solution.certificate.kind == "solver":
+    if solution.question.limits or solution.question.ratio or solution.certificate.kind == "solver":
         if q is not None:
-            raise UnsupportedError("With limits there is no one optimal Q-table. Check the policy instead.")
+            raise UnsupportedError("With limits or a ratio there is no one optimal Q-table. Check the policy instead.")
         return _from_start(solution, values, policy, tolerance)
     if solution.method == "inexact_policy_iteration":
         # The default is accurate on the scale of the largest value, and here each state is judged on its own.
@@ -95,10 +95,10 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     """Grades values and a policy under limits, where only the objective from the start has an optimum."""
     question, certificate = solution.question, solution.certificate
     report = Report(solution)
-    size = solution.evaluation.size_of(question.objective)
+    size = solution.evaluation.size_of(question.stated_objective)
     allowed_error = max(
         (tolerance + TERMS) * size,
-        2 * negligible_gap_of(question, solution.criterion, solution._verdict.proof, size > 0),
+        2 * negligible_gap_of(question, solution.criterion, solution._verdict.proof, size > 0) / solution._verdict.denominators.get(None, 1),
     )
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
@@ -117,7 +117,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
         unproven |= not met
         if is_broken:
             broken[name] = used
-    earned, error_bound = map(float, evaluation.estimate(question.objective))
+    earned, error_bound = map(float, evaluation.estimate(question.stated_objective))
     regret = question.sign * (solution.objective - earned)
     if np.isnan(regret) or not formulation_of(solution.criterion).admits(policy, question.start):
         regret, error_bound = np.inf, 0.0
@@ -131,11 +131,10 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
 
 def _limit_use(limit: Limit, evaluation: Evaluation, tolerance: float) -> tuple[Any, bool, bool]:
     """What a policy uses of a limit, and whether that is proven to meet it, and to break it. It may be neither."""
-    measured = EachPeriod(limit.quantity) if limit.each_period else limit.quantity
-    used, error = evaluation.estimate(measured)
-    size = evaluation.size_of(measured)
+    used, error = evaluation.estimate(limit.measured)
+    size, stated = evaluation.size_of(limit.measured), replace(limit, bound=limit.stated_bound)
     with np.errstate(invalid="ignore"):
-        most, least = (limit_excess(limit, Estimate(used, e, size), Arithmetic(), tolerance) for e in (error, -error))
+        most, least = (limit_excess(stated, Estimate(used, e, size), Arithmetic(), tolerance) for e in (error, -error))
     return used if limit.each_period else float(used), bool(most <= 0), not least <= 0
 
 

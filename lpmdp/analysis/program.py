@@ -42,6 +42,7 @@ class Program:
     """
 
     def __init__(self, question: Question, criterion: Criterion, form: str):
+        question.require_linear_objective("formulate")
         self.question, self.criterion, self.form, self.mdp = question, criterion, form, question.mdp
         self._notation = notation = Notation(question, criterion)
         if form == "dual":

@@ -11,7 +11,7 @@ from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy.columns import name_column
-from lpmdp.quantities import Event, Quantity, as_quantity, expected, probability
+from lpmdp.quantities import Event, Objective, Quantity, Ratio, as_quantity, expected, probability
 from lpmdp.solution.page import Page, Table, counted, figure, named
 
 MOST_STEPS = 250_000_000  # over all episodes: 1 GB, or 2 GB with the outcomes
@@ -70,12 +70,17 @@ class Trajectories(Printed):
                 totals += weight * self._sum(term, expected(term).per_pair(mdp), mdp.outcomes.metrics.get(term))
         return totals
 
-    def mean(self, quantity: Quantity | str) -> float:
-        """The mean of `totals`."""
+    def mean(self, quantity: Objective) -> float:
+        """The mean of `totals`, or for a ratio that of the two means. It is NaN if the denominator is 0."""
+        if isinstance(quantity, Ratio):
+            return self.mean(quantity.numerator) / (self.mean(quantity.denominator) or np.nan)
         return float(self.totals(quantity).mean())
 
-    def standard_error(self, quantity: Quantity | str) -> float:
-        """That of `mean`. One episode gives NaN."""
+    def standard_error(self, quantity: Objective) -> float:
+        """That of `mean`, for a ratio by the delta method. One episode gives NaN."""
+        if isinstance(quantity, Ratio):
+            excess = self.totals(quantity.numerator) - self.mean(quantity) * self.totals(quantity.denominator)
+            return _standard_error(excess) / (abs(self.mean(quantity.denominator)) or np.nan)
         return _standard_error(self.totals(quantity))
 
     @cached_property

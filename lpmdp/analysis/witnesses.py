@@ -127,6 +127,7 @@ def cross_check(
     True
     """
     question = pose(mdp, criterion, maximize, minimize, limits, start)
+    question.require_linear_objective("cross_check")
     stopping_rule_for(question, "auto", tolerance, None, time_limit)
     options: dict[str, Any] = {"tolerance": tolerance, "time_limit": time_limit, "progress": progress}
     solutions: dict[str, Solution] = {}

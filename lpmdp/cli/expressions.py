@@ -9,7 +9,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model import MDP
 from lpmdp.model.names import nearest, quoted, unknown
 from lpmdp.model.spelling import find_typed
-from lpmdp.quantities import EachPeriod, Limit, Quantity, each_period, expected, probability
+from lpmdp.quantities import EachPeriod, Limit, Quantity, Ratio, each_period, expected, probability
 
 _DEEPEST = 50  # brackets and signs
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -44,12 +44,12 @@ class Vocabulary:
         advice = " Name one with --label NAME=STATE,STATE." * label
         raise ModelError(f"{unknown('label' if label else 'metric or label', word, known)}{advice}")
 
-    def quantity(self, text: str) -> Quantity:
-        """A linear combination of names and probabilities."""
+    def quantity(self, text: str) -> Quantity | Ratio:
+        """A linear combination of names and probabilities, or a ratio of two."""
         reader = _Reader(text, self)
         quantity = reader.sum()
         reader.finish()
-        if not isinstance(quantity, Quantity):
+        if not isinstance(quantity, Quantity | Ratio):
             raise ModelError(f"{quoted(text)} names no metric or label. The model has: {', '.join(self.names)}.")
         return quantity
 
@@ -83,7 +83,7 @@ class _Reader:
             relations.append(_RELATIONS[relation])
             sides.append(self._side())
         if self._take(_EACH_PERIOD):
-            sides = [each_period(side) if isinstance(side, Quantity) else side for side in sides]
+            sides = [each_period(side) if isinstance(side, Quantity | Ratio) else side for side in sides]
         self.finish()
         if not relations:
             self._fail("<=, >= or == and a bound")
@@ -94,7 +94,7 @@ class _Reader:
             if all(isinstance(side, float | list) for side in pair):
                 raise ModelError(f"The limit {quoted(self._text)} compares two numbers. Name a metric or a label.")
             if any(isinstance(side, list) for side in pair):
-                pair = [each_period(side) if isinstance(side, Quantity) else side for side in pair]
+                pair = [each_period(side) if isinstance(side, Quantity | Ratio) else side for side in pair]
             limits.append(compare(*pair))
         return limits
 
@@ -127,9 +127,10 @@ class _Reader:
         value = self._factor()
         while sign := self._take("[*/]") or (isinstance(value, float) and self._peek(rf"{self._names}|P\(") and "*"):
             other = self._factor()
-            if isinstance(other, Quantity) and (sign == "/" or isinstance(value, Quantity)):
-                raise ModelError(f"{quoted(self._text)} is not linear. Multiply and divide only by numbers.")
-            if sign == "/" and other == 0:
+            is_ratio = sign == "/" and isinstance(other, Quantity) and not isinstance(value, Ratio)
+            if not (is_ratio or isinstance(other, float) or (sign == "*" and isinstance(value, float))):
+                raise ModelError(f"{quoted(self._text)} is neither linear nor one ratio. Multiply only by numbers.")
+            if sign == "/" and isinstance(other, float) and other == 0:
                 raise ModelError(f"{quoted(self._text)} divides by zero. Correct the divisor.")
             value = value * other if sign == "*" else value / other
         return value

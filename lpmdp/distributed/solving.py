@@ -58,6 +58,11 @@ def solve(
         if piece is None:
             return None
         question, own = replace(ask(piece, maximize, minimize, limits), start=first), _for_rank(model, criterion)
+        for ratio in question.ratios.values():
+            raise UnsupportedError(
+                f"On several ranks there are no ratios. Limit a difference such as {ratio.excess(0.95)}, or use "
+                "lpmdp.solve."
+            )
         for quantity in (question.objective, *(limit.quantity for limit in question.limits.values())):
             require_expected(piece, own, quantity)
         stopping_rule_for(question, method, tolerance, sweeps, time_limit)

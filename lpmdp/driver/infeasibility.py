@@ -99,12 +99,15 @@ class InfeasibleSet:
         """Estimates of the closest that a policy can come to one limit while it meets the others."""
         limit = self.question.limits[name]
         others = self.feasibility_question(_without(self.names, name))
-        if not limit.each_period and limit.relation != "==":
+        # A ratio takes every value between its extremes, so an equality on it has failed beyond one of them.
+        signs = {"<=": [-1], ">=": [1], "==": [-1, 1] if limit.ratio else []}[limit.relation]
+        for sign in [] if limit.each_period else signs:
             with ignoring_failure():
-                best = self.solve(replace(others, objective=limit.quantity, sign=-1 if limit.relation == "<=" else 1))
-                yield NearestUse(np.array([best.objective]), best.certificate.gap)
+                best = self.solve(others.optimising(limit.ratio or limit.quantity, sign))
+                if len(signs) == 1 or sign * best.objective < sign * limit.level:
+                    yield NearestUse(np.array([best.objective]), best.certificate.gap)
         with ignoring_failure():
-            if (used := self.nearest(name)) is not None:
+            if not limit.ratio and (used := self.nearest(name)) is not None:
                 yield NearestUse(used)
 
     def nearest(self, name: str) -> Floats | None:
@@ -124,7 +127,8 @@ class InfeasibleSet:
 
     def feasibility_question(self, names: Sequence[str]) -> Question:
         """The question with only these limits, and no objective."""
-        return replace(self.question, objective=Quantity({}), limits={n: self.question.limits[n] for n in names})
+        limits = {name: self.question.limits[name] for name in names}
+        return replace(self.question.optimising(Quantity({}), self.question.sign), limits=limits)
 
     @cached_property
     def _pool(self) -> ColumnPool:

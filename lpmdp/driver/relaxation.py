@@ -61,7 +61,7 @@ class Relaxation:
 
     def shortened(self, bound: Bound) -> Bound:
         """The bound in a few digits, if that is enough too."""
-        stated = np.broadcast_to(self._limit.bound, np.size(bound)).tolist()
+        stated = np.broadcast_to(self._limit.stated_bound, np.size(bound)).tolist()
         short = [_rounded(new, self._limit, old) for new, old in zip(np.ravel(bound).tolist(), stated)]
         rounded = tuple(short) if isinstance(bound, tuple) else short[0]
         return rounded if rounded == bound or self._is_enough(rounded) else bound
@@ -69,7 +69,7 @@ class Relaxation:
     def _candidate_bounds(self, use: NearestUse) -> Iterator[Bound]:
         limit = self._limit
         sizes = np.abs(use.amounts)
-        stated = np.asarray(limit.bound)
+        stated = np.asarray(limit.stated_bound)
         outward = {"<=": 1, ">=": -1, "==": np.sign(use.amounts - stated)}[limit.relation]
         margins = [share * sizes for share in _MARGINS] if use.error <= AGREEMENT * sizes.max() else []
         largest_term = np.abs(
@@ -81,7 +81,7 @@ class Relaxation:
                 yield bound
 
     def _is_enough(self, bound: Bound) -> bool:
-        limits = {**self._question.limits, self._name: replace(self._limit, bound=bound)}
+        limits = {**self._question.limits, self._name: self._limit.restated(self._limit.relation, bound)}
         try:
             self._solve(replace(self._question, limits=limits))
         except OutOfTime:
@@ -98,18 +98,17 @@ def describe_change(name: str, limit: Limit, bound: Bound) -> str:
     """Words such as ``raising 'cost' from 1 to 2``."""
     if isinstance(bound, tuple):
         return f"changing {name!r} to [{', '.join(map(_in_full, bound))}]"
-    assert not isinstance(limit.bound, tuple)
-    return (
-        f"{'raising' if bound > limit.bound else 'lowering'} {name!r} from {_in_full(limit.bound)} to {_in_full(bound)}"
-    )
+    stated = limit.stated_bound
+    assert not isinstance(stated, tuple)
+    return f"{'raising' if bound > stated else 'lowering'} {name!r} from {_in_full(stated)} to {_in_full(bound)}"
 
 
 def _covering(limit: Limit, used: Floats) -> Bound:
     """The bound nearest to the limit's that allows this use."""
     if limit.relation == "==":
         return tuple(used.tolist()) if limit.each_period else float(used[0])
-    if np.ndim(limit.bound):  # only the periods that need it are eased
-        return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, limit.bound).tolist())
+    if np.ndim(limit.stated_bound):  # only the periods that need it are eased
+        return tuple((np.maximum if limit.relation == "<=" else np.minimum)(used, limit.stated_bound).tolist())
     return float(used.max() if limit.relation == "<=" else used.min())
 
 

@@ -1,8 +1,10 @@
 """From a question to a certified solution."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from lpmdp.driver.ratios import Dinkelbach, require_no_negative_denominator
+from functools import partial
 from lpmdp.criteria import Criterion, require_criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import stopping_rule_for
@@ -12,7 +14,7 @@ from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.proof.alignment import with_origin
-from lpmdp.quantities import Limits, Quantity
+from lpmdp.quantities import Limits, Objective
 from lpmdp.question import Question, ask
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT
@@ -22,8 +24,8 @@ def solve(
     mdp: MDP,
     criterion: Criterion,
     *,
-    maximize: Quantity | str | None = None,
-    minimize: Quantity | str | None = None,
+    maximize: Objective | None = None,
+    minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
     method: str = "auto",
@@ -40,7 +42,7 @@ def solve(
     Parameters
     ----------
     maximize, minimize
-        The objective. By default ``"reward"`` is maximised, or else ``"cost"`` is minimised.
+        The objective, which may be a ratio. By default ``"reward"`` is maximised, or else ``"cost"`` is minimised.
     limits
         A list such as ``[expected("downtime") <= 1.5]``, or a mapping that names them. They hold from ``start``.
     start
@@ -94,18 +96,30 @@ def solve_question(
     """`solve`, once the question has been posed."""
     stopping = stopping_rule_for(question, method, tolerance, sweeps, time_limit)
 
-    def randomised(asked: Question) -> Solution:
-        if asked is question:
-            return answer(question, criterion, stopping, monitor, warm_start, initial)
-        return answer(asked, criterion, StoppingRule(tolerance=stopping.tolerance), monitor)
+    def randomised(asked: Question, tolerance: float, earlier: Solution | None = None) -> Solution:
+        """The user's method and guess serve the question itself and the rounds for its ratio, but no other."""
+        if asked is not question and not (question.ratio and asked.limits is question.limits):
+            return answer(asked, criterion, StoppingRule(tolerance=tolerance), monitor)
+        rule = replace(stopping, tolerance=tolerance, everywhere=asked is question)
+        if earlier is None or (criterion.periods and not asked.limits):
+            return answer(asked, criterion, rule, monitor, warm_start, initial)
+        return answer(asked, criterion, rule, monitor, warm_start, earlier)
+
+    def linear(asked: Question, tolerance: float, earlier: Solution | None = None) -> Solution:
+        if not deterministic:
+            return randomised(asked, tolerance, earlier)
+        from lpmdp.driver.deterministic import DeterministicSolver
+
+        return DeterministicSolver(criterion, partial(randomised, tolerance=tolerance), tolerance, monitor).solve(asked)
+
+    def solver(asked: Question) -> Solution:
+        if asked.ratio:
+            return Dinkelbach(asked, criterion, linear, stopping.tolerance).solve()
+        return linear(asked, stopping.tolerance)
 
     with Monitor(time_limit, progress) as monitor:
-        solver: Callable[[Question], Solution] = randomised
-        if deterministic:
-            from lpmdp.driver.deterministic import DeterministicSolver
-
-            solver = DeterministicSolver(criterion, randomised, stopping.tolerance, monitor).solve
         try:
+            require_no_negative_denominator(question, criterion, randomised)
             return solver(question)
         except InfeasibleError as error:
             whole = error.proof is not None and question.mdp.dynamics.comm.size == 1
@@ -122,8 +136,8 @@ def solve_question(
 def pose(
     mdp: MDP,
     criterion: Criterion,
-    maximize: Quantity | str | None = None,
-    minimize: Quantity | str | None = None,
+    maximize: Objective | None = None,
+    minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
     limited: bool = False,

@@ -23,9 +23,9 @@ from lpmdp.verify.proof import Component, Proof, Values
 def evaluated(
     question: Question, criterion: Criterion, product: ProductMDP, policy: AnyPolicy, guesses: Sequence[Floats] = ()
 ) -> Iterator[tuple[Component, ...]]:
-    """The policy with its values for the objective and each limit, and then with the sizes of their terms too.
+    """The policy with its values for the objective, limits and ratios, and then with the sizes of their terms too.
 
-    ``guesses`` has a warm start for each of those values, or is empty.
+    ``guesses`` has a warm start for the objective and each limit, or is empty.
     """
     parts = zip(policy.weights.tolist(), policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
     rules = [(weight, product.rule_of(part, criterion.periods)) for weight, part in parts if weight > 0]
@@ -33,7 +33,7 @@ def evaluated(
     if criterion.periods is not None:
         yield tuple(components)
         return
-    quantities = [row.quantity for row in question.rows(None)]
+    quantities = [row.quantity for row in question.rows(None)] + question.ratio_parts
     evaluators = [formulation_of(criterion).evaluator(product, rule, question.start) for _, rule in rules]
     graph = product.graph
     components = [

@@ -6,7 +6,7 @@ from lpmdp.criteria import Criterion, require_criterion
 from lpmdp.errors import ModelError, ProofError
 from lpmdp.model import MDP
 from lpmdp.proof.alignment import in_limits_order, in_models_order
-from lpmdp.quantities import Limits, Quantity
+from lpmdp.quantities import Limits, Objective
 from lpmdp.question import Question, ask
 from lpmdp.tolerances import DEFAULT, require_tolerance
 from lpmdp.verify.check import check
@@ -19,8 +19,8 @@ def verify(
     criterion: Criterion,
     proof: Proof,
     *,
-    maximize: Quantity | str | None = None,
-    minimize: Quantity | str | None = None,
+    maximize: Objective | None = None,
+    minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
     tolerance: float = DEFAULT,

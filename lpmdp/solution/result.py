@@ -21,7 +21,7 @@ from lpmdp.policy.columns import named_frame
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.proof.alignment import with_origin
 from lpmdp.proof.policies import policy_of
-from lpmdp.quantities import EachPeriod, Quantity
+from lpmdp.quantities import EachPeriod, Objective, Quantity
 from lpmdp.question import Question
 from lpmdp.reductions.product import constant_term
 from lpmdp.solution import summary
@@ -68,6 +68,8 @@ class Solution(Picklable):
     """The arrays that the method proposed, from which prices and finer bounds are found on demand."""
     _solver_prices: Floats | None = None
     _goal: str | None = None
+    _excess: "Solution | None" = None
+    """If the objective is a ratio, the solution for its excess that proves the bound."""
 
     def __post_init__(self) -> None:
         if self._verdict.failure is not None:
@@ -84,7 +86,7 @@ class Solution(Picklable):
     @property
     def goal(self) -> str:
         """The objective in words."""
-        return self._goal or f"{'Maximize' if self.question.sign > 0 else 'Minimize'} {self.question.objective}"
+        return self._goal or f"{'Maximize' if self.question.sign > 0 else 'Minimize'} {self.question.stated_objective}"
 
     @property
     def objective(self) -> float:
@@ -111,7 +113,7 @@ class Solution(Picklable):
         """The policy, evaluated on the model."""
         return Evaluation(self.mdp, self.policy, self.criterion, self.start)
 
-    def measure(self, quantity: Quantity | EachPeriod | str) -> Any:
+    def measure(self, quantity: Objective | EachPeriod) -> Any:
         """What the policy collects of any quantity from the start."""
         return self.evaluation.measure(quantity)
 
@@ -126,6 +128,8 @@ class Solution(Picklable):
     def values(self) -> Floats:
         """The optimum from every state, or with limits the policy's own value. Under `Average`, the gain."""
         values = self._verdict.values[..., : self.mdp.n_states]
+        if self.question.ratio:
+            return frozen(self.question.sign * values + 0.0)
         constant = constant_term(self.mdp, self.question.objective)
         if self.question.sign < 0:
             return frozen(constant - values)
@@ -136,19 +140,21 @@ class Solution(Picklable):
         """The primal LP's variables: the optimum from each state if every limit were paid for at its price."""
         if self.certificate.kind == "solver":
             raise UnsupportedError("Only the plain LP has these. Use values, or randomised.lagrangian_values.")
+        if self._excess is not None:
+            return self._excess.lagrangian_values
         return self.values if self._prices is None else frozen(self._prices.values())
 
     @cached_property
     def bias(self) -> Floats:
         """Under `Average`, how much better than its gain the policy does in total from each state."""
-        return self.evaluation.bias_of(self.question.objective)
+        return self.evaluation.bias_of(self._linear_objective)
 
     @cached_property
     def pair_q(self) -> Floats:
         """`q` for each of ``mdp.pairs``."""
-        mdp, objective, sign = self.mdp, self.question.objective, self.question.sign
+        mdp, objective, sign = self.mdp, self._linear_objective, self.question.sign
         if not self._optimal_everywhere or isinstance(self.criterion, Average):
-            if (unproven := np.isnan(self.values)).any():
+            if not self.question.ratio and (unproven := np.isnan(self.values)).any():
                 return frozen(self.evaluation.pair_q_or_nan(objective, unproven))
             return self.evaluation.pair_q_of(objective)
         formulation = formulation_of(self.criterion)
@@ -184,6 +190,8 @@ class Solution(Picklable):
 
     def optimal_actions(self, state: Hashable, period: int = 0) -> list[Any]:
         """All the actions that are best in a state, to within what the certificate can tell apart."""
+        if self._excess is not None and not self.question.limits:
+            raise UnsupportedError("A ratio is optimal from the start only. Use policy[state], or compare the q there.")
         if not self._optimal_everywhere:
             raise UnsupportedError("With limits no action is best on its own: the mix matters. Use policy[state].")
         mdp, index = self.mdp, self.mdp.state_index(state)
@@ -202,10 +210,10 @@ class Solution(Picklable):
         """Each limit's use, slack and price, by name."""
         results = {}
         names = np.array([row.name for row in self.question.rows(self.criterion.periods)[1:]], object)
-        prices = self._solver_prices if self._prices is None else self._prices.by_row
+        prices, denominators = (self._excess or self)._row_prices, self._verdict.denominators
         for name, limit in self.question.limits.items():
             value = self._verdict.usage[name]
-            bound = np.broadcast_to(limit.bound, np.shape(value))
+            bound = np.broadcast_to(limit.stated_bound, np.shape(value))
             slack = {"<=": bound - value, ">=": value - bound, "==": 0.0 * bound}[limit.relation]
             slack = np.where(slack > LIMIT * np.abs(bound), slack, 0.0)
             used, bounded, spare = [
@@ -213,9 +221,10 @@ class Solution(Picklable):
             ]
             price = ranging = None
             if prices is not None:
-                price = self.question.sign * prices[names == name] + 0.0
+                unit = denominators.get(name, 1) / denominators.get(None, 1)  # of a ratio's excess
+                price = self.question.sign * unit * prices[names == name] + 0.0
                 price = frozen(price) if limit.each_period else float(price[0])
-                if self._prices is not None:
+                if self._prices is not None and not limit.ratio:
                     ranging = partial(self._prices.ranges, np.flatnonzero(names == name), bounded)
             results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
         return ReadOnlyMapping(results)
@@ -234,7 +243,7 @@ class Solution(Picklable):
         record: dict[str, Any] = jsonable(
             {
                 "objective": self.objective,
-                "maximize" if self.question.sign > 0 else "minimize": str(self.question.objective),
+                "maximize" if self.question.sign > 0 else "minimize": str(self.question.stated_objective),
                 "criterion": str(self.criterion),
                 "limits": {name: {f: getattr(limit, f) for f in fields} for name, limit in self.limits.items()},
                 "certificate": asdict(self.certificate),
@@ -288,5 +297,15 @@ class Solution(Picklable):
         return Prices(self.question, self.criterion, self._candidate, self._verdict)
 
     @property
+    def _row_prices(self) -> Floats | None:
+        return self._solver_prices if self._prices is None else self._prices.by_row
+
+    @property
+    def _linear_objective(self) -> Quantity:
+        """The objective, or for a ratio its excess over the optimum, which ranks actions as the ratio does."""
+        ratio = self.question.ratio
+        return ratio.excess(self.objective) if ratio else self.question.objective
+
+    @property
     def _optimal_everywhere(self) -> bool:
-        return not self.question.limits and self.certificate.kind == "duality"
+        return not self.question.limits and not self.question.ratio and self.certificate.kind == "duality"

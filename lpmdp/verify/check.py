@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lpmdp.verify.ratios import quotients
 from lpmdp.criteria import Criterion
 from lpmdp.errors import ProofError
 from lpmdp.quantities import Limit
@@ -36,7 +37,7 @@ def check(question: Question, criterion: Criterion, proof: Proof, tolerance: flo
                 problem.require(lagrangian_bound(problem, 0) < -arithmetic.underflow, "some policy may meet the limits")
                 worst = -question.sign * inf
                 return Verdict(proof, worst, Certificate(worst, 0, 0, "duality", worst, worst), tight=True)
-            judge = _with_limits if question.limits or proof.claim == "feasible" else _in_every_state
+            judge = _with_limits if question.limits or question.ratio or proof.claim == "feasible" else _in_every_state
             return judge(problem, arithmetic.number(tolerance))
     except ProofError as error:
         return Verdict.failed(proof, question.sign, str(error), Refusal.GAP)
@@ -104,7 +105,7 @@ def _with_limits(problem: Problem, tolerance: Any) -> Verdict:
     """The policy must meet the limits from the start, and unless it is only claimed feasible, be optimal from there."""
     proof, question, sign = problem.proof, problem.question, problem.question.sign
     try:
-        by_state, (earned, error, size), uses = measured(problem)
+        by_state, (earned, error, size), uses, ratio_parts = measured(problem)
     except ProofError as broken:
         return Verdict.failed(proof, sign, str(broken), Refusal.POLICY)
     for name, limit in question.limits.items():
@@ -113,11 +114,21 @@ def _with_limits(problem: Problem, tolerance: Any) -> Verdict:
             return Verdict.failed(proof, sign, reason, Refusal.LIMIT)
     if not error < inf:
         return Verdict.failed(proof, sign, f"the policy's total of {question.objective} is not finite", Refusal.POLICY)
+    try:
+        ratios = quotients(problem, ratio_parts)
+    except ProofError as undefined:
+        return Verdict.failed(proof, sign, str(undefined), Refusal.DENOMINATOR)
+    denominators = {name: ratio.denominator for name, ratio in ratios.items()}
+    uses |= {name: ratio.overall for name, ratio in ratios.items() if name is not None}
+    if question.ratio:
+        by_state, (earned, error, size), _ = ratios[None]
+        by_state, earned = by_state._replace(values=sign * by_state.values), sign * earned
 
     gap, allowed, failure = error, inf, None
     if proof.claim == "optimal":
-        gap, allowed = max(lagrangian_bound(problem, 1) - earned, error), tolerance * size
-    if not gap <= allowed and not gap <= allowed + negligible_gap(problem, allowed > 0):
+        bound = _ratio_bound(problem) if question.ratio else lagrangian_bound(problem, 1)
+        gap, allowed = max(bound - earned, error), tolerance * size
+    if not gap <= allowed and not gap <= allowed + negligible_gap(problem, allowed > 0) / denominators.get(None, 1):
         failure = _too_wide("the policy may fall short of the optimum", gap, allowed)
     values, errors = (array[..., : problem.mdp.n_states] for array in by_state[:2])
     value_error = problem.greatest(np.where(abs(values) < inf, errors, 0))
@@ -126,7 +137,21 @@ def _with_limits(problem: Problem, tolerance: Any) -> Verdict:
     certificate = Certificate.around(earned, sign, gap, error, value_error, kind)
     tight, passing = bool(gap <= allowed), _passing_tolerance(tolerance, gap, allowed)
     usage = {name: use.values for name, use in uses.items()}
-    return Verdict(proof, earned, certificate, failure, Refusal.GAP, tight, passing, values, errors, usage, size)
+    found = values, errors, usage, size, denominators
+    return Verdict(proof, earned, certificate, failure, Refusal.GAP, tight, passing, *found)
+
+
+def _ratio_bound(problem: Problem) -> Any:
+    """An upper bound on the ratio as it is maximised, with room for the rounding of its excess."""
+    question, claimed, arithmetic = problem.question, problem.proof.ratio, problem.arithmetic
+    problem.require(claimed and claimed.excess.claim == "optimal" and abs(claimed.level) < inf, "it bounds no ratio")
+    assert question.ratio and claimed
+    linear = question.optimising(question.ratio.excess(claimed.level), question.sign)
+    # Its bound is true whether or not its gap is small.
+    bound = check(linear, problem.criterion, claimed.excess, 1, arithmetic.exact).certificate.bound
+    problem.require(question.sign * bound <= 0, f"some policy may take {question.ratio} beyond {claimed.level:.12g}")
+    level = arithmetic.number(claimed.level)
+    return question.sign * level + 4 * len(linear.objective.terms) * arithmetic.epsilon * abs(level)
 
 
 def limit_excess(limit: Limit, use: Estimate, arithmetic: Arithmetic, tolerance: float = LIMIT) -> Any:

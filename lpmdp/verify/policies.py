@@ -161,8 +161,16 @@ class Plan:
         return rule, self._problem.moves.rounding + rule.widest * self._problem.arithmetic.epsilon
 
 
-def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]:
-    """The objective by state and from the start, and what the policy uses of each limit."""
+class Measures(NamedTuple):
+    """The objective by state and from the start, the use of each limit, and by state the parts of each ratio."""
+
+    by_state: Estimate
+    objective: Estimate
+    uses: dict[str, Estimate]
+    ratio_parts: list[Estimate]
+
+
+def measured(problem: Problem) -> Measures:
     limits, policy = problem.question.limits, problem.proof.policy
     summed = {name: limit.quantity for name, limit in limits.items() if not limit.each_period}
     by_period = {name: limit.quantity for name, limit in limits.items() if limit.each_period}
@@ -171,7 +179,7 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
     weights = _normalised(problem, np.array([part.weight for part in policy], float), np.zeros(len(policy), int))
     estimates = [_estimates(problem, part, quantities, list(by_period.values())) for part in policy]
     mixed = [_mixed(problem, weights, parts) for parts in zip(*estimates)]
-    objective, *uses = (_from_start(problem, *found) for found in zip(quantities, mixed))
+    objective, *uses = (from_start(problem, *found) for found in zip(quantities, mixed))
     for quantity, (means, error, size) in zip(by_period.values(), mixed[len(quantities) :]):
         constant = problem.arithmetic.number(quantity.constant)
         uses.append(
@@ -181,7 +189,8 @@ def measured(problem: Problem) -> tuple[Estimate, Estimate, dict[str, Estimate]]
     for claimed in (part.totals[0].values for part in policy if problem.criterion.periods is None):
         infinite = np.flatnonzero(~np.isfinite(claimed))  # such a total is reported, but not proven
         values[infinite] += claimed[infinite]
-    return mixed[0]._replace(values=values), objective, dict(zip([*summed, *by_period], uses))
+    ratio_parts = mixed[len(quantities) + len(by_period) :]
+    return Measures(mixed[0]._replace(values=values), objective, dict(zip([*summed, *by_period], uses)), ratio_parts)
 
 
 def played_pairs(problem: Problem, policy: Component) -> Ints:
@@ -210,15 +219,16 @@ def _normalised(problem: Problem, probabilities: Floats, groups: Ints) -> Number
 def _estimates(
     problem: Problem, policy: Component, summed: list[Quantity], by_period: list[Quantity]
 ) -> list[Estimate]:
+    parts = problem.question.ratio_parts
     if problem.criterion.periods is not None:
         plan = Plan(problem, policy)
-        return plan.estimates(summed) + plan.each_period(by_period)
-    problem.require(len(policy.totals) == len(summed), "it was made for other limits")
+        return plan.estimates(summed) + plan.each_period(by_period) + [plan.estimates([part])[0] for part in parts]
+    problem.require(len(policy.totals) == len(summed) + len(parts), "it was made for other limits")
     chain = Chain(problem, policy)
     if chain.arriving is not None:
         arrives = chain.arriving[: problem.mdp.n_states][problem.question.start > 0].all()
         problem.require(arrives, f"the policy may never reach {problem.until!r}")
-    return [chain.estimate(*claim) for claim in zip(summed, policy.totals)]
+    return [chain.estimate(*claim) for claim in zip(summed + parts, policy.totals)]
 
 
 def _mixed(problem: Problem, weights: Numbers, parts: Sequence[Estimate]) -> Estimate:
@@ -229,7 +239,7 @@ def _mixed(problem: Problem, weights: Numbers, parts: Sequence[Estimate]) -> Est
     return Estimate(*(sum(w * array for w, array in zip(weights, arrays)) for arrays in zip(*padded)))
 
 
-def _from_start(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
+def from_start(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
     first_period = [array if array.ndim == 1 else array[0] for array in estimate]
     values, error, size = map(problem.at_start, first_period)
     constant, fixed = problem.constant(quantity)

@@ -63,7 +63,7 @@ class Component(Frozen):
         The pairs that it plays, in ascending order and numbered on through the periods, and their probabilities if it
         randomises.
     totals
-        Its values for the objective, and then for each limit. `Horizon` needs none.
+        Its values for the objective, for each limit, and for both parts of each ratio. `Horizon` needs none.
     arrival
         Under ``Total(until=...)``, its distance from the label, or -1 where it is not claimed to be sure to arrive.
     """
@@ -119,6 +119,14 @@ class Origin(Frozen):
     limit_rows: tuple[str, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class RatioBound(Frozen):
+    """No policy takes a ratio beyond ``level``, since ``excess`` proves that its excess over that is at best 0."""
+
+    level: float
+    excess: "Proof"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof(Frozen):
     """All that `lpmdp.verify` needs to check an answer, or that there is none, and nothing of the solver.
@@ -140,6 +148,8 @@ class Proof(Frozen):
         `Discounted` without limits, if the Bellman residual of the policy's values is small enough.
     tight, lost
         What the graph excludes.
+    ratio
+        If the objective is a ratio, its bound, in place of ``prices`` and ``bound``.
     """
 
     claim: Literal["optimal", "feasible", "infeasible"]
@@ -151,6 +161,7 @@ class Proof(Frozen):
     tight: tuple[TightLimit, ...] = ()
     lost: Lost | None = None
     origin: Origin | None = None
+    ratio: RatioBound | None = None
 
     def __repr__(self) -> str:
         return f"<Proof that {'the question is' if self.claim == 'infeasible' else 'a policy is'} {self.claim}>"

@@ -53,6 +53,8 @@ class Refusal(Enum):
     """The bound is too far from what the policy earns. That includes a candidate that passes, but is not yet tight."""
     POLICY = auto()
     """The policy is not one that the criterion admits, or a value is not finite."""
+    DENOMINATOR = auto()
+    """The policy is not proven to keep the denominator of a ratio positive."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,8 @@ class Verdict:
         The policy's value in each state, as maximised and without the objective's constant, and a bound on the errors.
     usage, size
         With limits: what the policy uses of each, and a lower bound on the size of the objective's terms.
+    denominators
+        What the policy collects of the denominator of each of the question's ``ratios``.
     """
 
     proof: Proof
@@ -84,6 +88,7 @@ class Verdict:
     errors: Floats | float = inf
     usage: dict[str, Any] = field(default_factory=dict)
     size: float = 0.0
+    denominators: dict[str | None, float] = field(default_factory=dict)
 
     @classmethod
     def failed(cls, proof: Proof, sign: int, failure: str, refusal: Refusal) -> "Verdict":
