@@ -67,7 +67,7 @@ class Evaluation:
         return value
 
     def values_of(self, quantity: Objective) -> Floats:
-        """The quantity from each state. It is NaN for a total that oscillates, or a denominator that is not positive."""
+        """The quantity from each state. A total that oscillates is NaN, as is a ratio with no positive denominator."""
         if isinstance(quantity, Ratio):
             self.values_of(quantity.numerator), self.values_of(quantity.denominator)  # they raise unless proven
             return frozen(_quotient(self.by_state(quantity.numerator), self.by_state(quantity.denominator)).values)
@@ -312,7 +312,9 @@ def _quotient(numerator: Estimate, denominator: Estimate) -> Estimate:
     with np.errstate(all="ignore"):
         least = denominator.values - denominator.error
         values = np.where((least > 0) & (least < np.inf), np.divide(numerator.values, denominator.values), np.nan)
-        return Estimate(values, (numerator.error + np.abs(values) * denominator.error) / least + EPSILON * np.abs(values))
+        return Estimate(
+            values, (numerator.error + np.abs(values) * denominator.error) / least + EPSILON * np.abs(values)
+        )
 
 
 def _unsigned(quantity: Quantity) -> Quantity:

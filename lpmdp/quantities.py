@@ -265,7 +265,7 @@ def probability(label: str, avoid: str | None = None) -> Quantity:
     return Quantity({Event(_name(label, "probability"), None if avoid is None else _name(avoid, "avoid")): 1.0})
 
 
-def each_period(quantity: Quantity | str) -> EachPeriod:
+def each_period(quantity: Objective) -> EachPeriod:
     """Under `Horizon`, an expected quantity in each period, undiscounted. Compare it with one bound or a list."""
     quantity = as_quantity(quantity)
     if quantity.events:
@@ -292,18 +292,14 @@ def as_quantity(quantity: Objective) -> Quantity:
     return expected(quantity)
 
 
-def as_objective(objective: Objective) -> Quantity | Ratio:
-    return objective if isinstance(objective, Ratio) else as_quantity(objective)
-
-
-def choose_objective(mdp: MDP, maximize: Objective | None, minimize: Objective | None) -> tuple[Quantity | Ratio, int]:
+def choose_objective(mdp: MDP, maximize: Objective | None, minimize: Objective | None) -> tuple[Quantity, int]:
     """The objective, with 1 if it is maximised and -1 if it is minimised."""
     if maximize is not None and minimize is not None:
         raise ModelError("Give maximize or minimize, not both. To trade two quantities off, subtract one or limit it.")
     if maximize is not None:
-        return as_objective(maximize), 1
+        return as_quantity(maximize), 1
     if minimize is not None:
-        return as_objective(minimize), -1
+        return as_quantity(minimize), -1
     for name, sign in (("reward", 1), ("cost", -1)):
         if name in mdp.metrics:
             return expected(name), sign

@@ -99,8 +99,9 @@ def ask(
 ) -> Question:
     """The question that these arguments of `solve` describe."""
     require_model(mdp)
-    objective, sign = choose_objective(mdp, maximize, minimize)
-    return Question(mdp, Quantity({}), sign, _named(limits), mdp.start_vector(start)).optimising(objective, sign)
+    ratio = next((given for given in (maximize, minimize) if isinstance(given, Ratio)), None)
+    linear = (given.excess(0) if isinstance(given, Ratio) else given for given in (maximize, minimize))
+    return Question(mdp, *choose_objective(mdp, *linear), _named(limits), mdp.start_vector(start), ratio)
 
 
 def require_model(mdp: object) -> None:

@@ -98,7 +98,9 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     size = solution.evaluation.size_of(question.stated_objective)
     allowed_error = max(
         (tolerance + TERMS) * size,
-        2 * negligible_gap_of(question, solution.criterion, solution._verdict.proof, size > 0) / solution._verdict.denominators.get(None, 1),
+        2
+        * negligible_gap_of(question, solution.criterion, solution._verdict.proof, size > 0)
+        / solution._verdict.denominators.get(None, 1),
     )
     if values is not None:
         error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)

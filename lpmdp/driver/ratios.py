@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import inf
 from typing import TypeAlias
 
-from lpmdp.certify import negligible_gap_of, undefined_ratio, with_solver_bound
+from lpmdp.certify import best_verdict, negligible_gap_of, undefined_ratio, with_solver_bound
 from lpmdp.criteria import Criterion
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
@@ -20,7 +20,7 @@ from lpmdp.question import Question
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.check import check
-from lpmdp.verify.proof import RatioBound
+from lpmdp.verify.proof import Proof, Witness
 from lpmdp.verify.verdict import Refusal, Verdict
 
 LinearSolver: TypeAlias = Callable[[Question, float, Solution | None], Solution]
@@ -71,7 +71,8 @@ class Dinkelbach:
         self._best: Verdict | None = None
         self._latest: Solution | None = None
         self._unbounded = -inf  # the highest level at which the excess is infinite
-        self._bound, self._bounding = inf, self._latest  # the lowest level that is proven, and by what
+        self._bound = inf  # the lowest level that is proven
+        self._bounding: Solution | None = None
 
     def solve(self) -> Solution:
         try:
@@ -81,7 +82,9 @@ class Dinkelbach:
                 if self._best is not None and self._bound <= self._earned + 1.5 * self._margin():
                     return self._solution()
                 level = self._next_level()
-            raise ConvergenceError(f"The best {self._ratio} was not found in {_MOST_ROUNDS} rounds. Raise the tolerance.")
+            raise ConvergenceError(
+                f"The best {self._ratio} was not found in {_MOST_ROUNDS} rounds. Raise the tolerance."
+            )
         except ConvergenceError as error:
             error.bounds = in_users_sense(self._question, self._earned - self._error, self._bound)
             error.solution = None
@@ -91,10 +94,12 @@ class Dinkelbach:
         """Optimises the excess over this level, which finds a better policy, proves a bound, or needs more accuracy."""
         question, sign = self._question, self._question.sign
         try:
-            found = self._solve(question.optimising(self._ratio.excess(sign * level), sign), self._accuracy, self._latest)
+            found = self._solve(
+                question.optimising(self._ratio.excess(sign * level), sign), self._accuracy, self._latest
+            )
         except UnboundedError as error:
-            if level > 1 / TERMS**2 * max(abs(self._earned), 1) or level == inf:
-                raise UnboundedError(f"{self._ratio} has no bound. {error}") from None
+            if level * TERMS**2 > max(self._earned, 1):
+                raise UnboundedError(f"{self._ratio} has no finite optimum. {error}") from None
             self._unbounded = level
             return
         self._latest, verdict = found, self._offer(found)
@@ -124,8 +129,8 @@ class Dinkelbach:
             return _GROWTH * max(self._unbounded, 1 / _GROWTH) if self._unbounded >= 0 else 0.0
         if self._bound - self._unbounded <= self._tolerance * abs(self._bound) + TERMS**2:
             raise UnboundedError(
-                f"No policy attains the best {self._ratio}: it comes ever nearer to {self._question.sign * self._bound:.6g}"
-                " by looping ever longer. Limit the denominator, or use Average()."
+                f"No policy attains the best {self._ratio}: by looping ever longer it comes ever nearer to "
+                f"{self._question.sign * self._bound:.6g}. Limit the denominator, or use Average()."
             )
         return (self._unbounded + self._bound) / 2
 
@@ -155,7 +160,9 @@ class Dinkelbach:
             return 0.0
         allowed = self._tolerance * best.size
         if allowed <= 4 * self._error:
-            allowed += negligible_gap_of(self._question, self._criterion, best.proof, allowed > 0) / best.denominators[None]
+            allowed += (
+                negligible_gap_of(self._question, self._criterion, best.proof, allowed > 0) / best.denominators[None]
+            )
         return allowed / 2
 
     def _solution(self) -> Solution:
@@ -164,9 +171,19 @@ class Dinkelbach:
         if bounding.certificate.kind == "solver":
             verdict = with_solver_bound(best, sign, sign * self._bound)
         else:
-            proof = replace(best.proof, claim="optimal", ratio=RatioBound(sign * self._bound, bounding._verdict.proof))
-            verdict = check(question, self._criterion, proof, self._tolerance)
+            # A higher level leaves room for the rounding of the excess, so that the proof holds in fractions too.
+            levels = (self._bound + self._margin() / 4, self._bound)
+            proofs = (_combined(best.proof, bounding._verdict.proof, sign * level) for level in levels)
+            verdict = best_verdict(question, self._criterion, proofs, self._tolerance)
         if verdict.failure is not None:
             raise ConvergenceError(f"No answer could be certified in float64: {verdict.failure}. Raise the tolerance.")
         assert self._latest is not None
         return Solution(question, self._criterion, verdict, bounding.method, self._latest.stats, _excess=bounding)
+
+
+def _combined(policy: Proof, excess: Proof, level: float) -> Proof:
+    """The policy of one proof, with the bound that another gives for the excess."""
+    bound = excess.bound or Witness()
+    if excess.policy[0].totals and not bound.values.size:  # it relies on the values of its own policy
+        bound = replace(bound, values=excess.policy[0].totals[0].values)
+    return replace(excess, policy=policy.policy, bound=bound, level=level)

@@ -1,13 +1,13 @@
 """From a question to a certified solution."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from lpmdp.driver.ratios import Dinkelbach, require_no_negative_denominator
-from functools import partial
 from lpmdp.criteria import Criterion, require_criterion
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import stopping_rule_for
+from lpmdp.driver.ratios import Dinkelbach, require_no_negative_denominator
 from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError
 from lpmdp.formulations import formulation_of

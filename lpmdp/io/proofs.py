@@ -7,7 +7,7 @@ import os
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,8 +73,7 @@ def _decoded(kind: Any, stored: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     if origin is Literal:
         return arguments[arguments.index(stored)]
     if isinstance(kind, type) and is_dataclass(kind):
-        kinds_by_field = get_type_hints(kind)
-        return kind(**{name: _decoded(kinds_by_field[name], value, arrays) for name, value in dict(stored).items()})
+        return kind(**{field.name: _decoded(field.type, stored[field.name], arrays) for field in fields(kind)})
     if type(stored) is not kind:
         raise TypeError(f"expected {kind.__name__}, but found {type(stored).__name__}")
     return stored

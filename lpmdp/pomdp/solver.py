@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp.quantities import as_quantity
 from lpmdp import driver
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.criteria import Discounted, Horizon
@@ -139,8 +138,7 @@ class _Problem:
     def __init__(self, pomdp: POMDP, criterion: Discounted | Horizon, maximize: Any, minimize: Any, start: Any):
         if not isinstance(pomdp, POMDP):
             raise ModelError(f"Expected a POMDP, but got {type(pomdp).__name__}. An MDP goes to lpmdp.solve.")
-        objective, self.sign = choose_objective(pomdp.mdp, maximize, minimize)
-        self.quantity = as_quantity(objective)
+        self.quantity, self.sign = choose_objective(pomdp.mdp, maximize, minimize)
         _accept(pomdp, criterion, self.quantity)
         self.pomdp, self.criterion, self.start = pomdp, criterion, pomdp.mdp.start_vector(start)
         self._augmented = augmented = augment(pomdp, self.quantity, criterion.discount)

@@ -45,14 +45,11 @@ def in_models_order(proof: Proof, mdp: MDP) -> Proof | None:
 
 def in_limits_order(proof: Proof, question: Question, criterion: Criterion) -> Proof:
     """The proof with its limits in the question's order, if they have the same names."""
-    if proof.ratio is not None:
-        excess = in_limits_order(replace(proof.ratio.excess, origin=proof.origin), question, criterion)
-        proof = replace(proof, ratio=replace(proof.ratio, excess=excess))
     wanted = [row.name for row in question.rows(criterion.periods)[1:]]
     made_for = () if proof.origin is None else proof.origin.limit_rows
     if list(made_for) == wanted or sorted(made_for) != sorted(wanted):
         return proof
-    if proof.prices is not None and proof.prices.shape != (len(wanted),):
+    if proof.prices is None or proof.prices.shape != (len(wanted),):
         return proof
     rows = sorted(range(len(wanted)), key=lambda row: wanted.index(made_for[row]))
     places = [0, *(row + 1 for row in rows)]  # the objective comes first
@@ -63,7 +60,7 @@ def in_limits_order(proof: Proof, question: Question, criterion: Criterion) -> P
         for part in proof.policy
     )
     tight = tuple(replace(limit, row=places.index(limit.row)) for limit in proof.tight if limit.row in places)
-    return replace(proof, prices=None if proof.prices is None else proof.prices[rows], policy=policy, tight=tight)
+    return replace(proof, prices=proof.prices[rows], policy=policy, tight=tight)
 
 
 def _positions(stored: Sequence[str], names: Sequence[Any]) -> Ints | None:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.verify.ratios import quotients
 from lpmdp.criteria import Criterion
 from lpmdp.errors import ProofError
 from lpmdp.quantities import Limit
@@ -24,6 +23,7 @@ from lpmdp.verify.induction import greedy, schedule_of, upper_values
 from lpmdp.verify.policies import Chain, Estimate, Plan, finite_part, measured, played_pairs
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Component, Proof
+from lpmdp.verify.ratios import quotients
 from lpmdp.verify.verdict import Certificate, Refusal, Verdict
 
 
@@ -143,14 +143,13 @@ def _with_limits(problem: Problem, tolerance: Any) -> Verdict:
 
 def _ratio_bound(problem: Problem) -> Any:
     """An upper bound on the ratio as it is maximised, with room for the rounding of its excess."""
-    question, claimed, arithmetic = problem.question, problem.proof.ratio, problem.arithmetic
-    problem.require(claimed and claimed.excess.claim == "optimal" and abs(claimed.level) < inf, "it bounds no ratio")
-    assert question.ratio and claimed
-    linear = question.optimising(question.ratio.excess(claimed.level), question.sign)
-    # Its bound is true whether or not its gap is small.
-    bound = check(linear, problem.criterion, claimed.excess, 1, arithmetic.exact).certificate.bound
-    problem.require(question.sign * bound <= 0, f"some policy may take {question.ratio} beyond {claimed.level:.12g}")
-    level = arithmetic.number(claimed.level)
+    question, level, arithmetic = problem.question, problem.proof.level, problem.arithmetic
+    problem.require(level is not None and abs(level) < inf, "it was made for an objective that is no ratio")
+    assert question.ratio and level is not None
+    linear = question.optimising(question.ratio.excess(level), question.sign)
+    bound = lagrangian_bound(Problem(linear, problem.criterion, problem.proof, arithmetic), 1)
+    problem.require(bound <= 0, f"some policy may take {question.ratio} beyond {level:.12g}")
+    level = arithmetic.number(level)
     return question.sign * level + 4 * len(linear.objective.terms) * arithmetic.epsilon * abs(level)
 
 

@@ -119,14 +119,6 @@ class Origin(Frozen):
     limit_rows: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class RatioBound(Frozen):
-    """No policy takes a ratio beyond ``level``, since ``excess`` proves that its excess over that is at best 0."""
-
-    level: float
-    excess: "Proof"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof(Frozen):
     """All that `lpmdp.verify` needs to check an answer, or that there is none, and nothing of the solver.
@@ -148,8 +140,8 @@ class Proof(Frozen):
         `Discounted` without limits, if the Bellman residual of the policy's values is small enough.
     tight, lost
         What the graph excludes.
-    ratio
-        If the objective is a ratio, its bound, in place of ``prices`` and ``bound``.
+    level
+        If the objective is a ratio, a bound on it. ``bound`` and ``prices`` are then for its excess over that level.
     """
 
     claim: Literal["optimal", "feasible", "infeasible"]
@@ -161,7 +153,7 @@ class Proof(Frozen):
     tight: tuple[TightLimit, ...] = ()
     lost: Lost | None = None
     origin: Origin | None = None
-    ratio: RatioBound | None = None
+    level: float | None = None
 
     def __repr__(self) -> str:
         return f"<Proof that {'the question is' if self.claim == 'infeasible' else 'a policy is'} {self.claim}>"

@@ -1,7 +1,7 @@
 """Ratios of two expectations, ``a / b``. Only policies with a positive denominator compete.
 
-For those, ``a / b <= c`` says the same as ``a - c b <= 0``. So a limit on a ratio is checked as a linear one, and a bound
-on a ratio is the bound of 0 on that excess. It remains to show that the proof's own policy has positive denominators.
+For those, ``a / b <= c`` says the same as ``a - c b <= 0``. So a limit on a ratio is checked as a linear one, and a
+bound on a ratio is a bound of 0 on that excess. It remains to show that the proof's policy has positive denominators.
 """
 
 from collections.abc import Sequence
@@ -26,21 +26,21 @@ def quotients(problem: Problem, parts: Sequence[Estimate]) -> dict[str | None, Q
     """Each of the question's ratios, from the estimates of their parts. It raises unless each is proven to exist."""
     found = {}
     for (name, ratio), above, below in zip(problem.question.ratios.items(), parts[::2], parts[1::2]):
-        both = (ratio.numerator, above), (ratio.denominator, below)
-        numerator, denominator = (from_start(problem, *part) for part in both)
+        numerator = from_start(problem, ratio.numerator, above)
+        denominator = from_start(problem, ratio.denominator, below)
         problem.require(
             numerator.error < np.inf and denominator.error < np.inf, f"{ratio} has a part that may be infinite"
         )
         problem.require(denominator.values > denominator.error, f"{ratio} has a denominator that may be 0 or negative")
-        by_state = quotient(*(_with_constants(problem, *part) for part in both), problem.arithmetic.epsilon)
-        overall = Estimate(*(x.item() for x in quotient(numerator, denominator, problem.arithmetic.epsilon)))
-        found[name] = Quotient(by_state, overall, denominator.values)
+        above, below = _whole(problem, ratio.numerator, above), _whole(problem, ratio.denominator, below)
+        overall = Estimate(*(number.item() for number in _divided(problem, numerator, denominator)))
+        found[name] = Quotient(_divided(problem, above, below), overall, denominator.values)
     return found
 
 
-def quotient(numerator: Estimate, denominator: Estimate, epsilon: Any) -> Estimate:
+def _divided(problem: Problem, numerator: Estimate, denominator: Estimate) -> Estimate:
     """The ratio as arrays, with NaN where the denominator is not proven positive."""
-    least = denominator.values - denominator.error
+    least, epsilon = denominator.values - denominator.error, problem.arithmetic.epsilon
     exists = (least > 0) & (numerator.error < np.inf)
     divisor, least = np.where(exists, denominator.values, 1), np.where(exists, least, 1)
     values = numerator.values / divisor
@@ -49,7 +49,7 @@ def quotient(numerator: Estimate, denominator: Estimate, epsilon: Any) -> Estima
     return Estimate(np.where(exists, values, np.nan), np.where(exists, error, np.inf), np.where(exists, size, 0))
 
 
-def _with_constants(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
+def _whole(problem: Problem, quantity: Quantity, estimate: Estimate) -> Estimate:
     """The estimate in the model's states, with what each gives before any step."""
     arithmetic, mdp = problem.arithmetic, problem.mdp
     terms = [arithmetic.number(quantity.constant)]

@@ -49,7 +49,7 @@ def judge_objective(seed):
     assert b > 0 and certificate.lower <= a / b <= certificate.upper
     assert abs(a / b - Fraction(solution.objective)) <= solution.certificate.gap
     assert cap is None or use <= cap + 1e-8 * (abs(cap) + 1)
-    assert optimum <= case.sign * Fraction(solution.certificate.bound) and optimum <= case.sign * certificate.bound
+    assert optimum is None or optimum <= min(case.sign * found.bound for found in (solution.certificate, certificate))
     assert may_loop or case.sign * solution.objective == pytest.approx(float(optimum), rel=1e-7, abs=1e-7)
     return "solved"
 
@@ -88,7 +88,7 @@ def test_limits_against_every_policy():
 @pytest.mark.parametrize("criterion", [Discounted(0.5), Horizon(2), Average()], ids=str)
 def test_prices_are_slopes_in_the_stated_bounds(criterion):
     def at(level):
-        return solve(jobs(), criterion, maximize=GAIN / HOURS, limits={"rate": RISK / HOURS <= level})
+        return solve(jobs(), criterion, maximize=GAIN / HOURS, limits={"rate": level >= RISK / HOURS})
 
     # Per hour, the second job gains 3 at a risk of 1/2, and the third 3/2 at none.
     plan = at(0.2)
@@ -159,9 +159,7 @@ def test_proofs_are_stored_and_false_ones_fail(tmp_path):
     proof = lpmdp.read_proof(tmp_path / "proof.npz")
     assert verify(jobs(), Discounted(0.5), proof, **question).upper == pytest.approx(2.1)
     worse = solve(jobs(), Discounted(0.5), maximize=GAIN / HOURS, limits=limits | {"rate": RISK / HOURS <= 0.1}).proof
-    unproven = replace(proof.ratio, excess=replace(proof.ratio.excess, claim="feasible"))
-    lowered = replace(proof.ratio, level=worse.ratio.level)
-    for false in (worse, replace(proof, ratio=None), replace(proof, ratio=unproven), replace(proof, ratio=lowered)):
+    for false in (worse, replace(proof, level=None), replace(worse, prices=proof.prices), replace(proof, level=2.09)):
         with pytest.raises(lpmdp.ProofError):
             verify(jobs(), Discounted(0.5), false, **question)
 
