@@ -117,7 +117,7 @@ class AveragePricing(TabularPricing):
     @cached_property
     def _chain(self) -> Recurrence:
         """The end components as a Markov chain, for when they leave no choice of action."""
-        return Recurrence(self._components.bellman)
+        return Recurrence(self._components.bellman, self._components.groups.labels)
 
     @cached_property
     def _entering(self) -> Ints:

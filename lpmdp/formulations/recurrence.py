@@ -51,9 +51,10 @@ class Recurrence:
         The chain on the recurrent states, the class of each, and its equations. They exist only if there are any.
     """
 
-    def __init__(self, chain: BellmanOperator):
-        self.chain = chain
-        classes, self.closed = chain.graph.end_components()
+    def __init__(self, chain: BellmanOperator, classes: Ints | None = None):
+        """``classes`` numbers the closed classes, with -1 for a transient state, if the caller has done so."""
+        classes = chain.graph.end_components()[0] if classes is None else classes
+        self.chain, self.closed = chain, classes >= 0
         self.single = classes.max() == 0 and chain.dynamics.termination is None
         if self.closed.any():
             self.groups = Groups(classes[self.closed])

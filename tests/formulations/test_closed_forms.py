@@ -145,3 +145,10 @@ def test_value_iteration_gives_up_rather_than_guess():
     with pytest.raises(lpmdp.ConvergenceError, match="policy_iteration") as error:
         solve(mdp, Discounted(1 - 1e-9), method="value_iteration")
     assert error.value.bounds[0] <= 1e9 <= error.value.bounds[1]
+
+
+def test_closed_classes_keep_their_gains_in_whatever_order_they_are_found():
+    moves = np.eye(4)[[1, 2, 3, 2, 2, 3, 3]]
+    moves[0] = [0, 2 / 3, 0, 1 / 3]
+    mdp = MDP.from_pairs(moves, [0, 0, 1, 1, 2, 2, 3], [0, 1, 0, 1, 0, 1, 0], [-2, 0, 0, 3, 0, 0, -2], start=0)
+    assert solve(mdp, Average()).values == pytest.approx([0, 0, 0, -2])
