@@ -129,7 +129,7 @@ class _Reader:
             other = self._factor()
             is_ratio = sign == "/" and isinstance(other, Quantity) and not isinstance(value, Ratio)
             if not (is_ratio or isinstance(other, float) or (sign == "*" and isinstance(value, float))):
-                raise ModelError(f"{quoted(self._text)} is neither linear nor one ratio. Multiply only by numbers.")
+                raise ModelError(f"{quoted(self._text)} is not linear, nor one ratio. Multiply only by numbers.")
             if sign == "/" and isinstance(other, float) and other == 0:
                 raise ModelError(f"{quoted(self._text)} divides by zero. Correct the divisor.")
             value = value * other if sign == "*" else value / other

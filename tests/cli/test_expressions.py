@@ -30,6 +30,8 @@ MODEL = MDP.from_arrays(
         ("cost <= 2 in each period", "cost <= 2 in each period"),
         ("each_period(cost + fuel) <= 2", "cost + fuel <= 2 in each period"),
         ("cost <= fuel each period", "cost - fuel <= 0 in each period"),
+        ("fuel / (fuel + cost) >= 95%", "fuel / (fuel + cost) >= 0.95"),
+        ("0.2 >= 1 - 2 fuel/cost", "(-2 * fuel + cost) / cost <= 0.2"),
         ("cost <= [1, 2.5]", "cost <= [1.0, 2.5] in each period"),
     ],
 )
