@@ -16,7 +16,7 @@ from lpmdp.model.listed import in_natural_order
 from lpmdp.model.metrics import ByOutcome, Earnings
 from lpmdp.model.names import Names, Pairs
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.valuations import valuation_array
+from lpmdp.model.valuations import Valuations
 
 UNNAMED = "__NOLABEL__"
 INITIAL, DEADLOCK = "init", "deadlock"
@@ -61,7 +61,7 @@ class Explicit:
         n_states = len(self.first_choice) - 1
         counts = np.diff(self.first_choice)
         state = np.arange(n_states, dtype=np.int32).repeat(counts)
-        names = valuation_array(self.variables)
+        names = Valuations.of_integers(self.variables)
         actions, action = self._actions(state)
         metrics = {name: self._metric(rewards, state) for name, rewards in self.rewards.items()}
         labels = dict(self.labels)

@@ -13,6 +13,7 @@ from lpmdp.arrays import Mask
 from lpmdp.errors import ModelError
 from lpmdp.io.explicit import INITIAL, MAX_REWARD_MODELS, UNNAMED, action_name
 from lpmdp.io.json_names import dumps, name_from
+from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import Draft
 from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names
@@ -55,6 +56,8 @@ class Export:
             "labels": list(zip(labels, mdp.labels)),
             "terminal": np.flatnonzero(mdp.terminal).tolist(),
             "states": [] if not mdp.states.variables and mdp.states == range(mdp.n_states) else mdp.states,
+            "state_variables": declaration(mdp.states),
+            "action_variables": declaration(mdp.actions),
             "discount": [] if mdp.discount is None else [mdp.discount],
         }
         notes = {key: items for key, items in notes.items() if items}
@@ -106,6 +109,8 @@ def apply_notes(draft: Draft, notes: Notes) -> None:
         words = Names.checked("action", [action_name(word) for word, _ in notes["actions"]])
         pairs.action = words.indices(pairs.actions)[pairs.action]
         pairs.actions = Names.checked("action", [name for _, name in notes["actions"]])
+    pairs.states = declared(pairs.states, notes.get("state_variables", ()))
+    pairs.actions = declared(pairs.actions, notes.get("action_variables", ()))
     if "metrics" in notes:
         names = dict(notes["metrics"])
         draft.metrics = {str(names.get(word, word)): values for word, values in draft.metrics.items()}

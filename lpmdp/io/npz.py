@@ -16,13 +16,13 @@ from lpmdp.arrays import Mask, Sparse
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io.json_names import dumps, name_from
+from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.layouts import checked_indices
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.valuations import valuation_array
 
 # Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
 VERSIONS = (1, 2)
@@ -50,9 +50,11 @@ def write_npz(model: Any, path: Path) -> None:
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
         source = getattr(names, "source", names)
-        if variables := getattr(names, "variables", ()):  # version 0.1.0 reads them as plain tuples
-            header[f"{kind}_variables"] = [[name, source.dtype[name].kind == "b"] for name in variables]
-            arrays[f"{kind}_names"] = np.column_stack([source[name] for name in variables])
+        if (valuations := getattr(names, "valuations", None)) is not None:  # version 0.1.0 reads plain tuples
+            header[f"{kind}_fields"], source = declaration(names), valuations
+        if valuations is not None and valuations.are_integers:
+            records = valuations.records()
+            arrays[f"{kind}_names"] = np.column_stack([records[name] for name in names.variables])
         elif isinstance(source, np.ndarray):
             arrays[f"{kind}_names"] = source
         elif isinstance(source, range):
@@ -161,12 +163,10 @@ def _names(kind: str, header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -
         ordered = rows[np.lexsort(rows.T[::-1])]
         if source.ndim > 2 or (ordered[1:] == ordered[:-1]).all(axis=1).any():
             raise ValueError(f"the {kind}s have no names of their own")
-        declared = zip(header.get(f"{kind}_variables", []), rows.T)
-        records = valuation_array({name: column != 0 if is_flag else column for (name, is_flag), column in declared})
-        names = Names(kind, source if records is None else records)
+        names = Names(kind, source)
     if len(names) > MAX_INDEX:
         raise ValueError(f"too many {kind}s")
-    return names
+    return declared(names, name_from(header.get(f"{kind}_fields", [])))
 
 
 def _matrix(name: str, arrays: dict[str, NDArray[Any]], n_rows: int, n_columns: int) -> Sparse:

@@ -23,7 +23,7 @@ _DOUBLE, _BOOL = {"type": "double", "size": 64}, {"type": "bool", "size": 1}
 
 
 def write_umb(mdp: MDP, path: Path) -> None:
-    """Writes metrics as rewards on choices or on branches, and states that have variables as valuations.
+    """Writes metrics as rewards on choices or on branches, and states whose variables are integers as valuations.
 
     Outcomes that share a next state become one branch, since Storm refuses two that pay differently.
     """
@@ -36,10 +36,11 @@ def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
     labels, notes = dict(export.labels), dict(export.notes)
     initial, loops = labels.pop(INITIAL), matrix.indptr[:-1][ended]
     index = _index(mdp, export, matrix.nnz + len(loops))
-    if mdp.states.variables:
-        valuations: Any = mdp.states.source
+    own = mdp.states.valuations
+    valuations = own.records() if own is not None and own.are_integers else None
+    if valuations is not None:
         index["valuations"] = {"states": {"unique": True, "classes": [{"variables": layout_of(valuations)}]}}
-        del notes["states"]
+        del notes["states"], notes["state_variables"]
     yield umb.INDEX, json.dumps(index, indent=1).encode()
     yield umb.CHOICES, mdp.dynamics.offsets.astype("<u8")
     yield umb.STARTS, _bits(initial)
@@ -55,7 +56,7 @@ def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
         yield f"annotations/rewards/{_key(number)}/{_paid_on(mdp, name)}/values.bin", values.astype("<f8")
     for number, mask in enumerate(labels.values()):
         yield f"annotations/aps/{_key(number)}/states/values.bin", _bits(mask)
-    if mdp.states.variables:
+    if valuations is not None:
         yield umb.VALUATIONS, valuations.tobytes()
     yield umb.NOTES, dumps({key: list(items) for key, items in notes.items()}).encode()
 

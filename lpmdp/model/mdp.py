@@ -291,6 +291,11 @@ class MDP:
         return changed
 
     @property
+    def variables(self) -> tuple[str, ...]:
+        """The fields of the states, if they are named tuples. ``states.column(name)`` has each state's value."""
+        return self.states.variables
+
+    @property
     def outcomes(self) -> Outcomes:
         """What can happen after each pair, and what each outcome pays where a pair's outcomes differ in that.
 
@@ -337,7 +342,7 @@ class MDP:
         counts = {"state": self.n_states, "action": self.n_actions, "pair": self.n_pairs}
         parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
         parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
-        named: dict[str, Iterable[str]] = {"metrics": self.metrics, "labels": self.labels}
+        named: dict[str, Iterable[str]] = {"variables": self.variables, "metrics": self.metrics, "labels": self.labels}
         parts += [f"{kind}: {', '.join(names)}" for kind, names in named.items() if names]
         return f"<MDP with {'; '.join(parts)}>"
 

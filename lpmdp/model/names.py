@@ -3,7 +3,7 @@
 import difflib
 import heapq
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.valuations import named_tuples
+from lpmdp.model.valuations import Valuations, Variable, shared_fields
 
 _SHOWN = 3  # names in a message, before "and 7 more"
 _LISTED = 8  # so few that a message can give them all
 _COMPARED = 2000  # names given the slow comparison for a suggestion
 _WIDTH = 80  # characters of one name or cell in a message
+_SEARCHES = 20  # names that a dict takes in while one is searched for among valuations
 _SIMPLE = frozenset({str, int, bool, float, type(None)})
 
 
@@ -29,9 +30,15 @@ def plain(name: Any) -> Any:
     return name.item() if isinstance(name, np.generic) else name
 
 
+def assignments(name: Any) -> str:
+    """A named tuple as ``stock=3, due=1``. Any other name has none."""
+    fields = getattr(name, "_fields", ()) if isinstance(name, tuple) else ()
+    return ", ".join(f"{field}={plain(value)!r}" for field, value in zip(fields, name)) if fields else ""
+
+
 def quoted(name: Any) -> str:
     """A name or a cell as a message shows it."""
-    text = repr(plain(name))
+    text = f"({inner})" if (inner := assignments(name)) else repr(plain(name))
     return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
 
@@ -65,7 +72,9 @@ def unknown(kind: str, name: Any, known: Iterable[Any]) -> ModelError:
     >>> print(unknown("state", "godo", ["good", "worn"]))
     There is no state 'godo'. Did you mean 'good'?
     """
-    known = known.values if isinstance(known, Names) else list(known)
+    if isinstance(known, Names) and known.valuations is not None:
+        return ModelError(f"There is no {kind} {quoted(name)}. {_misfit(name, known.valuations)}")
+    known = known.values if isinstance(known, Names) else known if isinstance(known, range) else list(known)
     if isinstance(known, range) and known:
         advice = f"They are numbered from {known[0]} to {known[-1]}."
     elif not known:
@@ -75,6 +84,21 @@ def unknown(kind: str, name: Any, known: Iterable[Any]) -> ModelError:
     else:
         advice = f"Choose from {listing(known, len(known), _LISTED)}."
     return ModelError(f"There is no {kind} {quoted(name)}. {advice}")
+
+
+def _misfit(name: Any, valuations: Valuations) -> str:
+    """Why a name is none of these."""
+    variables = valuations.variables
+    if not isinstance(name, tuple) or len(name) != len(variables):
+        return f"Give a tuple of {', '.join(variables)}, such as {valuations[0]}."
+    for (variable, own), value in zip(variables.items(), name):
+        if not isinstance(value, Hashable) or value not in own.values:
+            if own.is_numeric and len(own.values) > _LISTED:
+                known = f"takes {len(own.values):,} values from {own.array.min()} to {own.array.max()}"
+            else:
+                known = f"takes the values {listing(own.values, len(own.values), _LISTED)}"
+            return f"The variable {variable} {known}, but not {quoted(value)}."
+    return f"The model has each of these values of {', '.join(variables)}, but not together."
 
 
 class _Listed(Sequence[Any]):
@@ -95,11 +119,26 @@ class _Listed(Sequence[Any]):
 
 
 class Names(_Listed):
-    """Distinct names in order. An array of them, with a row or a record for each tuple, is unpacked on first use."""
+    """Distinct names in order. Valuations, or an array with a row for each tuple, are unpacked on first use."""
 
-    def __init__(self, kind: str, source: range | Sequence[Hashable] | NDArray[Any]):
+    def __init__(self, kind: str, source: range | Sequence[Hashable] | NDArray[Any] | Valuations):
         self.kind = kind
         self.source = source
+        self._searches = 0
+
+    @classmethod
+    def of_variables(cls, variables: Mapping[str, tuple[Iterable[Any], Any]], kind: str = "state") -> "Names":
+        """Named tuples from each variable's ``(values, codes)``: name ``i`` has the value ``values[codes[i]]``.
+
+        The caller sees to it that the values differ, and the combinations too.
+
+        Examples
+        --------
+        >>> names = Names.of_variables({"mode": (["up", "down"], [0, 0, 1]), "age": (range(2), [0, 1, 1])})
+        >>> names[2].mode, names.index(("up", 1)), names.column("age").tolist()
+        ('down', 1, [0, 1, 1])
+        """
+        return cls(kind, Valuations({name: Variable.coded(*coded) for name, coded in variables.items()}))
 
     @classmethod
     def checked(cls, kind: str, given: Iterable[Any] | None, count: int | None = None) -> "Names":
@@ -116,18 +155,35 @@ class Names(_Listed):
             raise ModelError(f"The model has {count} {kind}s, but {len(names)} names were given. Give one for each.")
         return names
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
-        """The fields of the names, if they come from a structured array."""
-        return (self.source.dtype.names or ()) if isinstance(self.source, np.ndarray) else ()
+        """The fields of the names, if they are named tuples."""
+        if isinstance(self.source, Valuations):
+            return tuple(self.source.variables)
+        return () if isinstance(self.source, range | np.ndarray) else shared_fields(self.source)
+
+    @cached_property
+    def valuations(self) -> Valuations | None:
+        """The names by variable, if they have variables."""
+        if isinstance(self.source, Valuations):
+            return self.source
+        return Valuations.of_tuples(self.variables, self.values) if self.variables else None
+
+    def variable(self, name: str) -> Variable:
+        """One variable's values and codes."""
+        if self.valuations is None or name not in self.variables:
+            raise unknown(f"{self.kind} variable", name, self.variables)
+        return self.valuations.variables[name]
+
+    def column(self, variable: str) -> NDArray[Any]:
+        """One variable's value in each name: numbers, booleans, or else objects."""
+        return self.variable(variable).column()
 
     @cached_property
     def values(self) -> Sequence[Any]:
         """The names as a range or a tuple."""
         source = self.source
         if isinstance(source, np.ndarray):
-            if self.variables:
-                return named_tuples(source)
             return tuple(source.tolist() if source.ndim == 1 else zip(*source.T.tolist()))
         return source if isinstance(source, range) else tuple(source)
 
@@ -142,7 +198,10 @@ class Names(_Listed):
         return iter(self.values)
 
     def __getitem__(self, position: Any) -> Any:
-        return list(self.values[position]) if isinstance(position, slice) else self.values[position]
+        names = self.source if isinstance(self.source, Valuations) and "values" not in vars(self) else self.values
+        if isinstance(position, slice):
+            return list(map(names.__getitem__, range(len(self))[position]))
+        return names[position]
 
     def __contains__(self, name: object) -> bool:
         return self.find(name) is not None
@@ -155,13 +214,18 @@ class Names(_Listed):
         if isinstance(self.source, range) and isinstance(name, int | np.integer | str):
             return None if isinstance(name, str) or int(name) not in self.source else self.source.index(int(name))
         try:
+            if isinstance(self.source, Valuations) and self._searches * _SEARCHES < len(self):
+                self._searches += 1  # once they have cost as much as a dict would, it is built
+                return self.source.find(name)
             return self._positions.get(name)
         except TypeError:  # what cannot be hashed is nobody's name
             return None
 
     def index(self, name: Any) -> int:  # type: ignore[override]
-        """The position of a name. An unknown one is a ``ModelError`` that suggests the nearest."""
+        """The position of a name, or of the value of a sole variable. An unknown one is a ``ModelError``."""
         position = self.find(name)
+        if position is None and len(self.variables) == 1 and not isinstance(name, tuple):
+            return self.index((name,))
         if position is None:
             raise unknown(self.kind, name, self)
         return position
@@ -177,7 +241,12 @@ class Names(_Listed):
 
     def mention(self, positions: Sequence[int] | Ints) -> str:
         """Short text that names the things at these positions."""
-        return listing((self[position] for position in positions), len(positions))
+        return listing(map(self.labelled, positions), len(positions))
+
+    def labelled(self, position: Any) -> Any:
+        """A name with its variables, even if it was given as a plain tuple among named ones."""
+        name = self[position]
+        return self.valuations[position] if type(name) is tuple and self.valuations is not None else name
 
 
 def _distinct(kind: str, given: Iterable[Any]) -> tuple[Hashable, ...]:
@@ -237,5 +306,5 @@ class Pairs(_Listed):
 
     def mention(self, row: int | np.integer[Any]) -> str:
         """Text that names one pair."""
-        state, action = self[row]
+        state, action = self.states.labelled(self.state[row]), self.actions.labelled(self.action[row])
         return f"state {quoted(state)}, action {quoted(action)}"

@@ -41,6 +41,8 @@ class Grid:
                 )
             return cls(mdp, *np.divmod(np.arange(n), shape[1]), (shape[0], shape[1]))
         source = mdp.states.source
+        if mdp.variables:
+            return None
         if not isinstance(source, np.ndarray):
             if not all(type(s) is tuple and len(s) == 2 and type(s[0]) is type(s[1]) is int for s in source):
                 return None
