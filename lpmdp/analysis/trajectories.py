@@ -10,7 +10,7 @@ from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
-from lpmdp.policy.columns import name_column
+from lpmdp.policy.columns import named_frame
 from lpmdp.quantities import Event, Objective, Quantity, Ratio, as_quantity, expected, probability
 from lpmdp.solution.page import Page, Table, counted, figure, named
 
@@ -96,8 +96,6 @@ class Trajectories(Printed):
 
     def to_frame(self) -> Any:
         """A DataFrame with a row for each decision: ``episode``, ``step``, ``state``, ``action`` and ``next_state``."""
-        import pandas as pd
-
         mdp, ends = self.mdp, self.lengths.cumsum()
         pairs = np.empty(ends[-1], np.int32)
         for stretch in self._stretches:
@@ -105,14 +103,15 @@ class Trajectories(Printed):
             pairs[((ends - self.lengths)[stretch.episodes] + stretch.steps)[decided]] = stretch.pairs[decided]
         episode, following = np.arange(len(ends)).repeat(self.lengths), np.roll(mdp.pair_state[pairs], -1)
         following[ends[self.lengths > 0] - 1] = self.last_states[self.lengths > 0]
-        return pd.DataFrame(
+        return named_frame(
+            mdp,
             {
                 "episode": episode,
                 "step": np.arange(len(pairs)) - (ends - self.lengths)[episode],
-                "state": name_column(mdp.states, mdp.pair_state[pairs]),
-                "action": name_column(mdp.actions, mdp.pair_action[pairs]),
-                "next_state": name_column(mdp.states, following),
-            }
+                "state": mdp.pair_state[pairs],
+                "action": mdp.pair_action[pairs],
+                "next_state": following,
+            },
         )
 
     def _page(self) -> Page:

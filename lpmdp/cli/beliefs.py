@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.cli.failures import reworded
-from lpmdp.policy.columns import name_column
+from lpmdp.policy.columns import named_frame
 from lpmdp.pomdp.solution import BeliefSolution
 from lpmdp.solution.plain_data import jsonable
 
@@ -29,9 +29,9 @@ class BeliefAnswer:
             vectors = policy.vectors(period)
             vector, state = np.divmod(np.arange(vectors.size), mdp.n_states)
             action = mdp.actions.indices(policy.vector_actions(period))[vector]
-            columns = {} if policy.periods is None else {"period": period}
-            names = {"action": name_column(mdp.actions, action), "state": name_column(mdp.states, state)}
-            parts.append(pd.DataFrame({**columns, "vector": vector, **names, "value": vectors.ravel()}))
+            columns: dict[str, Any] = {} if policy.periods is None else {"period": period}
+            columns |= {"vector": vector, "action": action, "state": state, "value": vectors.ravel()}
+            parts.append(named_frame(mdp, columns))
         return pd.concat(parts, ignore_index=True)
 
     def to_dict(self, policy: bool = True) -> Any:

@@ -1,5 +1,6 @@
 """What ``lpmdp info`` says about a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from lpmdp.arrays import Ints
 from lpmdp.cli.loading import mdp_of
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
-from lpmdp.model.names import Names
+from lpmdp.model.valuations import Variable
 from lpmdp.solution.page import figure, named
 from lpmdp.solution.summary import name_start
 
@@ -27,7 +28,11 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     start = name_start(mdp, mdp.start) if mdp.has_start else None
 
     rows = [(kind, _counted(names, range(len(names)))) for kind, names in named_sets.items()]
-    rows += [("variables", ", ".join(mdp.states.variables))] if mdp.states.variables else []
+    variables = {
+        title: {name: names.variable(name).in_axis_order() for name in names.variables}
+        for title, names in (("variable", mdp.states), ("action variable", mdp.actions))
+    }
+    rows += [(title, f"{named(name)}: {_values(own)}") for title in variables for name, own in variables[title].items()]
     rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
     rows += [] if mdp.discount is None else [("discount", str(mdp.discount))]
     rows += [("metric", f"{named(name)}: from {figure(low)} to {figure(high)}") for name, (low, high) in ranges.items()]
@@ -40,14 +45,23 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
 
     record: dict[str, Any] = {kind: len(names) for kind, names in named_sets.items()}
     record |= {"pairs": mdp.n_pairs, "transitions": transitions, "discount": mdp.discount, "metrics": ranges}
+    for title, own in variables.items():
+        record |= {title.replace(" ", "_") + "s": {name: list(own[name].values) for name in own}} if own else {}
     record |= {"labels": {name: len(states) for name, states in labels.items()}, "start": start}
     record |= {"terminal": len(terminal), "unreachable": len(unreachable), "closed_classes": len(sizes)}
     return "\n".join(f"{title:16}{text}" for title, text in rows), record
 
 
-def _counted(names: Names, positions: Ints | range) -> str:
+def _counted(names: Sequence[Any], positions: Ints | range) -> str:
     listed = [named(names[position]) for position in positions[:_NAMED]] + ["..."] * (len(positions) > _NAMED)
     return f"{len(positions):,} [{', '.join(listed)}]" if listed else "none"
+
+
+def _values(variable: Variable) -> str:
+    values = variable.values
+    if variable.is_numeric and len(values) > _NAMED:
+        return f"{len(values):,} from {figure(values[0])} to {figure(values[-1])}"
+    return _counted(values, range(len(values)))
 
 
 def _unreachable(mdp: MDP) -> Ints:

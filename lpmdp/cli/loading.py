@@ -13,7 +13,7 @@ from lpmdp.io import read
 from lpmdp.model import MDP
 from lpmdp.model.by_state import start_vector
 from lpmdp.model.names import Names, quoted, unknown
-from lpmdp.model.spelling import find_typed, spelling, spellings
+from lpmdp.model.spelling import assignments, find_typed, having, is_spelled, spelling, spellings
 
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|((?:[^,(]|\((?:[^()]|\([^()]*\))*\)|\()+))""")
 
@@ -42,6 +42,12 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
             _states(Names("state", seen), ended)
         raise
     mdp = mdp_of(model)
+    for name, listed in _assignments(flags["label"], "--label"):
+        if mdp.variables and sum("=" in bare and "(" not in bare for _, bare in _ITEM.findall(listed)) > 1:
+            raise ModelError(
+                f"The label {name}={listed} could need all of these, or any. Give {name}=({listed}) for all, "
+                "or a --label for each."
+            )
     _states(mdp.states, [word for words in labels.values() for word in words])
     terminal = _states(mdp.states, ended, mdp)
     options["start"] = _start(mdp, flags["start"])
@@ -122,17 +128,28 @@ def _among(words: Sequence[str], seen: list[Any]) -> Callable[[Any], bool]:
     """A test of whether a state is one of these, which notes the states that it is asked about."""
     whole, bare = {spelling(word) for word in words}, {text for word in words for text in spellings(word)}
 
+    wanted = list(filter(None, map(assignments, words)))
+
     def test(state: Any) -> bool:
         seen.append(state)
+        own = dict(zip(state._fields, state)) if wanted and hasattr(state, "_fields") else {}
+        if any(all(name in own and is_spelled(own[name], text) for name, text in one.items()) for one in wanted):
+            return True
         return spelling(state) in (bare if isinstance(state, tuple) else whole)
 
     return test
 
 
 def _states(states: Names, words: Sequence[str], mdp: MDP | None = None) -> list[int]:
-    """The positions of the states that the words name. With a model, a word may also be one of its labels."""
+    """The positions of the states that the words name or describe, as ``stock=0`` does. With a model, also by label."""
     positions: list[int] = []
     labels = {} if mdp is None else mdp.labels
+    described = [word for word in words if states.variables and assignments(word)]
+    for word in described:
+        if not (mask := having(states, assignments(word))).any():
+            raise ModelError(f"No state has {word}. lpmdp info shows the values of each variable.")
+        positions += mask.nonzero()[0].tolist()
+    words = [word for word in words if word not in described]
     for word, position in zip(words, find_typed(states, words).tolist()):
         if position < 0 and word not in labels:
             raise unknown("state", word, [*labels, *states] if labels and isinstance(states[0], str) else states)
@@ -142,13 +159,20 @@ def _states(states: Names, words: Sequence[str], mdp: MDP | None = None) -> list
 
 def _start(mdp: MDP, words: Sequence[str]) -> Any:
     """Uniform over states and labels, or as in ``new=0.7``."""
-    weighted = [word for word in words if "=" in word and find_typed(mdp.states, [word])[0] < 0]
+    weighted = [word for word in words if "=" in word and not _is_about_states(mdp.states, word)]
     if not weighted:
         return {mdp.states[state] for state in _states(mdp.states, words, mdp)} if words else None
     if len(weighted) < len(words):
         raise ModelError("Give every --start a probability, as in --start new=0.7, or give none.")
     start: dict[Any, float] = {}
     for name, _, share in (word.rpartition("=") for word in words):
-        state = mdp.states[_states(mdp.states, [name])[0]]
-        start[state] = start.get(state, 0.0) + _number(share, "--start")
+        for state in map(mdp.states.__getitem__, chosen := _states(mdp.states, [name])):
+            start[state] = start.get(state, 0.0) + _number(share, "--start") / len(chosen)
     return start
+
+
+def _is_about_states(states: Names, word: str) -> bool:
+    """Whether a word with an ``=`` is a state or describes some, as opposed to giving a probability."""
+    if states.variables and (assigned := assignments(word)):
+        return bool(assigned.keys() <= set(states.variables) or find_typed(states, [word.rpartition("=")[0]])[0] < 0)
+    return bool(find_typed(states, [word])[0] >= 0)

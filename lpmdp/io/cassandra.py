@@ -13,6 +13,7 @@ from lpmdp.io.cassandra_table import MAX_ENTRIES, Table
 from lpmdp.io.cassandra_writer import write_cassandra
 from lpmdp.io.notes import fitting
 from lpmdp.model.by_state import start_vector
+from lpmdp.model.declarations import declared
 from lpmdp.model.draft import checked_normalize
 from lpmdp.model.listed import draft_from_outcomes
 from lpmdp.model.mdp import MDP, Options
@@ -80,7 +81,8 @@ def _noted(words: Words, axis: Axis) -> Names:
     if f"{kind}s" not in words.notes or not isinstance(axis.names.source, range):
         return axis.names
     with fitting(_NOTES):
-        return Names.checked(kind, words.notes[f"{kind}s"], axis.size)
+        names = Names.checked(kind, words.notes[f"{kind}s"], axis.size)
+        return declared(names, words.notes.get(f"{kind}_variables", ()))
 
 
 def _header(words: Words) -> dict[str, Statement]:

@@ -13,6 +13,7 @@ from lpmdp.errors import ModelError
 from lpmdp.io.cassandra_syntax import NOTE
 from lpmdp.io.notes import comments
 from lpmdp.model import MDP
+from lpmdp.model.declarations import declaration
 from lpmdp.model.metrics import by_transition
 from lpmdp.model.names import Names
 from lpmdp.pomdp.model import POMDP
@@ -71,6 +72,7 @@ def _preamble(model: MDP | POMDP) -> Iterator[str]:
     notes: dict[str, Any] = {
         f"{names.kind}s": names for names in axes if not _has_own_words(names) and names != range(len(names))
     }
+    notes |= {f"{names.kind}_variables": declaration(names) for names in axes if names.variables}
     if absent := ["discount"] * (mdp.discount is None) + ["values"] * (not mdp.metrics):
         notes["absent"] = absent
     lines = [f"discount: {1.0 if mdp.discount is None else mdp.discount!r}"]

@@ -14,7 +14,7 @@ from lpmdp.atomic import atomic
 from lpmdp.backends.jit import in_parallel, threads
 from lpmdp.errors import ModelError
 from lpmdp.model.frames import FORMULA
-from lpmdp.model.names import quoted
+from lpmdp.model.names import as_plain_tuple, quoted
 from lpmdp.model.table_files import DELIMITERS, foreign_errors, table_suffix
 from lpmdp.model.workbooks import EXCEL_ROWS, SHEET
 
@@ -54,7 +54,7 @@ def _converted(column: Any, convert: Any) -> tuple[Ints, list[Any]]:
 
     codes, found = pd.factorize(column)
     codes[codes < 0] = len(found)
-    return codes, list(map(convert, [*found.tolist(), None]))
+    return codes, list(map(convert, [*map(as_plain_tuple, found.tolist()), None]))
 
 
 def _cells(column: Any, convert: Any) -> list[Any]:

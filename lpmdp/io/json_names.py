@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import numpy as np
+
 from lpmdp.errors import ModelError
 from lpmdp.model.names import quoted
 
@@ -13,6 +15,8 @@ def dumps(value: Any) -> str:
 
 
 def _tagged(name: Any) -> Any:
+    if isinstance(name, np.generic):  # inside a named tuple
+        return name.item()
     if isinstance(name, frozenset):
         return {"frozenset": sorted(name, key=repr)}
     if isinstance(name, bytes):

@@ -14,10 +14,11 @@ from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
 from lpmdp.model.columns import WRITTEN_METRICS, column_names
+from lpmdp.model.declarations import LONGEST, declaration
 from lpmdp.model.frames import read_frame
 from lpmdp.model.heading_search import NoTable
 from lpmdp.model.mdp import MDP, Options
-from lpmdp.model.names import Names, quoted
+from lpmdp.model.names import Names, as_plain_tuple, quoted
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.table_files import table_suffix
 from lpmdp.model.typos import spelled_alike
@@ -78,9 +79,20 @@ def write_table(mdp: MDP, path: Path) -> None:
     columns |= {headings.LABEL + name: mask[state] for name, mask in mdp.labels.items()}
     if mdp.discount is not None:
         columns[headings.DISCOUNT] = np.full(len(pair), mdp.discount)
+    for names in (names for names in (mdp.states, mdp.actions) if names.variables):
+        columns[headings.VARIABLES[names.kind]] = _declaration_cells(names, len(pair))
     if _needs_exact_names(mdp):
         columns[headings.EXACT_NAMES] = np.ones(len(pair), bool)
     write_frame(pd.DataFrame(columns, copy=False), path)
+
+
+def _declaration_cells(names: Names, n_rows: int) -> Any:
+    """A column that is blank below its first row."""
+    import pandas as pd
+
+    if len(text := repr(declaration(names))) > LONGEST:
+        raise ModelError(f"A table cannot list so many values of the {names.kind}s' variables. Use .npz.")
+    return pd.Categorical.from_codes(np.where(np.arange(n_rows), -1, 0), pd.Index([text], dtype=object))
 
 
 def _needs_exact_names(mdp: MDP) -> bool:
@@ -103,7 +115,7 @@ def _cells(names: Names) -> Any:
 
     if all(type(name) is int and abs(name) < 2**53 for name in names):
         return np.array(names.values)
-    texts = list(map(str, names))
+    texts = list(map(str, map(as_plain_tuple, names)))
     for name, text, other in zip(names, texts, typed_names([text.strip() for text in texts])):
         if other != name or not text or _ALTERED.search(text):
             raise ModelError(

@@ -8,7 +8,7 @@ import re
 from itertools import takewhile
 from typing import Any
 
-from lpmdp.model.headings import DISCOUNT, LABEL, START, TERMINAL, TERMINATED
+from lpmdp.model.headings import DISCOUNT, LABEL, START, TERMINAL, TERMINATED, VARIABLES
 from lpmdp.model.table import COLUMNS
 from lpmdp.model.workbooks import SHEET
 
@@ -33,4 +33,4 @@ def written_metrics(frame: Any) -> list[str] | None:
 
 
 def _is_optional(heading: str) -> bool:
-    return heading in (TERMINATED, START, TERMINAL, DISCOUNT) or heading.startswith(LABEL)
+    return heading in (TERMINATED, START, TERMINAL, DISCOUNT, *VARIABLES.values()) or heading.startswith(LABEL)

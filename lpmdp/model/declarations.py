@@ -1,12 +1,19 @@
 """What a file keeps beside plain tuples, so that they are read back with their variables."""
 
+import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from lpmdp.errors import ModelError
+from lpmdp.model.cells import distinct
+from lpmdp.model.headings import VARIABLES
 from lpmdp.model.names import Names, quoted
 from lpmdp.model.valuations import Valuations, Variable
+
+LONGEST = 1 << 16  # characters of a declaration in a table's cell
 
 
 def declaration(names: Names) -> tuple[Any, ...]:
@@ -37,3 +44,30 @@ def declared(names: Names, given: Sequence[Any]) -> Names:
         found = Valuations.of_tuples(orders, names).variables
     variables = {name: own.ordered(values) if (values := orders[name]) else own for name, own in found.items()}
     return Names(names.kind, Valuations(variables))
+
+
+def declared_in_table(names: Names, cells: Any) -> Names:
+    """`declared` by a table's column, if it has that: one cell holds the declaration, as Python writes it."""
+    given = [] if cells is None else [cell for cell in distinct(cells)[1] if cell is not None]
+    try:
+        if len(given) > 1:
+            raise ValueError(f"it holds both {quoted(given[0])} and {quoted(given[1])}")
+        return declared(names, _parsed(given[0])) if given else names
+    except (ValueError, TypeError) as error:
+        raise ModelError(
+            f"The column {VARIABLES[names.kind]!r} does not fit the table: {error}. Name the variables in one of its "
+            "cells, as in ('stock', 'due'), or remove it."
+        ) from None
+
+
+def _parsed(cell: Any) -> tuple[Any, ...]:
+    if isinstance(cell, str):
+        if len(cell) > LONGEST:
+            raise ValueError(f"its text is past the limit of {LONGEST:,} characters")
+        if all(map(str.isidentifier, words := [word.strip() for word in cell.strip("(,)").split(",")])):
+            return tuple(words)
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            cell = ast.literal_eval(cell)
+    if not isinstance(cell, tuple):
+        raise ValueError(f"{quoted(cell)} is not a tuple")
+    return cell

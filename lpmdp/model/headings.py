@@ -16,10 +16,14 @@ from lpmdp.model.names import quoted
 
 TERMINATED, START, TERMINAL = "terminated", "state:start", "state:terminal"
 DISCOUNT, EXACT_NAMES = "model:discount", "model:exact_names"
+VARIABLES = {"state": "model:state_variables", "action": "model:action_variables"}
 LABEL, METRIC = "label:", "metric:"  # a name follows
 OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs to
 
-_STANDARD = {heading_key(name): name for name in (TERMINATED, START, TERMINAL, DISCOUNT, EXACT_NAMES, OUTCOME)}
+_STANDARD = {
+    heading_key(name): name
+    for name in (TERMINATED, START, TERMINAL, DISCOUNT, EXACT_NAMES, OUTCOME, *VARIABLES.values())
+}
 _PREFIXED = re.compile(r"(label|metric)\s*:\s*(.+)", re.IGNORECASE | re.DOTALL)
 # Headings that may as well be a metric's, so that their cells must decide.
 _DONE = {"done", "dones", "isdone", "isterminated"}

@@ -30,15 +30,22 @@ def plain(name: Any) -> Any:
     return name.item() if isinstance(name, np.generic) else name
 
 
-def assignments(name: Any) -> str:
-    """A named tuple as ``stock=3, due=1``. Any other name has none."""
-    fields = getattr(name, "_fields", ()) if isinstance(name, tuple) else ()
-    return ", ".join(f"{field}={plain(value)!r}" for field, value in zip(fields, name)) if fields else ""
+def as_plain_tuple(name: Any) -> Any:
+    """A named tuple without its fields, as files spell it. Any other name stays as it is."""
+    return plain(tuple(name)) if isinstance(name, tuple) else name
+
+
+def with_fields(name: Any, widest: int) -> str:
+    """A named tuple as ``(stock=3, due=1)``. It is empty for any other name, and if it would be too wide."""
+    if not (isinstance(name, tuple) and (fields := getattr(name, "_fields", ()))):
+        return ""
+    text = f"({', '.join(f'{field}={plain(value)!r}' for field, value in zip(fields, name))})"
+    return text * (len(text) <= widest)
 
 
 def quoted(name: Any) -> str:
     """A name or a cell as a message shows it."""
-    text = f"({inner})" if (inner := assignments(name)) else repr(plain(name))
+    text = with_fields(name, _WIDTH) or repr(plain(as_plain_tuple(name)))
     return text if len(text) <= _WIDTH else text[: _WIDTH - 3] + "..."
 
 

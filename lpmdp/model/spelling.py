@@ -3,24 +3,26 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Ints
+from lpmdp.arrays import Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import typed_names
-from lpmdp.model.names import Names, quoted
+from lpmdp.model.names import Names, as_plain_tuple, quoted
 
 _PUNCTUATION = str.maketrans("", "", " '\"")
 _TRUTH = re.compile(r"\b(?:true|false)\b")  # as model checkers print a state
+_TYPE = re.compile(r"^\w*\((?=.*\)$)")  # as a named tuple prints
 _MIDNIGHT = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00$")  # a spreadsheet's date comes with a time
 
 
 def spelling(name: Any) -> str:
     """A name's plainest text. A tuple loses its brackets, quotes and spaces, and a date its midnight."""
-    text = unicodedata.normalize("NFC", str(name)).strip()
+    text = unicodedata.normalize("NFC", str(as_plain_tuple(name))).strip()
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # as a text file is read
     return _bare(text) if isinstance(name, tuple) else _MIDNIGHT.sub("", text)
 
@@ -36,6 +38,32 @@ def _bare(text: str) -> str:
     return text.translate(_PUNCTUATION).removeprefix("(").removesuffix(")").removesuffix(",")
 
 
+def assignments(word: str) -> dict[str, str]:
+    """The text for each variable in ``stock=3, due=1``, with or without brackets. Any other word has none."""
+    if "=" not in word:
+        return {}
+    parts = [part.partition("=") for part in _bare(_TYPE.sub("", spelling(word))).split(",")]
+    assigned = {name: value for name, _, value in parts if name and value and "=" not in value}
+    return assigned if len(assigned) == len(parts) else {}
+
+
+def is_spelled(value: Any, text: str) -> bool:
+    """Whether a variable's value is the one that was typed."""
+    if type(value) in (int, float):
+        with suppress(ValueError):
+            return bool(type(value)(text) == value)
+    return _bare(spelling(value)) == _bare(text)
+
+
+def having(names: Names, assigned: Mapping[str, str]) -> Mask:
+    """The names whose variables have these `assignments`."""
+    mask = np.ones(len(names), bool)
+    for variable, text in assigned.items():
+        own = names.variable(variable)
+        mask &= np.array([is_spelled(value, text) for value in own.values])[own.codes]
+    return mask
+
+
 def find_typed(names: Names, cells: Sequence[Any]) -> Ints:
     """The position of the name that each cell stands for, or -1. The text ``3`` finds the number, ``0,3`` a tuple."""
     positions, by_text = [], None
@@ -45,7 +73,10 @@ def find_typed(names: Names, cells: Sequence[Any]) -> Ints:
             found.append(other)
         if not found and cell is not None:
             by_text = by_text or _by_text(names)
-            found = [position for text in spellings(str(cell)) for position in by_text.get(text, ())]
+            texts = spellings(str(cell))
+            if names.variables and (assigned := assignments(str(cell))).keys() == set(names.variables):
+                texts = {",".join(map(assigned.__getitem__, names.variables))}
+            found = [position for text in texts for position in by_text.get(text, ())]
         if len(found) > 1:
             raise ModelError(f"{quoted(cell)} could be the {names.kind}s {names.mention(found)}. Rename one.")
         positions.append(found[0] if found else -1)

@@ -13,6 +13,7 @@ from lpmdp.errors import ModelError
 from lpmdp.model.cells import cells_of, distinct, flag_column, flag_of, number_columns, typed_names
 from lpmdp.model.columns import OBJECTIVES, WRITTEN_METRICS, missing, place_of, tidy
 from lpmdp.model.comments import without_comments
+from lpmdp.model.declarations import declared_in_table
 from lpmdp.model.draft import Draft
 from lpmdp.model.heading_search import MATRIX, is_matrix
 from lpmdp.model.headings import (
@@ -24,6 +25,7 @@ from lpmdp.model.headings import (
     START,
     TERMINAL,
     TERMINATED,
+    VARIABLES,
     as_written,
     recognised,
     renamed,
@@ -63,6 +65,7 @@ def draft_from_table(
     written = frame.attrs.get(WRITTEN_METRICS, ())
     cells = recognised(as_written(cells, written) if exact_names else cells, state, written)
     cells.pop(EXACT_NAMES, None)
+    states, actions = (declared_in_table(names, cells.pop(VARIABLES[names.kind], None)) for names in (states, actions))
     if OUTCOME in cells:
         _require_one_model(cells.pop(OUTCOME), place)
     flags = {

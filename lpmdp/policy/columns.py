@@ -1,5 +1,6 @@
 """A policy as the columns of a table, with a row for each component, memory, period and pair."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,18 @@ import numpy as np
 from lpmdp.arrays import Ints
 from lpmdp.errors import UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.model.columns import heading_key
 from lpmdp.model.names import Names
+from lpmdp.model.valuations import Variable
 from lpmdp.policy import AnyPolicy, Mixture
-from lpmdp.policy.rows import DECIDED
 
+DECIDED = "decided:"  # heads the column of an event that the policy remembers
 _MOST_ROWS = 50_000_000  # some 3 GB
+# The headings that results have, as `heading_key` leaves them.
+_RESERVED = (
+    *("state", "action", "nextstate", "probability", "period", "component", "weight"),
+    *("occupancy", "q", "value", "bias", "episode", "step", "vector"),
+)
 
 
 def policy_columns(policy: AnyPolicy, periods: int | None) -> dict[str, Any]:
@@ -42,11 +50,45 @@ def policy_columns(policy: AnyPolicy, periods: int | None) -> dict[str, Any]:
 
 
 def named_frame(mdp: MDP, columns: dict[str, Any]) -> Any:
-    """The columns as a DataFrame, with names in place of the positions of states and actions."""
+    """The columns as a DataFrame, with names in place of the positions of states and actions, and their variables."""
     import pandas as pd
 
-    names = {"state": name_column(mdp.states, columns["state"]), "action": name_column(mdp.actions, columns["action"])}
-    return pd.DataFrame(columns | names, copy=False)
+    return pd.DataFrame(named_columns(mdp, columns, name_column, _variable_column), copy=False)
+
+
+def named_columns(
+    mdp: MDP,
+    columns: Mapping[str, Any],
+    of_names: Callable[[Names, Ints], Any],
+    of_variable: Callable[[Variable, Ints], Any],
+) -> dict[str, Any]:
+    """What these functions make of the positions of states and actions. Each is followed by its variables."""
+    axes, headings = {"state": mdp.states, "action": mdp.actions, "next_state": mdp.states}, variable_headings(mdp)
+    named = {}
+    for kind, column in columns.items():
+        named[kind] = of_names(axes[kind], column) if kind in axes else column
+        for variable, heading in headings.get(kind, {}).items():
+            named[heading] = of_variable(axes[kind].variable(variable), column)
+    return named
+
+
+def variable_headings(mdp: MDP) -> dict[str, dict[str, str]]:
+    """The heading of each variable of the state and the action: its name, or as in ``state:value`` if that is taken."""
+    taken = set(_RESERVED)
+    headings: dict[str, dict[str, str]] = {}
+    for kind, names in (("state", mdp.states), ("action", mdp.actions)):
+        headings[kind] = {name: f"{kind}:" * (heading_key(name) in taken) + name for name in names.variables}
+        taken.update(map(heading_key, names.variables))
+    return headings
+
+
+def _variable_column(variable: Variable, positions: Ints) -> Any:
+    """Text is categorical, so that it sorts in its own order."""
+    import pandas as pd
+
+    if all(type(value) is str for value in variable.values):
+        return pd.Categorical.from_codes(variable.codes[positions], list(variable.values))
+    return variable.array[variable.codes[positions]]
 
 
 def name_column(names: Names, positions: Ints) -> Any:

@@ -12,18 +12,20 @@ from lpmdp.model.names import nearest, quoted
 from lpmdp.model.rows import Rows
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.choices import rule_from
+from lpmdp.policy.columns import DECIDED, variable_headings
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Event
 
-DECIDED = "decided:"  # heads the column of an event that the policy remembers
 _OPTIONAL = ("probability", "period", "component", "weight")
 
 
 def policy_from_rows(mdp: MDP, frame: Any) -> AnyPolicy:
     """From the columns ``state`` and ``action``, and those of the others that `Solution.to_frame` writes."""
     rows = Rows(mdp.pairs, frame, ("state", "action"), _OPTIONAL)
+    variables = {heading.lower() for own in variable_headings(mdp).values() for heading in own.values()}
+    others = [heading for heading in rows.frame.columns if heading.lower() not in variables]
     for name in (name for name in ("probability", "period") if name not in rows):
-        for heading in nearest(name, [other for other in rows.frame.columns if abs(len(other) - len(name)) < 3]):
+        for heading in nearest(name, [other for other in others if abs(len(other) - len(name)) < 3]):
             if heading[:2].lower() == name[:2]:
                 raise ModelError(f"Is the column {quoted(heading)} meant for {name!r}? Rename it.")
     states, actions = rows.positions("state", mdp.states), rows.found("action", mdp.actions)

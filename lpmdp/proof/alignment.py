@@ -12,6 +12,7 @@ import numpy as np
 from lpmdp.arrays import Ints
 from lpmdp.criteria import Criterion
 from lpmdp.model import MDP
+from lpmdp.model.names import as_plain_tuple
 from lpmdp.question import Question
 from lpmdp.verify.proof import Component, Origin, Proof
 
@@ -21,7 +22,7 @@ _NOT_BY_STATE = ("pairs", "probabilities", "prices", "origin")
 
 def with_origin(proof: Proof, question: Question, criterion: Criterion) -> Proof:
     mdp = question.mdp
-    names = tuple(map(str, mdp.states)), tuple(map(str, mdp.actions)), mdp.pair_state, mdp.pair_action
+    names = _texts(mdp.states), _texts(mdp.actions), mdp.pair_state, mdp.pair_action
     rows = tuple(row.name for row in question.rows(criterion.periods)[1:])
     return replace(proof, origin=Origin(question.describe(criterion), *names, rows))
 
@@ -63,9 +64,14 @@ def in_limits_order(proof: Proof, question: Question, criterion: Criterion) -> P
     return replace(proof, prices=proof.prices[rows], policy=policy, tight=tight)
 
 
+def _texts(names: Sequence[Any]) -> tuple[str, ...]:
+    """The same for the user's own named tuples as for those that are read from a file."""
+    return tuple(map(str, map(as_plain_tuple, names) if getattr(names, "variables", ()) else names))
+
+
 def _positions(stored: Sequence[str], names: Sequence[Any]) -> Ints | None:
     """Where each stored name is among these, if they are the same names."""
-    texts = tuple(map(str, names))
+    texts = _texts(names)
     if stored == texts:
         return np.arange(len(texts))
     if sorted(stored) != sorted(texts):

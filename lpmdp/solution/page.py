@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lpmdp.model.names import as_plain_tuple, with_fields
+
 _WIDEST = 48  # characters of a name
 _DIGITS = 6  # all are right at the default tolerance
 _LARGEST_WHOLE = 1e12  # beyond this, an exponent is easier to read
@@ -13,7 +15,7 @@ _LARGEST_WHOLE = 1e12  # beyond this, an exponent is easier to read
 
 def named(name: Any, widest: int = _WIDEST) -> str:
     """A user's name on one short line. A long one loses its middle, since such names often differ at the end."""
-    text = str(name)
+    text = with_fields(name, widest) or str(as_plain_tuple(name))
     text = text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     return text if len(text) <= widest else f"{text[: widest // 2]}...{text[len('...') + widest // 2 - widest :]}"
 

@@ -1,12 +1,14 @@
 """Results as plain data that is valid JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import Any
 
 import numpy as np
 
+from lpmdp.arrays import Ints
 from lpmdp.model import MDP
+from lpmdp.policy.columns import named_columns
 
 
 def jsonable(value: Any) -> Any:
@@ -27,8 +29,9 @@ def jsonable(value: Any) -> Any:
 
 def jsonable_columns(mdp: MDP, columns: Mapping[str, Any]) -> dict[str, Any]:
     """The columns of a policy's table as lists, with the names of its states and actions in place of their numbers."""
-    named = {
-        heading: np.fromiter(map(jsonable, names), object, len(names))[columns[heading]].tolist()
-        for heading, names in (("state", mdp.states), ("action", mdp.actions))
-    }
-    return {heading: named[heading] if heading in named else jsonable(column) for heading, column in columns.items()}
+
+    def listed(values: Sequence[Any], positions: Ints) -> Any:
+        return np.fromiter(map(jsonable, values), object, len(values))[positions].tolist()
+
+    named = named_columns(mdp, columns, listed, lambda own, positions: listed(own.values, own.codes[positions]))
+    return {heading: column if isinstance(column, list) else jsonable(column) for heading, column in named.items()}
