@@ -17,6 +17,13 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def read_only(matrix: Sparse) -> Sparse:
+    """The same matrix, with its arrays made read-only."""
+    for array in (matrix.data, matrix.indices, matrix.indptr):
+        frozen(array)
+    return matrix
+
+
 def add_up(groups: Ints, amounts: NDArray[Any], count: int = 0) -> Floats:
     """The sum of the amounts in each of at least ``count`` groups."""
     return np.bincount(groups, amounts, count).astype(np.float64, copy=False)

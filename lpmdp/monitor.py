@@ -87,6 +87,14 @@ class Monitor:
 _current: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
 
 
+def progress_bar(progress: bool | None, counter: str, total: int | None = None) -> Any:
+    """The display for building a model. By default it appears on a terminal after a second."""
+    from tqdm import tqdm
+
+    shown = {"disable": None, "delay": _QUIET_SECONDS} if progress is None else {"disable": not progress}
+    return tqdm(bar_format="lpmdp: {elapsed}, " + counter, total=total, leave=False, **shown)
+
+
 def check() -> None:
     """Raises if the running solve is out of time."""
     if (monitor := _current.get()) is not None:

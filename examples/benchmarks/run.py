@@ -7,6 +7,7 @@ Ratios above 1 are in lpmdp's favour. Each of lpmdp's runs gets a fresh model, a
 """
 
 import argparse
+import copy
 import os
 import pickle
 import subprocess
@@ -19,9 +20,10 @@ import numpy as np
 import peers
 from peers import best_time
 from protocols import jobs as protocol_jobs
+from stated import models as stated_models
 from sweep import cells
 from trades import MODELS as TRADES
-from workloads import FAMILIES, shuffled
+from workloads import FAMILIES, Workload, shuffled
 
 import lpmdp
 from lpmdp import Average, Discounted, Horizon, Total, expected
@@ -148,6 +150,18 @@ def sweep(options):
             yield f"{name}, no answer", np.inf, None
 
 
+def variables(options):
+    """Building from variables against NumPy by hand, and solving against QuantEcon's fastest setting."""
+    for name, stated, by_hand in stated_models(options.toy, options.seed):
+        theirs, arrays = best_time(by_hand)
+        seconds, mdp = best_time(stated)
+        yield f"{name}, {arrays[0].nnz:,}, build", seconds, theirs
+        seconds, solution = ours(lambda mdp=mdp: copy.copy(mdp), Discounted(0.99))
+        theirs, values = peers.quantecon(Workload(*arrays, 0.99, None, None, True), np.abs(solution.values).max())
+        agree(solution.values, values, 3e-8)
+        yield f"{name}, solve", seconds, theirs
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -229,7 +243,7 @@ def features(workloads):
 
 SECTIONS = {
     section.__name__: section
-    for section in (dp, lp, limits, storm, protocols, sweep, criteria, million, bandwidth, first, features)
+    for section in (dp, lp, limits, storm, protocols, sweep, variables, criteria, million, bandwidth, first, features)
 }
 
 
@@ -253,7 +267,7 @@ def main():
 
     for section in map(SECTIONS.get, options.sections or SECTIONS):
         print(f"{section.__name__}: {section.__doc__}")
-        for name, mine, theirs in section(options if section in (protocols, sweep) else workloads):
+        for name, mine, theirs in section(options if section in (protocols, sweep, variables) else workloads):
             versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
             print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
 

@@ -20,9 +20,9 @@ def is_tiny(dynamics: Dynamics) -> bool:
 
 def is_small(dynamics: Dynamics) -> bool:
     """Whether NumPy solves the model sooner than compiled kernels can be loaded."""
-    return dynamics.n_states <= SMALL_STATES and dynamics.matrix.nnz <= SMALL_ENTRIES and dynamics.comm.size == 1
+    return dynamics.n_states <= SMALL_STATES and dynamics.n_entries <= SMALL_ENTRIES and dynamics.comm.size == 1
 
 
 def is_modest(dynamics: Dynamics) -> bool:
     """Whether solving to rounding error takes no time that a person would notice."""
-    return dynamics.n_states <= MODEST_STATES and dynamics.matrix.nnz <= MODEST_ENTRIES and dynamics.comm.size == 1
+    return dynamics.n_states <= MODEST_STATES and dynamics.n_entries <= MODEST_ENTRIES and dynamics.comm.size == 1

@@ -35,6 +35,10 @@ def rows_of(matrix: Sparse) -> Rows:
 
 
 def arrays_of(dynamics: Dynamics) -> tuple[Index, Index, Index, Floats, Floats]:
-    """A model as ``offsets, ends, columns, data, termination``. The last is empty if no pair ends the episode."""
-    termination = _NO_TERMINATION if dynamics.termination is None else fixed(dynamics.termination)
-    return unsigned(dynamics.offsets), *rows_of(dynamics.matrix), termination
+    """A model as ``offsets, ends, columns, data, termination``."""
+    return unsigned(dynamics.offsets), *rows_of(dynamics.matrix), termination_of(dynamics)
+
+
+def termination_of(dynamics: Dynamics) -> Floats:
+    """Empty if no pair ends the episode."""
+    return _NO_TERMINATION if dynamics.termination is None else fixed(dynamics.termination)

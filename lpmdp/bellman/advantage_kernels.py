@@ -1,6 +1,6 @@
 """Compiled cancellation-free advantages, and the policy improvement that is built on them.
 
-The transitions have a row for each pair, and state ``s`` has the rows ``offsets[s]:offsets[s + 1]``.
+State ``s`` has the pairs ``offsets[s]:offsets[s + 1]``.
 """
 
 import numpy as np
@@ -26,21 +26,22 @@ def advantages(
     reward: Floats,
     values: Floats,
     pairs: Index,
+    rows: Index,
     states: Index,
     result: Floats,
     error: Floats,
     first: int,
     last: int,
 ) -> None:
-    """Fills in the advantages of these pairs, and a bound on the rounding error of each.
+    """Fills in the advantages of these pairs, which have these rows, and a bound on the rounding error of each.
 
     ``discount_gap`` is ``1 - discount``. It is passed in so that the compiler cannot reassociate the subtraction.
     """
     for k in range(first, last):
-        prefetch_listed(matrix, pairs, k)
-        row, state, own = np.uint64(pairs[k]), np.uint64(states[k]), values[states[k]]
-        ending = termination[row] if len(termination) else 0.0
-        gain, size, _ = _advantage(matrix, row, ending, discount, reward[row], values, state)
+        prefetch_listed(matrix, rows, k)
+        pair, state, own = np.uint64(pairs[k]), np.uint64(states[k]), values[states[k]]
+        ending = termination[pair] if len(termination) else 0.0
+        gain, size, _ = _advantage(matrix, np.uint64(rows[k]), ending, discount, reward[pair], values, state)
         result[k] = gain - discount_gap * own
         error[k] = rounding * (size + discount_gap * abs(own))
 
@@ -125,7 +126,8 @@ def improve(
             pair, owner = np.uint64(survivors[k]), np.uint64(owners[k])
             if q_bounds[pair] >= floors[owner]:
                 own, ending = values[owner], termination[pair] if len(termination) else 0.0
-                gain, size, away = _advantage(matrix, pair, ending, discount, reward[pair], values, owner)
+                place = np.uint64(shared[0][pair]) if len(shared[0]) else pair
+                gain, size, away = _advantage(matrix, place, ending, discount, reward[pair], values, owner)
                 gain -= discount_gap * own
                 error = rounding * (size + discount_gap * abs(own)) + value_noise * (away + discount_gap) * abs(own)
                 margin = noise[owner] if choice[owner] == current[owner] else doubt * noise[owner]

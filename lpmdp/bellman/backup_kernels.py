@@ -1,6 +1,6 @@
 """Compiled Bellman backups in their plain form, ``max_a (r + discount * P v)``.
 
-The transitions have a row for each pair, and state ``s`` has the rows ``offsets[s]:offsets[s + 1]``.
+State ``s`` has the pairs ``offsets[s]:offsets[s + 1]``. Each has a row of transitions, or one that is `Shared`.
 """
 
 import numpy as np
@@ -60,6 +60,20 @@ def _best(
         q = reward[row] + discount * row_dot(ends, columns, data, row, following, wide)
         pick, best = (row, q) if q > best else (pick, best)
     return best, pick
+
+
+@lean_kernel
+def shared_backup(
+    offsets: Index, shared: Shared, reward: Floats, values: Floats, choice: Ints, offset: int, first: int, last: int
+) -> None:
+    """`backup` where rows are shared."""
+    number, expectations = shared
+    for state in range(np.uint32(first), np.uint32(last)):
+        best, pick = -np.inf, offsets[state]
+        for pair in range(offsets[state], offsets[state + ONE]):
+            q = reward[pair] + expectations[number[pair]]
+            pick, best = (pair, q) if q > best else (pick, best)
+        values[state], choice[state] = best, pick + offset
 
 
 @lean_kernel

@@ -14,11 +14,11 @@ import scipy.sparse as sp
 from lpmdp.arrays import Floats, Ints, Sparse
 from lpmdp.backends.blocks import Blocks, run, split
 from lpmdp.backends.size import is_small
-from lpmdp.backends.views import arrays_of, fixed, unsigned
+from lpmdp.backends.views import Index, Rows, fixed, rows_of, termination_of, unsigned
 from lpmdp.bellman import advantage_kernels, backup_kernels
 from lpmdp.bellman.backup_kernels import Shared
 from lpmdp.bellman.reference import BellmanOperator, Improver, Step
-from lpmdp.bellman.shared_rows import shared_rows
+from lpmdp.bellman.shared_rows import with_shared_rows
 from lpmdp.linalg import products
 from lpmdp.linalg.orderings import SAMPLE
 from lpmdp.linalg.policy_system import COMPILED_SOLVERS, PolicySystem, SparseSystem
@@ -59,33 +59,35 @@ class CompiledBellman(BellmanOperator):
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         values = self.comm.extend(values)
-        number, distinct = self._shared(values) if pairs is None else _NOT_SHARED
-        return distinct.take(number) if len(number) else self._expect(values, pairs)
+        if pairs is None:
+            return self._compact.by_pair(self._expect(values, products.ALL_ROWS))
+        return self._expect(values, self._places(pairs)) if len(pairs) else np.empty((0, *values.shape[1:]))
 
-    def _expect(self, values: Floats, pairs: Ints | None) -> Floats:
-        result = np.empty((self.dynamics.n_pairs if pairs is None else len(pairs), *values.shape[1:]))
-        blocks = split(len(result), self.dynamics.matrix.nnz * len(result) // self.dynamics.n_pairs)
-        rows = products.ALL_ROWS if pairs is None else unsigned(pairs)
+    def _expect(self, values: Floats, rows: Index) -> Floats:
+        """For these stored rows, or all if none is named."""
+        stored = self._compact.stored
+        result = np.empty((len(rows) or stored.shape[0], *values.shape[1:]))
+        blocks = split(len(result), stored.nnz * len(result) // stored.shape[0])
         values = fixed(values)
         if values.ndim == 1:
-            run(products.multiply, blocks, *self._arrays[1:4], rows, self.discount, 0.0, values, result)
+            run(products.multiply, blocks, *self._matrix, rows, self.discount, 0.0, values, result)
         else:
-            run(products.multiply_matrix, blocks, *self._arrays[1:4], rows, self.discount, values, result)
+            run(products.multiply_matrix, blocks, *self._matrix, rows, self.discount, values, result)
         return result
 
     def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
-        result = np.zeros(self.dynamics.matrix.shape[1])
-        products.scatter(*self._arrays[1:4], unsigned(pairs), self.discount, fixed(amounts), result)
+        result = np.zeros(self._n_columns)
+        products.scatter(*self._matrix, self._places(pairs), self.discount, fixed(amounts), result)
         return self.comm.fold(result)
 
     def advantages(self, reward: Floats, values: Floats, pairs: Ints | None = None) -> tuple[Floats, Floats]:
         dynamics = self.dynamics
         states = dynamics.pair_state if pairs is None else dynamics.pair_state[pairs]
-        rows = unsigned(np.arange(dynamics.n_pairs, dtype=np.int32) if pairs is None else pairs)
-        result, error = np.empty(len(rows)), np.empty(len(rows))
-        blocks = split(len(rows), dynamics.matrix.nnz * len(rows) // dynamics.n_pairs)
+        pairs = unsigned(np.arange(dynamics.n_pairs, dtype=np.int32) if pairs is None else pairs)
+        result, error = np.empty(len(pairs)), np.empty(len(pairs))
+        blocks = split(len(pairs), dynamics.n_entries * len(pairs) // dynamics.n_pairs)
         terms = self._terms(reward, self.comm.extend(values))
-        run(advantage_kernels.advantages, blocks, *terms, rows, unsigned(states), result, error)
+        run(advantage_kernels.advantages, blocks, *terms, pairs, self._places(pairs), unsigned(states), result, error)
         return result, error
 
     def residuals(self, reward: Floats, values: Floats, choice: Ints) -> tuple[Floats, Floats]:
@@ -97,7 +99,7 @@ class CompiledBellman(BellmanOperator):
 
     def improver(self, reward: Floats) -> Improver:
         q_bounds, drift = reward.copy(), 0.0
-        previous_values = np.zeros(self.dynamics.matrix.shape[1])
+        previous_values = np.zeros(self._n_columns)
 
         def improve(values: Floats, current: Ints | None, slack: float = 0.0) -> Step:
             nonlocal drift, previous_values
@@ -108,7 +110,7 @@ class CompiledBellman(BellmanOperator):
             drift += self._max_rise(values - previous_values)
             if _PLAIN_BACKUP_MARGIN * self.rounding * largest < slack and not self._eliminates(q_bounds, drift, values):
                 step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
-                terms = self._arrays[0], self._arrays[1:4], self.discount, self.rounding, fixed(reward), fixed(values)
+                terms = self._offsets, self._matrix, self.discount, self.rounding, fixed(reward), fixed(values)
                 run(backup_kernels.plain_backup, self._blocks, *terms, self._shared(values), q_bounds, kept, *step)
                 drift = 0.0
             else:
@@ -122,12 +124,17 @@ class CompiledBellman(BellmanOperator):
         return improve
 
     def backup(self, reward: Floats, following: Floats, values: Floats, choice: Ints, offset: int) -> None:
-        terms = *self._arrays[:4], self.discount, fixed(reward), fixed(self.comm.extend(following))
-        run(backup_kernels.backup, self._blocks, *terms, values, choice, offset)
+        following, results = fixed(self.comm.extend(following)), (values, choice, offset)
+        if self._compact.row_number is None:
+            terms = *self._matrix, self.discount, fixed(reward), following
+            run(backup_kernels.backup, self._blocks, self._offsets, *terms, *results)
+        else:
+            shared = self._shared(following)
+            run(backup_kernels.shared_backup, self._blocks, self._offsets, shared, fixed(reward), *results)
 
     def best(self, per_pair: Floats) -> Ints:
         choice = np.empty(self.dynamics.n_states, np.intp)
-        run(backup_kernels.argmax, self._blocks, self._arrays[0], fixed(per_pair), choice)
+        run(backup_kernels.argmax, self._blocks, self._offsets, fixed(per_pair), choice)
         return choice
 
     def _improve(
@@ -137,8 +144,8 @@ class CompiledBellman(BellmanOperator):
         step = Step(np.empty(n, np.intp), np.empty(n), np.empty(n))
         survivors, owners = np.empty((2, len(reward)), np.uint32)
         scratch = survivors, fixed(survivors), owners, np.empty(n)
-        terms = self._arrays[0], *self._terms(reward, values), self._shared(values), *bounds, value_noise, doubt
-        held = self._arrays[1:4], unsigned(current)
+        terms = self._offsets, *self._terms(reward, values), self._shared(values), *bounds, value_noise, doubt
+        held = self._matrix, self._places(current)
         if self._latest_rows is not None and np.array_equal(self._latest_rows[0], current):
             held = self._latest_rows[1], unsigned(np.arange(n, dtype=np.int32))  # side by side, they are read sooner
         run(advantage_kernels.improve, self._blocks, *terms, fixed(current), *held, *scratch, *step)
@@ -146,7 +153,7 @@ class CompiledBellman(BellmanOperator):
 
     def _eliminates(self, q_bounds: Floats, drift: float, values: Floats) -> bool:
         """Whether action elimination would beat a plain backup, to judge by a sample of the pairs."""
-        if self._few_entries or shared_rows(self.dynamics) is not None:
+        if self._few_entries or self._compact.row_number is not None:
             return False
         pairs, states = self._sample
         rivals = np.count_nonzero(q_bounds[pairs] + drift >= values[states]) / len(pairs) - len(values) / len(q_bounds)
@@ -159,9 +166,12 @@ class CompiledBellman(BellmanOperator):
 
     def _shared(self, values: Floats) -> Shared:
         """Takes the values with those of the ghost states."""
-        if self._few_entries or (shared := shared_rows(self.dynamics)) is None:
+        if (number := self._compact.row_number) is None:
             return _NOT_SHARED
-        return shared.number, fixed(self._expect(values, shared.distinct))
+        return unsigned(number), fixed(self._expect(values, products.ALL_ROWS))
+
+    def _places(self, pairs: Ints) -> Index:
+        return unsigned(self._compact.places(pairs))
 
     def _max_rise(self, change: Floats) -> float:
         """The most that any entry of ``discount * P v`` can rise when ``change`` is added to the values."""
@@ -170,7 +180,7 @@ class CompiledBellman(BellmanOperator):
 
     def _terms(self, reward: Floats, values: Floats) -> tuple[Any, ...]:
         numbers = self.discount, 1 - self.discount, self.rounding
-        return self._arrays[1:4], self._arrays[4], *numbers, fixed(reward), fixed(values)
+        return self._matrix, self._termination, *numbers, fixed(reward), fixed(values)
 
     def _system(self, choice: Ints) -> PolicySystem:
         transitions = self._rows(choice) if self.has_choices else self.dynamics.matrix
@@ -179,27 +189,45 @@ class CompiledBellman(BellmanOperator):
 
     def _rows(self, choice: Ints) -> Sparse:
         """A policy's transitions. Those that the latest policy shares are copied from it, where they lie together."""
-        before, old = self._latest_rows or (-1, self._arrays[1:4])
+        before, old = self._latest_rows or (-1, self._matrix)
         changed = np.flatnonzero(choice != before)
         ends = np.zeros(len(choice) + 1, np.int32)
         np.cumsum(self._widths[choice], out=ends[1:])
         columns, data = np.empty(ends[-1], np.int32), np.empty(ends[-1])
-        replaced = unsigned(changed), unsigned(choice[changed])
+        replaced = unsigned(changed), self._places(choice[changed])
         new = unsigned(ends), columns.view(np.uint32), data
-        run(products.replace_rows, split(len(changed) + 1, len(data)), self._arrays[1:4], old, *replaced, *new)
+        run(products.replace_rows, split(len(changed) + 1, len(data)), self._matrix, old, *replaced, *new)
         self._latest_rows = choice.copy(), tuple(map(fixed, new))
-        return sp.csr_array((data, columns, ends), shape=(len(choice), self.dynamics.matrix.shape[1]))
+        return sp.csr_array((data, columns, ends), shape=(len(choice), self._n_columns))
 
     @cached_property
     def _few_entries(self) -> bool:
-        return not self.has_choices or self.dynamics.matrix.nnz < _FEW_ENTRIES * self.dynamics.n_states
+        return not self.has_choices or self.dynamics.n_entries < _FEW_ENTRIES * self.dynamics.n_states
 
     @cached_property
-    def _arrays(self) -> tuple[Any, ...]:
-        return arrays_of(self.dynamics)
+    def _compact(self) -> Dynamics:
+        return self.dynamics if self._few_entries else with_shared_rows(self.dynamics)
+
+    @cached_property
+    def _matrix(self) -> Rows:
+        return rows_of(self._compact.stored)
+
+    @cached_property
+    def _offsets(self) -> Index:
+        return unsigned(self.dynamics.offsets)
+
+    @cached_property
+    def _termination(self) -> Floats:
+        return termination_of(self.dynamics)
+
+    @property
+    def _n_columns(self) -> int:
+        return int(self.dynamics.stored.shape[1])
 
     @cached_property
     def _blocks(self) -> Blocks:
-        dynamics = self.dynamics
-        work = dynamics.matrix.indptr[dynamics.offsets] + 2 * dynamics.offsets  # a row also has a reward and a bound
+        dynamics = self._compact
+        work = 2 * dynamics.offsets  # a pair has a reward and a bound
+        if dynamics.row_number is None:
+            work = work + dynamics.matrix.indptr[dynamics.offsets]
         return split(dynamics.n_states, int(work[-1]), work)

@@ -93,7 +93,7 @@ class BellmanOperator:
 
     def expect(self, values: Floats, pairs: Ints | None = None) -> Floats:
         """``discount * P v`` for these pairs, or for all. With pairs, ``v`` may be a matrix."""
-        expectation: Floats = self.discount * (self.dynamics.matrix @ values)
+        expectation: Floats = self.discount * self.dynamics.expect(values)
         return expectation if pairs is None else expectation[pairs]
 
     def inflow(self, pairs: Ints, amounts: Floats) -> Floats:
@@ -206,8 +206,7 @@ class BellmanOperator:
 
     @cached_property
     def _widths(self) -> Ints:
-        ends: Ints = self.dynamics.matrix.indptr
-        return ends[1:] - ends[:-1]
+        return self.dynamics.widths()
 
     @cached_property
     def _entry_rows(self) -> Ints:

@@ -1,11 +1,11 @@
-"""Finds the pairs that have the same row of transitions, so that a backup takes each product once.
+"""Finds the pairs that have the same row of transitions, in a model that was given a row for each pair.
 
-They are the pairs with one post-decision state, such as the stock after ordering or the wealth after saving. A backup
-then costs the entries of the distinct rows, and one step for each pair. Rows are hashed, and then compared in full.
+A backup then costs the entries of the distinct rows, and one step for each pair. Rows are hashed, and then compared in
+full. `lpmdp.model.row_store` does the same while a model is built from its variables.
 """
 
-from math import isqrt
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,46 +13,37 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.blocks import Blocks, run, split
 from lpmdp.backends.jit import lean_kernel, same_entries
-from lpmdp.backends.views import ONE, Index, fixed, rows_of, unsigned
+from lpmdp.backends.views import ONE, Index, rows_of, unsigned
 from lpmdp.linalg.products import prefetch_following
 from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.row_store import sample_of, sharing
 
 _LEAST_SHARING = 8  # pairs for each distinct row: with fewer, a solve does not repay the pass that finds them
-_SAMPLE = 4  # times the root of the pairs: rows that are shared by 8 then give 56 repeats, give or take 8
 _PROBES = 8  # places of the hash table that are tried before a row is taken to be new
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, as in Fibonacci hashing
 _HALF_WORD = np.uint64(32)
 
-
-class SharedRows(NamedTuple):
-    """Pair ``i`` has the same row as the pair ``distinct[number[i]]``."""
-
-    distinct: Ints
-    number: Index
+_found: WeakKeyDictionary[Dynamics, Dynamics | None] = WeakKeyDictionary()
 
 
-_found: WeakKeyDictionary[Dynamics, SharedRows | None] = WeakKeyDictionary()
+def with_shared_rows(dynamics: Dynamics) -> Dynamics:
+    """The same model with equal rows stored once, unless few pairs share a row. A model is searched once."""
+    if dynamics.row_number is None and dynamics not in _found:
+        _found[dynamics] = _shared(dynamics)
+    return _found.get(dynamics) or dynamics
 
 
-def shared_rows(dynamics: Dynamics) -> SharedRows | None:
-    """``None`` if a sample shows that few pairs share a row. A model is searched once."""
-    if dynamics not in _found:
-        n = dynamics.n_pairs
-        blocks = split(n, dynamics.matrix.nnz)
-        worthwhile = _sharing(dynamics) >= _LEAST_SHARING
-        _found[dynamics] = _numbered(dynamics, np.arange(n, dtype=np.int32), blocks, n // 2) if worthwhile else None
-    return _found[dynamics]
+def _shared(dynamics: Dynamics) -> Dynamics | None:
+    n, sample = dynamics.n_pairs, sample_of(dynamics.n_pairs)
+    if sharing(_numbered(dynamics, sample, [(0, len(sample))], 2 * len(sample))[1], n) < _LEAST_SHARING:
+        return None
+    distinct, number = _numbered(dynamics, np.arange(n, dtype=np.int32), split(n, dynamics.n_entries), n // 2)
+    shared = replace(dynamics, stored=dynamics.rows(distinct), row_number=number)
+    return shared if shared.saves_half else None
 
 
-def _sharing(dynamics: Dynamics) -> float:
-    """An estimate of how many pairs have a typical pair's row, from the repeats in a sample."""
-    n = dynamics.n_pairs
-    sample = np.sort(np.random.default_rng(0).choice(n, min(n, _SAMPLE * isqrt(n)), replace=False))
-    counts = np.bincount(_numbered(dynamics, sample, [(0, len(sample))], 2 * len(sample)).number)
-    return 1 + (n - 1) * float((counts * (counts - 1)).sum()) / max(len(sample) * (len(sample) - 1), 1)
-
-
-def _numbered(dynamics: Dynamics, rows: Ints, blocks: Blocks, table_size: int) -> SharedRows:
+def _numbered(dynamics: Dynamics, rows: Ints, blocks: Blocks, table_size: int) -> tuple[Ints, Ints]:
+    """``distinct`` and ``number``, such that pair ``rows[i]`` has the row of pair ``distinct[number[i]]``."""
     ends, columns, data = rows_of(dynamics.matrix)
     table, (distinct, number) = np.zeros(table_size + 1, np.uint32), np.empty((2, len(rows)), np.uint32)
     counts = run(
@@ -64,7 +55,7 @@ def _numbered(dynamics: Dynamics, rows: Ints, blocks: Blocks, table_size: int) -
             distinct[before : before + count] = distinct[first : first + count]
             number[first:last] -= first - before
         before += count
-    return SharedRows(distinct[:before].astype(np.intp), fixed(number))
+    return distinct[:before].astype(np.intp), number.astype(np.int32)
 
 
 @lean_kernel

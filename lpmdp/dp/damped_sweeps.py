@@ -27,7 +27,7 @@ def swept_bias(bellman: BellmanOperator, reward: Floats, open_width: Callable[[F
     ``open_width`` takes the Bellman residuals, and returns the widest interval that is not yet narrow enough, or 0.
     """
     n = bellman.n_states
-    if not (bellman.compiled and bellman.has_choices) or bellman.dynamics.matrix.nnz > _FEW_ENTRIES * n:
+    if not (bellman.compiled and bellman.has_choices) or bellman.dynamics.n_entries > _FEW_ENTRIES * n:
         return None
     bias, residual, choice = np.zeros(n), bellman.greatest(reward), np.empty(n, np.intp)
     width = due = open_width(residual)

@@ -63,13 +63,12 @@ class AverageFormulation(Formulation[Average]):
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
         """``r - gain + P bias``, or infinite for an action that changes the gain itself."""
-        matrix = product.dynamics.matrix
+        assert bias is not None
+        expect = product.dynamics.expect
         gains = values[product.dynamics.pair_state]
-        change = matrix @ values - gains
+        change = expect(values) - gains
         kept = np.abs(change) <= _SAME_GAIN * np.abs(values).max()
-        q: Floats = np.where(
-            kept, product.metric_rewards(quantity) - gains + matrix @ bias, np.copysign(np.inf, change)
-        )
+        q: Floats = np.where(kept, product.metric_rewards(quantity) - gains + expect(bias), np.copysign(np.inf, change))
         return q
 
 

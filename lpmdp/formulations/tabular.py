@@ -17,6 +17,7 @@ from lpmdp.dp.poisson import PoissonEquation
 from lpmdp.dp.visits import Unmeasurable
 from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.formulations.pricing import Pricing
+from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.reduction import Reduction
 from lpmdp.reductions.rewards import combine
@@ -93,6 +94,8 @@ class TabularLP(OccupancyLP):
         if self.comm.all(self.start):
             return np.ones(len(self.start), bool)
         graph = self.bellman.graph
+        if graph.dynamics.row_number is not None:  # the rule's chain is far smaller than a row for each pair
+            return Graph(rule.chain(graph.dynamics)).reachable(self.start > 0)
         return graph.reachable(self.start > 0, graph.pair_mask(rule.pairs))
 
     @abstractmethod

@@ -41,7 +41,7 @@ class Orderings:
     def __init__(self, graph: Graph):
         self.graph = graph
         dynamics = graph.dynamics
-        self.wide = dynamics.n_pairs > dynamics.n_states and dynamics.matrix.nnz > _WIDE_ENTRIES * dynamics.n_states
+        self.wide = dynamics.n_pairs > dynamics.n_states and dynamics.n_entries > _WIDE_ENTRIES * dynamics.n_states
 
     @cached_property
     def topological(self) -> TopologicalOrder | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen, read_only
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
@@ -39,6 +39,8 @@ class Draft:
         Which axis of a three-dimensional metric is the action, if that is known.
     locate_row, locate_state
         Where in a file or table a row begins, or a state is first mentioned, such as ``"line 7"``.
+    structure
+        The checked transitions, if the builder has made them already. It knew the terminal states.
     """
 
     matrix: Sparse
@@ -56,6 +58,7 @@ class Draft:
     action_axis: int | None = None
     locate_row: Callable[[int], str] | None = None
     locate_state: Callable[[int], str] | None = None
+    structure: "Structure | None" = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Structure:
     Attributes
     ----------
     outcomes
-        Kept only for metrics by outcome.
+        Kept only for metrics by outcome. Its arrays may be `Packed`, so read them through `all_outcomes`.
     source, outcome_source
         Each pair's row in the draft, if they differ; and each outcome's entry there, for metrics by outcome.
     """
@@ -80,7 +83,7 @@ class Structure:
 
     def all_outcomes(self) -> Outcomes:
         """Those that are kept, or else one for each transition."""
-        return Outcomes.of(self.dynamics.matrix, self.endings) if self.outcomes is None else self.outcomes
+        return Outcomes.of(self.dynamics.matrix, self.endings) if self.outcomes is None else self.outcomes.unpacked()
 
 
 def csr(data: Floats, columns: Ints, indptr: Ints, n_columns: int) -> Sparse:
@@ -109,13 +112,6 @@ def row_sums(data: Floats, indptr: Ints) -> Floats:
     return sums
 
 
-def read_only(matrix: Sparse) -> Sparse:
-    """The same matrix, with its arrays made read-only."""
-    for array in (matrix.data, matrix.indices, matrix.indptr):
-        frozen(array)
-    return matrix
-
-
 def normalized(matrix: Sparse) -> Sparse:
     """The matrix with each row divided by its sum. A row that no such division would mend stays as it is."""
     sums = row_sums(matrix.data, matrix.indptr)
@@ -135,6 +131,8 @@ def checked_normalize(given: Any) -> Normalize:
 
 def settle(draft: Draft, terminal: Mask, normalize: Normalize = False) -> Structure:
     """Sorts and checks the draft's rows, and empties those of terminal states."""
+    if draft.structure is not None:
+        return draft.structure
     if normalize:
         if normalize != "rows":
             in_use = ~terminal[draft.pairs.state] & (True if draft.removed is None else ~draft.removed)

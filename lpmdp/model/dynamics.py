@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, read_only
 from lpmdp.model.communicator import SINGLE_PROCESS, Communicator
 
 
@@ -16,22 +18,25 @@ class Dynamics:
 
     Attributes
     ----------
-    matrix
-        CSR, pairs by states, with sorted 32-bit indices, no duplicates and no stored zeros.
+    stored
+        CSR with a column for each state, sorted 32-bit indices, no duplicates and no stored zeros.
     offsets
-        State ``s`` owns rows ``offsets[s]:offsets[s + 1]``, at least one.
+        State ``s`` owns the pairs ``offsets[s]:offsets[s + 1]``, at least one.
     termination
         The probability that each pair ends the episode, or ``None`` if none does. It is stored, because one minus
         the row's sum would drown a small one in rounding.
     comm
         The ranks that hold the model. With several, these are the rows of one rank, and the matrix has further columns
         for its ghost states.
+    row_number
+        Each pair's row in ``stored`` if pairs share rows, or ``None`` if it has a row for each pair.
     """
 
-    matrix: Sparse
+    stored: Sparse
     offsets: Ints
     termination: Floats | None = None
     comm: Communicator = SINGLE_PROCESS
+    row_number: Ints | None = None
 
     @property
     def n_states(self) -> int:
@@ -45,6 +50,41 @@ class Dynamics:
     def pair_state(self) -> Ints:
         """The state of each pair."""
         return np.arange(self.n_states, dtype=np.int32).repeat(self.offsets[1:] - self.offsets[:-1])
+
+    @cached_property
+    def matrix(self) -> Sparse:
+        """CSR, pairs by states. Shared rows are copied out for it, which the members below avoid."""
+        return self.stored if self.row_number is None else read_only(self.stored[self.row_number])
+
+    @cached_property
+    def n_entries(self) -> int:
+        """The entries of ``matrix``."""
+        return int(self.stored.nnz if self.row_number is None else self.widths().sum())
+
+    @property
+    def saves_half(self) -> bool:
+        """Whether sharing halves the entries. If not, it does not repay the step from a pair to its row."""
+        return bool(2 * self.stored.nnz <= self.n_entries)
+
+    def widths(self) -> Ints:
+        """The entries in each pair's row."""
+        return self.by_pair(self.stored.indptr[1:] - self.stored.indptr[:-1])
+
+    def by_pair(self, by_row: NDArray[Any]) -> NDArray[Any]:
+        """What each pair's row has, of an array with an entry for each stored row."""
+        return by_row if self.row_number is None else by_row.take(self.row_number, axis=0)
+
+    def places(self, pairs: Ints) -> Ints:
+        """The stored rows of these pairs."""
+        return pairs if self.row_number is None else self.row_number[pairs]
+
+    def rows(self, pairs: Ints) -> Sparse:
+        """``matrix[pairs]``."""
+        return self.stored[self.places(pairs)]
+
+    def expect(self, values: NDArray[Any]) -> Floats:
+        """``matrix @ values``."""
+        return self.by_pair(self.stored @ values)
 
     def select(self, pairs: Ints, pair_state: Ints, image: Ints | None = None) -> "Dynamics":
         """The model made of these pairs, with ``pairs[i]`` in state ``pair_state[i]``, which must ascend.

@@ -8,10 +8,12 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen, read_only
 from lpmdp.errors import ModelError
 from lpmdp.model import by_state
-from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, read_only, settle
+from lpmdp.model.builder import draft_from_variables, on_positions, on_states
+from lpmdp.model.communicator import SINGLE_PROCESS
+from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
@@ -20,6 +22,7 @@ from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.renaming import Columns
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
+from lpmdp.model.spaces import Space
 from lpmdp.model.table import draft_from_table
 from lpmdp.pickling import ReadOnlyMapping
 
@@ -65,8 +68,6 @@ class MDP:
     ----------
     states, actions, pairs
         The names, as read-only sequences. Pairs are ``(state, action)``, sorted by state and then by action.
-    transitions
-        Sparse, with a row for each pair and a column for each state. The rows of terminal states are empty.
     endings
         Like ``transitions``, for those that end the episode in a state that is not terminal; usually ``None``.
     metrics
@@ -86,7 +87,6 @@ class MDP:
     n_actions: int
     n_pairs: int
     dynamics: Dynamics
-    transitions: Sparse
     endings: Sparse | None
     terminal: Mask
     metrics: Mapping[str, Floats]
@@ -258,6 +258,55 @@ class MDP:
         return cls(draft_from_function(step, actions, states, options.get("start"), terminal, budget), **options)
 
     @classmethod
+    def from_variables(
+        cls,
+        step: Callable[[Any, Any], Iterable[Any]],
+        *,
+        states: Mapping[str, Iterable[Hashable]],
+        actions: Mapping[str, Iterable[Hashable]] | Iterable[Hashable],
+        valid: Callable[[Any], Any] | None = None,
+        allowed: Callable[[Any, Any], Any] | None = None,
+        progress: bool | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """`from_function` on arrays: a model whose states are the combinations of some variables.
+
+        Every function, also one for a label, a metric or ``terminal``, is given an array for each variable, as in
+        ``s.stock``, and works entry by entry.
+
+        Parameters
+        ----------
+        step
+            ``step(s, a)`` yields ``(probability, {variable: next value}, {metric: value})`` for a batch of pairs. Each
+            number may be an array. A variable that an outcome leaves out keeps its value.
+        states
+            ``{variable: its values}``, which are numbers or text. States are named tuples, last variable fastest.
+        actions
+            The same, or a list: then ``a`` is an array of its items. With one variable, the actions are its values.
+        valid, allowed
+            ``valid(s)`` says which combinations are states, and ``allowed(s, a)`` which actions each has.
+        progress
+            Whether to show the progress. By default it appears on a terminal after a second.
+
+        Examples
+        --------
+        >>> def step(s, a):
+        ...     for demand in (0, 1, 2):
+        ...         sold = np.minimum(s.stock, demand)
+        ...         yield 1 / 3, {"stock": s.stock - sold + a.order}, {"profit": 3 * sold - a.order}
+        >>> fits = lambda s, a: s.stock + a.order <= 4
+        >>> MDP.from_variables(step, states={"stock": range(5)}, actions={"order": range(3)}, allowed=fits)
+        <MDP with 5 states, 3 actions, 12 pairs; variables: stock; metrics: profit>
+        """
+        require_options(options)
+        space, metrics = Space(states, actions, valid, allowed), _named(options.get("metrics"), "metrics")
+        labels, terminal = on_states(space, _named(options.get("labels"), "labels"), options.get("terminal"))
+        draft = draft_from_variables(step, space, terminal, bool(checked_normalize(options.get("normalize"))), progress)
+        options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}
+        options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
+        return cls(draft, **options)
+
+    @classmethod
     def from_gymnasium(cls, env: Any, **options: Unpack[Options]) -> Self:
         """The model of a Gymnasium toy-text environment, with its state numbers and its start.
 
@@ -294,6 +343,11 @@ class MDP:
     def variables(self) -> tuple[str, ...]:
         """The fields of the states, if they are named tuples. ``states.column(name)`` has each state's value."""
         return self.states.variables
+
+    @property
+    def transitions(self) -> Sparse:
+        """Sparse, with a row for each pair and a column for each state. The rows of terminal states are empty."""
+        return self.dynamics.matrix
 
     @property
     def outcomes(self) -> Outcomes:
@@ -351,7 +405,7 @@ class MDP:
 
     def __getstate__(self) -> tuple[Any, ...]:
         # Fresh dynamics, so that what solvers have cached on these stays behind.
-        dynamics = Dynamics(self.transitions, self.dynamics.offsets, self.dynamics.termination)
+        dynamics = replace(self.dynamics, comm=SINGLE_PROCESS)
         start = self.start if self.has_start else None
         return replace(self._structure, dynamics=dynamics), dict(self.metrics), dict(self.labels), start, self.discount
 
@@ -365,12 +419,14 @@ class MDP:
             live = terminal if terminal.all() else ~terminal
             start = live / np.count_nonzero(live)
         arrays = [start, terminal, pairs.state, pairs.action, dynamics.offsets, dynamics.termination]
+        arrays += [dynamics.row_number]
         if (outcomes := structure.outcomes) is not None:
             arrays += [outcomes.offsets, outcomes.next_state, outcomes.probability, outcomes.ends]
             arrays += outcomes.metrics.values()
         for array in (*arrays, *metrics.values(), *labels.values()):
-            if array is not None:
+            if isinstance(array, np.ndarray):
                 frozen(array)
+        read_only(dynamics.stored)
         vars(self).update(
             _structure=structure,
             states=pairs.states,
@@ -382,7 +438,6 @@ class MDP:
             n_actions=len(pairs.actions),
             n_pairs=len(pairs),
             dynamics=dynamics,
-            transitions=read_only(dynamics.matrix),
             endings=None if structure.endings is None else read_only(structure.endings),
             terminal=terminal,
             metrics=MappingProxyType(metrics),
@@ -423,8 +478,10 @@ def with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str
 def _with_metrics(reader: MetricReader, metrics: Mapping[str, Metric]) -> tuple[Structure, dict[str, Floats]]:
     """The structure that a model with these metrics keeps, and their means."""
     by_outcome = {name: metric.by_outcome for name, metric in metrics.items() if metric.by_outcome is not None}
-    outcomes = replace(reader.outcomes, metrics=ReadOnlyMapping(by_outcome)) if by_outcome else None
-    structure = replace(reader.structure, outcomes=outcomes, source=None, outcome_source=None)
+    outcomes = reader.structure.outcomes
+    if by_outcome:
+        outcomes = replace(reader.outcomes if outcomes is None else outcomes, metrics=ReadOnlyMapping(by_outcome))
+    structure = replace(reader.structure, outcomes=outcomes if by_outcome else None, source=None, outcome_source=None)
     return structure, {name: metric.by_pair for name, metric in metrics.items()}
 
 

@@ -1,7 +1,7 @@
 """Turns rewards and costs, in any shape that users give them, into what each pair and each outcome pays."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,6 +80,14 @@ class ByNextState:
     amounts: Floats | Mask
 
 
+@dataclass(frozen=True)
+class OnPositions:
+    """A function of arrays: the first ``count`` of the state's, action's and next state's positions and the reward."""
+
+    function: Callable[..., Any]
+    count: int
+
+
 class Metric(NamedTuple):
     """Each pair's mean, and what each outcome pays if that differs within some pair."""
 
@@ -154,6 +162,10 @@ class MetricReader:
     def _parts(self, values: Any, name: str, what: str) -> tuple[Metric, Any]:
         """What is earned by pair, and what by state: only the latter counts in a terminal state."""
         pairs, source = self.structure.pairs, self.structure.outcome_source
+        if isinstance(values, Metric):
+            return values._replace(by_pair=values.by_pair.copy()), None
+        if isinstance(values, OnPositions):
+            return self._on_positions(values.function, values.count, what)
         if isinstance(values, Earnings):
             return Metric(self._sorted(values.rows)), values.states
         if isinstance(values, ByOutcome):
@@ -161,7 +173,7 @@ class MetricReader:
             return self._paying(values.entries[source]), arrival
         if isinstance(values, ByNextState):
             return self._paying(values.amounts.astype(float)[self.outcomes.next_state]), None
-        if callable(values) and (count := _argument_count(values, what)) > 1:
+        if callable(values) and (count := argument_count(values, what)) > 1:
             return self._called(values, count, what), None
         if metric_tables.is_table(values, pairs.states, pairs.actions):
             return self._from_entries(*metric_tables.from_table(values, name, pairs, self.outcomes))
@@ -198,6 +210,16 @@ class MetricReader:
         if count == 4:
             arguments.append(self._rewards(what).tolist())
         return self._paying(_one_each(list(map(function, *arguments)), what))
+
+    def _on_positions(self, function: Any, count: int, what: str) -> tuple[Metric, Any]:
+        pairs = self.structure.pairs
+        if count == 1:
+            return Metric(np.zeros(len(pairs))), function(np.arange(len(pairs.states)))
+        if count == 2:
+            return Metric(numbers(function(pairs.state, pairs.action), what)), None
+        outcomes, rewards = self.outcomes, [self._rewards(what)] if count == 4 else []
+        positions = outcomes.spread(pairs.state), outcomes.spread(pairs.action), outcomes.next_state
+        return self._paying(numbers(function(*positions, *rewards), what)), None
 
     def _rewards(self, what: str) -> Floats:
         reward = self.reward
@@ -284,7 +306,7 @@ class MetricReader:
         return Metric(means, values if outcomes.differ(values) else None)
 
     def _each_outcome(self, metric: Metric) -> Floats:
-        return self.outcomes.spread(metric.by_pair) if metric.by_outcome is None else metric.by_outcome
+        return self.outcomes.spread(metric.by_pair) if metric.by_outcome is None else np.asarray(metric.by_outcome)
 
     def _misshapen(self, what: str, shape: tuple[int, ...]) -> ModelError:
         n_states, n_actions = len(self.structure.pairs.states), len(self.structure.pairs.actions)
@@ -298,7 +320,7 @@ class MetricReader:
         )
 
 
-def _argument_count(function: Any, what: str) -> int:
+def argument_count(function: Any, what: str) -> int:
     """The fewest arguments that a function takes."""
     try:
         signature = inspect.signature(function)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.pickling import Picklable
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen
+from lpmdp.pickling import Picklable, ReadOnlyMapping
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +55,17 @@ class Outcomes(Picklable):
         """The pair of each outcome, as a position in ``mdp.pairs``."""
         return np.arange(len(self.offsets) - 1, dtype=np.int32).repeat(np.diff(self.offsets))
 
-    def spread(self, by_pair: Floats) -> Floats:
+    def unpacked(self) -> "Outcomes":
+        """The same outcomes, with an array in place of whatever is `Packed`."""
+        return self if isinstance(self.probability, np.ndarray) else self._unpacked
+
+    @cached_property
+    def _unpacked(self) -> "Outcomes":
+        metrics = ReadOnlyMapping({name: frozen(np.asarray(values)) for name, values in self.metrics.items()})
+        arrays = frozen(np.asarray(self.next_state)), frozen(np.asarray(self.probability))
+        return Outcomes(self.offsets, *arrays, self.ends, metrics)
+
+    def spread(self, by_pair: NDArray[Any]) -> NDArray[Any]:
         """Each pair's value, repeated for each of its outcomes."""
         return by_pair.repeat(np.diff(self.offsets), axis=-1)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers, state_mask
@@ -17,7 +18,6 @@ from lpmdp.model.outcomes import Outcomes
 
 MAX_STATES = 1_000_000  # a search that never ends gets here in seconds
 MAX_TRANSITIONS = 50_000_000  # they take a few gigabytes
-_QUIET_SECONDS = 1.0  # a search that ends sooner shows nothing
 _REPORT_EVERY = 1 << 16  # outcomes
 
 
@@ -46,7 +46,7 @@ def draft_from_function(
     search = _Search(list(_roots(start) if fixed is None else fixed), fixed, budget)
     stops = _stops(terminal, fixed)
     if stops is not None and search.found and all(map(stops, search.found)):
-        return _already_over(fixed or Names("state", search.found), menu or Names("action", range(1)))
+        return already_over(fixed or Names("state", search.found), menu or Names("action", range(1)))
     with closing(search):
         search.run(step, actions if menu is None else lambda state: menu.values, stops)
 
@@ -66,7 +66,7 @@ def draft_from_function(
     return draft
 
 
-def _already_over(states: Names, actions: Names) -> Draft:
+def already_over(states: Names, actions: Names) -> Draft:
     """The model in which every state is terminal. ``step`` has named no metric, and nothing is earned."""
     first = np.zeros(1, np.int32)
     return Draft(
@@ -145,10 +145,7 @@ class _Search:
                 "max_transitions."
             )
         if self._bar is None:
-            from tqdm import tqdm
-
-            shown = {"disable": None, "delay": _QUIET_SECONDS} if progress is None else {"disable": not progress}
-            self._bar = tqdm(bar_format="lpmdp: {elapsed}, {n:,} outcomes{postfix}", leave=False, **shown)
+            self._bar = monitor.progress_bar(progress, "{n:,} outcomes{postfix}")
         self._bar.set_postfix_str(f"{len(self.found):,} states", refresh=False)
         self._bar.update(len(self.targets) - self._bar.n)
         return self._outcomes_until_report()

@@ -86,7 +86,7 @@ class DecisionRule:
     def chain(self, dynamics: Dynamics) -> Dynamics:
         """The Markov chain that the rule induces, as a model with one action in each state."""
         n = dynamics.n_states
-        matrix = dynamics.matrix[self.pairs]
+        matrix = dynamics.rows(self.pairs)
         if self.weights is not None:
             firsts = np.searchsorted(self.states, np.arange(n + 1))
             data = matrix.data * self.weights.repeat(np.diff(matrix.indptr))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Sparse, read_only
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, normalize_advice, numbers
-from lpmdp.model.draft import csr, normalized, read_only, row_sums
+from lpmdp.model.draft import csr, normalized, row_sums
 from lpmdp.model.labelled import aligned, aligned_matrix, is_pandas, listed_by_action, names_of
 from lpmdp.model.layouts import is_matrix_list, own_matrix
 from lpmdp.model.names import Names, quoted

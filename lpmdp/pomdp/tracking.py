@@ -8,10 +8,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Sparse, add_up, frozen
+from lpmdp.arrays import Floats, Ints, Sparse, add_up, frozen, read_only
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
-from lpmdp.model.draft import csr, read_only, starts
+from lpmdp.model.draft import csr, starts
 from lpmdp.model.names import Names, quoted
 from lpmdp.pickling import Picklable
 

@@ -4,7 +4,7 @@
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _WIDE = 16  # entries from which a row is worth summing by vector code
 _SKIPPABLE = 6  # entries from which skipping a row saves more than the test costs
 _AHEAD = np.uint32(16)  # rows between a prefetch and its use
 _CACHE_LINE = 8  # probabilities
+_NONE, _NO_ROWS = np.zeros(0), unsigned(np.zeros(0, np.int32))
 
 
 class CompiledTransitions(Transitions):
@@ -32,7 +33,11 @@ class CompiledTransitions(Transitions):
         if sign_only and len(self.state) > self.n_states:
             most = discount * (values.max() if self.termination is None else values.max(initial=0))
             largest = max(abs(values.max()), abs(values.min()), UNDERFLOW)
-        rows = unsigned(self.state), fixed(np.zeros(0) if self.termination is None else self.termination), fixed(reward)
+        termination = fixed(_NONE if self.termination is None else self.termination)
+        number, means = _NO_ROWS, _NONE
+        if most < np.inf and self._shared:
+            number, means = self._shared[1], self._shared[0]._means(values)
+        rows = unsigned(self.state), termination, fixed(reward), number, fixed(means)
         numbers = float(discount), 1.0 - discount, float(most), float(largest), self.extra_roundings
         run(_advantages, self._blocks, self._matrix, rows, numbers, values, upper)
         return upper
@@ -43,19 +48,38 @@ class CompiledTransitions(Transitions):
         return upper
 
     def expect(self, values: Floats) -> Floats:
-        means = np.empty(len(self.state))
-        run(_expect, self._blocks, self._matrix, fixed(self.comm.extend(values)), means)
-        return means
+        return self._means(fixed(self.comm.extend(values)))
 
     def backup(self, reward: Floats, following: Floats, discount: float, best: Floats, rows: Ints) -> None:
         offsets, blocks, wide = self._states
         terms = offsets, fixed(reward), float(discount), fixed(self.comm.extend(following))
-        run(_backup, blocks, self._matrix, terms, wide, best, rows)
+        if self._shared is None:
+            run(_backup, blocks, self._matrix, terms, wide, best, rows)
+        else:
+            distinct, number = self._shared
+            run(_shared_backup, blocks, number, (*terms[:3], fixed(distinct._means(terms[3]))), best, rows)
 
     def highest(self, labels: Ints) -> Ints:
+        if self._shared:
+            return self._shared[0].highest(labels).take(self._shared[1])
         highest = np.empty(len(self.state), np.int64)
         run(_highest, self._blocks, self._matrix, fixed(self.comm.extend(labels.astype(np.int64))), highest)
         return highest
+
+    def _means(self, values: Floats) -> Floats:
+        if self._shared:
+            return self._shared[0]._means(values).take(self._shared[1])
+        means = np.empty(len(self.state))
+        run(_expect, self._blocks, self._matrix, values, means)
+        return means
+
+    @cached_property
+    def _shared(self) -> tuple[Self, Index] | None:
+        """If most rows have the entries of another: one row of each kind, and the number of each row's kind."""
+        if self._work < 2 * len(self.targets) or not self._work:
+            return None
+        table, (chosen, number) = np.zeros(len(self.targets) + 1, np.uint32), np.empty((2, len(self.state)), np.uint32)
+        return self.rows(chosen[: _number_rows(self._matrix, table, chosen, number)]), fixed(number)
 
     @cached_property
     def _matrix(self) -> Matrix:
@@ -72,6 +96,19 @@ class CompiledTransitions(Transitions):
     @cached_property
     def _blocks(self) -> Blocks:
         return split(len(self.state), self._work)
+
+
+@lean_kernel
+def _number_rows(matrix: Matrix, table: Index, chosen: Index, number: Index) -> int:
+    """Rows are of one kind if they begin at one entry, or are empty. ``table`` holds one more than each number."""
+    count = 0
+    for row in range(len(number)):
+        key = matrix[0][row] if matrix[1][row] > matrix[0][row] else np.uint32(len(table) - 1)
+        if not table[key]:
+            chosen[count], table[key] = row, count + 1
+            count += 1
+        number[row] = table[key] - ONE
+    return count
 
 
 @lean_kernel
@@ -110,7 +147,7 @@ def _wide_sums(probabilities: Floats, run: Floats, own: float) -> tuple[float, f
 @scalar_kernel
 def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: Floats, first: int, last: int) -> None:
     begins, ends, targets, probabilities = matrix
-    state, termination, reward = rows
+    state, termination, reward, number, means = rows
     discount, complement, most, largest, spare = numbers
     for row in range(np.uint32(first), np.uint32(last)):
         begin, end, own = begins[row], ends[row], values[state[row]]
@@ -120,7 +157,10 @@ def _advantages(matrix: Matrix, rows: Any, numbers: Any, values: Floats, upper: 
         prefetch(probabilities, ahead + _CACHE_LINE)
         if end - begin >= _SKIPPABLE and most < np.inf:  # most rows are so far from best that a coarser bound will do
             rest = reward[row] - own + rounding * (abs(reward[row]) + 2 * largest)
-            upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values, True)
+            if len(number):
+                upper[row] = rest + discount * means[number[row]]
+            else:
+                upper[row] = rest + most if rest + most < 0 else rest + discount * _product(matrix, row, values, True)
             if upper[row] < 0:
                 continue
         if end - begin >= _WIDE and targets[end - ONE] - targets[begin] == end - ONE - begin:
@@ -157,6 +197,17 @@ def _best(matrix: Matrix, terms: Any, state: int, wide: bool) -> tuple[float, in
 def _backup(matrix: Matrix, terms: Any, wide: bool, best: Floats, rows: Ints, first: int, last: int) -> None:
     for state in range(np.uint32(first), np.uint32(last)):
         best[state], rows[state] = _best(matrix, terms, state, True) if wide else _best(matrix, terms, state, False)
+
+
+@scalar_kernel
+def _shared_backup(number: Index, terms: Any, best: Floats, rows: Ints, first: int, last: int) -> None:
+    offsets, reward, discount, means = terms
+    for state in range(np.uint32(first), np.uint32(last)):
+        top, pick = -np.inf, offsets[state]
+        for row in range(offsets[state], offsets[state + ONE]):
+            q = reward[row] + discount * means[number[row]]
+            top, pick = (q, row) if q > top else (top, pick)
+        best[state], rows[state] = top, pick
 
 
 @scalar_kernel

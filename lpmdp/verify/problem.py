@@ -196,11 +196,15 @@ class Problem:
         mdp, arithmetic = self.mdp, self.arithmetic
         kind = Transitions if arithmetic.exact or is_small(mdp.dynamics) else CompiledTransitions
 
-        def read(matrix: Sparse, termination: Any) -> Transitions:
-            entries = matrix.indptr[:-1], matrix.indptr[1:], matrix.indices, arithmetic.numbers(matrix.data)
+        def read(matrix: Sparse, termination: Any, rows: Any = slice(None)) -> Transitions:
+            entries = matrix.indptr[:-1][rows], matrix.indptr[1:][rows], matrix.indices, arithmetic.numbers(matrix.data)
             return kind(*entries, termination, mdp.pair_state, mdp.n_states, arithmetic, self.comm)
 
-        moves = read(mdp.transitions, mdp.dynamics.termination)
+        dynamics = mdp.dynamics
+        if dynamics.row_number is None or arithmetic.exact or self.proof.memory:  # those two change each pair's entries
+            moves = read(dynamics.matrix, dynamics.termination)
+        else:
+            moves = read(dynamics.stored, dynamics.termination, dynamics.row_number)
         endings = None if mdp.endings is None else read(mdp.endings, None)
         if arithmetic.exact:  # each row is divided by its exact sum
             ones = arithmetic.zeros(mdp.n_states) + 1

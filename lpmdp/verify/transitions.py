@@ -26,8 +26,9 @@ from lpmdp.verify.arithmetic import Arithmetic, Numbers, two_sum
 class Transitions:
     """Row ``i`` belongs to ``state[i]``, and has ``begins[i]:ends[i]`` of ``targets`` and ``probabilities``.
 
-    ``termination`` is each row's probability of ending the episode, and ``extra_roundings`` is what the rounding
-    bound adds to a row's width. ``comm`` passes numbers between MPI processes, and does nothing on one machine.
+    Two rows have the very same entries, or none in common. ``termination`` is each row's probability of ending the
+    episode, and ``extra_roundings`` is what the rounding bound adds to a row's width. ``comm`` passes numbers between
+    MPI processes, and does nothing on one machine.
     """
 
     begins: Ints
@@ -163,7 +164,7 @@ class Transitions:
     def _entries(self) -> tuple[Ints, Ints, Numbers]:
         """The row, the target and the probability of each entry."""
         row = np.arange(len(self.state)).repeat(self._widths)
-        if len(row) == len(self.targets):  # the rows are in order, so they have every entry
+        if len(row) == len(self.targets) and np.array_equal(self.ends, self._widths.cumsum()):  # every entry, in order
             return row, self.targets.astype(np.intp), self.probabilities
         position = np.arange(len(row)) + (self.ends - self._widths.cumsum())[row]
         return row, self.targets[position].astype(np.intp), self.probabilities[position]

@@ -38,10 +38,9 @@ def threads(request, monkeypatch):
 @pytest.mark.parametrize("seed", range(3))
 def test_only_equal_rows_are_shared(seed, threads):
     dynamics = near_twins(seed)
-    distinct, number = sharing.shared_rows(dynamics)
-    dense = dynamics.matrix.toarray()
-    assert (dense[distinct[number]] == dense).all()
-    assert len(distinct) == threads * len(np.unique(dense, axis=0))
+    shared, dense = sharing.with_shared_rows(dynamics), dynamics.matrix.toarray()
+    assert (shared.matrix.toarray() == dense).all()
+    assert shared.stored.shape[0] == threads * len(np.unique(dense, axis=0))
 
 
 def test_a_full_hash_table_only_shares_less(threads):
@@ -53,7 +52,7 @@ def test_a_full_hash_table_only_shares_less(threads):
 
 def test_rows_that_all_differ_are_not_shared():
     dense = np.random.default_rng(0).dirichlet(np.ones(STATES), STATES * ACTIONS)
-    assert sharing.shared_rows(Dynamics(sp.csr_array(dense), np.arange(STATES + 1) * ACTIONS)) is None
+    assert sharing.with_shared_rows(Dynamics(sp.csr_array(dense), np.arange(STATES + 1) * ACTIONS)).row_number is None
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -68,5 +67,13 @@ def test_backups_agree_with_numpy(seed, threads):
         assert (step.choice == expected.choice).all()
         assert step.residual == pytest.approx(expected.residual, abs=1e-12)
         assert compiled.residuals(reward, values, choice)[0] == pytest.approx(expected.residual, abs=1e-12)
+        some = rng.integers(dynamics.n_pairs, size=9)
+        for pairs in (None, some):
+            assert compiled.expect(values, pairs) == pytest.approx(plain.expect(values, pairs), abs=1e-12)
+            mine, theirs = (bellman.advantages(reward, values, pairs)[0] for bellman in (compiled, plain))
+            assert mine == pytest.approx(theirs, abs=1e-12)
+        assert compiled.inflow(choice, values) == pytest.approx(plain.inflow(choice, values), abs=1e-12)
+        compiled.backup(reward, values, best := np.empty(STATES), chosen := np.empty(STATES, np.intp), 7)
+        assert best - values == pytest.approx(expected.residual, abs=1e-12) and (chosen == step.choice + 7).all()
         choice = step.choice
         compiled.policy_system(choice)  # so that the next step reads the current rows from the policy's matrix

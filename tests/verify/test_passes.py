@@ -1,5 +1,6 @@
 """The checker's passes over a matrix: NumPy and the compiled loops, each against exact fractions."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,17 +10,19 @@ from questions import CRITERIA, binding_limit, model
 
 from lpmdp import MDP, Discounted, Horizon, each_period, expected, solve, verify
 from lpmdp.backends import blocks, size
+from lpmdp.model.communicator import SINGLE_PROCESS
 from lpmdp.question import ask
 from lpmdp.verify import check
 from lpmdp.verify.arithmetic import Arithmetic, Exact
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Proof
+from lpmdp.verify.transitions import Transitions
 
 
-@pytest.fixture(params=["numpy", "compiled"])
+@pytest.fixture(params=["numpy", "compiled", "numpy, shared", "compiled, shared"])
 def both(request, monkeypatch):
     """The same awkward rows in float64 and in fractions: short, wide, consecutive, empty and nearly absorbing."""
-    if request.param == "compiled":
+    if "compiled" in request.param:
         monkeypatch.setattr(size, "SMALL_STATES", 0)
         monkeypatch.setattr(blocks, "THREADED_ENTRIES", 50)
     rng, n = np.random.default_rng(0), 30
@@ -27,6 +30,12 @@ def both(request, monkeypatch):
     rows[np.arange(3 * n), np.arange(3 * n) // 3] += rng.choice([1e-3, 1e12], 3 * n)
     matrix = sp.csr_array(rows / rows.sum(axis=1, keepdims=True))
     mdp = MDP.from_pairs(matrix, np.arange(3 * n) // 3, np.arange(3 * n) % 3, rng.random(3 * n), terminal=[4])
+    if "shared" in request.param:
+        structure, *rest = mdp.__getstate__()
+        number = np.where(mdp.pair_state == 4, 12, rng.integers(12, size=3 * n))  # row 12 is empty
+        mdp.__setstate__(
+            (replace(structure, dynamics=replace(mdp.dynamics, stored=mdp.transitions[:13], row_number=number)), *rest)
+        )
     return [Problem(ask(mdp), Discounted(0.5), Proof("optimal"), kind()).moves for kind in (Arithmetic, Exact)]
 
 
@@ -62,6 +71,12 @@ def test_the_other_passes_agree_with_fractions(both):
         q = flow + matrix @ values
         assert rows.tolist() == [max(np.flatnonzero(floats.state == state), key=q.__getitem__) for state in range(n)]
         np.testing.assert_allclose(best.astype(float), q[rows], 1e-14)
+
+
+def test_shared_rows_are_not_taken_for_all_entries_in_order():
+    begins, targets, chances = np.array([2, 2]), np.array([0, 1, 0, 1]), np.array([0.5, 0.5, 0.25, 0.75])
+    moves = Transitions(begins, begins + 2, targets, chances, None, np.arange(2), 2, Arithmetic(), SINGLE_PROCESS)
+    assert moves.expect(np.array([0.0, 1.0])).tolist() == [0.75, 0.75]
 
 
 def test_a_long_sum_is_rounded_once():

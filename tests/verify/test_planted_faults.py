@@ -33,7 +33,7 @@ def corridor():
 
 def test_a_reduction_that_changes_a_probability(monkeypatch):
     assert solve(corridor(), Total()).objective == pytest.approx(1.5)
-    plant(monkeypatch, Dynamics, "select", lambda part: replace(part, matrix=0.999 * part.matrix))
+    plant(monkeypatch, Dynamics, "select", lambda part: replace(part, stored=0.999 * part.matrix))
     caught(corridor(), Total())
 
 
@@ -101,7 +101,7 @@ def test_kernels_that_all_misread_the_matrix_alike(monkeypatch, criterion, n):
     def misreading(self, dynamics, *rest):
         moved = dynamics.matrix.copy()
         moved.indices = (moved.indices + (moved.indices == 0)).astype(np.int32)  # state 0 is read as state 1
-        build(self, replace(dynamics, matrix=moved), *rest)
+        build(self, replace(dynamics, stored=moved), *rest)
 
     monkeypatch.setattr(BellmanOperator, "__init__", misreading)
     caught(mdp, criterion)
