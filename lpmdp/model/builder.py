@@ -1,10 +1,10 @@
 """A draft from variables and a step function on arrays, which is called on one batch of pairs at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from lpmdp import monitor
 from lpmdp.arrays import Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.model.assembly import listed_draft, merged, settled_draft
@@ -14,7 +14,7 @@ from lpmdp.model.metrics import ByPeriod, OnPositions, argument_count
 from lpmdp.model.names import quoted
 from lpmdp.model.row_store import LEAST_SHARING, DistinctRowStore, RowStore, sample_of, sharing
 from lpmdp.model.search import already_over
-from lpmdp.model.spaces import BATCH, PAIR_BYTES, Space, batches
+from lpmdp.model.spaces import BATCH, PAIR_BYTES, Space
 from lpmdp.model.stepping import Batch, as_distributions, require_pairs_apart, take_step
 
 FEW_PAIRS = 1024  # so many are tried first, and a model with no more is a plain list of outcomes
@@ -23,7 +23,7 @@ _LEAST_BATCH = 256  # pairs: with fewer, the time goes to NumPy's overhead
 _ENTRY_BYTES = 12  # a probability and a next state
 
 
-def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: bool, progress: bool | None) -> Draft:
+def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: bool) -> Draft:
     """Calls ``step`` for the allowed pairs of the states that are not terminal."""
     if not callable(step):
         raise ModelError(f"`step` must be a function of the state and the action, not {quoted(step)}.")
@@ -38,12 +38,6 @@ def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: boo
             require_pairs_apart(step, space, state, action, batch)
         return as_distributions(batch, space, state, action, normalize)
 
-    def every_batch(size: int) -> Iterator[Batch]:
-        with monitor.progress_bar(progress, "{n:,} of {total:,} pairs", len(pairs)) as bar:
-            for part in batches(len(pairs), size):
-                yield outcomes(part)
-                bar.update(len(part))
-
     sample = outcomes(sample_of(len(pairs), FEW_PAIRS), tested=True)
     count, size = sample.probability.shape
     if size == len(pairs):
@@ -54,7 +48,8 @@ def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: boo
     shares = sharing(DistinctRowStore(n_states).add(rows), len(pairs)) >= LEAST_SHARING
     store = DistinctRowStore(n_states) if shares else RowStore(n_states, entries + entries // 8)
     size = min(max(_BATCH_OUTCOMES // count, _LEAST_BATCH), BATCH)
-    return settled_draft(pairs, terminal, every_batch(size), store)
+    with closing(space.batches(len(pairs), size, "pairs")) as parts:
+        return settled_draft(pairs, terminal, map(outcomes, parts), store)
 
 
 def on_states(space: Space, labels: Mapping[str, Any], terminal: Any) -> tuple[dict[str, Mask], Mask]:

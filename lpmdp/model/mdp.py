@@ -299,9 +299,9 @@ class MDP:
         <MDP with 5 states, 3 actions, 12 pairs; variables: stock; metrics: profit>
         """
         require_options(options)
-        space, metrics = Space(states, actions, valid, allowed), _named(options.get("metrics"), "metrics")
+        space, metrics = Space(states, actions, valid, allowed, progress), _named(options.get("metrics"), "metrics")
         labels, terminal = on_states(space, _named(options.get("labels"), "labels"), options.get("terminal"))
-        draft = draft_from_variables(step, space, terminal, bool(checked_normalize(options.get("normalize"))), progress)
+        draft = draft_from_variables(step, space, terminal, bool(checked_normalize(options.get("normalize"))))
         options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}
         options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
         return cls(draft, **options)

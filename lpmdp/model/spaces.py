@@ -1,7 +1,7 @@
 """The states and pairs of a model that is stated by its variables, and the user's functions of them."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from math import inf
@@ -28,14 +28,15 @@ _SMALLER = "Give the variables fewer values"
 class Space:
     """The valid states, and all actions. ``combinations`` has the combination of each state."""
 
-    def __init__(self, states: Any, actions: Any, valid: Any, allowed: Any):
+    def __init__(self, states: Any, actions: Any, valid: Any, allowed: Any, progress: bool | None):
         self.states, self.actions = Product("state", states), Product("action", actions)
         for name, function in (("valid", valid), ("allowed", allowed)):
             if not (function is None or callable(function)):
                 raise ModelError(f"`{name}` must be a function that gives True or False, not {quoted(function)}.")
-        self._valid, self._allowed = valid, allowed
+        self._valid, self._allowed, self._progress = valid, allowed, progress
         self._require_room()
-        self.combinations = np.concatenate([part[self._is_valid(part)] for part in batches(self.states.size)])
+        parts = self.batches(self.states.size, BATCH, "combinations")
+        self.combinations = np.concatenate([part[self._is_valid(part)] for part in parts])
         if not len(self.combinations):
             raise ModelError(f"`valid` is false for all {self.states.size:,} combinations of {self.states}.")
         self._require_few(len(self.combinations) * self.actions.size)
@@ -46,7 +47,7 @@ class Space:
         """The allowed pairs of the states that are not terminal."""
         live, count = np.flatnonzero(~terminal).astype(np.int32), self.actions.size
         parts = []
-        for part in batches(len(live), max(BATCH // count, 1)):
+        for part in self.batches(len(live), max(BATCH // count, 1), "states"):
             state, action = live[part].repeat(count), np.tile(np.arange(count, dtype=np.int32), len(part))
             kept = self._is_allowed(self.combinations[state], action)
             for stuck in live[part[~kept.reshape(-1, count).any(axis=1)]][:1]:
@@ -57,6 +58,17 @@ class Space:
             parts.append((state[kept], action[kept]))
         state, action = map(np.concatenate, zip(*parts)) if parts else (live, live)
         return Pairs(self.state_names, self.action_names, state, action)
+
+    def batches(self, count: int, size: int, things: str) -> Generator[Ints, None, None]:
+        """``range(count)`` in parts of this size, with a display of how many of these things are done."""
+        if count <= size:  # the display takes longer to load than a small model takes to build
+            yield from [np.arange(count)] * (count > 0)
+            return
+        with monitor.progress_bar(self._progress, "{n:,} of {total:,} " + things, count) as bar:
+            for first in range(0, count, size):
+                monitor.check()
+                yield (part := np.arange(first, min(first + size, count)))
+                bar.update(len(part))
 
     def positions(self, combinations: Ints) -> Ints:
         """The number of the state that each combination is, or -1. A negative one is no state."""
@@ -74,7 +86,7 @@ class Space:
         """A function of these `arguments`, in batches."""
         parts = [
             _called(function, what, len(part), *self.arguments(*(array[part] for array in positions)))
-            for part in batches(len(positions[0]))
+            for part in self.batches(len(positions[0]), BATCH, "values")
         ]
         return np.concatenate(parts or [np.zeros(0)])
 
@@ -147,14 +159,6 @@ class Space:
             f"The model is too large: the states {self.states} have {self.states.size:,} combinations, and there are "
             f"{self.actions.size:,} actions."
         )
-
-
-def batches(count: int, size: int | None = None) -> Iterator[Ints]:
-    """``range(count)`` in parts."""
-    size = size or BATCH
-    for first in range(0, count, size):
-        monitor.check()
-        yield np.arange(first, min(first + size, count))
 
 
 def memory() -> float:

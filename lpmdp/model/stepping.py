@@ -99,8 +99,10 @@ def _agree(batch: Batch, place: int, alone: Batch) -> bool:
         if np.abs(add_up(arrival, signed)).max(initial=0) > _AGREEMENT * np.abs(signed).sum():
             return False
         for name in batch.metrics.keys() & alone.metrics.keys():
-            terms = (signed * np.append(batch.metrics[name][:, place], alone.metrics[name][:, 0]))[possible]
-            if abs(terms.sum()) > _AGREEMENT * (np.abs(terms).sum() + _AGREEMENT):
+            amounts = batch.metrics[name]
+            terms = (signed * np.append(amounts[:, place], alone.metrics[name][:, 0]))[possible]
+            largest = np.abs(amounts).max(initial=1, where=np.isfinite(amounts))  # such numbers may have cancelled
+            if abs(terms.sum()) > _AGREEMENT * (np.abs(terms).sum() + _AGREEMENT * largest):
                 return False
     return True
 

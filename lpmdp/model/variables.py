@@ -28,6 +28,8 @@ _ARRAY_ERRORS = {
         "Write NumPy's functions for those of math, .astype(int) for int, and np.array(a_list) to index a list"
     ),
     "unhashable type: 'numpy.ndarray'": "In place of a dict, index an array or write np.select",
+    "'Arrays'": "Name the variable, as in s.stock or a.order, also where there is only one",
+    "'numpy.ndarray' object has no attribute": "Where `actions` is a list, `a` is itself the array of actions",
     "is read-only": "They cannot be changed in place: write x = x + 1 for x += 1",
     "broadcast|inhomogeneous shape": "Combine them only with single numbers, or index a table by them",
 }
@@ -194,7 +196,7 @@ def on_arrays(what: str) -> Iterator[None]:
     """Explains the errors of a function that was written for one state at a time."""
     try:
         yield
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, AttributeError) as error:
         advice = next((advice for sign, advice in _ARRAY_ERRORS.items() if re.search(sign, str(error))), None)
         if advice is None or isinstance(error, ModelError):
             raise
