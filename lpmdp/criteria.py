@@ -6,7 +6,7 @@ They are plain data. `lpmdp.formulations` solves questions under them, and `lpmd
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,13 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
+from lpmdp.pickling import ReadOnlyMapping
 from lpmdp.quantities import Quantity, label_mask
 
 _MAX_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
+
+Discount: TypeAlias = float | Mapping[str, float]
+"""One factor for everything, or one for each metric or label. Those that are left out have none."""
 
 
 class Criterion:
@@ -25,8 +29,27 @@ class Criterion:
     periods: int | None
     """The number of decisions, if it is finite."""
 
+    @property
+    def common_discount(self) -> float:
+        """The discount that all metrics share, and that the occupancy has. It is 1 if each metric has its own."""
+        discount = getattr(self, "discount", 1.0)
+        return discount if isinstance(discount, float) else 1.0
+
+    def accept_model(self, mdp: MDP) -> None:
+        """Raises unless the model has transitions for every step that this criterion counts."""
+        if mdp.periods is not None and self.periods is None:
+            raise UnsupportedError(
+                f"The model's transitions change by period, so {self} has no meaning. Use Horizon({mdp.periods})."
+            )
+        if mdp.periods is not None and self.periods is not None and self.periods > mdp.periods:
+            raise ModelError(
+                f"The model's transitions are given for {mdp.periods} periods, but the horizon has {self.periods}, so "
+                f"period {mdp.periods} is missing. Give them for every period, or use Horizon({mdp.periods})."
+            )
+
     def accept(self, mdp: MDP, quantity: Quantity) -> None:
         """Raises unless the quantity has a meaning under this criterion."""
+        self.accept_model(mdp)
         for name in quantity.metrics:
             if name in mdp.metrics and mdp.metrics[name].ndim == 2:
                 if self.periods is None:
@@ -59,6 +82,8 @@ class Discounted(Criterion):
     periods = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.discount, Mapping):
+            raise UnsupportedError("A discount for each metric needs Horizon(periods). Use that, or one discount.")
         if not isinstance(self.discount, float | Real) or not 0 <= self.discount <= 1:
             raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 up to, but not including, 1.")
         if self.discount == 1:
@@ -87,24 +112,25 @@ class Horizon(Criterion):
 
     Parameters
     ----------
+    discount
+        One factor, or ``{metric: factor}``, where a metric or label that is left out has none. With a factor for each
+        metric, the values and Q of every period are discounted to period 0, and the occupancy is not discounted.
     terminal_values
         ``{metric: values}``: what the state after the last decision adds to a metric, discounted like one more period.
         Values are given by state, as a list, a mapping or a function.
     """
 
     periods: int
-    discount: float = 1.0
+    discount: Discount = 1.0
     terminal_values: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.periods, Integral) or self.periods < 1:
             raise ModelError(f"The horizon is {self.periods!r}. Give a whole number of periods, at least 1.")
-        if not isinstance(self.discount, Real) or not 0 <= self.discount <= 1:
-            raise ModelError(f"The discount is {self.discount!r}. Give a number from 0 to 1.")
         if not isinstance(self.terminal_values, Mapping | None):
             raise ModelError("terminal_values must say which metric they belong to, as in {'reward': values}.")
         object.__setattr__(self, "periods", int(self.periods))
-        object.__setattr__(self, "discount", float(self.discount))
+        object.__setattr__(self, "discount", checked_discount(self.discount))
 
     def __repr__(self) -> str:
         discount = "" if self.discount == 1 else f", discount={self.discount}"
@@ -112,13 +138,22 @@ class Horizon(Criterion):
 
     def accept(self, mdp: MDP, quantity: Quantity) -> None:
         super().accept(mdp, quantity)
-        for name in (self.terminal_values or {}).keys() - mdp.metrics.keys() - mdp.labels.keys():
-            raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
+        require_metrics(mdp, self.terminal_values)
+        require_metrics(mdp, self.discount)
         if self.periods * max(mdp.n_states, 100) > _MAX_DECISIONS:
             raise UnsupportedError(
                 f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
                 "Over so long a time, use Average(), Discounted(...) or Total()."
             )
+
+    def by_discount(self, quantity: Quantity) -> dict[float, Quantity]:
+        """The quantity's expected metrics, in a part for each discount. One that has only probabilities has none."""
+        if not quantity.metrics:
+            return {} if quantity.events else {self.common_discount: quantity}
+        parts: dict[float, dict[Any, float]] = {}
+        for name, weight in quantity.metrics.items():
+            parts.setdefault(discount_of(self.discount, name), {})[name] = weight
+        return {discount: Quantity(terms) for discount, terms in parts.items()}
 
     def tabulated(self, mdp: MDP) -> Self:
         if self.terminal_values is None:
@@ -130,7 +165,7 @@ class Horizon(Criterion):
         return replace(self, terminal_values=tables)
 
     def discounts_beside_probability(self) -> Floats | None:
-        return None if self.discount == 1 else self.discount ** np.arange(self.periods + 1.0)[:, None]
+        return None if self.common_discount == 1 else self.common_discount ** np.arange(self.periods + 1.0)[:, None]
 
 
 @dataclass(frozen=True)
@@ -171,6 +206,30 @@ class Average(Criterion):
                 f"{event} is not a rate, so it has no long-run average. Use Total() or Horizon(periods), or "
                 f"expected({event.label!r}) for the share of time spent there."
             )
+
+
+def checked_discount(given: Any) -> Discount:
+    """Factors from 0 to 1, as floats."""
+
+    def factor(value: Any, what: str) -> float:
+        if not isinstance(value, float | Real) or not 0 <= float(value) <= 1:
+            raise ModelError(f"{what} is {value!r}. Give a number from 0 to 1.")
+        return float(value)
+
+    if not isinstance(given, Mapping):
+        return factor(given, "The discount")
+    return ReadOnlyMapping({name: factor(value, f"The discount of {name!r}") for name, value in given.items()}) or 1.0
+
+
+def discount_of(discount: Discount, metric: str) -> float:
+    return discount if isinstance(discount, float | int) else discount.get(metric, 1.0)
+
+
+def require_metrics(mdp: MDP, by_metric: object) -> None:
+    """Raises if this is a mapping with a key that is neither a metric nor a label."""
+    for name in by_metric if isinstance(by_metric, Mapping) else ():
+        if name not in mdp.metrics and name not in mdp.labels:
+            raise unknown("metric", name, [*mdp.metrics, *mdp.labels])
 
 
 def require_criterion(criterion: object) -> None:

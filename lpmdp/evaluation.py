@@ -21,6 +21,7 @@ from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.evaluator import PolicyEvaluator, summation_error
 from lpmdp.model import MDP
+from lpmdp.model.periods import in_period
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.columns import named_frame, policy_columns
 from lpmdp.policy.tables import by_state_and_action
@@ -44,6 +45,7 @@ class Evaluation:
 
     def __post_init__(self) -> None:
         policy, criterion, start = self.policy, self.criterion, frozen(self.start)
+        criterion.accept_model(self.mdp)
         parts = zip(policy.weights, policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
         components = [(float(weight), _Component(part, criterion, start)) for weight, part in parts if weight > 0]
         object.__setattr__(self, "start", start)
@@ -134,7 +136,7 @@ class Evaluation:
             raise UnsupportedError("This policy has a memory, so it induces no chain. Evaluate each of its .policies.")
         if policy.periods is None:
             return policy.rule.chain(dynamics).matrix
-        return [policy.at(period).rule.chain(dynamics).matrix for period in range(policy.periods)]
+        return [policy.at(t).rule.chain(in_period(dynamics, t)).matrix for t in range(policy.periods)]
 
     def to_frame(self, quantity: Quantity | str | None = None) -> Any:
         """A DataFrame like `Solution.to_frame`. It has ``q`` and ``value`` if a quantity is given."""
@@ -283,7 +285,11 @@ class _Component:
 
     def largest(self, quantity: Quantity) -> float:
         """The largest reward that the policy plays."""
-        played = quantity.per_pair(self._mdp)[..., self._rule.pairs % self._mdp.n_pairs]
+        earned, (period, pair) = (
+            quantity.per_pair(self._mdp),
+            np.divmod(self._rule.pairs, self._product.dynamics.n_pairs),
+        )
+        played = earned[pair % self._mdp.n_pairs] if earned.ndim == 1 else earned[period, pair % self._mdp.n_pairs]
         return float(np.abs(played).max() + sum(map(abs, quantity.events.values())))
 
     def _part(self, event: Event | None, part: Quantity, absolute: bool = False) -> Estimate:

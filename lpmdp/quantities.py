@@ -12,6 +12,7 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
+from lpmdp.model.stages import ending_in, has_endings
 
 Relation: TypeAlias = Literal["<=", ">=", "=="]
 
@@ -314,7 +315,7 @@ def _metric(mdp: MDP, name: str, discount: float) -> Floats:
         raise unknown("metric or label", name, [*mdp.metrics, *mdp.labels])
     inside = mdp.labels[name].astype(float)
     earned: Floats = inside[mdp.pair_state]
-    return earned if mdp.endings is None else earned + discount * (mdp.endings @ inside)
+    return earned + discount * ending_in(mdp, inside) if has_endings(mdp) else earned
 
 
 def _is_one_word(quantity: Quantity) -> bool:

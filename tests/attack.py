@@ -28,23 +28,27 @@ SIZES = (160, 160, 1100, 1100, 3200, 3200, 5500, 5500, 5500, 1100, 3200, 90_000)
 SECONDS = 5
 
 
-def trial(seed):
+def kind_of(seed, by_period):
+    return "horizon" if by_period else KINDS[seed % 5]
+
+
+def trial(seed, by_period=False):
     """The case and the options for one seed."""
-    kind, limits, extreme = KINDS[seed % 5], [0, 0, 1, 2][seed // 5 % 4], seed // 20 % 2 == 1
+    kind, limits, extreme = kind_of(seed, by_period), [0, 0, 1, 2][seed // 5 % 4], seed // 20 % 2 == 1
     methods = [{}] * 4 + LP_METHODS + ([] if limits else DP_METHODS[:1] if extreme else DP_METHODS)
     options = methods[seed // 40 % len(methods)]
     if (kind, options.get("method")) == ("average", "gauss_seidel"):
         options = {}
-    return random_case(seed, kind, limits, extreme), options, extreme
+    return random_case(seed, kind, limits, extreme, by_period), options, extreme
 
 
-def edge_trial(seed):
+def edge_trial(seed, by_period=False):
     """Like `trial`, with a first limit that is as tight as any policy, or any step of one, allows."""
     rng, extreme = random.Random(f"edge {seed}"), seed // 20 % 2 == 1
-    case = random_case(seed, KINDS[seed % 5], rng.choice([1, 1, 2]), extreme)
+    case = random_case(seed, kind_of(seed, by_period), rng.choice([1, 1, 2]), extreme, by_period)
     name, side = case.limits[0][0], rng.choice([min, max])
     levels = [level for (level,) in case.exact.points([name])] or [0]
-    steps = {"average": 1, "horizon": case.periods, "discounted": 1 / (1 - min(case.discount, 1 - 1e-9))}
+    steps = {"average": 1, "horizon": case.periods, "discounted": 1 / (1 - min(case.discount_of(name), 1 - 1e-9))}
     by_step = side([0, 1]) if name == "chance" else side(case.metrics[name]) * steps.get(case.kind, 0)
     relation = "==" if rng.random() < 0.2 else "<=" if side is min else ">="
     case.limits[0] = name, relation, float(rng.choice([side(levels), by_step]))
@@ -276,7 +280,7 @@ def judge_occupancy(case, large, rng):
 def run(family, seed):
     """One trial of a family. Returns the kind of its numbers and its outcome."""
     rng, enlarge = random.Random(f"{family} {seed}"), family.startswith("large")
-    case, options, extreme = (edge_trial if family.endswith("edge") else trial)(seed)
+    case, options, extreme = (edge_trial if family.endswith("edge") else trial)(seed, "periods" in family)
     if family.endswith("occupancy"):
         case = replace(case, event=frozenset(), limits=[])
     large = Enlarged(case, rng.choice(SIZES), seed, regular=family.endswith("occupancy")) if enlarge else None
@@ -289,7 +293,11 @@ def run(family, seed):
     return "extreme" if extreme else "ordinary", outcome
 
 
-FAMILIES = [size + name for size in ("", "large-") for name in ("solve", "edge", "check", "occupancy")]
+FAMILIES = [
+    kind + name
+    for kind in ("", "periods-", "large-", "large-periods-")
+    for name in ("solve", "edge", "check", "occupancy")
+]
 
 
 def main(count, first=0, *families):
@@ -300,9 +308,9 @@ def main(count, first=0, *families):
                 numbers, outcome = run(family, seed)
             except Exception as error:
                 numbers, outcome = "any", "WRONG"
-                print(f"{family} {seed}: {KINDS[seed % 5]}: {error!r}", flush=True)
+                print(f"{family} {seed}: {kind_of(seed, 'periods' in family)}: {error!r}", flush=True)
             if outcome in ("refused", "unproven", "out of time"):
-                print(f"{family} {seed}: {KINDS[seed % 5]}, {numbers}: {outcome}", flush=True)
+                print(f"{family} {seed}: {kind_of(seed, 'periods' in family)}, {numbers}: {outcome}", flush=True)
             tally[family, numbers, outcome] += 1
     for key, number in sorted(tally.items()):
         print(*key, number)

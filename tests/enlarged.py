@@ -40,22 +40,26 @@ class Enlarged:
     @cached_property
     def mdp(self):
         case, small, rng = self.case, self.case.mdp, np.random.default_rng(self.seed + 1)
-        (copies, padding, place, reach), entries = self.layout, small.transitions.tocoo()
+        copies, padding, place, reach = self.layout
         copy, n, pairs = np.arange(copies)[:, None], len(place), copies * small.n_pairs
-        shifts = rng.integers(-reach, reach + 1, (1 if self.regular else copies, entries.nnz))
-        rows = np.append(copy * small.n_pairs + entries.row, pairs + np.arange(padding))
-        targets = np.append(
-            self.places[(copy + shifts) % copies, entries.col], rng.choice(self.places.ravel(), padding)
-        )
-        chances = np.append(np.tile(entries.data, copies), np.ones(padding))
         start = np.zeros(n)
         start[self.places[0]] = case.start
+
+        def matrix(period):
+            entries = small.at(period).transitions.tocoo()
+            shifts = rng.integers(-reach, reach + 1, (1 if self.regular else copies, entries.nnz))
+            rows = np.append(copy * small.n_pairs + entries.row, pairs + np.arange(padding))
+            targets = np.append(
+                self.places[(copy + shifts) % copies, entries.col], rng.choice(self.places.ravel(), padding)
+            )
+            chances = np.append(np.tile(entries.data, copies), np.ones(padding))
+            return sp.csr_array((chances, (rows, targets)), (pairs + padding, n))
 
         def tiled(states):
             return self.places[:, sorted(states)].ravel().tolist()
 
         return lpmdp.MDP.from_pairs(
-            sp.csr_array((chances, (rows, targets)), (pairs + padding, n)),
+            lpmdp.by_period(map(matrix, range(small.periods))) if small.periods else matrix(0),
             np.append(self.places[:, small.pair_state], place[n - padding :]),
             np.append(np.tile(small.pair_action, copies), np.zeros(padding, int)),
             metrics={name: np.append(np.tile(v, copies), np.zeros(padding)) for name, v in small.metrics.items()},

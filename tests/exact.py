@@ -2,7 +2,7 @@
 
 import operator
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache, cached_property
 from itertools import product
@@ -22,6 +22,9 @@ class Case:
 
     ``rows[i]`` maps pair i's successors to their probabilities, and is empty if the episode ends. The quantity
     "chance" is the probability of visiting the states ``event``. A limit is ``(quantity, relation, bound)``.
+
+    Under a horizon, ``later_rows`` may have the rows of each period after the first, and ``discount`` may be a dict by
+    metric. The quantity "sum" is "objective" plus "a", each at its own discount.
     """
 
     kind: str
@@ -36,6 +39,7 @@ class Case:
     sign: int = 1
     objective: str = "objective"
     limits: list = field(default_factory=list)
+    later_rows: list = field(default_factory=list)
 
     @property
     def n(self):
@@ -43,9 +47,11 @@ class Case:
 
     @cached_property
     def mdp(self):
-        matrix = np.zeros((len(self.rows), self.n))
-        for i, row in enumerate(self.rows):
-            matrix[i, list(row)] = list(row.values())
+        matrices = np.zeros((1 + len(self.later_rows), len(self.rows), self.n))
+        for matrix, rows in zip(matrices, [self.rows, *self.later_rows]):
+            for i, row in enumerate(rows):
+                matrix[i, list(row)] = list(row.values())
+        matrix = lpmdp.by_period(matrices) if self.later_rows else matrices[0]
         actions = [self.owners[:i].count(state) for i, state in enumerate(self.owners)]
         terminal = sorted({state for state, row in zip(self.owners, self.rows) if not row})
         labels = {"goal": sorted(self.goal), "event": sorted(self.event)}
@@ -66,18 +72,26 @@ class Case:
         """The keyword arguments of `lpmdp.solve`."""
 
         def quantity(name):
+            if name == "sum":
+                return lpmdp.expected("objective") + lpmdp.expected("a")
             return lpmdp.probability("event") if name == "chance" else lpmdp.expected(name)
 
         limits = {f"limit {k}": COMPARE[how](quantity(name), bound) for k, (name, how, bound) in enumerate(self.limits)}
         return {"maximize" if self.sign > 0 else "minimize": quantity(self.objective), "limits": limits}
 
+    def discount_of(self, name):
+        name = name.strip("|")
+        return (
+            1 if name == "chance" else self.discount.get(name, 1) if isinstance(self.discount, dict) else self.discount
+        )
+
     def leaves_no_room(self, name, how, bound, rounding=1e-15):
         """Whether a limit is met only by keeping off some pairs, so that it must hold with no tolerance."""
         if name == "chance":
             return bound in {"<=": [0], ">=": [1], "==": [0, 1]}[how]
-        if self.discount == 0:
+        if self.discount_of(name) == 0:
             return False
-        steps = {"average": 1, "horizon": self.periods * (self.discount == 1)}.get(self.kind, 0)
+        steps = {"average": 1, "horizon": self.periods * (self.discount_of(name) == 1)}.get(self.kind, 0)
         steps = 1 / (1 - Fraction(self.discount)) if self.kind == "discounted" else steps
         values = self.exact.metrics[name]
         least, most = (Fraction(bound) - extreme(values) * steps for extreme in (min, max))
@@ -90,13 +104,19 @@ class Case:
 
 
 class Exact:
-    """The case in fractions. With an event, a second copy of the states stands for "it has happened"."""
+    """The case in fractions. With an event, a second copy of the states stands for "it has happened".
+
+    ``later`` is the same from the next period on.
+    """
 
     def __init__(self, case):
         self.case, n = case, case.n
         self.copies = 2 if case.event else 1
         self.n = n * self.copies
         self.owners, self.rows, self.metrics = [], [], {name: [] for name in [*case.metrics, "chance"]}
+        self.later = self
+        if case.later_rows:
+            self.later = Exact(replace(case, rows=case.later_rows[0], later_rows=case.later_rows[1:]))
         for copy, (i, (state, row)) in product(range(self.copies), enumerate(zip(case.owners, case.rows))):
             over = not row or (case.kind == "until" and state in case.goal)
             happened = bool(copy or state in case.event)
@@ -107,6 +127,7 @@ class Exact:
             for name, values in case.metrics.items():
                 self.metrics[name].append(Fraction(0 if over else values[i]))
             self.metrics["chance"].append(sum(p for target, p in row.items() if target in case.event and not happened))
+        self.metrics["sum"] = list(map(operator.add, self.metrics["objective"], self.metrics["a"]))
         self.metrics |= {f"|{name}|": list(map(abs, values)) for name, values in self.metrics.items()}
         total = sum(map(Fraction, case.start))
         self.start = [Fraction(p) / total for p in case.start] + [Fraction(0)] * (self.n - n)
@@ -140,13 +161,17 @@ class Exact:
     def values(self, policy, name):
         """The quantity from each state. Under a total it may be infinite, or NaN if it has no value."""
         case, metric = self.case, self.metrics[name]
-        discount = Fraction(1 if "chance" in name else case.discount)
+        if "sum" in name:
+            parts = (self.values(policy, name.replace("sum", part)) for part in ("objective", "a"))
+            return list(map(operator.add, *parts))
+        discount = Fraction(case.discount_of(name))
         weights = policy[0]
         chain, reward = self.chain(weights), self.rewards(weights, name)
         if case.kind == "horizon":
             values = reward
             if len(policy) > 1:
-                later = [v - 1 if head else v for v, head in zip(self.values(policy[1:], name), self.head_start(name))]
+                later = self.later.values(policy[1:], name)
+                later = [v - 1 if head else v for v, head in zip(later, self.head_start(name))]
                 values = [r + discount * sum(p * later[t] for t, p in row.items()) for r, row in zip(reward, chain)]
         elif case.kind == "discounted":
             values = eliminate(chain, reward, discount)
@@ -229,11 +254,12 @@ class Exact:
     def occupancy(self, policy):
         """The flow through each pair, period after period."""
         case, flows, here = self.case, [], self.start
-        discount, chain = Fraction(case.discount), self.chain(policy[0])
+        discount, chain = Fraction(case.discount_of("a label")), self.chain(policy[0])
         if case.kind == "horizon":
+            now = self
             for weights in policy:
                 flows += [here[state] * weight for state, weight in zip(self.owners, weights)]
-                chain = self.chain(weights)
+                chain, now = now.chain(weights), now.later
                 here = [discount * sum(p * row.get(t, 0) for p, row in zip(here, chain)) for t in range(self.n)]
             return flows
         classes = set() if case.kind == "discounted" else closed_classes(chain)[1]
@@ -335,10 +361,11 @@ def simplex(gains, rows):
     return table[m][-1]
 
 
-def random_case(seed, kind, limits=0, extreme=False):
+def random_case(seed, kind, limits=0, extreme=False, by_period=False):
     """A small model that is likely to be multichain, periodic, tied and full of zero loops.
 
     An extreme one has probabilities down to 1e-15, rewards over 30 orders of magnitude and discounts up to 1 - 1e-9.
+    ``by_period`` gives a horizon transitions by period, a discount for each metric, or both.
     """
     rng = random.Random(f"{seed} {kind} {limits} {extreme}")
     with_event = kind in ("horizon", "total", "until") and rng.random() < 0.25
@@ -376,6 +403,13 @@ def random_case(seed, kind, limits=0, extreme=False):
     case.discount = rng.choice(discounts) if kind == "discounted" else rng.choice([1.0, 0.5]) if periods else 1.0
     case.goal = frozenset({n - 1} if kind == "until" else ())
     case.event = frozenset({rng.randrange(n)} if with_event else ())
+    if by_period and (own_discounts := rng.random() < 0.5):
+        case.discount = {name: rng.choice([0.0, 0.5, 0.5, 0.9, 0.97, 1.0]) for name in rng.sample(sorted(metrics), 2)}
+        if rng.random() < 0.6:  # a sum is taken as rounded, so its terms must not cancel
+            case.objective, metrics["objective"] = "sum", list(map(abs, metrics["objective"]))
+    if by_period and (not own_discounts or rng.random() < 0.6):
+        for _ in range(max(periods - 1, 1) + (rng.random() < 0.2)):  # the model may outlast the horizon
+            case.later_rows.append(rows if rng.random() < 0.15 else [old and row() for old in rows])
     names = ["chance"] * with_event + ["a", "b"]
     if with_event and (not limits or rng.random() < 0.4):
         case.objective = names.pop(0)

@@ -70,7 +70,7 @@ def test_nor_with_any_linear_solver_and_every_acceleration(monkeypatch, first):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("family", ["edge", "check", "occupancy"])
+@pytest.mark.parametrize("family", [family for family in FAMILIES[1:] if not family.startswith("large")])
 def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, backend, family):
     for name, value in BACKENDS[backend].items():
         monkeypatch.setattr(size, name, value)

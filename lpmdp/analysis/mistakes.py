@@ -19,6 +19,7 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
 from lpmdp.graph.analysis import Graph
+from lpmdp.model.periods import in_period
 from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.proof.optimality import without_limits
 from lpmdp.reductions.product import ProductMDP
@@ -67,7 +68,8 @@ class Optimum:
                 given, true = (x - self._greatest(x)[:, state] for x in (given, true))
         errors = _distance(given, true)
         allowed_error = np.maximum(self._allowed_error[: self._periods, state], self._tolerance * _finite_size(true))
-        error_bound = (self._mdp.transitions @ self._error_bound[-self._periods :].T).T
+        following = enumerate(self._error_bound[-self._periods :])
+        error_bound = np.array([in_period(self._mdp.dynamics, t).expect(bound) for t, bound in following])
         wrong, unsure = (
             self._greatest(errors - error_bound > allowed_error),
             self._greatest(errors + error_bound > allowed_error),
@@ -137,7 +139,7 @@ class Optimum:
         mdp, criterion = self._mdp, self._solution.criterion
         rule = Policy.from_pair_probabilities(mdp, plays[0]).rule
         product = ProductMDP(mdp, (), criterion.ends(mdp))
-        graph = Graph(rule.chain(product.dynamics))
+        graph = Graph(rule.chain(in_period(product.dynamics, 0)))
         stuck = np.zeros(mdp.n_states, bool) if criterion.periods else graph.end_components()[0] >= 0
         if product.ends is not None:
             stuck |= rule.mean(product.ending_elsewhere[rule.pairs].astype(float)) > 0

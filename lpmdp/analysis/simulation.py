@@ -1,15 +1,17 @@
 """Runs a policy on the model, in many episodes at once."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from lpmdp.analysis.trajectories import MOST_STEPS, Stretch, Trajectories
 from lpmdp.arrays import Floats, Ints, Mask, frozen
+from lpmdp.criteria import Discount, checked_discount, require_metrics
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.model.stages import has_endings, stage_of, stages_of
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import recognise
 from lpmdp.policy.layers import Layers, flags_of, generator
@@ -30,7 +32,7 @@ def simulate(
     steps: int,
     start: Any = None,
     seed: Any = None,
-    discount: float = 1.0,
+    discount: Discount = 1.0,
     until: str | None = None,
 ) -> Trajectories:
     """Draws episodes of up to ``steps`` decisions. Their means estimate `evaluate` under ``Horizon(steps, discount)``.
@@ -41,6 +43,8 @@ def simulate(
         In any form that `evaluate` takes.
     seed
         The same seed and arguments give the same episodes.
+    discount
+        One factor, or ``{metric: factor}`` as for `Horizon`.
     until
         A label at which episodes also end, as under ``Total(until=...)``.
 
@@ -56,20 +60,23 @@ def simulate(
     for name, count, most in (("episodes", episodes, _MOST_EPISODES), ("steps", steps, 2**62)):
         if not isinstance(count, Integral) or not 1 <= count <= most:
             raise ModelError(f"{name} is {count!r}. Give a whole number from 1 to {most:,}.")
-    if not isinstance(discount, Real) or not 0 <= discount <= 1:
-        raise ModelError(f"The discount is {discount!r}. Give a number from 0 to 1.")
+    require_metrics(mdp, discount := checked_discount(discount))
+    if mdp.periods is not None and mdp.periods < steps:
+        raise ModelError(
+            f"The model's transitions are given for {mdp.periods} periods. Simulate at most that many steps."
+        )
     episodes, steps = int(episodes), int(steps)
     policy = recognise(mdp, policy, steps)
     if policy.periods is not None and policy.periods < steps:
         raise ModelError(f"The policy makes {policy.periods} decisions, not {steps}. Simulate at most that many steps.")
-    if mdp.dynamics.termination is None and until is None:
+    if not _may_end(mdp) and until is None:
         _check_size(episodes * steps)
     stops = np.zeros(mdp.n_states, bool) if until is None else label_mask(mdp, until) & ~mdp.terminal
     walk = _Walk(mdp, policy.layers, mdp.start_vector(start), stops, episodes, generator(seed))
     stretches = list(walk.run(steps))
     ended = walk.arrived | (mdp.terminal | stops)[walk.last]
     return Trajectories(
-        mdp, steps, float(discount), frozen(walk.lengths), frozen(ended), frozen(walk.last), stretches, walk.arrived
+        mdp, steps, discount, frozen(walk.lengths), frozen(ended), frozen(walk.last), stretches, walk.arrived
     )
 
 
@@ -89,15 +96,19 @@ class _Walk:
         self._choose = None
         if weights is not None and owners is not None:
             self._choose = Sampler(weights, np.flatnonzero(np.diff(owners, prepend=-1, append=-1)), random)
-        outcomes = mdp.outcomes
-        self._by_outcome = bool(outcomes.metrics)
-        # An ending arrives at a second copy of the states.
-        self._next = (
-            outcomes.next_state if outcomes.ends is None else outcomes.next_state + mdp.n_states * outcomes.ends
-        )
-        self._move, self._stops = Sampler(outcomes.probability, outcomes.offsets, random), stops
+        self._by_outcome, self._stops = any(stage.outcomes.metrics for stage in stages_of(mdp)), stops
+        self._enter(stage_of(mdp, 0))
         self.last: Ints = random.choice(mdp.n_states, episodes, p=start)
         self.lengths, self.arrived = np.zeros(episodes, np.int64), np.zeros(episodes, bool)
+
+    def _enter(self, stage: MDP) -> None:
+        """From now on, outcomes are drawn from this period's model."""
+        outcomes = stage.outcomes
+        # An ending arrives at a second copy of the states.
+        self._next = (
+            outcomes.next_state if outcomes.ends is None else outcomes.next_state + stage.n_states * outcomes.ends
+        )
+        self._stage, self._move = stage, Sampler(outcomes.probability, outcomes.offsets, self._random)
 
     def run(self, steps: int) -> Iterator[Stretch]:
         mdp, layers, n = self._mdp, self._layers, self._mdp.n_states
@@ -105,12 +116,14 @@ class _Walk:
         state, taken = self.last[alive], 0
         layer = self._random.choice(len(layers.weights), len(alive), p=layers.weights) << len(layers.events)
         closing = np.concatenate([self._stops, np.ones(n, bool)])
-        layered, mortal = len(layers.flat) > 1, mdp.dynamics.termination is not None or self._stops.any()
+        layered, mortal = len(layers.flat) > 1, _may_end(mdp) or self._stops.any()
         rows: list[Ints] = []
         drawn_rows: list[Ints] = []
         for step in range(steps):
             if not len(alive):
                 return
+            if (stage := stage_of(mdp, step)) is not self._stage:
+                self._enter(stage)
             place = state + (layer * self._periods * n if layered else 0) + (step * n if self._periods > 1 else 0)
             pairs = self._rule.pairs.take(place if self._choose is None else self._choose(place))
             pairs = pairs % mdp.n_pairs if layered or self._periods > 1 else pairs
@@ -141,6 +154,10 @@ class _Walk:
                 self.lengths[gone] = step + 1 - resting[over]
                 alive, state, layer = alive[kept].astype(np.int32), state[kept], layer[kept]
         self.last[alive], self.lengths[alive] = state, steps
+
+
+def _may_end(mdp: MDP) -> bool:
+    return bool(mdp.terminal.any()) or has_endings(mdp)
 
 
 def _check_size(steps: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lpmdp.analysis.printed import Printed
 from lpmdp.arrays import Floats, Ints, Mask, frozen
+from lpmdp.criteria import Discount, discount_of
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy.columns import named_frame
@@ -49,7 +50,7 @@ class Trajectories(Printed):
 
     mdp: MDP
     steps: int
-    discount: float
+    discount: Discount
     lengths: Ints
     ended: Mask
     last_states: Ints
@@ -64,10 +65,11 @@ class Trajectories(Printed):
             if isinstance(term, Event):
                 totals += weight * self._happened(term)
             elif term in mdp.labels:
-                arrivals = (self._arrived & mdp.labels[term][self.last_states]) * self.discount**self.lengths
+                arrived = self._arrived & mdp.labels[term][self.last_states]
+                arrivals = arrived * discount_of(self.discount, term) ** self.lengths
                 totals += weight * (self._sum(term, mdp.labels[term][mdp.pair_state]) + arrivals)
             else:
-                totals += weight * self._sum(term, expected(term).per_pair(mdp), mdp.outcomes.metrics.get(term))
+                totals += weight * self._sum(term, expected(term).per_pair(mdp))
         return totals
 
     def mean(self, quantity: Objective) -> float:
@@ -129,7 +131,7 @@ class Trajectories(Printed):
     def _longest(self) -> int:
         return max((stretch.first + len(stretch.pairs) for stretch in self._stretches[-1:]), default=0)
 
-    def _sum(self, name: str, earned: Any, by_outcome: Floats | None = None) -> Floats:
+    def _sum(self, name: str, earned: Any) -> Floats:
         if earned.ndim == 2 and len(earned) < self._longest:
             raise ModelError(
                 f"The metric {name!r} is given for {len(earned)} periods. Simulate at most that many steps."
@@ -137,10 +139,19 @@ class Trajectories(Printed):
         totals = np.zeros(len(self.lengths))
         for stretch in self._stretches:
             paid = _at_each_step(earned, stretch.steps, stretch.pairs)
-            if by_outcome is not None and stretch.outcomes is not None:
-                paid = np.where(stretch.outcomes < 0, paid, _at_each_step(by_outcome, stretch.steps, stretch.outcomes))
-            totals[stretch.episodes] += (self.discount**stretch.steps * paid).sum(axis=0)
+            if stretch.outcomes is not None:
+                for rows, stage in self._stages(stretch):
+                    if (by_outcome := stage.outcomes.metrics.get(name)) is not None:
+                        steps, drawn = stretch.steps[rows], stretch.outcomes[rows]
+                        paid[rows] = np.where(drawn < 0, paid[rows], _at_each_step(by_outcome, steps, drawn))
+            totals[stretch.episodes] += (discount_of(self.discount, name) ** stretch.steps * paid).sum(axis=0)
         return totals
+
+    def _stages(self, stretch: Stretch) -> list[tuple[slice, MDP]]:
+        """The rows of a stretch, each with the model whose outcomes they drew."""
+        if self.mdp.periods is None:
+            return [(slice(None), self.mdp)]
+        return [(slice(row, row + 1), self.mdp.at(stretch.first + row)) for row in range(len(stretch.pairs))]
 
     def _happened(self, event: Event) -> Mask:
         happens, decided = event.happens(self.mdp), event.decided(self.mdp)

@@ -5,8 +5,9 @@ Kernels are serial and release the GIL, and an ordinary thread pool runs them ov
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from time import perf_counter
 from types import FunctionType
@@ -80,6 +81,14 @@ def interpreting_pays() -> bool:
     are the same to the bit either way may go by this.
     """
     return Kernel.interpreted_seconds < _LOAD_SECONDS
+
+
+@contextmanager
+def in_place_of_kernel() -> Iterator[None]:
+    """Counts the time of NumPy code toward `interpreting_pays`, where a kernel could do its work."""
+    began = perf_counter()
+    yield
+    Kernel.interpreted_seconds += perf_counter() - began
 
 
 kernel = Kernel

@@ -9,6 +9,7 @@ from lpmdp.arrays import Ints
 from lpmdp.cli.loading import mdp_of
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
+from lpmdp.model.stages import stage_of, superposed
 from lpmdp.model.valuations import Variable
 from lpmdp.solution.page import figure, named
 from lpmdp.solution.summary import name_start
@@ -19,8 +20,12 @@ _NAMED = 6
 def facts(model: Any) -> tuple[str, dict[str, Any]]:
     """The model's size, names and structure, as text and as data."""
     mdp = mdp_of(model)
-    terminal, unreachable, classes = np.flatnonzero(mdp.terminal), _unreachable(mdp), _closed_classes(mdp)
-    transitions = mdp.transitions.nnz + (0 if mdp.endings is None else mdp.endings.nnz)
+    moves = superposed(mdp)
+    terminal, unreachable, classes = np.flatnonzero(mdp.terminal), _unreachable(moves), _closed_classes(moves)
+    stages = (stage_of(mdp, period) for period in range(mdp.periods or 1))
+    transitions = sum(
+        stage.dynamics.n_entries + (0 if stage.endings is None else stage.endings.nnz) for stage in stages
+    )
     named_sets = {"states": mdp.states, "actions": mdp.actions}
     named_sets |= {} if model is mdp else {"observations": model.observations}
     ranges = {name: (values.min(), values.max()) for name, values in mdp.metrics.items()}
@@ -33,6 +38,7 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
         for title, names in (("variable", mdp.states), ("action variable", mdp.actions))
     }
     rows += [(title, f"{named(name)}: {_values(own)}") for title in variables for name, own in variables[title].items()]
+    rows += [] if mdp.periods is None else [("periods", f"{mdp.periods:,}")]
     rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
     rows += [] if mdp.discount is None else [("discount", str(mdp.discount))]
     rows += [("metric", f"{named(name)}: from {figure(low)} to {figure(high)}") for name, (low, high) in ranges.items()]
@@ -44,6 +50,7 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     rows += [("", "of " + _counted(mdp.states, np.flatnonzero(classes == k))) for k in range(min(len(sizes), _NAMED))]
 
     record: dict[str, Any] = {kind: len(names) for kind, names in named_sets.items()}
+    record |= {} if mdp.periods is None else {"periods": mdp.periods}
     record |= {"pairs": mdp.n_pairs, "transitions": transitions, "discount": mdp.discount, "metrics": ranges}
     for title, own in variables.items():
         record |= {title.replace(" ", "_") + "s": {name: list(own[name].values) for name in own}} if own else {}

@@ -24,6 +24,19 @@ def _only(context: click.Context, flag: click.Parameter, values: tuple[Any, ...]
     return values[0] if values else None
 
 
+def _discount(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> Any:
+    """One number, or one for each name."""
+    given: dict[str, list[float]] = {}
+    for name, _, number in (text.rpartition("=") for text in values):
+        given.setdefault(name.strip(), []).append(click.FLOAT(number, flag, context))
+    factors = {name: _only(context, flag, tuple(numbers)) for name, numbers in given.items()}
+    if "" in factors and len(factors) > 1:
+        raise click.UsageError(
+            "Give --discount once for all metrics, or as NAME=G for each that has one, but not both."
+        )
+    return factors.get("", factors or None)
+
+
 def once(*names: str, **settings: Any) -> Callable[[F], F]:
     """An option with one value. Click's own would silently keep the last of two."""
     return option(*names, multiple=True, callback=_only, **settings)
@@ -53,7 +66,13 @@ MODEL = _together(
     option("--exact-names", is_flag=True, help="Takes a table's names as they are: none is a comment or a slip."),
 )
 QUESTION = _together(
-    once("--discount", type=float, metavar="G", help="The discounted sum. By default, the file's own discount."),
+    option(
+        "--discount",
+        multiple=True,
+        callback=_discount,
+        metavar="G",
+        help="The discounted sum. By default, the file's own discount. With --horizon, also NAME=G, which may repeat.",
+    ),
     once("--horizon", type=int, metavar="N", help="The sum over N decisions, undiscounted without --discount."),
     option("--total", is_flag=True, help="The undiscounted sum for ever."),
     once("--until", metavar="LABEL", help="The sum until a label or state, which must surely be reached."),

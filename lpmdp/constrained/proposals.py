@@ -34,6 +34,7 @@ from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.formulations.pricing import DPResult
 from lpmdp.formulations.stationary_lp import StationaryLP
 from lpmdp.lp.result import Stop
+from lpmdp.model.periods import largest
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule
 
@@ -117,7 +118,7 @@ class Proposer:
         # A rule that moves between regimes only very rarely has totals that take long to prove, or cannot be.
         if (
             len(regimes) == 1
-            or is_tiny(lp.reduction.dynamics)
+            or is_tiny(largest(lp.reduction.dynamics))
             or not lp.is_nearly_decomposable(rule, [visits_of(lp, group[0][1]) for group in regimes])
         ):
             yield None

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Sparse
-from lpmdp.errors import ModelError
+from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.by_state import numbers
 from lpmdp.model.communicator import Communicator
@@ -17,6 +17,7 @@ from lpmdp.model.draft import MAX_INDEX, Draft, Normalize, checked_normalize, cs
 from lpmdp.model.labelled import aligned, aligned_rows, labels_of_rows
 from lpmdp.model.layouts import checked_indices, forbidden_rows, require_sound
 from lpmdp.model.mdp import with_rewards
+from lpmdp.model.metrics import ByPeriod
 from lpmdp.model.names import Names, Pairs, quoted
 
 
@@ -70,6 +71,8 @@ class Piece(MDP):
     def __init__(self, block: Block, states: range, n_states: int):
         if not isinstance(block, Block):
             raise ModelError(f"Expected a Block for the states in {states}, but got {type(block).__name__}.")
+        if isinstance(block.transitions, ByPeriod):
+            raise UnsupportedError("On several ranks, transitions cannot change by period. Use lpmdp.solve.")
         row_labels = labels_of_rows(block.state_index, block.action_index, block.transitions)
         matrix, ghosts = _renumbered(_matrix(aligned_rows(block.transitions, None, row_labels), n_states), states)
         action_index = aligned_rows(block.action_index, None, row_labels)

@@ -145,6 +145,7 @@ def pose(
     """The question that these arguments describe, if it is a complete one. ``limited`` says that limits will follow."""
     question = ask(mdp, maximize, minimize, limits, start)
     require_criterion(criterion)
+    criterion.accept_model(mdp)
     if (
         (question.limits or limited)
         and start is None

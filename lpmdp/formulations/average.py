@@ -40,9 +40,9 @@ class AverageFormulation(Formulation[Average]):
     def needs_start(self, mdp: MDP) -> bool:
         return bool(Graph(mdp.dynamics).components().any()) or mdp.dynamics.termination is not None
 
-    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+    def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:
         cost = side * product.metric_rewards(row.quantity)
-        found = above_least_cost(cost, ceiling_of(row, side), Fraction(1), graph)
+        found = above_least_cost(cost, ceiling_of(row, side), Fraction(1), product.terminating)
         return None if found is None else Forbidden([(ALWAYS, found.ending_early)], found.costlier, found.least)
 
     def lp(self, posed: Posed) -> OccupancyLP:

@@ -19,7 +19,6 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
 from lpmdp.formulations.stationary_lp import StationaryLP
 from lpmdp.formulations.stationary_pricing import StationaryPricing
 from lpmdp.formulations.tabular import TabularMDP
-from lpmdp.graph.analysis import Graph
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
@@ -31,12 +30,12 @@ from lpmdp.verify.proof import Values
 
 
 class DiscountedFormulation(Formulation[Discounted]):
-    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+    def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:
         discount = self.criterion.discount
         if not discount:
             return None
         cost = side * product.metric_rewards(row.quantity, discount)
-        found = above_least_cost(cost, ceiling_of(row, side), 1 / (1 - Fraction(discount)), graph)
+        found = above_least_cost(cost, ceiling_of(row, side), 1 / (1 - Fraction(discount)), product.terminating)
         return None if found is None else Forbidden([(ALWAYS, found.costlier | found.ending_early)], least=found.least)
 
     def lp(self, posed: Posed) -> OccupancyLP:

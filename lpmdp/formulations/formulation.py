@@ -14,7 +14,6 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Criterion
 from lpmdp.formulations.evaluator import PolicyEvaluator
 from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
-from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
@@ -61,12 +60,12 @@ class Formulation(ABC, Generic[C]):
         """What the limits with these names forbid, if the graph decides any of them."""
         if not names or product.mdp.dynamics.comm.size > 1:  # the searches need the whole graph
             return None
-        graph, found = product.graph, []
+        found = []
         for number, row in enumerate(rows[1:], 1):
             if row.name not in names:
                 continue
             for side in [row.side] if row.side else [1, -1]:
-                if (forbidden := self.presolve_row(product, graph, row, side, start)) is not None:
+                if (forbidden := self.presolve_row(product, row, side, start)) is not None:
                     found.append((number, side, forbidden))
                     break
         return Ban.of(found, rows, product.dynamics.n_pairs, self.periods) if found else None
@@ -84,7 +83,7 @@ class Formulation(ABC, Generic[C]):
         return True
 
     @abstractmethod
-    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
+    def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:
         """The pairs to avoid, if that is the same as meeting the row, read as a ceiling on ``side`` times its terms."""
 
     @abstractmethod

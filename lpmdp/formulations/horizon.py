@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Horizon
 from lpmdp.formulations.evaluator import PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
@@ -15,7 +15,7 @@ from lpmdp.formulations.horizon_evaluator import HorizonEvaluator
 from lpmdp.formulations.horizon_lp import HorizonLP
 from lpmdp.formulations.horizon_pricing import HorizonPricing
 from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
-from lpmdp.graph.analysis import Graph
+from lpmdp.model.periods import in_period, row_of
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
@@ -35,31 +35,39 @@ from lpmdp.reductions.time_expansion import TimeExpansion
 class HorizonFormulation(Formulation[Horizon]):
     periods: int
 
-    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
-        quantity, discount, matrix = row.quantity, self.criterion.discount, product.dynamics.matrix
-        ceiling = ceiling_of(row, side)
+    def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:
+        quantity, ceiling, terminating = row.quantity, ceiling_of(row, side), product.terminating
         if row.period is not None:
-            cost = side * product.metric_rewards(quantity)
-            found = above_least_cost(cost if cost.ndim == 1 else cost[row.period], ceiling, Fraction(1), graph)
-            if found is None:
+            cost = side * product.in_period(row.period).metric_rewards(quantity)
+            found = above_least_cost(cost, ceiling, Fraction(1), row_of(terminating, row.period))
+            if found is None or (found.least > 0 and np.atleast_2d(terminating)[: row.period].any()):
                 return None
-            return Forbidden([(row.period, found.costlier), (slice(row.period), found.ending_early)], least=found.least)
+            ending_early = terminating & (found.least < 0)
+            return Forbidden([(row.period, found.costlier), (slice(row.period), ending_early)], least=found.least)
 
-        final = side * terminal_values(self.criterion, product, quantity)
-        varies = quantity.per_pair(product.mdp).ndim > 1 or final.any()
-        like_a_total = not varies and (discount == 1 or not quantity.metrics)
-        if like_a_total and (almost_sure := almost_sure_target(product, graph, row, side, start)) is not None:
+        def entering_last(states: Mask) -> Mask:
+            return in_period(product.dynamics, self.periods - 1).expect(states.astype(float)) > 0
+
+        parts = self.criterion.by_discount(quantity)
+        undiscounted = all(discount == 1 for discount in parts)
+        final = [side * terminal_values(self.criterion, product, part) for part in parts.values()]
+        pays_last = any(values.any() for values in final)
+        like_a_total = undiscounted and not pays_last and quantity.per_pair(product.mdp).ndim == 1
+        if like_a_total and (almost_sure := almost_sure_target(product, row, side, start)) is not None:
             losing, pending = almost_sure
-            return Forbidden([(ALWAYS, losing), (-1, matrix @ pending.astype(float) > 0)], pending=pending)
+            return Forbidden([(ALWAYS, losing), (-1, entering_last(pending))], pending=pending)
 
-        cost = np.atleast_2d(side * product.metric_rewards(quantity, discount))[: self.periods]
-        if discount and is_zero_ceiling(product, row, side, start):
-            chance = side * product.event_rewards(quantity)
-            if min(cost.min(), chance.min(), final.min()) >= 0:
-                return Forbidden([(ALWAYS, (cost > 0) | (chance > 0)), (-1, matrix @ (final > 0).astype(float) > 0)])
+        costs = [side * product.metric_rewards(part, discount) for discount, part in parts.items()]
+        costs += [side * product.event_rewards(quantity)] if quantity.events else []
+        costs = [np.atleast_2d(cost)[: self.periods] for cost in costs]
+        if all(parts) and is_zero_ceiling(product, row, side, start) and all(a.min() >= 0 for a in costs + final):
+            last = [(-1, entering_last(values > 0)) for values in final]
+            return Forbidden([*((ALWAYS, cost > 0) for cost in costs), *last])
 
-        plain_sum = discount == 1 and not quantity.events and not final.any()
-        if not plain_sum or (found := above_least_cost(cost, ceiling, Fraction(self.periods), graph)) is None:
+        if not undiscounted or quantity.events or pays_last:
+            return None
+        found = above_least_cost(costs[0], ceiling, Fraction(self.periods), np.atleast_2d(terminating)[: self.periods])
+        if found is None:
             return None
         return Forbidden([(ALWAYS, found.costlier), (slice(-1), found.ending_early)], least=found.least)
 
@@ -74,4 +82,4 @@ class HorizonFormulation(Formulation[Horizon]):
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
         rewards = PeriodRewards(product, [Row(quantity)], self.criterion)
         reward = rewards.schedule([1.0])
-        return np.array([reward.at(t) + rewards.bellman.expect(values[t + 1]) for t in range(self.periods)])
+        return np.array([reward.at(t) + rewards.bellman.at(t).expect(values[t + 1]) for t in range(self.periods)])

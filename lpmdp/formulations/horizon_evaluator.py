@@ -10,12 +10,12 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats
-from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Horizon
-from lpmdp.dp.backward_induction import follow_backward, follow_forward
+from lpmdp.dp.backward_induction import PeriodOperators, follow_backward, follow_periods
 from lpmdp.dp.chain_values import Estimate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.formulations.evaluator import PolicyEvaluator, summation_error
+from lpmdp.model.periods import in_period, row_of
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
@@ -29,7 +29,7 @@ class HorizonEvaluator(PolicyEvaluator):
     def __init__(self, product: ProductMDP, rule: DecisionRule, start: Floats, horizon: Horizon):
         super().__init__(product, rule, start)
         self._horizon = horizon
-        self._bellman = bellman_for(product.dynamics, 1.0)
+        self._bellman = PeriodOperators(product.dynamics, 1.0, horizon.periods)
 
     def values(self, quantity: Quantity, absolute: bool = False) -> Estimate:
         rewards = PeriodRewards(self.product, [Row(quantity)], self._horizon)
@@ -41,7 +41,7 @@ class HorizonEvaluator(PolicyEvaluator):
 
     def occupancy(self) -> Occupancy:
         periods = self._horizon.periods
-        visits = (self._horizon.discount ** np.arange(periods)[:, None] * self._state_probabilities).ravel()
+        visits = (self._horizon.common_discount ** np.arange(periods)[:, None] * self._state_probabilities).ravel()
         flow, error = self.flow(Occupancy(visits, self._forward_error * self._bellman.comm.sum(visits)))
         return Occupancy(flow.reshape(periods, -1), error)
 
@@ -56,7 +56,7 @@ class HorizonEvaluator(PolicyEvaluator):
         sums = np.zeros((2, self._horizon.periods))
         for t, by_state in enumerate(probabilities):
             now = self.rule.block(t, dynamics.n_states, dynamics.n_pairs)
-            terms = (reward if reward.ndim == 1 else reward[t])[now.pairs] * now.spread(by_state)
+            terms = row_of(reward, t)[now.pairs] * now.spread(by_state)
             sums[:, t] = terms.sum(), np.abs(terms).sum()
         totals, sizes = comm.add(sums)
         relative_error += summation_error(dynamics.n_pairs, comm)
@@ -65,13 +65,13 @@ class HorizonEvaluator(PolicyEvaluator):
     @cached_property
     def _state_probabilities(self) -> Floats:
         """The probability of each state in each period."""
-        return follow_forward(self._bellman, self._horizon.periods, self.rule, self.start)
+        return follow_periods(self._bellman, self.rule, self.start)
 
     @cached_property
     def _forward_error(self) -> float:
         """The relative error of `_state_probabilities`, whose longest sum is over the transitions into one state."""
-        matrix, comm = self.product.dynamics.matrix, self._bellman.comm
-        widest = comm.max(comm.fold(np.bincount(matrix.indices, minlength=matrix.shape[1]).astype(float)))
+        comm, matrices = self._bellman.comm, (bellman.dynamics.matrix for bellman in self._bellman.distinct)
+        widest = max(comm.max(comm.fold(np.bincount(m.indices, minlength=m.shape[1]).astype(float))) for m in matrices)
         return self._over_horizon(self._bellman.rounding + widest * EPSILON)
 
     @cached_property
@@ -83,7 +83,7 @@ class HorizonEvaluator(PolicyEvaluator):
         for t in range(len(probabilities) - 1):
             monitor.check()
             now = self.rule.block(t, dynamics.n_states, dynamics.n_pairs)
-            rows = dynamics.matrix[now.pairs]
+            rows = in_period(dynamics, t).rows(now.pairs)
             amounts = rows.data * now.spread(probabilities[t]).repeat(np.diff(rows.indptr))
             probabilities[t + 1] = dynamics.comm.fold(Arithmetic().add_up_closely(rows.indices, amounts, rows.shape[1]))
         return probabilities

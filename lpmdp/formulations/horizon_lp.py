@@ -1,4 +1,4 @@
-"""The time-expanded occupancy LP: ``sum_a z_t(s, a) = discount * sum P(s | s', a) z_{t-1}(s', a)``, from the start.
+"""The time-expanded occupancy LP: ``sum_a z_t(s, a) = discount * sum P_{t-1}(s | s', a) z_{t-1}(s', a)``.
 
 A rule's flow follows by one pass forward, with no system to solve.
 """
@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.dp.backward_induction import follow_forward
+from lpmdp.dp.backward_induction import follow_periods
 from lpmdp.formulations.occupancy_lp import TransientLP
+from lpmdp.model.periods import in_period
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.time_expansion import TimeExpansion
 
@@ -27,8 +28,12 @@ class HorizonLP(TransientLP):
     def balance(self, start: Floats) -> tuple[Sparse, Floats]:
         dynamics, discount = self.reduction.dynamics, self.reduction.rewards.bellman.discount
         leaving = sp.csr_array((np.ones(dynamics.n_pairs), np.arange(dynamics.n_pairs), dynamics.offsets))
-        arrivals = sp.kron(sp.eye_array(self.periods, k=-1), discount * dynamics.matrix.T, format="csr")
-        return sp.kron(sp.eye_array(self.periods), leaving, format="csr") - arrivals, start
+        balance = sp.kron(sp.eye_array(self.periods), leaving, format="csr")
+        if self.periods == 1:
+            return balance, start
+        moves = sp.vstack([in_period(dynamics, t).matrix for t in range(self.periods - 1)], format="coo")
+        following = moves.col + (moves.row // dynamics.n_pairs + 1).astype(np.int64) * dynamics.n_states
+        return balance - sp.csr_array((discount * moves.data, (following, moves.row)), balance.shape), start
 
     def coefficients(self) -> Sparse:
         rewards = self.reduction.rewards
@@ -36,7 +41,7 @@ class HorizonLP(TransientLP):
         def unrolled(weights: Floats) -> Sparse:
             reward = rewards.schedule(weights)
             table = np.array([reward.at(t) for t in range(self.periods)])
-            table[-1] += rewards.bellman.expect(reward.final)
+            table[-1] += rewards.bellman.last.expect(reward.final)
             return sp.csr_array(table.reshape(1, -1))
 
         return sp.vstack([unrolled(weights) for weights in np.eye(len(self.rows))], format="csr")
@@ -46,7 +51,7 @@ class HorizonLP(TransientLP):
         return totals, sizes
 
     def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return follow_forward(self.reduction.rewards.bellman, self.periods, rule, self._first_period).ravel()
+        return follow_periods(self.reduction.rewards.bellman, rule, self._first_period).ravel()
 
     def reached(self, rule: DecisionRule) -> Mask:
         return self.product.reached(rule, self.periods, self._first_period > 0)

@@ -1,4 +1,4 @@
-"""Pricing for a finite horizon, by backward induction: ``v_t = max(r_t + discount * P v_{t+1})``.
+"""Pricing for a finite horizon, by backward induction: ``v_t = max(r_t + discount * P_t v_{t+1})``.
 
 The recursion is exact but for rounding. The checker runs its own, in `lpmdp.verify.induction`, and needs no witness.
 """
@@ -48,7 +48,7 @@ class HorizonPricing(Pricing):
         chosen = [slice(None)] * reward.periods if pairs is None else self.reduction.by_period(pairs)
         parts = []
         for t in range(reward.periods):
-            q = reward.at(t) + self._bellman.expect(by_period[t + 1])
+            q = reward.at(t) + self._bellman.at(t).expect(by_period[t + 1])
             parts.append(q[chosen[t]] - by_period[t][pair_state[chosen[t]]])
         return np.concatenate(parts)
 
@@ -61,7 +61,7 @@ class HorizonPricing(Pricing):
             monitor.check()
             now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
             both = np.append(now.pairs, asked)
-            q = self._bellman.expect(values, both)
+            q = self._bellman.at(t).expect(values, both)
             q += rewards.in_period(t, both)
             values = now.mean(q[: len(now.pairs)])
             own.append(values[dynamics.pair_state[asked]])

@@ -14,6 +14,7 @@ from lpmdp.arrays import Floats, Ints
 from lpmdp.backends.size import is_modest
 from lpmdp.dp.chain_values import expectation
 from lpmdp.dp.stopping import StoppingRule
+from lpmdp.model.periods import largest
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.reduction import Reduction
 from lpmdp.verify.proof import Witness
@@ -46,7 +47,7 @@ class Pricing(ABC):
 
     def __init__(self, reduction: Reduction, n_rows: int):
         self.reduction, self._n_rows = reduction, n_rows
-        self.exact_is_cheap = is_modest(reduction.product.dynamics)
+        self.exact_is_cheap = is_modest(largest(reduction.product.dynamics))
 
     @abstractmethod
     def reward(self, weights: Sequence[float] | Floats) -> Any:

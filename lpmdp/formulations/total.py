@@ -24,7 +24,6 @@ from lpmdp.formulations.pricing import Pricing
 from lpmdp.formulations.stationary_lp import StationaryLP
 from lpmdp.formulations.tabular import TabularMDP
 from lpmdp.formulations.total_pricing import TotalPricing
-from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.policy import AnyPolicy, Mixture
 from lpmdp.policy.rule import DecisionRule
@@ -49,8 +48,8 @@ class TotalFormulation(Formulation[Total]):
         failing = improper_states(graph, rule.pairs) | graph.states_of(played & product.ending_elsewhere)
         return graph.reaching(failing, played)[: policy.mdp.n_states]
 
-    def presolve_row(self, product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats) -> Forbidden | None:
-        if (almost_sure := almost_sure_target(product, graph, row, side, start)) is not None:
+    def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:
+        if (almost_sure := almost_sure_target(product, row, side, start)) is not None:
             losing, pending = almost_sure
             return Forbidden([(ALWAYS, losing)], pending[product.dynamics.pair_state], pending=pending)
         if not is_zero_ceiling(product, row, side, start):

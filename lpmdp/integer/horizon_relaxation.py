@@ -11,15 +11,17 @@ from math import inf
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.jit import Kernel, interpreting_pays
-from lpmdp.backends.views import arrays_of, fixed
+from lpmdp.backends.views import fixed, rows_of
 from lpmdp.formulations.horizon_lp import HorizonLP
 from lpmdp.integer import induction_kernels
 from lpmdp.integer.branch_and_bound import Node
 from lpmdp.integer.incumbent import Incumbent
 from lpmdp.integer.lagrangian_relaxation import Bracket, LagrangianRelaxation, Priced
+from lpmdp.model.periods import distinct, in_period
 
 _INTERPRETED_ENTRIES = 5000  # transitions in all periods: with fewer, a search may end sooner than numba would load
 _KEY_BITS = 44  # numbers that agree in this many bits count as equal, which is well within the tolerance of a limit
@@ -33,11 +35,13 @@ class HorizonRelaxation(LagrangianRelaxation):
     def __init__(self, lp: HorizonLP, incumbent: Incumbent):
         super().__init__(lp, incumbent)
         dynamics, discount = lp.reduction.dynamics, lp.reduction.rewards.bellman.discount
-        offsets, indptr, indices, chances, _ = arrays_of(dynamics)
-        self._model = fixed(offsets.astype(int)), indptr, indices, fixed(discount * chances)
+        numbers = {own: number for number, own in enumerate(distinct(dynamics))}
+        order = np.array([numbers[in_period(dynamics, t)] for t in range(lp.periods)])
+        self._moves = [(discount * own.matrix, np.flatnonzero(order == number)) for own, number in numbers.items()]
+        rows = rows_of(sp.vstack([matrix for matrix, _ in self._moves], format="csr"))
+        self._model = fixed(dynamics.offsets.astype(int)), fixed(order * dynamics.n_pairs), *rows
         self._start = fixed(lp.start[: dynamics.n_states])
-        self._moves = discount * dynamics.matrix
-        self._is_small = lp.periods * len(chances) <= _INTERPRETED_ENTRIES
+        self._is_small = sum(matrix.nnz * len(periods) for matrix, periods in self._moves) <= _INTERPRETED_ENTRIES
         self._keys: set[bytes] = set()
         self._descents: Iterator[None] | None = None
 
@@ -118,7 +122,7 @@ class HorizonRelaxation(LagrangianRelaxation):
                 yield
                 own = self.column(np.bincount(choice, minlength=len(point)) > 0, 1.0, price)
                 values = own.details[1:]
-                later = (self._moves @ values[:, n:].reshape(-1, n).T).T.reshape(2, -1)
+                later = self._expect(values[:, n:].reshape(2, -1, n))
                 gains, uses = (self.rewards + later - values[:, point]) * self._follow(choice, values[1])[0][point]
                 charges = price * (own.excess + uses)
                 # Aim inside the limit, by an amount that costs a third of what the tolerance allows.
@@ -128,6 +132,14 @@ class HorizonRelaxation(LagrangianRelaxation):
                 if not merits[swap] > last + self.rounding * abs(own.bound):
                     break
                 choice[point[swap]], last = swap, merits[swap]
+
+    def _expect(self, following: Floats) -> Floats:
+        """Each decision's discounted mean of the next period's values, for the objective and for the use."""
+        means = np.empty((*following.shape[:2], self._moves[0][0].shape[0]))
+        for matrix, periods in self._moves:
+            product = matrix @ following[:, periods].reshape(-1, matrix.shape[1]).T
+            means[:, periods] = product.T.reshape(2, len(periods), matrix.shape[0])
+        return means.reshape(2, -1)
 
     def _run(self, kernel: Kernel, *arguments: Any) -> Any:
         return (kernel.interpret if self._is_small and interpreting_pays() else kernel)(self._model, *arguments)

@@ -1,6 +1,6 @@
 """Passes over the periods of a finite horizon, through the allowed decisions only.
 
-Each takes one period's transitions, already discounted, as a ``model`` of ``offsets, indptr, indices, chances``.
+Each takes a ``model``: the states' offsets, each period's first row, and the CSR arrays of the discounted transitions.
 ``rewards`` has a row for the objective and one for the limit's use. A point with no allowed decision is never reached.
 """
 
@@ -12,7 +12,7 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.jit import Kernel
 from lpmdp.backends.views import Index
 
-Model = tuple[Ints, Index, Index, Floats]
+Model = tuple[Ints, Ints, Index, Index, Floats]
 
 _exact_kernel = partial(Kernel, fastmath=False)  # the same to the bit if it is interpreted, so the search is the same
 
@@ -33,10 +33,11 @@ def backward(
     Fills in the best ``choice``, and three rows of ``values``: the optimum, rounded upward so that it is a true bound,
     and the objective and the use of that choice.
     """
-    offsets, indptr, indices, chances = model
+    offsets, first_rows, all_rows, indices, chances = model
     n_states, n_pairs = len(offsets) - 1, offsets[-1]
     for period in range(len(choice) // n_states - 1, -1, -1):
         base, later = period * n_pairs, (period + 1) * n_states
+        indptr = all_rows[first_rows[period] :]
         optimum, objectives, uses = values[0, later:], values[1, later:], values[2, later:]
         for state in range(n_states):
             best, best_pair = -np.inf, -1
@@ -81,7 +82,7 @@ def fix(
     Returns the least loss of a barred decision, the most visited free point of that period or -1, and the objective
     and the use before that period.
     """
-    offsets, indptr, indices, chances = model
+    offsets, first_rows, all_rows, indices, chances = model
     n_states, n_pairs = len(offsets) - 1, offsets[-1]
     periods = len(visits) // n_states
     reached = np.zeros(len(visits) + n_states, np.bool_)
@@ -90,6 +91,7 @@ def fix(
     least_loss, first_free, objective, use = np.inf, -1, 0.0, 0.0
     for period in range(periods):
         base, later = period * n_pairs, (period + 1) * n_states
+        indptr = all_rows[first_rows[period] :]
         is_exact, earned, used = first_free < 0, 0.0, 0.0
         for state in range(n_states):
             point = period * n_states + state
@@ -140,10 +142,10 @@ def fix(
 @_exact_kernel
 def forward(model: Model, rewards: Floats, choice: Ints, values: Floats, visits: Floats, advantages: Floats) -> None:
     """Carries ``visits`` on from the first period. Fills in the advantage, under ``values``, of each decision taken."""
-    offsets, indptr, indices, chances = model
+    offsets, first_rows, all_rows, indices, chances = model
     n_states, n_pairs = len(offsets) - 1, offsets[-1]
     for period in range(len(choice) // n_states):
-        later = (period + 1) * n_states
+        later, indptr = (period + 1) * n_states, all_rows[first_rows[period] :]
         for point in range(later - n_states, later):
             if visits[point] > 0:
                 pair, value = choice[point] - period * n_pairs, rewards[choice[point]]

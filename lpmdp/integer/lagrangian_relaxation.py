@@ -10,14 +10,13 @@ from abc import ABC, abstractmethod
 from math import inf
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from lpmdp import monitor
 from lpmdp.arrays import Ints, Mask
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.integer.branch_and_bound import Node
 from lpmdp.integer.incumbent import Incumbent
 from lpmdp.lp.whole import typical_size
+from lpmdp.model.periods import distinct
 from lpmdp.tolerances import EPSILON, LIMIT, TERMS
 
 _PRICE_STEPS = (0.01, 0.06, 0.36)  # relative changes to the parent's price, tried in turn to get across the limit
@@ -80,7 +79,8 @@ class LagrangianRelaxation(ABC):
         limit = lp.rows[1]
         self.sign, self._is_equality = limit.side or 1, limit.side == 0
         self.rewards = lp.coefficients().toarray() * [[1], [self.sign]]
-        self.rounding = float(np.diff(lp.reduction.dynamics.matrix.indptr).max() + 4) * EPSILON
+        widest = max(dynamics.widths().max() for dynamics in distinct(lp.reduction.dynamics))
+        self.rounding = float(widest + 4) * EPSILON
         self._constant, self._level = float(lp.constants[0]), float(self.sign * (limit.bound - lp.constants[1]))
         self._slack = LIMIT * abs(limit.bound) or TERMS * typical_size(self.rewards[1])
 

@@ -18,6 +18,7 @@ _Format = tuple[str, str | None, str]
 _TABLE: _Format = ("tables", "tables", "table")
 _DRN: _Format = ("drn", "drn_writer", "drn")
 _UMB: _Format = ("umb", "umb_writer", "umb")
+_NPZ: _Format = ("npz", "npz", "npz")
 _FORMATS: dict[str, _Format] = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".xlsx", ".parquet"], _TABLE),
     **dict.fromkeys([".drn", ".drn.gz"], _DRN),
@@ -25,7 +26,7 @@ _FORMATS: dict[str, _Format] = {
     ".tra": ("tra", None, "tra"),
     **dict.fromkeys([".prism", ".nm", ".pm", ".jani"], ("prism", None, "prism")),
     **dict.fromkeys([".mdp", ".pomdp"], ("cassandra", "cassandra", "cassandra")),
-    ".npz": ("npz", "npz", "npz"),
+    ".npz": _NPZ,
 }
 
 
@@ -79,7 +80,10 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(mdp, MDP):
         raise ModelError(f"write takes a model and then a path, but the model is a {type(model).__name__}.")
     path, kind = _format(path, writing=True)
-    if kind in (_TABLE, _DRN, _UMB):
+    if mdp.periods is not None:
+        if kind not in (_TABLE, _NPZ):
+            raise ModelError(f"{path.name} cannot hold transitions that change by period. Use .npz or a table.")
+    elif kind in (_TABLE, _DRN, _UMB):
         if model is not mdp:
             raise ModelError(f"{path.name} cannot hold observations. Use .pomdp or .npz, or write the model's .mdp.")
         for name in (name for name, values in mdp.metrics.items() if values.ndim > 1):

@@ -19,13 +19,16 @@ from lpmdp.io.json_names import dumps, name_from
 from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.layouts import checked_indices
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP, Options, from_periods
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.pool import Pool
+from lpmdp.model.stages import stages_of
 
 # Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
-VERSIONS = (1, 2)
+# Version 3 has transitions by period, each stored as in one of those.
+VERSIONS = (1, 2, 3)
 _HEADER = "lpmdp"  # JSON, as an array of bytes
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, TypeError, LookupError, RuntimeError, OverflowError, OSError)
 
@@ -38,15 +41,9 @@ def write_npz(model: Any, path: Path) -> None:
     arrays |= {f"label_{number}": mask for number, mask in enumerate(mdp.labels.values())}
     arrays |= {"start": mdp.start} if mdp.has_start else {}
     header = {"version": 1, "metrics": list(mdp.metrics), "labels": list(mdp.labels), "discount": mdp.discount}
-    matrices = {"sensor": getattr(model, "sensor", None)}
-    if by_outcome := list(mdp.outcomes.metrics):
-        header |= {"version": 2, "by_outcome": by_outcome}
-        arrays |= _outcome_arrays(mdp)
-    else:
-        matrices |= {"transitions": mdp.transitions, "endings": mdp.endings}
-    for name, matrix in matrices.items():
-        if matrix is not None:
-            arrays |= {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
+    described, moves = _moves(mdp) if mdp.periods is None else _moves_by_period(mdp)
+    header |= described
+    arrays |= moves | _matrix_arrays("sensor", getattr(model, "sensor", None))
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
         source = getattr(names, "source", names)
@@ -68,6 +65,31 @@ def write_archive(path: str | os.PathLike[str], header: dict[str, Any], arrays: 
     arrays[_HEADER] = np.frombuffer(dumps(header).encode(), np.uint8)
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _moves(mdp: MDP) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """What a stationary model's transitions add to the header and to the arrays."""
+    if by_outcome := list(mdp.outcomes.metrics):
+        return {"version": 2, "by_outcome": by_outcome}, _outcome_arrays(mdp)
+    return {"version": 1}, _matrix_arrays("transitions", mdp.transitions) | _matrix_arrays("endings", mdp.endings)
+
+
+def _moves_by_period(mdp: MDP) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """`_moves` for each stage, whose header says under which names its arrays are. A shared one is stored once."""
+    stored: dict[int, tuple[str, NDArray[Any]]] = {}
+    pool, numbers, stages = Pool(), {}, []
+    for number, stage in enumerate(stages_of(mdp)):
+        header, arrays = _moves(stage)
+        arrays = {name: pool.array(array) for name, array in arrays.items()}
+        names = {name: stored.setdefault(id(array), (f"{name}_{number}", array))[0] for name, array in arrays.items()}
+        numbers[stage] = number
+        stages.append(header | {"arrays": names})
+    periods = [numbers[mdp.at(period)] for period in range(mdp.periods or 0)]
+    return {"version": 3, "stages": stages, "periods": periods}, dict(stored.values())
+
+
+def _matrix_arrays(name: str, matrix: Sparse | None) -> dict[str, NDArray[Any]]:
+    return {} if matrix is None else {f"{name}_{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
 
 
 def _outcome_arrays(mdp: MDP) -> dict[str, NDArray[Any]]:
@@ -93,6 +115,8 @@ def read_npz(path: Path, **options: Unpack[Options]) -> Any:
                 "This file holds a proof, not a model. Open it with read_proof, or give it to lpmdp verify."
             )
         require_version(header, VERSIONS)
+        if "periods" in header:
+            return _by_period(header, arrays, options)
         draft = _draft(header, arrays)
         n_states, n_actions = len(draft.pairs.states), len(draft.pairs.actions)
         observations = _names("observation", header, arrays) if "sensor_data" in arrays else None
@@ -104,6 +128,22 @@ def read_npz(path: Path, **options: Unpack[Options]) -> Any:
 
     blocks: Any = sensor
     return POMDP(mdp, [blocks[a * n_states : (a + 1) * n_states] for a in range(n_actions)], observations=observations)
+
+
+def _by_period(header: dict[str, Any], arrays: dict[str, NDArray[Any]], options: Options) -> Any:
+    order = checked_indices(header["periods"], "periods", max(len(header["periods"]), 1), len(header["stages"]))
+    varying = {name: rows for name, rows in arrays.items() if name.startswith("metric_") and rows.ndim == 2}
+    if any(len(rows) != len(order) for rows in varying.values()):
+        raise ValueError("a metric has other periods than the transitions")
+
+    def draft_of(part: tuple[int, int], *_: Any) -> Draft:
+        stage = header["stages"][part[0]]
+        own = {name: arrays[stored].copy() for name, stored in stage["arrays"].items()}
+        return _draft(header | stage, arrays | own | {name: rows[part[1]] for name, rows in varying.items()})
+
+    alike = [(number, 0) for number in range(len(header["stages"]))]  # periods with one part are built once
+    parts = [(number, period) if varying else alike[number] for period, number in enumerate(order.tolist())]
+    return from_periods(parts, draft_of, options)
 
 
 @contextmanager

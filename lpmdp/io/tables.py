@@ -13,13 +13,14 @@ from lpmdp.io.matrices import draft_from_sheets
 from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
-from lpmdp.model.columns import WRITTEN_METRICS, column_names
+from lpmdp.model.columns import WRITTEN_METRICS, column_names, heading_key
 from lpmdp.model.declarations import LONGEST, declaration
 from lpmdp.model.frames import read_frame
 from lpmdp.model.heading_search import NoTable
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, as_plain_tuple, quoted
 from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.stages import has_endings, stages_of
 from lpmdp.model.table_files import table_suffix
 from lpmdp.model.typos import spelled_alike
 
@@ -58,6 +59,25 @@ def write_table(mdp: MDP, path: Path) -> None:
     import pandas as pd
 
     _check_headings(mdp)
+    write_frame(pd.DataFrame(_columns(mdp) if mdp.periods is None else _columns_by_period(mdp), copy=False), path)
+
+
+def _columns_by_period(mdp: MDP) -> dict[str, Any]:
+    import pandas as pd
+
+    frames = {stage: pd.DataFrame(_columns(stage), copy=False) for stage in stages_of(mdp)}
+    for frame in frames.values() if has_endings(mdp) else ():
+        frame[headings.TERMINATED] = frame.get(headings.TERMINATED, False)
+    parts = [frames[mdp.at(period)] for period in range(mdp.periods or 0)]
+    # With one period, a column under the plain heading would be a metric.
+    heading = headings.PERIOD if len(parts) > 1 else headings.MODEL_PERIOD
+    columns = {heading: np.arange(len(parts)).repeat(list(map(len, parts)))}
+    for name, column in pd.concat(parts, ignore_index=True).items():
+        columns[headings.METRIC * (heading_key(name) == headings.PERIOD) + str(name)] = column
+    return columns
+
+
+def _columns(mdp: MDP) -> dict[str, Any]:
     outcomes, ended = mdp.outcomes, np.flatnonzero(mdp.terminal[mdp.pair_state])
 
     def with_loops(by_outcome: Any, by_loop: Any) -> Any:
@@ -83,7 +103,7 @@ def write_table(mdp: MDP, path: Path) -> None:
         columns[headings.VARIABLES[names.kind]] = _declaration_cells(names, len(pair))
     if _needs_exact_names(mdp):
         columns[headings.EXACT_NAMES] = np.ones(len(pair), bool)
-    write_frame(pd.DataFrame(columns, copy=False), path)
+    return columns
 
 
 def _declaration_cells(names: Names, n_rows: int) -> Any:

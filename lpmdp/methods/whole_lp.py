@@ -24,6 +24,7 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.formulations.pricing import DPResult
 from lpmdp.lp.whole import Answer, Scaled, Start, typical_size
 from lpmdp.methods.dynamic_programming import by_dynamic_programming
+from lpmdp.model.periods import in_period
 from lpmdp.pickling import Picklable
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.policy.tables import by_state_and_action
@@ -103,7 +104,7 @@ class WholeLP:
     """The method. Once it has yielded a candidate, ``result`` has HiGHS's numbers."""
 
     def __init__(self, question: Question, lp: OccupancyLP, form: str, warm_start: bool):
-        if (lp.periods or 1) * lp.product.dynamics.matrix.nnz > _MOST_ENTRIES:
+        if sum(in_period(lp.product.dynamics, t).n_entries for t in range(lp.periods or 1)) > _MOST_ENTRIES:
             raise UnsupportedError(f"The LP would have over {_MOST_ENTRIES:,} entries. method='auto' never builds it.")
         self._question, self._lp, self._form, self._warm_start = question, lp, form, warm_start
         self.result: LinearProgram | None = None

@@ -1,6 +1,6 @@
 """A draft from variables and a step function on arrays, which is called on one batch of pairs at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -63,6 +63,13 @@ def on_states(space: Space, labels: Mapping[str, Any], terminal: Any) -> tuple[d
 
     masks = {name: mask(chosen, {}, f"label {name!r}") for name, chosen in labels.items()}
     return masks, mask([] if terminal is None else terminal, masks, "`terminal`")
+
+
+def in_each_period(spaces: Sequence[Space], name: str, metric: Any) -> Any:
+    """`on_positions`, with each period's own space."""
+    given = metric.periods if isinstance(metric, ByPeriod) else [metric] * len(spaces)
+    own = [on_positions(space, name, part) for space, part in zip(spaces, given)]
+    return ByPeriod((*own, *given[len(own) :]))  # any that are left over are reported later
 
 
 def on_positions(space: Space, name: str, metric: Any) -> Any:

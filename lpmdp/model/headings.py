@@ -17,12 +17,13 @@ from lpmdp.model.names import quoted
 TERMINATED, START, TERMINAL = "terminated", "state:start", "state:terminal"
 DISCOUNT, EXACT_NAMES = "model:discount", "model:exact_names"
 VARIABLES = {"state": "model:state_variables", "action": "model:action_variables"}
+PERIOD, MODEL_PERIOD = "period", "model:period"  # the first can also be a metric
 LABEL, METRIC = "label:", "metric:"  # a name follows
 OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs to
 
 _STANDARD = {
     heading_key(name): name
-    for name in (TERMINATED, START, TERMINAL, DISCOUNT, EXACT_NAMES, OUTCOME, *VARIABLES.values())
+    for name in (TERMINATED, START, TERMINAL, DISCOUNT, EXACT_NAMES, MODEL_PERIOD, OUTCOME, *VARIABLES.values())
 }
 _PREFIXED = re.compile(r"(label|metric)\s*:\s*(.+)", re.IGNORECASE | re.DOTALL)
 # Headings that may as well be a metric's, so that their cells must decide.

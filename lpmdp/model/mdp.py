@@ -1,25 +1,29 @@
 """The model: states, actions, transitions and metrics, with no criterion."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, NoReturn, Self, TypedDict, Unpack, cast
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen, read_only
 from lpmdp.errors import ModelError
 from lpmdp.model import by_state
-from lpmdp.model.builder import draft_from_variables, on_positions, on_states
+from lpmdp.model.builder import draft_from_variables, in_each_period, on_positions, on_states
 from lpmdp.model.communicator import SINGLE_PROCESS
 from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
-from lpmdp.model.metrics import Metric, MetricReader
+from lpmdp.model.metrics import ByPeriod, Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.nonstationary import first_periods, joined, of_period, staged
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
 from lpmdp.model.renaming import Columns
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.spaces import Space
@@ -70,6 +74,9 @@ class MDP:
         The names, as read-only sequences. Pairs are ``(state, action)``, sorted by state and then by action.
     endings
         Like ``transitions``, for those that end the episode in a state that is not terminal; usually ``None``.
+    periods
+        How many periods have transitions of their own, or ``None`` if they are the same in all. Such a model has
+        ``transitions``, ``endings`` and ``outcomes`` only in ``at(period)``.
     metrics
         The expected value of each metric for each pair: ``(n_pairs,)``, or ``(periods, n_pairs)``.
     labels, terminal
@@ -94,6 +101,7 @@ class MDP:
     start: Floats
     has_start: bool
     discount: float | None
+    periods: int | None = None
     _structure: Structure
 
     def __init__(self, draft: Draft, **options: Unpack[Options]):
@@ -136,6 +144,7 @@ class MDP:
         transitions
             A state's axis comes before the next state's. The shape shows which axis is the action. Matrices come
             in a list, or as ``{action: matrix}``. DataFrames are matched by their labels, which name the states.
+            `by_period` of any of these gives each period its own.
         rewards
             The metric ``"reward"``: shape ``(S,)``, ``(S, A)`` or that of the transitions. ``-inf`` removes an action.
         action_axis
@@ -150,9 +159,12 @@ class MDP:
         >>> MDP.from_arrays([stay, swap], [[0, 1], [2, -np.inf]], states=["a", "b"], actions=["stay", "swap"]).pairs
         [('a', 'stay'), ('a', 'swap'), ('b', 'stay')]
         """
-        metrics = options["metrics"] = with_rewards(options.get("metrics"), rewards)
-        draft = draft_from_arrays(transitions, metrics.get("reward"), action_axis, available, states, actions)
-        return cls(draft, **options)
+        options["metrics"] = with_rewards(options.get("metrics"), rewards)
+
+        def draft(given: Any, rewards: Any, states: Any, actions: Any) -> Draft:
+            return draft_from_arrays(given, rewards, action_axis, available, states, actions)
+
+        return cls._from_drafts(transitions, draft, states, actions, options)
 
     @classmethod
     def from_pairs(
@@ -169,16 +181,33 @@ class MDP:
         """A model from a (sparse) matrix with one row for each state-action pair, in any order.
 
         Row ``i`` is action number ``action_index[i]`` in state number ``state_index[i]``. Rewards and metrics have
-        one entry for each row, and a reward of ``-inf`` removes its pair.
+        one entry for each row, and a reward of ``-inf`` removes its pair. `by_period` gives each period a matrix.
 
         Examples
         --------
         >>> MDP.from_pairs([[0, 1], [1, 0], [0.5, 0.5]], [1, 0, 0], [0, 0, 1], [5, 6, 7]).metrics["reward"]
         array([6., 7., 5.])
         """
-        metrics = options["metrics"] = with_rewards(options.get("metrics"), rewards)
-        draft = draft_from_pairs(transitions, state_index, action_index, metrics.get("reward"), states, actions)
-        return cls(draft, **options)
+        options["metrics"] = with_rewards(options.get("metrics"), rewards)
+
+        def draft(given: Any, rewards: Any, states: Any, actions: Any) -> Draft:
+            return draft_from_pairs(given, state_index, action_index, rewards, states, actions)
+
+        return cls._from_drafts(transitions, draft, states, actions, options)
+
+    @classmethod
+    def _from_drafts(cls, given: Any, draft: Callable[..., Draft], states: Any, actions: Any, options: Options) -> Self:
+        """``draft`` takes transitions, rewards and names. Later periods are matched with the names of the first."""
+        if not isinstance(given, ByPeriod):
+            return cls(
+                draft(given, _named(options.get("metrics"), "metrics").get("reward"), states, actions), **options
+            )
+
+        def draft_of(part: Any, metrics: Mapping[str, Any], first: MDP | None) -> Draft:
+            names = (states, actions) if first is None else (first.states, first.actions)
+            return draft(part, metrics.get("reward"), *names)
+
+        return cast(Self, from_periods(given.periods, draft_of, options))
 
     @classmethod
     def from_table(
@@ -194,7 +223,7 @@ class MDP:
         """A model from a DataFrame with the columns ``state``, ``action``, ``next_state`` and ``probability``.
 
         Every other numeric column is a metric, and repeated outcomes add up. A next state with no rows of its own
-        must be in ``terminal``.
+        must be in ``terminal``. A column ``period``, counted from 0, gives each period its own rows.
 
         Parameters
         ----------
@@ -210,7 +239,8 @@ class MDP:
         exact_names
             Whether to take names as they are, where they differ only in capitals or spaces or begin with ``#``.
         """
-        return cls(draft_from_table(frame, columns, decimal, ignore, exact_names), **options)
+        drafts = draft_from_table(frame, columns, decimal, ignore, exact_names)
+        return cls._from_drafts(drafts, lambda draft, *_: draft, None, None, options)
 
     @classmethod
     def from_function(
@@ -266,6 +296,7 @@ class MDP:
         actions: Mapping[str, Iterable[Hashable]] | Iterable[Hashable],
         valid: Callable[[Any], Any] | None = None,
         allowed: Callable[[Any, Any], Any] | None = None,
+        periods: int | None = None,
         progress: bool | None = None,
         **options: Unpack[Options],
     ) -> Self:
@@ -285,6 +316,8 @@ class MDP:
             The same, or a list: then ``a`` is an array of its items. With one variable, the actions are its values.
         valid, allowed
             ``valid(s)`` says which combinations are states, and ``allowed(s, a)`` which actions each has.
+        periods
+            Gives this many periods transitions of their own. ``step`` and the metrics then also have ``s.period``.
         progress
             Whether to show the progress. By default it appears on a terminal after a second.
 
@@ -301,10 +334,20 @@ class MDP:
         require_options(options)
         space, metrics = Space(states, actions, valid, allowed, progress), _named(options.get("metrics"), "metrics")
         labels, terminal = on_states(space, _named(options.get("labels"), "labels"), options.get("terminal"))
-        draft = draft_from_variables(step, space, terminal, bool(checked_normalize(options.get("normalize"))))
-        options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}
         options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
-        return cls(draft, **options)
+        normalize = bool(checked_normalize(options.get("normalize")))
+        if periods is None:
+            options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}
+            return cls(draft_from_variables(step, space, terminal, normalize), **options)
+        spaces = space.by_period(periods)
+        options["metrics"] = {name: in_each_period(spaces, name, metric) for name, metric in metrics.items()}
+        with closing(space.batches(len(spaces), 1, "periods")) as shown:
+
+            def draft_of(own: Space, *_: Any) -> Draft:
+                next(shown)
+                return draft_from_variables(step, own, terminal, normalize)
+
+            return cast(Self, from_periods(spaces, draft_of, options))
 
     @classmethod
     def from_gymnasium(cls, env: Any, **options: Unpack[Options]) -> Self:
@@ -364,6 +407,31 @@ class MDP:
         """
         return self._structure.all_outcomes()
 
+    def at(self, period: int) -> "MDP":
+        """The stationary model with one period's transitions and metrics.
+
+        Examples
+        --------
+        >>> from lpmdp import by_period
+        >>> MDP.from_pairs(by_period([np.eye(2), np.eye(2)[::-1]]), [0, 1], [0, 0]).at(1).transitions.toarray()
+        array([[0., 1.],
+               [1., 0.]])
+        """
+        lengths = [len(values) for values in self.metrics.values() if values.ndim > 1]
+        period, structure = require_period(period, min(lengths, default=None)), self._structure
+        if not lengths:
+            return self
+        if structure.outcomes is not None:
+            paid = ReadOnlyMapping({name: row_of(row, period) for name, row in self.outcomes.metrics.items()})
+            structure = replace(structure, outcomes=replace(self.outcomes, metrics=paid))
+        return self._with(structure, {name: row_of(values, period) for name, values in self.metrics.items()})
+
+    def _with(self, structure: Structure, metrics: dict[str, Floats]) -> "MDP":
+        """A model with these transitions and metrics, and all else as in this one."""
+        other = object.__new__(MDP)
+        other.__setstate__((structure, metrics, *self.__getstate__()[2:]))
+        return other
+
     def state_index(self, state: Hashable) -> int:
         """A state's position in ``states``."""
         return self.states.index(state)
@@ -395,6 +463,7 @@ class MDP:
     def __repr__(self) -> str:
         counts = {"state": self.n_states, "action": self.n_actions, "pair": self.n_pairs}
         parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
+        parts += [] if self.periods is None else [f"transitions for {self.periods:,} period{'s' * (self.periods > 1)}"]
         parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
         named: dict[str, Iterable[str]] = {"variables": self.variables, "metrics": self.metrics, "labels": self.labels}
         parts += [f"{kind}: {', '.join(names)}" for kind, names in named.items() if names]
@@ -446,6 +515,68 @@ class MDP:
             has_start=has_start,
             discount=discount,
         )
+
+
+class NonstationaryMDP(MDP):
+    """A model whose transitions change by period. The first stage gives the labels, the start and the discount."""
+
+    periods: int
+    _stages: tuple[MDP, ...]
+    _COMMON = "states actions pairs pair_state pair_action n_states n_actions n_pairs terminal labels start has_start"
+
+    def __init__(self, stages: Iterable[MDP], order: Sequence[int]):
+        first = next(stages := iter(stages))
+        structures, metrics = joined(((stage._structure, stage.metrics) for stage in chain([first], stages)), order)
+        made = [
+            first._with(structure, {name: row_of(values, period) for name, values in metrics.items()})
+            for structure, period in zip(structures, first_periods(order))
+        ]
+        vars(self).update(
+            {name: getattr(first, name) for name in self._COMMON.split()},
+            _stages=tuple(made[number] for number in order),
+            periods=len(order),
+            dynamics=PeriodDynamics([made[number].dynamics for number in order]),
+            metrics=MappingProxyType(metrics),
+            discount=first.discount,
+        )
+
+    def _only_by_period(self) -> NoReturn:
+        raise only_by_period(self.periods)
+
+    transitions = endings = outcomes = _structure = property(_only_by_period)
+
+    def at(self, period: int) -> MDP:
+        return self._stages[require_period(period, self.periods)]
+
+    def replace(self, **changes: Any) -> Self:
+        metrics = _named(changes.pop("metrics", None), "metrics")
+
+        def changed(period: int, _: MDP | None) -> MDP:
+            return self._stages[period].replace(metrics=of_period(metrics, period), **of_period(changes, period))
+
+        return type(self)(*staged(self._stages, {**changes, **metrics}, changed))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        numbers = {stage: number for number, stage in enumerate(dict.fromkeys(self._stages))}
+        return type(self), (list(numbers), [numbers[stage] for stage in self._stages])
+
+
+def from_periods(
+    parts: Sequence[Any], draft_of: Callable[[Any, Mapping[str, Any], MDP | None], Draft], options: Options
+) -> MDP:
+    """The model with one of ``parts`` in each period, which may be anything that describes its transitions.
+
+    ``draft_of`` takes a part, that period's metrics and, after period 0, the model of period 0.
+    """
+    metrics = _named(options.get("metrics"), "metrics")
+
+    def stage(period: int, first: MDP | None) -> MDP:
+        own: Any = {**options, "metrics": of_period(metrics, period)}
+        if first is not None:
+            own |= {"terminal": first.terminal, "labels": None, "start": None}
+        return MDP(draft_of(parts[period], own["metrics"], first), **own)
+
+    return NonstationaryMDP(*staged(parts, metrics, stage))
 
 
 def require_options(given: Iterable[str], others: Iterable[str] = ()) -> None:

@@ -32,18 +32,18 @@ from lpmdp.model.outcomes import Outcomes
 
 @dataclass(frozen=True)
 class ByPeriod:
-    """A metric that changes from period to period. `by_period` makes one."""
+    """A metric, or transitions, that change from period to period. `by_period` makes one."""
 
     periods: tuple[Any, ...]
 
 
 def by_period(metrics: Iterable[Any]) -> ByPeriod:
-    """A metric with its own values in each period of a ``Horizon``, such as a seasonal cost.
+    """A metric or transitions with their own values in each period of a ``Horizon``, such as a seasonal cost.
 
     Parameters
     ----------
     metrics
-        One metric for each period, each in any shape that a metric may have.
+        One entry for each period, in any form that a metric or the transitions may have.
 
     Examples
     --------
@@ -53,7 +53,7 @@ def by_period(metrics: Iterable[Any]) -> ByPeriod:
     """
     periods = tuple(metrics) if isinstance(metrics, Iterable) and not isinstance(metrics, Mapping) else ()
     if not periods or any(isinstance(period, ByPeriod) for period in periods):
-        raise ModelError("by_period takes a list with one plain metric for each period, and at least one.")
+        raise ModelError("by_period takes a list with one plain entry for each period, and at least one.")
     return ByPeriod(periods)
 
 

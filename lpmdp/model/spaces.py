@@ -3,10 +3,12 @@
 import os
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from math import inf
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +22,20 @@ from lpmdp.model.variables import Product, on_arrays, one_each
 
 BATCH = 1 << 14  # entries of an array: NumPy's overhead is then small, and the arrays still stay in the cache
 PAIR_BYTES = 64  # the least that a pair takes to build and solve
+MAX_PERIODS = 100_000  # each takes about a millisecond to build, however small it is
 _MANY = 1 << 22  # combinations from which a sample is tried before all are
 _SPARSE = 64  # combinations for each state, beyond which a table of all would outweigh the model
 _SMALLER = "Give the variables fewer values"
 
 
 class Space:
-    """The valid states, and all actions. ``combinations`` has the combination of each state."""
+    """The valid states, and all actions. ``combinations`` has the combination of each state.
+
+    If the model has ``periods``, each has a copy, whose functions are given its ``period``.
+    """
+
+    period: int | None = None
+    periods = 1
 
     def __init__(self, states: Any, actions: Any, valid: Any, allowed: Any, progress: bool | None):
         self.states, self.actions = Product("state", states), Product("action", actions)
@@ -42,6 +51,17 @@ class Space:
         self._require_few(len(self.combinations) * self.actions.size)
         self.state_names = self.states.names(self.combinations)
         self.action_names = self.actions.names(np.arange(self.actions.size))
+
+    def by_period(self, periods: Any) -> list[Self]:
+        if not isinstance(periods, Integral) or not 1 <= int(periods) <= MAX_PERIODS:
+            raise ModelError(f"`periods` is {quoted(periods)}. Give a whole number from 1 to {MAX_PERIODS:,}.")
+        if "period" in self.states.variables:
+            raise ModelError("periods= adds s.period, so no state variable can be called 'period'. Rename it.")
+        shared = vars(self) | {"periods": int(periods), "_table": self._table, "_progress": False}
+        copies = [copy(self) for _ in range(int(periods))]
+        for period, space in enumerate(copies):
+            vars(space).update(shared, period=period)
+        return copies
 
     def pairs(self, terminal: Mask) -> Pairs:
         """The allowed pairs of the states that are not terminal."""
@@ -79,7 +99,8 @@ class Space:
 
     def arguments(self, *positions: NDArray[Any]) -> list[Any]:
         """The first few of the state, the action, the next state and the reward, as a function is given them."""
-        kinds: list[Callable[[Any], Any]] = [self._state_arrays, self.actions.arrays, self._state_arrays, np.copy]
+        following = partial(self._state_arrays, later=1)
+        kinds: list[Callable[[Any], Any]] = [self._state_arrays, self.actions.arrays, following, np.copy]
         return [kind(part) for kind, part in zip(kinds, positions)]
 
     def evaluate(self, function: Callable[..., Any], what: str, *positions: NDArray[Any]) -> NDArray[Any]:
@@ -104,8 +125,8 @@ class Space:
         """Text that names a pair."""
         return f"state {quoted(self.state_names[state])}, action {quoted(self.action_names[action])}"
 
-    def _state_arrays(self, states: Ints) -> Any:
-        return self.states.arrays(self.combinations[states])
+    def _state_arrays(self, states: Ints, later: int = 0) -> Any:
+        return self.states.arrays(self.combinations[states], None if self.period is None else self.period + later)
 
     def _is_valid(self, combinations: Ints) -> Mask:
         if self._valid is None:
@@ -145,7 +166,8 @@ class Space:
             )
 
     def require_memory(self, count: int, things: str, size: float) -> None:
-        """Raises if this many things of this size in all cannot be held."""
+        """Raises if this many things of this size in all cannot be held, in each period."""
+        count, size = count * self.periods, size * self.periods
         if count > MAX_INDEX or size > memory():
             limit = f"A model holds at most {MAX_INDEX:,}"
             limit = limit if count > MAX_INDEX else f"This machine has {memory() / 1e9:.3g} GB"
@@ -157,7 +179,7 @@ class Space:
     def _product(self) -> str:
         return (
             f"The model is too large: the states {self.states} have {self.states.size:,} combinations, and there are "
-            f"{self.actions.size:,} actions."
+            f"{self.actions.size:,} actions{f', in {self.periods:,} periods' * (self.periods > 1)}."
         )
 
 

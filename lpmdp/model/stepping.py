@@ -113,7 +113,7 @@ class _Reader:
     def __init__(self, space: Space, state: Ints, action: Ints):
         self._space, self._state, self._action = space, state, action
         self._combinations = space.combinations[state]
-        self.s = space.states.arrays(self._combinations)
+        self.s = space.states.arrays(self._combinations, space.period)
         self._probabilities: list[NDArray[Any]] = []
         self._next_states: list[Ints] = []
         self._metrics: dict[str, dict[int, NDArray[Any]]] = {}

@@ -33,9 +33,11 @@ from lpmdp.model.headings import (
 )
 from lpmdp.model.labelled import has_labels
 from lpmdp.model.listed import draft_from_outcomes, in_natural_order
+from lpmdp.model.metrics import ByPeriod
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.table_periods import split_by_period, take_periods
 from lpmdp.model.typos import require_one_spelling
 
 COLUMNS = ("state", "action", "next_state", "probability")
@@ -44,8 +46,8 @@ _ROWS_SEEN = 100  # enough to tell a matrix
 
 def draft_from_table(
     frame: Any, columns: Columns, decimal: str | None, ignore: Iterable[str], exact_names: bool
-) -> Draft:
-    """Groups the rows by state and action."""
+) -> Draft | ByPeriod:
+    """Groups the rows by state and action, in a draft for each period if the table has periods."""
     renaming = Renaming(COLUMNS, columns)
     frame = renaming.headed(_as_frame(frame))
     headings = list(frame.columns)
@@ -76,6 +78,8 @@ def draft_from_table(
     optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
     optional = [name for name in optional if not name.startswith(METRIC)]
     values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
+    period = take_periods(cells, values, Pairs(states, actions, state, action), flags.get(TERMINAL), place)
+    periods, dated = (1, state) if period is None else (int(period.max()) + 1, period * len(states) + state)
     probability = values.pop("probability")
     if probability.min() < 0:
         bad = int((probability < 0).argmax())
@@ -86,7 +90,7 @@ def draft_from_table(
     start, discount = values.pop(START, None), values.pop(DISCOUNT, None)
     values = renamed(values, lambda heading: heading.removeprefix(METRIC) or heading)
 
-    key = state * len(actions) + action
+    key = dated * len(actions) + action
     order = np.argsort(key, kind="stable")
     indptr = np.append(np.flatnonzero(np.diff(key[order], prepend=-1)), len(key))
     first = order[indptr[:-1]]
@@ -101,16 +105,17 @@ def draft_from_table(
     draft.locate_state = lambda number: place(int((target == number).argmax()))
 
     by_state = partial(_shared, state, len(states), place, "for all rows of a state")
+    by_dated_state = partial(_shared, dated, periods * len(states), place, "for all rows of a state")
     if TERMINAL in flags:
         marked = flags.pop(TERMINAL)
         draft.terminal = by_state(TERMINAL, marked)
-        arrival = {name: by_state(name, column * marked) for name, column in values.items()}
+        arrival = {name: by_dated_state(name, column * marked) for name, column in values.items()}
         draft.metrics = {name: replace(earned, states=arrival[name]) for name, earned in draft.metrics.items()}
     draft.labels = {name.removeprefix(LABEL): by_state(name, column) for name, column in flags.items()}
     draft.start = None if start is None else by_state(START, start)
     if discount is not None:
         draft.discount = _shared(np.zeros_like(state), 1, place, "in every row", DISCOUNT, discount)[0]
-    return draft
+    return draft if period is None else split_by_period(draft, periods)
 
 
 def _as_frame(given: Any) -> Any:

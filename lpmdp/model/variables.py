@@ -136,22 +136,29 @@ class Product:
         columns = {name: (v.values.values, self.codes(name, combinations)) for name, v in self.variables.items()}
         return Names.of_variables(columns, self.kind)
 
-    def arrays(self, combinations: Ints) -> Any:
+    def arrays(self, combinations: Ints, period: int | None = None) -> Any:
         """What the user's functions are given."""
-        arrays = Arrays(self, combinations.astype(np.int64, copy=False))
+        arrays = Arrays(self, combinations.astype(np.int64, copy=False), period)
         return arrays["action"] if self.bare else arrays
 
 
 class Arrays:
     """A read-only array for each variable, made on first use: ``s.stock``, ``s["stock"]`` or ``stock, due = s``."""
 
-    def __init__(self, product: Product, combinations: Ints):
-        self._product, self._combinations = product, combinations
+    def __init__(self, product: Product, combinations: Ints, period: int | None = None):
+        self._product, self._combinations, self._period = product, combinations, period
 
     def __getattr__(self, name: str) -> NDArray[Any]:
         if name.startswith("_"):
             raise AttributeError(name)
         product = self._product
+        if name == "period" and self._period is not None:
+            return frozen(np.full(len(self._combinations), self._period))
+        if name == "period" and name not in product.variables and product.kind == "state":
+            raise ModelError(
+                "There is no s.period here. With periods=, step() and the metrics have it. States, actions and labels "
+                "are the same in every period."
+            )
         if name not in product.variables:
             raise unknown(f"{product.kind} variable", name, product.variables)
         vars(self)[name] = array = frozen(product.variables[name].at(product.codes(name, self._combinations)))

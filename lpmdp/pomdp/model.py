@@ -211,6 +211,11 @@ def _like(belief: Any, rows: Sparse) -> Any:
 def _check_hideable(mdp: MDP) -> None:
     if not isinstance(mdp, MDP):
         raise ModelError(f"A POMDP is built on an MDP, not on {quoted(mdp)}. See MDP.from_arrays.")
+    if mdp.periods is not None:
+        raise UnsupportedError(
+            "A POMDP cannot have transitions that change by period. Put the period into the state, or use "
+            "lpmdp.solve if the state is seen."
+        )
     short = np.flatnonzero((np.diff(mdp.dynamics.offsets) < mdp.n_actions) & ~mdp.terminal)
     if len(short):
         missing = np.setdiff1d(np.arange(mdp.n_actions), mdp.pair_action[mdp.pair_state == short[0]])

@@ -124,6 +124,8 @@ def _accept(pomdp: POMDP, criterion: Discounted | Horizon, quantity: Quantity) -
         raise UnsupportedError(
             f"{criterion!r} is not supported for a POMDP. Use Discounted(discount) or Horizon(periods)."
         )
+    if not isinstance(criterion.discount, float):
+        raise UnsupportedError("A POMDP cannot have a discount for each metric. Give one discount for all.")
     criterion.accept(pomdp.mdp, quantity)
     if isinstance(criterion, Horizon) and criterion.periods > horizon.MOST_PERIODS:
         raise UnsupportedError(
@@ -141,7 +143,7 @@ class _Problem:
         self.quantity, self.sign = choose_objective(pomdp.mdp, maximize, minimize)
         _accept(pomdp, criterion, self.quantity)
         self.pomdp, self.criterion, self.start = pomdp, criterion, pomdp.mdp.start_vector(start)
-        self._augmented = augmented = augment(pomdp, self.quantity, criterion.discount)
+        self._augmented = augmented = augment(pomdp, self.quantity, criterion.common_discount)
         mdp, moves, sensor = augmented.pomdp.mdp, augmented.pomdp.moves, augmented.pomdp.sensor
         self._extra = int(mdp.terminal.any())
         self.start_row = sparse.csr_array(np.pad(self.start, (0, mdp.n_states + self._extra - len(self.start)))[None])

@@ -15,6 +15,9 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import InfeasibleError
 from lpmdp.graph.analysis import Graph
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.periods import stacked
+from lpmdp.model.stages import ending_in, has_endings, stages_of
 from lpmdp.quantities import Event
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
@@ -31,7 +34,7 @@ class Forbidden(NamedTuple):
     Attributes
     ----------
     never
-        Pairs that may not be played, each mask with its periods.
+        Pairs that may not be played, each mask with its periods. A mask may have a row for each period.
     not_for_ever
         Pairs that may be played only finitely often.
     least, pending
@@ -81,7 +84,7 @@ class Ban:
         never, not_for_ever = np.zeros((periods, n_pairs) if periods else n_pairs, bool), np.zeros(n_pairs, bool)
         for _, _, forbidden in found:
             for when, pairs in forbidden.never:
-                never[when] |= pairs
+                never[when] |= pairs if pairs.ndim == 1 else np.broadcast_to(pairs[:periods], never.shape)[when]
             if forbidden.not_for_ever is not None:
                 not_for_ever |= forbidden.not_for_ever
         limits = tuple(TightLimit(row, side, forbidden.least, forbidden.pending) for row, side, forbidden in found)
@@ -127,12 +130,12 @@ def ceiling_of(row: Row, side: int) -> Fraction:
     return side * (Fraction(row.bound) - Fraction(row.quantity.constant))
 
 
-def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, graph: Graph) -> LeastCost | None:
+def above_least_cost(cost: Floats, ceiling: Fraction, steps: Fraction, terminating: Mask) -> LeastCost | None:
     """The least cost and the pairs to forbid, if the ceiling needs that cost in each of ``steps`` steps."""
-    least = min(cost.min(), 0.0) if graph.terminating.any() else cost.min()  # an episode that has ended costs 0
+    least = min(cost.min(), 0.0) if terminating.any() else cost.min()  # an episode that has ended costs 0
     if not 0 <= Fraction(least) * steps - ceiling <= LIMIT / 2 * abs(ceiling):
         return None
-    return LeastCost(float(least), cost > least, graph.terminating & (least < 0))
+    return LeastCost(float(least), cost > least, terminating & (least < 0))
 
 
 def is_zero_ceiling(product: ProductMDP, row: Row, side: int, start: Floats) -> bool:
@@ -140,9 +143,7 @@ def is_zero_ceiling(product: ProductMDP, row: Row, side: int, start: Floats) -> 
     return ceiling_of(row, side) == 0 and _no_event_at_start(product, row, start)
 
 
-def almost_sure_target(
-    product: ProductMDP, graph: Graph, row: Row, side: int, start: Floats
-) -> tuple[Mask, Mask] | None:
+def almost_sure_target(product: ProductMDP, row: Row, side: int, start: Floats) -> tuple[Mask, Mask] | None:
     """If the row demands a payoff surely: the pairs that may lose it, and the states in which it is still to come.
 
     The payoff is that of an event, or the most that a run can collect of an undiscounted quantity that is paid once.
@@ -155,14 +156,17 @@ def almost_sure_target(
     one_event = len(quantity.terms) == 1 and [payoff] == [-side * weight for weight in quantity.events.values()]
     if not one_event and not (0 < gains.max() <= payoff * (1 + CANCELLED) and _no_event_at_start(product, row, start)):
         return None
-    pending = graph.reaching(graph.states_of(gains > 0))
+    pending = product.graph.reaching(product.graph.states_of(np.atleast_2d(gains).max(axis=0) > 0))
     pair_state = product.dynamics.pair_state
     if one_event:
         losing, lost = _losing_event(product, next(iter(quantity.events)), pending)
     else:
         # Each way out of the pending states must pay the whole payoff. One that pays more could make up for a loss.
-        termination = 0.0 if product.dynamics.termination is None else product.dynamics.termination
-        due = float(payoff) * pending[pair_state] * (product.dynamics.matrix @ (~pending).astype(float) + termination)
+        def leaving(dynamics: Dynamics) -> Floats:
+            termination = 0.0 if dynamics.termination is None else dynamics.termination
+            return dynamics.expect((~pending).astype(float)) + termination
+
+        due = float(payoff) * pending[pair_state] * stacked(product.dynamics, leaving)
         if (gains > due * (1 + CANCELLED)).any() or payoff not in _payments(product, row, side, gains):
             return None
         losing, lost = gains < due * (1 - CANCELLED), ~pending
@@ -174,9 +178,9 @@ def _losing_event(product: ProductMDP, event: Event, pending: Mask) -> tuple[Mas
     mdp = product.mdp
     happens = event.happens(product.mdp)
     lost = ~(pending | product.tiled(happens))
-    losing = product.dynamics.matrix @ lost.astype(float) > 0
-    if mdp.endings is not None:
-        losing |= product.tiled(mdp.endings @ (~happens).astype(float) > 0)
+    losing = stacked(product.dynamics, lambda dynamics: dynamics.expect(lost.astype(float)) > 0)
+    if has_endings(mdp):
+        losing |= product.tiled(ending_in(mdp, ~happens) > 0)
     return losing & pending[product.dynamics.pair_state], lost
 
 
@@ -185,11 +189,11 @@ def _payments(product: ProductMDP, row: Row, side: int, gains: Floats) -> list[f
 
     The payoff must be one of these exactly: a ratio of reward to probability may have been rounded down.
     """
-    by_outcome = product.mdp.outcomes.metrics
     payments = [float(gains.max())]
-    for term, weight in row.quantity.terms.items():
-        paid = by_outcome[term] if isinstance(term, str) and term in by_outcome else np.ones(1)
-        payments.append(float((-side * weight * paid).max()))
+    for by_outcome in (stage.outcomes.metrics for stage in stages_of(product.mdp)):
+        for term, weight in row.quantity.terms.items():
+            paid = by_outcome[term] if isinstance(term, str) and term in by_outcome else np.ones(1)
+            payments.append(float((-side * weight * paid).max()))
     return payments
 
 

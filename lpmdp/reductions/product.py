@@ -12,12 +12,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.dp.backward_induction import PeriodOperators
 from lpmdp.errors import UnsupportedError
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model import MDP
 from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.periods import distinct, mapped, stacked
+from lpmdp.model.stages import ending_in, has_endings, superposed
 from lpmdp.pickling import Picklable
 from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.layers import flags_of
@@ -46,7 +48,8 @@ class ProductMDP(Picklable):
     def __init__(self, mdp: MDP, events: Sequence[Event] = (), ends: Mask | None = None):
         self.mdp, self.events, self.ends = mdp, tuple(events), ends
         self.copies = 1 << len(events)
-        if events and self.copies * max(mdp.transitions.nnz, _ENTRIES_PER_POLICY) > _MOST_ENTRIES:
+        entries = sum(dynamics.n_entries for dynamics in distinct(mdp.dynamics)) if events else 0
+        if self.copies * max(entries, _ENTRIES_PER_POLICY) > _MOST_ENTRIES:
             raise UnsupportedError(
                 f"Remembering {len(events)} events takes {self.copies:,} copies of the model, which is too many. "
                 "Make some of their labels terminal, or limit expected(label) instead."
@@ -60,12 +63,24 @@ class ProductMDP(Picklable):
         remembered = [event for event in events if plain._may_recur(event)]
         return cls(mdp, remembered, ends) if remembered else plain
 
+    def in_period(self, period: int) -> "ProductMDP":
+        """The product of one period's model."""
+        return ProductMDP(self.mdp.at(period), self.events, self.ends)
+
     def ending_at(self, states: Mask) -> "ProductMDP":
         return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends)
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self.dynamics)
+        """If the transitions change by period, it has the moves of every period."""
+        own = self if self.mdp.periods is None else ProductMDP(superposed(self.mdp), self.events, self.ends)
+        return Graph(own.dynamics)
+
+    @cached_property
+    def terminating(self) -> Mask:
+        """The pairs that may end the episode, with a leading axis if the transitions change by period."""
+        never = np.zeros(self.dynamics.n_pairs, bool)
+        return stacked(self.dynamics, lambda own: never if own.termination is None else own.termination > 0)
 
     @cached_property
     def solver_state(self) -> SolverState:
@@ -74,8 +89,12 @@ class ProductMDP(Picklable):
 
     @cached_property
     def dynamics(self) -> Dynamics:
+        unchanged = self.copies == 1 and self.ends is None
+        return self.mdp.dynamics if unchanged else mapped(self.mdp.dynamics, self._copied)
+
+    def _copied(self, dynamics: Dynamics) -> Dynamics:
         mdp = self.mdp
-        single = mdp.dynamics if self.ends is None else mdp.dynamics.ending_at(self.ends.take(mdp.pair_state))
+        single = dynamics if self.ends is None else dynamics.ending_at(self.ends.take(mdp.pair_state))
         if self.copies == 1:
             return single
         matrix = single.matrix
@@ -114,13 +133,14 @@ class ProductMDP(Picklable):
 
     def event_rewards(self, quantity: Quantity) -> Floats:
         """What each pair earns of the quantity's probabilities: the chance of making each event happen."""
-        total = np.zeros((self.copies, self.mdp.n_pairs))
+        by_period = () if self.mdp.periods is None else (self.mdp.periods,)
+        total = np.zeros((*by_period, self.copies, self.mdp.n_pairs))
         for event, weight in quantity.events.items():
             bit = 1 << self.events.index(event) if event in self.events else 0
             earned = weight * self._arrivals(event)
             for copy in np.flatnonzero(np.arange(self.copies) & bit == 0):
-                total[copy] += earned
-        return total.ravel()
+                total[..., copy, :] += earned
+        return total.reshape(*by_period, -1)
 
     def undiscounted_rewards(self, quantity: Quantity) -> Floats:
         """What each pair earns of the whole quantity, when nothing is discounted."""
@@ -146,11 +166,11 @@ class ProductMDP(Picklable):
         if periods is None:
             graph = Graph(dynamics)
             return graph.reachable(sources, graph.pair_mask(rule.pairs))
-        bellman = bellman_for(dynamics, 1.0)
+        bellman = PeriodOperators(dynamics, 1.0, periods)
         seen = [sources]
         for period in range(periods - 1):
             now = rule.block(period, dynamics.n_states, dynamics.n_pairs)
-            seen.append(bellman.inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
+            seen.append(bellman.at(period).inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
         return np.concatenate(seen)
 
     def policy(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Policy | MemoryPolicy:
@@ -193,16 +213,15 @@ class ProductMDP(Picklable):
         """Each pair's probability of making the event happen. It is 0 in states that decide it or end the episode."""
         mdp = self.mdp
         inside = event.happens(mdp).astype(float)
-        chance: Floats = mdp.transitions @ inside
-        if mdp.endings is not None:
-            chance += mdp.endings @ inside
+        chance = stacked(mdp.dynamics, lambda dynamics: dynamics.expect(inside))
+        if has_endings(mdp):
+            chance += ending_in(mdp, inside)
         over = event.decided(mdp) if self.ends is None else event.decided(mdp) | self.ends
-        chance[over.take(mdp.pair_state)] = 0
+        chance[..., over.take(mdp.pair_state)] = 0
         return chance
 
     def _may_recur(self, event: Event) -> bool:
         """Whether the event's label can be entered after the event has been decided."""
         later = self.following(event)
-        return bool(
-            (later & ~event.decided(self.mdp)).any() and self._arrivals(event)[later.take(self.mdp.pair_state)].any()
-        )
+        pairs = later.take(self.mdp.pair_state)
+        return bool((later & ~event.decided(self.mdp)).any() and self._arrivals(event)[..., pairs].any())

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, add_up
-from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Horizon
-from lpmdp.dp.backward_induction import Schedule
+from lpmdp.dp.backward_induction import PeriodOperators, Schedule
+from lpmdp.model.periods import row_of
 from lpmdp.quantities import Quantity
 from lpmdp.question import Row
 from lpmdp.reductions.product import ProductMDP
@@ -54,17 +54,20 @@ class PeriodRewards:
     Attributes
     ----------
     bellman
-        The operator for one period. With anything undiscounted among the rows, it has no discount.
+        Each period's operator. Unless all the rows have the horizon's one discount, it has none.
     discounts
-        Each period's discount factor where ``bellman`` has left it out, and otherwise 1.
+        Each period's factor for the occupancy, where ``bellman`` has left it out, and otherwise 1.
     """
 
     def __init__(self, product: ProductMDP, rows: Sequence[Row], horizon: Horizon):
         self.periods = periods = horizon.periods
         undiscounted = any(row.quantity.events or row.period is not None for row in rows)
-        self.bellman = bellman_for(product.dynamics, 1.0 if undiscounted else horizon.discount)
-        discounts = horizon.discount ** np.arange(periods + 1.0) if undiscounted else np.ones(periods + 1)
-        self.discounts = discounts[:-1]
+        self.bellman = PeriodOperators(product.dynamics, 1.0 if undiscounted else horizon.common_discount, periods)
+
+        def factors(discount: float) -> Floats:
+            return (1.0 if discount == self.bellman.discount else discount) ** np.arange(periods + 1.0)
+
+        self.discounts = factors(horizon.common_discount)[:-1]
         self.n_rows = len(rows)
 
         self._arrays: list[Floats] = []
@@ -76,14 +79,14 @@ class PeriodRewards:
                     self._arrays.append(product.metric_rewards(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(row.period, row.period + 1), 1.0))
                 continue
-            if row.quantity.metrics or not row.quantity.events:
-                self._arrays.append(product.metric_rewards(row.quantity, horizon.discount))
-                self._uses.append((k, len(self._arrays) - 1, slice(None), self.discounts))
+            for discount, part in horizon.by_discount(row.quantity).items():
+                self._arrays.append(product.metric_rewards(part, discount))
+                self._uses.append((k, len(self._arrays) - 1, slice(None), factors(discount)[:-1]))
+                if horizon.terminal_values and (final := terminal_values(horizon, product, part)).any():
+                    self._finals[k] = self._finals.get(k, 0.0) + factors(discount)[-1] * final
             if row.quantity.events:
                 self._arrays.append(product.event_rewards(row.quantity))
                 self._uses.append((k, len(self._arrays) - 1, slice(None), 1.0))
-            if horizon.terminal_values and (final := terminal_values(horizon, product, row.quantity)).any():
-                self._finals[k] = discounts[-1] * final
 
     def schedule(self, weights: Sequence[float] | Floats) -> Schedule:
         """The weighted sum of the leading rows."""
@@ -92,7 +95,7 @@ class PeriodRewards:
         factors = add_up(places, padded[rows] * terms, self.periods * len(self._arrays)).reshape(self.periods, -1)
 
         def at(t: int) -> Floats:
-            return combine([array if array.ndim == 1 else array[t] for array in self._arrays], factors[t])
+            return combine([row_of(array, t) for array in self._arrays], factors[t])
 
         if (factors == factors[0]).all() and all(array.ndim == 1 for array in self._arrays):
             same = at(0)
@@ -111,9 +114,7 @@ class PeriodRewards:
         own = slice(*places.searchsorted([t * count, (t + 1) * count]))
         factors = np.zeros((count, self.n_rows))
         factors[places[own] - t * count, rows[own]] = terms[own]
-        rewards: Floats = (
-            np.array([(array if array.ndim == 1 else array[t])[pairs] for array in self._arrays]).T @ factors
-        )
+        rewards: Floats = np.array([row_of(array, t)[pairs] for array in self._arrays]).T @ factors
         return rewards
 
     def totals(self, pairs: Ints, flow: Floats) -> Floats:
@@ -127,9 +128,9 @@ class PeriodRewards:
             sums[:, periods[firsts], j] = np.add.reduceat(terms, firsts), np.add.reduceat(np.abs(terms), firsts)
         rows, places, factors = self._factors
         totals = np.array([add_up(rows, factors * part.ravel()[places], self.n_rows) for part in sums])
-        last = periods == self.periods - 1
+        last, expect = periods == self.periods - 1, self.bellman.last.expect
         for k, final in self._finals.items():
-            totals[:, k] += [(self.bellman.expect(v)[own[last]] * flow[last]).sum() for v in (final, np.abs(final))]
+            totals[:, k] += [(expect(v)[own[last]] * flow[last]).sum() for v in (final, np.abs(final))]
         return totals
 
     @cached_property

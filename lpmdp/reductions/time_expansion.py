@@ -1,7 +1,7 @@
 """The time expansion of a finite horizon: an acyclic MDP with a copy of each state and pair for each period.
 
 Period ``t`` numbers its states from ``t * n_states`` and its pairs from ``t * n_pairs``. A stationary rule of the
-expansion is a Markov policy of the product. The transitions are stored once, and not for each period.
+expansion is a Markov policy of the product. It copies no transitions: each period uses the product's own.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
-from lpmdp.bellman.compiled import bellman_for
+from lpmdp.dp.backward_induction import PeriodOperators
 from lpmdp.reductions.presolve import Ban
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.reduction import Reduction
@@ -53,11 +53,12 @@ class TimeExpansion(Reduction):
 
     def _risking(self, ban: Ban) -> tuple[Mask, Mask]:
         """The pairs that risk breaking the ban then or later, and the states that have no other, by period."""
-        graph, bellman = self.product.graph, bellman_for(self.dynamics, 1.0)
+        operators = PeriodOperators(self.dynamics, 1.0, self.periods)
         excluded = np.empty_like(ban.never)
         unsafe = np.zeros((self.periods + 1, self.dynamics.n_states), bool)
         for t in reversed(range(self.periods)):
             monitor.check()
+            bellman = operators.at(t)
             safe = ~ban.never[t] & (bellman.expect(unsafe[t + 1].astype(float)) == 0)
-            excluded[t], unsafe[t] = ~ban.playable(graph, safe, t), ~graph.states_of(safe)
+            excluded[t], unsafe[t] = ~ban.playable(bellman.graph, safe, t), ~bellman.graph.states_of(safe)
         return excluded.ravel(), unsafe

@@ -9,7 +9,7 @@ It is all that a certificate trusts. It solves no system, searches no graph, and
 ``problem``         The question as rewards on the model, with a memory of events
 ``exclusion``       The pairs that no competing policy plays
 ``bounds``          Weak duality under `Discounted`, `Total` and `Average`
-``induction``       Backward induction under `Horizon`
+``induction``       Backward induction under `Horizon`. ``induction_kernel`` has its greedy pass compiled
 ``policies``        What a policy earns, and uses of each limit
 ``check``           The two sides put together, and held to the tolerance. ``verdict`` has what it returns
 ==================  ===============================================================================================

@@ -157,7 +157,7 @@ class Plan:
     def _rule(self, period: int) -> tuple[Rule, Any]:
         """A period's rule, and the relative error of one step with it."""
         monitor.check()
-        rule = Rule(self._problem, *self._rules[period])
+        rule = Rule(self._problem.at(period), *self._rules[period])
         return rule, self._problem.moves.rounding + rule.widest * self._problem.arithmetic.epsilon
 
 

@@ -4,10 +4,11 @@ A probability is an expected total: a pair earns its chance of entering the labe
 with a bit of memory earns only while that bit is clear. For any other, the proof shows that it cannot happen twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy as shallow_copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from lpmdp.arrays import Ints, Mask, Sparse
 from lpmdp.backends.size import is_small
 from lpmdp.criteria import Criterion
 from lpmdp.errors import ProofError
+from lpmdp.model import MDP
 from lpmdp.quantities import Event, Quantity, label_mask
 from lpmdp.question import Question
 from lpmdp.verify.arithmetic import Arithmetic, Numbers
@@ -27,13 +29,21 @@ _LARGEST = 1e300  # no sum of two such numbers overflows
 _SUM_TERMS = 24  # NumPy's pairwise sum rounds a term under 48 times, which also covers the start's own rounding
 
 
+class _Layout(NamedTuple):
+    """What the `Transitions` of all periods have in common, with the widest rounding. It has no probabilities."""
+
+    state: Ints
+    n_states: int
+    rounding: Any
+
+
 class Problem:
     """One question in one arithmetic.
 
     Attributes
     ----------
     moves
-        The product's transitions, with a row for each of its pairs.
+        The product's transitions, with a row for each of its pairs. If they change by period, only ``at(t)`` has them.
     stops
         The model's states in which the sum stops, besides the terminal ones.
     rows
@@ -44,16 +54,13 @@ class Problem:
         self.question, self.criterion, self.proof, self.arithmetic = question, criterion, proof, arithmetic
         self.mdp = mdp = question.mdp
         self.comm, self.rows = mdp.dynamics.comm, question.rows(criterion.periods)
-        self.discount = arithmetic.number(getattr(criterion, "discount", 1))
+        self.discount = arithmetic.number(criterion.common_discount)
         self.until: str | None = getattr(criterion, "until", None)
         self.copies = 1 << len(proof.memory)
         self.stops = criterion.ends(mdp)
         terms = [] if question.limits else list(question.objective.terms)
         if self.stops is None and len(terms) == 1 and isinstance(terms[0], Event):
             self.stops = terms[0].decided(mdp)  # nothing that follows can change the one probability
-        self._plain, self._endings = self._read_model()
-        self.moves = self._product() if proof.memory else self._plain
-        self._arrivals: dict[Event, Numbers] = {}
         self._rewards: dict[int, Numbers] = {}
         self.start = arithmetic.numbers(question.start)
         if arithmetic.exact:
@@ -62,6 +69,22 @@ class Problem:
         self._weights = self.start[self._starts]
         self.sum_rounding = _SUM_TERMS * arithmetic.epsilon
         self.start_rounding = min((self.comm.add(len(self._starts)) + 2) * arithmetic.epsilon, self.sum_rounding)
+        criterion.accept_model(mdp)
+        if mdp.periods is None:
+            self._read(mdp)
+        elif proof.memory:
+            self.at(0)  # which checks the memory before anything is copied for it
+
+    @cached_property
+    def moves(self) -> Transitions:
+        first, periods = self.at(0).moves, dict.fromkeys(self._periods)
+        for period in periods:
+            period.moves.offsets = first.offsets
+        return cast(Transitions, _Layout(first.state, first.n_states, max(own.moves.rounding for own in periods)))
+
+    def at(self, period: int) -> "Problem":
+        """The problem with the transitions of one period. Its metrics are still those of all."""
+        return self._periods[period] if self._periods else self
 
     def require(self, holds: Any, failure: str) -> None:
         if self.comm.any_rank(not holds):
@@ -121,10 +144,9 @@ class Problem:
         parts = []
         for name, weight in quantity.metrics.items():
             if name in mdp.metrics:
-                part = numbers(mdp.metrics[name])
+                part = numbers(mdp.metrics[name][: self.criterion.periods if mdp.metrics[name].ndim > 1 else None])
             else:
-                inside = numbers(label_mask(mdp, name))
-                part = inside[mdp.pair_state] + (self._endings.expect(discount * inside) if self._endings else 0)
+                part = self._visits(numbers(label_mask(mdp, name)), discount)
             parts.append(self._times(weight, part))
         earned = sum(parts[1:], parts[0]) if parts else self.arithmetic.zeros(mdp.n_pairs)
         if self.stops is not None and parts:  # a terminal state still pays what it pays on arrival
@@ -136,7 +158,9 @@ class Problem:
         return sum(weighted[1:], weighted[0])
 
     def arrivals(self, event: Event) -> Numbers:
-        """Each pair's chance of making the event happen."""
+        """Each pair's chance of making the event happen, with a leading axis if the transitions change by period."""
+        if self._periods:
+            return self._by_period(lambda period: period.arrivals(event))
         if event not in self._arrivals:
             mdp, decided, memory = self.mdp, event.decided(self.mdp), self.proof.memory
             inside = self.arithmetic.numbers(event.happens(mdp))
@@ -191,9 +215,35 @@ class Problem:
     def _times(self, weight: float, array: Numbers) -> Numbers:
         return array if weight == 1 else self.arithmetic.number(weight) * array
 
-    def _read_model(self) -> tuple[Transitions, Transitions | None]:
+    def _visits(self, inside: Numbers, discount: Any) -> Numbers:
+        """What each pair earns of a label. Arriving there by an ending counts too."""
+        if any(period._endings for period in self._periods):
+            return self._by_period(lambda period: period._visits(inside, discount))
+        endings = None if self._periods else self._endings
+        return inside[self.mdp.pair_state] + (endings.expect(discount * inside) if endings else 0)
+
+    def _by_period(self, function: Callable[["Problem"], Numbers]) -> Numbers:
+        found = {period: function(period) for period in dict.fromkeys(self._periods)}
+        return np.stack([found[period] for period in self._periods])
+
+    def _read(self, stage: MDP) -> Self:
+        self._plain, self._endings = self._read_model(stage)
+        self._periods = []
+        self.moves = self._product(stage) if self.proof.memory else self._plain
+        self._arrivals: dict[Event, Numbers] = {}
+        return self
+
+    @cached_property
+    def _periods(self) -> "list[Problem]":
+        stages = list(map(self.mdp.at, range(self.criterion.periods or 0)))
+        read = {
+            key: shallow_copy(self)._read(stage) for key, stage in {stage.dynamics: stage for stage in stages}.items()
+        }
+        return [read[stage.dynamics] for stage in stages]
+
+    def _read_model(self, mdp: MDP) -> tuple[Transitions, Transitions | None]:
         """The model's transitions, and those that end the episode in a state that is not terminal."""
-        mdp, arithmetic = self.mdp, self.arithmetic
+        arithmetic = self.arithmetic
         kind = Transitions if arithmetic.exact or is_small(mdp.dynamics) else CompiledTransitions
 
         def read(matrix: Sparse, termination: Any, rows: Any = slice(None)) -> Transitions:
@@ -218,9 +268,9 @@ class Problem:
             endings = endings and normalised(endings)
         return moves if self.stops is None else moves.ending_at(self.stops[mdp.pair_state]), endings
 
-    def _product(self) -> Transitions:
+    def _product(self, mdp: MDP) -> Transitions:
         """A copy of the model for each memory. Leaving a state sets the bits of the events that it decides."""
-        mdp, plain = self.mdp, self._plain
+        plain = self._plain
         labels = {label for event in self.proof.memory for label in event} - {None}
         self.require(labels <= mdp.labels.keys(), "it remembers a label that the model lacks")
         self.require(self.copies * max(len(plain.targets), mdp.n_pairs, 1000) <= 2**29, "it remembers too many events")

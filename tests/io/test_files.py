@@ -151,7 +151,7 @@ def test_npz_is_versioned_and_believes_no_claim(tmp_path):
         return {"lpmdp": np.frombuffer(json.dumps(header | fields).encode(), np.uint8)}
 
     for change, message in [
-        (changed(version=3), "version 3"),
+        (changed(version=99), "version 99"),
         (changed(state_range=[0, 2 * 10**9, 1]), "not a whole"),
         ({"terminal": np.array([print], object)}, "not a whole"),
         ({"transitions_indices": np.array([5])}, "transitions_indices is 5"),
