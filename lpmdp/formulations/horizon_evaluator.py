@@ -70,8 +70,8 @@ class HorizonEvaluator(PolicyEvaluator):
     @cached_property
     def _forward_error(self) -> float:
         """The relative error of `_state_probabilities`, whose longest sum is over the transitions into one state."""
-        comm, matrices = self._bellman.comm, (bellman.dynamics.matrix for bellman in self._bellman.distinct)
-        widest = max(comm.max(comm.fold(np.bincount(m.indices, minlength=m.shape[1]).astype(float))) for m in matrices)
+        comm = self._bellman.comm
+        widest = max(comm.max(comm.fold(bellman.dynamics.in_degrees())) for bellman in self._bellman.distinct)
         return self._over_horizon(self._bellman.rounding + widest * EPSILON)
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse, read_only
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, read_only
 from lpmdp.model.communicator import SINGLE_PROCESS, Communicator
 
 
@@ -69,6 +69,14 @@ class Dynamics:
     def widths(self) -> Ints:
         """The entries in each pair's row."""
         return self.by_pair(self.stored.indptr[1:] - self.stored.indptr[:-1])
+
+    def in_degrees(self) -> Floats:
+        """The entries in each column of ``matrix``."""
+        rows = self.stored
+        if self.row_number is None:
+            return np.bincount(rows.indices, minlength=rows.shape[1]).astype(float)
+        uses = np.bincount(self.row_number, minlength=rows.shape[0])
+        return add_up(rows.indices, uses.repeat(np.diff(rows.indptr)), rows.shape[1])
 
     def by_pair(self, by_row: NDArray[Any]) -> NDArray[Any]:
         """What each pair's row has, of an array with an entry for each stored row."""

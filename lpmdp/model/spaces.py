@@ -20,7 +20,7 @@ from lpmdp.model.draft import MAX_INDEX
 from lpmdp.model.names import Pairs, quoted
 from lpmdp.model.variables import Product, on_arrays, one_each
 
-BATCH = 1 << 14  # entries of an array: NumPy's overhead is then small, and the arrays still stay in the cache
+BATCH = 16_200  # entries: NumPy's overhead is small, and arrays stay in the cache. Rows of 2^14 would collide there
 PAIR_BYTES = 64  # the least that a pair takes to build and solve
 MAX_PERIODS = 100_000  # each takes about a millisecond to build, however small it is
 _MANY = 1 << 22  # combinations from which a sample is tried before all are

@@ -67,7 +67,7 @@ class Domain:
             inside = codes.view(np.uint64).max() < len(source)
             return codes if inside else np.where(codes.view(np.uint64) < len(source), codes, NOWHERE)
         ascending, order = self._sorted
-        if ascending.dtype.kind == values.dtype.kind == "U":
+        if ascending.dtype.kind == values.dtype.kind in "Ui":
             place = ascending[:-1].searchsorted(values)
             return np.where(ascending[place] == values, order[place], NOWHERE)
         if ascending.dtype.kind in "iubf" and values.dtype.kind in "iubf":
@@ -125,7 +125,10 @@ class Product:
 
     def codes(self, name: str, combinations: Ints) -> Ints:
         """One variable's code in each combination."""
-        size, above = len(self.variables[name]), combinations // self.strides[name]
+        size, stride = len(self.variables[name]), self.strides[name]
+        above = combinations // stride
+        if size * stride == self.size:
+            return above
         return above - above // size * size  # NumPy's remainder takes several times as long
 
     def names(self, combinations: Ints) -> Names:

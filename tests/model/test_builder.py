@@ -1,7 +1,6 @@
 """Models from variables, against `from_function` on the same rules one pair at a time."""
 
 import pickle
-import tracemalloc
 from itertools import product
 
 import numpy as np
@@ -190,16 +189,14 @@ def test_packed_outcomes_are_simulated_and_written(suffix, tmp_path, monkeypatch
     assert (runs[0].totals("cost") == runs[1].totals("cost")).all()
 
 
-def test_memory_is_far_below_that_of_a_row_for_each_pair():
-    solve(order_up_to(200), Discounted(0.9), minimize="cost")  # loads the kernels
-    shop = order_up_to(700)
-    assert len(pickle.dumps(shop)) < 0.2 * 28 * 8 * shop.n_pairs + 40 * shop.n_pairs
-    tracemalloc.start()
-    for criterion in (Discounted(0.9), Horizon(3)):
-        assert solve(shop, criterion, minimize="cost").q.size
-    kept, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert kept < 4 * shop.dynamics.n_entries
+def test_a_row_for_each_pair_is_made_only_on_demand():
+    shop, short = order_up_to(300), expected("short")
+    assert len(pickle.dumps(shop)) < 0.25 * 12 * shop.dynamics.n_entries + 32 * shop.n_pairs
+    for criterion, limits in ((Discounted(0.9), []), (Discounted(0.9), [short <= 0.5]), (Horizon(3), [])):
+        plan = solve(shop, criterion, minimize="cost", limits=limits)
+        assert len(plan.to_frame()) and plan.q.size and plan.occupancy.any()
+    assert "matrix" not in vars(shop.dynamics) and "_unpacked" not in vars(shop._structure.outcomes)
+    assert (shop.dynamics.in_degrees() == (shop.transitions > 0).sum(axis=0)).all()
 
 
 def test_rows_with_one_hash_are_told_apart():
@@ -246,6 +243,11 @@ def test_a_computed_value_may_miss_by_rounding():
 
     mdp = MDP.from_variables(step, states={"level": np.arange(10) / 10}, actions=["fill"], start=0.3)
     assert mdp.transitions.indices.tolist() == [*range(1, 10), 9] and mdp.start[3] == 1
+
+
+def test_integers_beyond_float64_are_told_apart():
+    mdp = counter(lambda s, a: [(1, {"x": s.x + 0})], states={"x": [2**60 + 1, 2**60]}, actions=["stay"])
+    assert mdp.transitions.indices.tolist() == [0, 1]
 
 
 def test_normalize_and_a_model_that_is_over(path):
