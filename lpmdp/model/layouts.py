@@ -87,6 +87,8 @@ def state_first(array: Floats, action_axis: int | None, what: str) -> Floats:
         raise ModelError(
             f"Found shape {shape} for {what}. Give three axes, two of them as long as the number of states, "
             "or use MDP.from_pairs for a matrix with a row for each state-action pair."
+            + " If the first axis is the period, give by_period of the array."
+            * (array.ndim == 4)
         )
     if action_axis is None:
         if len(fitting) > 1 and shape[0] > 1:

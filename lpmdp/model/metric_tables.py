@@ -13,9 +13,9 @@ from lpmdp.arrays import Floats, Ints, Mask, Sparse
 from lpmdp.errors import ModelError
 from lpmdp.model.by_state import numbers
 from lpmdp.model.cells import distinct, is_number
-from lpmdp.model.columns import OBJECTIVES, column_names, missing
+from lpmdp.model.columns import OBJECTIVES, column_names, heading_key, missing
 from lpmdp.model.frames import read_by_state
-from lpmdp.model.headings import METRIC
+from lpmdp.model.headings import METRIC, PERIOD
 from lpmdp.model.labelled import is_labelled, is_pandas
 from lpmdp.model.names import Names, Pairs, listing, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
@@ -94,6 +94,11 @@ def from_table(values: Any, name: str, pairs: Pairs, outcomes: Outcomes) -> tupl
         rows = Rows(pairs, table.frame, _KEYS[:1], _KEYS[1:])
         if "next_state" in rows and "action" not in rows:
             raise ModelError("The table has a 'next_state' but no 'action'. Give the action in each row.")
+        for heading in (heading for heading in rows.frame.columns if heading_key(heading) == PERIOD):
+            raise ModelError(
+                f"The column {quoted(heading)} cannot say when a metric is paid. Put the metric into the model's own "
+                f"table, or give by_period([...]) a table for each period. If it is a metric, head it {METRIC + PERIOD!r}."
+            )
         keys = [rows.positions(key, names) for key, names in zip(_KEYS, _axes(pairs)) if key in rows]
         headings = _number_headings(rows.frame)
         _require_no_key_among_notes(rows, keys, headings, pairs)

@@ -71,6 +71,10 @@ def test_errors_name_the_period():
         MDP.from_arrays(by_period([P[0], P[1], np.ones((2, 3, 2)) / 2]))
     with pytest.raises(ModelError, match=r"'reward' is given for 3 periods.* period 3 is missing"):
         MDP.from_arrays(by_period(P), by_period([1, 2, 3]))
+    with pytest.raises(ModelError, match="give by_period of the array"):
+        MDP.from_arrays(P)
+    with pytest.raises(ModelError, match="cannot say when a metric is paid"):
+        MDP.from_arrays(by_period(P), pd.DataFrame({"Period": [3], "state": [0], "action": [1], "reward": [5]}))
     barred = np.where(np.arange(6).reshape(3, 2) == 3, -np.inf, 0)
     with pytest.raises(ModelError, match="Period 2 is missing for state 1, action 1"):
         MDP.from_arrays(by_period(P), by_period([0, 0, barred, 0]))
