@@ -5,6 +5,7 @@ They are plain data. `lpmdp.formulations` solves questions under them, and `lpmd
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import log
 from numbers import Integral, Real
 from typing import Any, Self, TypeAlias
 
@@ -14,9 +15,11 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.model.names import unknown
+from lpmdp.model.rates import TIME
 from lpmdp.pickling import ReadOnlyMapping
-from lpmdp.quantities import Quantity, label_mask
+from lpmdp.quantities import Quantity, expected, label_mask
 
+_SHORTEST = 1e-100  # duration, so that no ratio of two overflows
 _MAX_DECISIONS = 10**9  # periods times states: the answer alone would take 16 GB
 
 Discount: TypeAlias = float | Mapping[str, float]
@@ -35,8 +38,13 @@ class Criterion:
         discount = getattr(self, "discount", 1.0)
         return discount if isinstance(discount, float) else 1.0
 
+    def in_continuous_time(self) -> "Criterion":
+        """What this criterion means for a model with rates."""
+        return self
+
     def accept_model(self, mdp: MDP) -> None:
         """Raises unless the model has transitions for every step that this criterion counts."""
+        assert mdp.continuous_time is None or self.in_continuous_time() is self, "see criterion_for"
         if mdp.periods is not None and self.periods is None:
             raise UnsupportedError(
                 f"The model's transitions change by period, so {self} has no meaning. Use Horizon({mdp.periods})."
@@ -76,7 +84,10 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Discounted(Criterion):
-    """The expectation of ``r_0 + discount * r_1 + discount**2 * r_2 + ...``, for ``0 <= discount < 1``."""
+    """The expectation of ``r_0 + discount * r_1 + discount**2 * r_2 + ...``, for ``0 <= discount < 1``.
+
+    With rates, the discount is for each unit of time.
+    """
 
     discount: float
     periods = None
@@ -96,14 +107,14 @@ class Discounted(Criterion):
     def __repr__(self) -> str:
         return f"Discounted({self.discount})"
 
+    def in_continuous_time(self) -> Criterion:
+        if not self.discount:
+            raise ModelError("In continuous time a discount of 0 leaves nothing to count. Give one above 0.")
+        return ContinuouslyDiscounted(discount=self.discount)
+
     def accept(self, mdp: MDP, quantity: Quantity) -> None:
         super().accept(mdp, quantity)
-        for event in quantity.events:
-            raise UnsupportedError(
-                f"{event} cannot be discounted: an event at step t would count only {self.discount}**t, so the figure "
-                "would understate the real risk, and a policy could meet a limit just by putting the event off. "
-                f"Use Total() or Horizon(periods), or expected({event.label!r}) if discounted visits are what you want."
-            )
+        _refuse_discounted_events(quantity, self.discount, "Total() or Horizon(periods)")
 
 
 @dataclass(frozen=True)
@@ -145,6 +156,12 @@ class Horizon(Criterion):
                 f"A plan for {self.periods:,} periods and {mdp.n_states:,} states is too large to hold. "
                 "Over so long a time, use Average(), Discounted(...) or Total()."
             )
+
+    def in_continuous_time(self) -> Criterion:
+        raise UnsupportedError(
+            "A Horizon counts decisions, and with rates those come at random times. Use Average(), Discounted(...) or "
+            "Total(); or give the probabilities for steps of one length."
+        )
 
     def by_discount(self, quantity: Quantity) -> dict[float, Quantity]:
         """The quantity's expected metrics, in a part for each discount. One that has only probabilities has none."""
@@ -193,11 +210,63 @@ class Total(Criterion):
         return None if self.until is None else label_mask(mdp, self.until)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ContinuouslyDiscounted(Total):
+    """What `Discounted` means with rates: the total until the episode is stopped, at the rate of ``interest``."""
+
+    discount: float
+    common_discount = 1.0
+
+    @property
+    def interest(self) -> float:
+        return -log(self.discount)
+
+    def __repr__(self) -> str:
+        return repr(Discounted(self.discount))
+
+    def accept(self, mdp: MDP, quantity: Quantity) -> None:
+        super().accept(mdp, quantity)
+        _refuse_discounted_events(quantity, self.discount, "Total()")
+
+
 @dataclass(frozen=True)
 class Average(Criterion):
-    """The limit of ``(r_0 + ... + r_{n-1}) / n`` in expectation: the gain. An episode that ends has a gain of 0."""
+    """The limit of ``(r_0 + ... + r_{n-1}) / n`` in expectation: the gain. An episode that ends has a gain of 0.
 
+    Parameters
+    ----------
+    per
+        A positive metric, such as the days that each decision takes. Every average is then per unit of it, and the
+        occupancy is its share. With rates it is ``"time"`` by default.
+    """
+
+    per: str | None = None
     periods = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.per, str | None):
+            raise ModelError(f"per takes a metric's name, not {self.per!r}. Name it first, in the model's metrics=.")
+
+    def __repr__(self) -> str:
+        return "Average()" if self.per is None else f"Average(per={self.per!r})"
+
+    def in_continuous_time(self) -> Criterion:
+        return Average(TIME) if self.per is None else self
+
+    def durations(self, mdp: MDP) -> Floats:
+        """What each pair takes of ``per``. A terminal state may take any amount, and gets the largest."""
+        assert self.per is not None
+        if self.per not in mdp.metrics:
+            raise unknown("metric", self.per, mdp.metrics)
+        self.accept(mdp, expected(self.per))
+        amounts, ended = mdp.metrics[self.per], mdp.terminal[mdp.pair_state]
+        for pair in np.flatnonzero(~ended & ~((amounts >= _SHORTEST) & (amounts <= 1 / _SHORTEST)))[:1]:
+            raise ModelError(
+                f"{self} needs a positive metric, but {self.per!r} is {amounts[pair]:.10g} in "
+                f"{mdp.pairs.mention(pair)}. Give it from {_SHORTEST:g} to {1 / _SHORTEST:g} everywhere, or use "
+                f"Average() and divide by expected({self.per!r})."
+            )
+        return np.where(ended, amounts[~ended].max(initial=0) or 1, amounts)
 
     def accept(self, mdp: MDP, quantity: Quantity) -> None:
         super().accept(mdp, quantity)
@@ -236,4 +305,26 @@ def require_criterion(criterion: object) -> None:
     if not isinstance(criterion, Discounted | Horizon | Total | Average):
         raise ModelError(
             f"{criterion!r} is not a criterion. Use Discounted(discount), Horizon(periods), Total() or Average()."
+        )
+
+
+def criterion_for(mdp: MDP, criterion: Criterion) -> Criterion:
+    """The user's criterion as it applies to this model, or an error if it does not."""
+    require_criterion(criterion)
+    if isinstance(criterion, ContinuouslyDiscounted):
+        criterion = Discounted(criterion.discount)
+    if mdp.continuous_time is not None:
+        criterion = criterion.in_continuous_time()
+    criterion.accept_model(mdp)
+    if isinstance(criterion, Average) and criterion.per is not None:
+        criterion.durations(mdp)
+    return criterion
+
+
+def _refuse_discounted_events(quantity: Quantity, discount: float, others: str) -> None:
+    for event in quantity.events:
+        raise UnsupportedError(
+            f"{event} cannot be discounted: an event at step t would count only {discount}**t, so the figure would "
+            "understate the real risk, and a policy could meet a limit just by putting the event off. "
+            f"Use {others}, or expected({event.label!r}) if discounted visits are what you want."
         )

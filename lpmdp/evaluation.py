@@ -24,9 +24,11 @@ from lpmdp.model import MDP
 from lpmdp.model.periods import in_period
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.columns import named_frame, policy_columns
+from lpmdp.policy.rule import DecisionRule
 from lpmdp.policy.tables import by_state_and_action
 from lpmdp.quantities import EachPeriod, Event, Objective, Quantity, Ratio, as_quantity
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.time_change import time_change
 from lpmdp.tolerances import DEFAULT, EPSILON, TERMS
 
 
@@ -214,7 +216,7 @@ class Evaluation:
         flows = []
         for weight, component in zip(layers.weights, layers.policies):
             policy = MemoryPolicy(layers.events, tuple(component))
-            product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(self.mdp))
+            product, rule = _product_of(policy, criterion)
             try:
                 flow = formulation_of(criterion).evaluator(product, rule, self.start).occupancy().flow
             except Unmeasurable:
@@ -253,7 +255,7 @@ class _Component:
 
     def __init__(self, policy: Policy | MemoryPolicy, criterion: Criterion, start: Floats):
         self._mdp, self._criterion, self._start = policy.mdp, criterion, start
-        self._product, self._rule = ProductMDP.of(policy, criterion.periods, criterion.ends(policy.mdp))
+        self._product, self._rule = _product_of(policy, criterion)
         self._evaluators: dict[Event | None, PolicyEvaluator] = {}
         self._values: dict[tuple[Any, ...], Estimate] = {}
 
@@ -285,10 +287,9 @@ class _Component:
 
     def largest(self, quantity: Quantity) -> float:
         """The largest reward that the policy plays."""
-        earned, (period, pair) = (
-            quantity.per_pair(self._mdp),
-            np.divmod(self._rule.pairs, self._product.dynamics.n_pairs),
-        )
+        change = self._product.change
+        earned = quantity.per_pair(self._mdp) if change is None else change.rewards(quantity)
+        period, pair = np.divmod(self._rule.pairs, self._product.dynamics.n_pairs)
         played = earned[pair % self._mdp.n_pairs] if earned.ndim == 1 else earned[period, pair % self._mdp.n_pairs]
         return float(np.abs(played).max() + sum(map(abs, quantity.events.values())))
 
@@ -311,6 +312,10 @@ class _Component:
         comm = self._mdp.dynamics.comm
         no_final_payment = self._criterion.periods is None and self._mdp.endings is None  # no more is paid at the end
         return no_final_payment and (comm.min(earned) >= 0 or comm.max(earned) <= 0)
+
+
+def _product_of(policy: Policy | MemoryPolicy, criterion: Criterion) -> tuple[ProductMDP, DecisionRule]:
+    return ProductMDP.of(policy, criterion.periods, criterion.ends(policy.mdp), time_change(policy.mdp, criterion))
 
 
 def _quotient(numerator: Estimate, denominator: Estimate) -> Estimate:

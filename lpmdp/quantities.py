@@ -315,6 +315,8 @@ def _metric(mdp: MDP, name: str, discount: float) -> Floats:
         raise unknown("metric or label", name, [*mdp.metrics, *mdp.labels])
     inside = mdp.labels[name].astype(float)
     earned: Floats = inside[mdp.pair_state]
+    if mdp.continuous_time is not None:
+        return earned * mdp.continuous_time.durations
     return earned + discount * ending_in(mdp, inside) if has_endings(mdp) else earned
 
 

@@ -150,7 +150,7 @@ def frontier(
     ([(0.0, 2.0), (2.0, 8.0), (6.0, 10.0)], 9.0)
     """
     against = as_quantity(against)
-    question = pose(mdp, criterion, maximize, minimize, limits, start, limited=True)
+    question, criterion = pose(mdp, criterion, maximize, minimize, limits, start, limited=True)
     question.require_linear_objective("frontier")
     stopping_rule_for(question, "auto", tolerance or DEFAULT, None, time_limit)
     name = (against <= 0).name

@@ -150,7 +150,10 @@ class Optimum:
         mdp = self._mdp
         with np.errstate(invalid="ignore"):
             losses = np.nan_to_num(self._greatest(self._q)[:, mdp.pair_state] - self._q, nan=0, posinf=np.inf)
-        if self._is_average:  # in a transient state, only an action that lowers the gain loses anything
+        if isinstance(
+            criterion := self._solution.criterion, Average
+        ):  # in a transient state, only an action that lowers the gain loses anything
+            losses = losses if criterion.per is None else losses / criterion.durations(mdp)
             gain_lost = np.maximum(best[0][mdp.pair_state] - mdp.transitions @ best[0], 0)
             losses = np.where(np.isinf(losses), gain_lost, np.where(stuck[mdp.pair_state], losses, 0))
         weighted: Floats = np.where(plays > 0, losses, 0) * plays

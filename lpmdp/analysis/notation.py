@@ -26,7 +26,8 @@ class Notation:
         quantities = [question.objective, *(limit.quantity for limit in question.limits.values())]
         self.lp = lp = formulation_of(criterion).pose(question)
         if lp.product.ends is not None and criterion.ends(self._mdp) is None:
-            self.lp = formulation_of(criterion).lp(Posed(question, ProductMDP.tracking(self._mdp, quantities), lp.rows))
+            product = ProductMDP.tracking(self._mdp, quantities, change=lp.product.change)
+            self.lp = formulation_of(criterion).lp(Posed(question, product, lp.rows))
         self._origins = self.lp.reduction.pair_to_product
         self._period_shape = () if criterion.periods is None else (criterion.periods,)
 
@@ -72,8 +73,7 @@ class Notation:
             (self._question.start * product.constant_term(inner)).sum(),
         )
         if criterion.periods is None:
-            nothing = np.zeros(product.dynamics.n_states)
-            earned = formulation_of(criterion).q(product, inner, nothing, nothing)
+            earned = product.metric_rewards(inner, criterion.common_discount) + product.event_rewards(inner)
             if lp.reduction.zero_reward_pairs is not None and earned[lp.reduction.zero_reward_pairs].any():
                 raise UnsupportedError(
                     f"{inner} can grow for ever where this program lets a policy stop. Give formulate a limit on it."

@@ -176,7 +176,7 @@ def formulate(
     """
     if form not in ("dual", "primal"):
         raise unknown("form", form, ["dual", "primal"])
-    return Program(pose(mdp, criterion, maximize, minimize, limits, start), criterion, form)
+    return Program(*pose(mdp, criterion, maximize, minimize, limits, start), form)
 
 
 def _is_identity(matrix: Sparse, constant: Floats) -> bool:

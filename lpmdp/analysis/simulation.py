@@ -11,6 +11,7 @@ from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.criteria import Discount, checked_discount, require_metrics
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.model.rates import TIME
 from lpmdp.model.stages import has_endings, stage_of, stages_of
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import recognise
@@ -44,7 +45,7 @@ def simulate(
     seed
         The same seed and arguments give the same episodes.
     discount
-        One factor, or ``{metric: factor}`` as for `Horizon`.
+        One factor, or ``{metric: factor}`` as for `Horizon`. With rates, it is for each unit of time.
     until
         A label at which episodes also end, as under ``Total(until=...)``.
 
@@ -72,8 +73,11 @@ def simulate(
     if not _may_end(mdp) and until is None:
         _check_size(episodes * steps)
     stops = np.zeros(mdp.n_states, bool) if until is None else label_mask(mdp, until) & ~mdp.terminal
-    walk = _Walk(mdp, policy.layers, mdp.start_vector(start), stops, episodes, generator(seed))
+    walk = _Walk(mdp, policy.layers, mdp.start_vector(start), stops, episodes, random := generator(seed))
     stretches = list(walk.run(steps))
+    if mdp.continuous_time is not None:
+        means = mdp.metrics[TIME]
+        stretches = [stretch._replace(durations=random.exponential(means[stretch.pairs])) for stretch in stretches]
     ended = walk.arrived | (mdp.terminal | stops)[walk.last]
     return Trajectories(
         mdp, steps, discount, frozen(walk.lengths), frozen(ended), frozen(walk.last), stretches, walk.arrived

@@ -1,5 +1,6 @@
 """Simulated episodes, and what they add up to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,12 +23,14 @@ class Stretch(NamedTuple):
     """Steps from ``first`` on, in which the same episodes ran. ``pairs`` has a row for each step.
 
     ``outcomes`` is like it, with -1 in a terminal state. It is kept only if the model has a metric by outcome.
+    ``durations`` has the time that each step took, if the model has rates.
     """
 
     first: int
     episodes: Ints
     pairs: Ints
     outcomes: Ints | None
+    durations: Floats | None = None
 
     @property
     def steps(self) -> Ints:
@@ -64,6 +67,10 @@ class Trajectories(Printed):
         for term, weight in quantity.terms.items():
             if isinstance(term, Event):
                 totals += weight * self._happened(term)
+            elif (time := mdp.continuous_time) is not None and (term in mdp.labels or term in mdp.metrics):
+                accrual = mdp.labels[term][mdp.pair_state] if term in mdp.labels else time.accruals.get(term)
+                totals += 0 if accrual is None else weight * self._accrued(term, accrual)
+                totals += weight * self._sum(term, time.lumps[term]) if term in time.lumps else 0
             elif term in mdp.labels:
                 arrived = self._arrived & mdp.labels[term][self.last_states]
                 arrivals = arrived * discount_of(self.discount, term) ** self.lengths
@@ -97,12 +104,18 @@ class Trajectories(Printed):
         return self._laid_out(-1, self.steps, np.where(mdp.terminal[mdp.pair_state], -1, mdp.pair_action))
 
     def to_frame(self) -> Any:
-        """A DataFrame with a row for each decision: ``episode``, ``step``, ``state``, ``action`` and ``next_state``."""
+        """A DataFrame with a row for each decision: ``episode``, ``step``, ``state``, ``action`` and ``next_state``.
+
+        With rates it also has the ``duration`` until the next event.
+        """
         mdp, ends = self.mdp, self.lengths.cumsum()
-        pairs = np.empty(ends[-1], np.int32)
+        pairs, timed = np.empty(ends[-1], np.int32), {"duration": np.empty(ends[-1])} if mdp.continuous_time else {}
         for stretch in self._stretches:
             decided = stretch.steps < self.lengths[stretch.episodes]
-            pairs[((ends - self.lengths)[stretch.episodes] + stretch.steps)[decided]] = stretch.pairs[decided]
+            rows = ((ends - self.lengths)[stretch.episodes] + stretch.steps)[decided]
+            pairs[rows] = stretch.pairs[decided]
+            if stretch.durations is not None:
+                timed["duration"][rows] = stretch.durations[decided]
         episode, following = np.arange(len(ends)).repeat(self.lengths), np.roll(mdp.pair_state[pairs], -1)
         following[ends[self.lengths > 0] - 1] = self.last_states[self.lengths > 0]
         return named_frame(
@@ -113,6 +126,7 @@ class Trajectories(Printed):
                 "state": mdp.pair_state[pairs],
                 "action": mdp.pair_action[pairs],
                 "next_state": following,
+                **timed,
             },
         )
 
@@ -137,15 +151,38 @@ class Trajectories(Printed):
                 f"The metric {name!r} is given for {len(earned)} periods. Simulate at most that many steps."
             )
         totals = np.zeros(len(self.lengths))
-        for stretch in self._stretches:
+        for stretch, times in self._timed_stretches():
             paid = _at_each_step(earned, stretch.steps, stretch.pairs)
             if stretch.outcomes is not None:
                 for rows, stage in self._stages(stretch):
                     if (by_outcome := stage.outcomes.metrics.get(name)) is not None:
                         steps, drawn = stretch.steps[rows], stretch.outcomes[rows]
                         paid[rows] = np.where(drawn < 0, paid[rows], _at_each_step(by_outcome, steps, drawn))
-            totals[stretch.episodes] += (discount_of(self.discount, name) ** stretch.steps * paid).sum(axis=0)
+            totals[stretch.episodes] += (discount_of(self.discount, name) ** times * paid).sum(axis=0)
         return totals
+
+    def _accrued(self, name: str, accrual: Any) -> Floats:
+        """What adds up per unit of time. In a terminal state it counts once."""
+        mdp, discount, totals = self.mdp, discount_of(self.discount, name), np.zeros(len(self.lengths))
+        for stretch, ends in self._timed_stretches():
+            spans: Any = stretch.durations
+            begins = np.maximum(ends - spans, 0)
+            if discount < 1:
+                spans = np.expm1(np.log(discount) * spans) / np.log(discount) if discount else 0 * spans
+            spans = np.where(mdp.terminal[mdp.pair_state[stretch.pairs]], 1, spans)
+            totals[stretch.episodes] += (discount**begins * spans * accrual[stretch.pairs]).sum(axis=0)
+        return totals
+
+    def _timed_stretches(self) -> Iterator[tuple[Stretch, Any]]:
+        """Each stretch, with when its steps pay: their numbers, or with rates the times of their events."""
+        clock = np.zeros(len(self.lengths))
+        for stretch in self._stretches:
+            if stretch.durations is None:
+                yield stretch, stretch.steps
+            else:
+                times = clock[stretch.episodes] + stretch.durations.cumsum(axis=0)
+                clock[stretch.episodes] = times[-1]
+                yield stretch, times
 
     def _stages(self, stretch: Stretch) -> list[tuple[slice, MDP]]:
         """The rows of a stretch, each with the model whose outcomes they drew."""
@@ -166,7 +203,7 @@ class Trajectories(Printed):
         if len(self.lengths) * self.steps > MOST_STEPS:
             raise UnsupportedError(f"An array of {len(self.lengths):,} by {width:,} would be huge. Use to_frame().")
         table = np.full((len(self.lengths), width), otherwise, np.int32)
-        for first, episodes, pairs, _ in self._stretches:
+        for first, episodes, pairs, *_ in self._stretches:
             table[episodes, first : first + len(pairs)] = by_pair[pairs.T]
         return frozen(table)
 

@@ -126,7 +126,7 @@ def cross_check(
     >>> cross_check(gallery.forest(), Discounted(0.9)).ok
     True
     """
-    question = pose(mdp, criterion, maximize, minimize, limits, start)
+    question, criterion = pose(mdp, criterion, maximize, minimize, limits, start)
     question.require_linear_objective("cross_check")
     stopping_rule_for(question, "auto", tolerance, None, time_limit)
     options: dict[str, Any] = {"tolerance": tolerance, "time_limit": time_limit, "progress": progress}

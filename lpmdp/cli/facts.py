@@ -40,6 +40,10 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     rows += [(title, f"{named(name)}: {_values(own)}") for title in variables for name, own in variables[title].items()]
     rows += [] if mdp.periods is None else [("periods", f"{mdp.periods:,}")]
     rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
+    rates = None if (time := mdp.continuous_time) is None else (time.rates.min(), time.rates.max())
+    rows += (
+        [("total rates", "from {} to {}; metrics are for each decision".format(*map(figure, rates)))] if rates else []
+    )
     rows += [] if mdp.discount is None else [("discount", str(mdp.discount))]
     rows += [("metric", f"{named(name)}: from {figure(low)} to {figure(high)}") for name, (low, high) in ranges.items()]
     rows += [("label", f"{named(name)}: {_counted(mdp.states, states)}") for name, states in labels.items()]
@@ -51,6 +55,7 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
 
     record: dict[str, Any] = {kind: len(names) for kind, names in named_sets.items()}
     record |= {} if mdp.periods is None else {"periods": mdp.periods}
+    record |= {"rates": rates} if rates else {}
     record |= {"pairs": mdp.n_pairs, "transitions": transitions, "discount": mdp.discount, "metrics": ranges}
     for title, own in variables.items():
         record |= {title.replace(" ", "_") + "s": {name: list(own[name].values) for name in own}} if own else {}

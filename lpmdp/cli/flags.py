@@ -76,7 +76,8 @@ QUESTION = _together(
     once("--horizon", type=int, metavar="N", help="The sum over N decisions, undiscounted without --discount."),
     option("--total", is_flag=True, help="The undiscounted sum for ever."),
     once("--until", metavar="LABEL", help="The sum until a label or state, which must surely be reached."),
-    option("--average", is_flag=True, help="The long-run average per step."),
+    option("--average", is_flag=True, help="The long-run average per step, or with rates per unit of time."),
+    once("--per", metavar="METRIC", help="The long-run average per unit of a positive metric, such as days."),
     once("--maximize", "--maximise", "maximize", metavar="NAME", help="The objective. By default, reward."),
     once("--minimize", "--minimise", "minimize", metavar="NAME", help="The objective. By default, cost."),
     option(

@@ -94,14 +94,16 @@ def request(flags: dict[str, Any]) -> Request:
 
 
 def _criterion(flags: dict[str, Any], vocabulary: Vocabulary) -> Criterion:
-    given = [name for name in ("discount", "horizon", "until") if flags[name] is not None]
+    given = [name for name in ("discount", "horizon", "until", "per") if flags[name] is not None]
     given += [name for name in ("total", "average") if flags[name]]
-    if len(given) > 1 and given not in (["discount", "horizon"], ["until", "total"]):
+    if len(given) > 1 and given not in (["discount", "horizon"], ["until", "total"], ["per", "average"]):
         raise ModelError(f"--{given[0]} and --{given[-1]} ask different questions. Give one of them.")
     if "horizon" in given and isinstance(flags["discount"], dict):
         return Horizon(flags["horizon"], {vocabulary.find(name): factor for name, factor in flags["discount"].items()})
     if "horizon" in given:
         return Horizon(flags["horizon"], flags["discount"] if "discount" in given else 1.0)
+    if "per" in given:
+        return Average(vocabulary.find(flags["per"]))
     if "until" in given:
         return Total(vocabulary.find(flags["until"], label=True))
     if given:

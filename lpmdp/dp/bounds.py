@@ -49,7 +49,7 @@ class Bound(NamedTuple):
 def with_room(bellman: BellmanOperator) -> BellmanOperator:
     """The operator with a wider allowance for rounding, so that what it proves also passes the checker's own sums."""
     wider = copy(bellman)
-    wider.rounding = 1.25 * (bellman.rounding + 4 * EPSILON)
+    wider.rounding = 1.25 * (bellman.rounding + 6 * EPSILON)
     return wider
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lpmdp.criteria import Criterion, require_criterion
+from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.policy.forms import as_policy
@@ -26,5 +26,5 @@ def evaluate(mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None) 
     4.0
     """
     require_model(mdp)
-    require_criterion(criterion)
+    criterion = criterion_for(mdp, criterion)
     return Evaluation(mdp, as_policy(mdp, policy, criterion.periods), criterion, mdp.start_vector(start))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lpmdp.criteria import Criterion, require_criterion
+from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.ratios import Dinkelbach, require_no_negative_denominator
@@ -75,7 +75,7 @@ def solve(
     >>> round(solution.objective, 9), solution.policy[0], round(solution.limits["risk"].price, 9)
     (3.5, {0: 0.75, 1: 0.25}, 3.0)
     """
-    question = pose(mdp, criterion, maximize, minimize, limits, start)
+    question, criterion = pose(mdp, criterion, maximize, minimize, limits, start)
     return solve_question(
         question, criterion, method, deterministic, warm_start, initial, sweeps, tolerance, time_limit, progress
     )
@@ -141,11 +141,10 @@ def pose(
     limits: Limits | None = (),
     start: Any = None,
     limited: bool = False,
-) -> Question:
-    """The question that these arguments describe, if it is a complete one. ``limited`` says that limits will follow."""
+) -> tuple[Question, Criterion]:
+    """The question and its criterion, if these arguments describe a whole one. ``limited`` says that limits follow."""
     question = ask(mdp, maximize, minimize, limits, start)
-    require_criterion(criterion)
-    criterion.accept_model(mdp)
+    criterion = criterion_for(mdp, criterion)
     if (
         (question.limits or limited)
         and start is None
@@ -156,4 +155,4 @@ def pose(
             "Limits hold from the start only, and neither the model nor the question gives one. "
             f"Pass start=, such as start={mdp.states[0]!r}, or a probability for each state."
         )
-    return question
+    return question, criterion

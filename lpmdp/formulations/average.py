@@ -14,7 +14,7 @@ from lpmdp.criteria import Average
 from lpmdp.dp.chain_values import Estimate, mean_reward
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.formulations.average_lp import MultichainLP
-from lpmdp.formulations.average_pricing import AveragePricing
+from lpmdp.formulations.average_pricing import AveragePricing, in_models_units
 from lpmdp.formulations.evaluator import PolicyEvaluator
 from lpmdp.formulations.formulation import Formulation
 from lpmdp.formulations.occupancy_lp import OccupancyLP, Posed
@@ -62,13 +62,15 @@ class AverageFormulation(Formulation[Average]):
         return _Evaluator(product, rule, start)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        """``r - gain + P bias``, or infinite for an action that changes the gain itself."""
+        """``r - gain * duration + P bias``, or infinite for an action that changes the gain itself."""
         assert bias is not None
-        expect = product.dynamics.expect
+        expect = ProductMDP(product.mdp, product.events, product.ends).dynamics.expect
+        durations = 1 if product.change is None else product.tiled(product.change.divisor)
         gains = values[product.dynamics.pair_state]
         change = expect(values) - gains
         kept = np.abs(change) <= _SAME_GAIN * np.abs(values).max()
-        q: Floats = np.where(kept, product.metric_rewards(quantity) - gains + expect(bias), np.copysign(np.inf, change))
+        excess = (product.metric_rewards(quantity) - gains) * durations
+        q: Floats = np.where(kept, excess + expect(bias), np.copysign(np.inf, change))
         return q
 
 
@@ -81,13 +83,15 @@ class _Evaluator(PolicyEvaluator):
         return self._recurrence.gains(*self._reward(quantity, absolute), self.start)[0]
 
     def proven(self, quantity: Quantity, absolute: bool = False, guess: Floats | None = None) -> Values:
-        return self._recurrence.proven_gains(*self._reward(quantity, absolute), self.start, bias=guess)
+        found = self._recurrence.proven_gains(*self._reward(quantity, absolute), self.start, bias=guess)
+        return Values(found.values, *(in_models_units(self.product, side) for side in (found.above, found.below)))
 
     def occupancy(self) -> Occupancy:
         return self.flow(self._recurrence.proven_shares(self.start))
 
     def bias(self, quantity: Quantity) -> Floats:
-        return self._recurrence.bias(*self._reward(quantity))
+        change = self.product.change
+        return self._recurrence.bias(*self._reward(quantity)) * (1 if change is None else change.step)
 
     def _reward(self, quantity: Quantity, absolute: bool = False) -> tuple[Floats, Floats | float]:
         reward = self.product.metric_rewards(quantity)

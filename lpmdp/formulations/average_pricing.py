@@ -24,6 +24,7 @@ from lpmdp.formulations.recurrence import Recurrence
 from lpmdp.formulations.tabular import TabularMDP, TabularPricing
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.reductions.end_components import EndComponents
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.reduction import Reduction
 from lpmdp.reductions.weighted_quotient import WeightedQuotient
 from lpmdp.verify.proof import Witness
@@ -35,6 +36,13 @@ _CLEAR_MARGIN = 2 * 2 * _ROUGH_TOLERANCE
 """A component is clearly better left if that gains this share: twice what the two rough gains may err by together."""
 
 _VANISHING_ROOM = 4  # for the rounding that the proof adds to such a gain
+
+
+def in_models_units(product: ProductMDP, witness: Witness) -> Witness:
+    """The witness with the bias of the model itself, which differs from that of its uniformisation by a factor."""
+    if product.change is None or witness.bias is None:
+        return witness
+    return replace(witness, bias=product.change.step * witness.bias)
 
 
 class AveragePricing(TabularPricing):
@@ -74,12 +82,13 @@ class AveragePricing(TabularPricing):
         assert bias is not None
         if np.abs(values).max() < (vanishing := self.vanishing(reward)):
             goal = max(goal, vanishing)
-        above = self._upper_witness(reward, values, bias, goal)
+        product = self.reduction.product
+        above = in_models_units(product, self._upper_witness(reward, values, bias, goal))
         if not both_sides:
             return above, above
         goal = max(goal, self._at_start(above.values - values))  # the gap is the wider of the two sides
         chain = Recurrence(self._bellman.for_rule(rule))
-        return above, chain.proven_gains(reward[rule.pairs], 0.0, None, goal / 2, bias).below
+        return above, in_models_units(product, chain.proven_gains(reward[rule.pairs], 0.0, None, goal / 2, bias).below)
 
     def vanishing(self, reward: Floats) -> float:
         return _VANISHING_ROOM * vanishing_gain(self._bellman, reward)

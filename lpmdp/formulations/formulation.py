@@ -21,6 +21,7 @@ from lpmdp.quantities import Quantity
 from lpmdp.question import Question, Row
 from lpmdp.reductions.presolve import Ban, Forbidden
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.time_change import time_change
 
 C = TypeVar("C", bound=Criterion)
 
@@ -54,7 +55,7 @@ class Formulation(ABC, Generic[C]):
         if ends is None and len(events) == len(question.objective.terms) == len(quantities) == 1:
             # The only quantity is one probability. Ending the episode once its event is decided saves a memory bit.
             ends = next(iter(events)).decided(mdp)
-        return ProductMDP.tracking(mdp, quantities, ends)
+        return ProductMDP.tracking(mdp, quantities, ends, time_change(mdp, self.criterion))
 
     def ban(self, product: ProductMDP, rows: Sequence[Row], start: Floats, names: Collection[str]) -> Ban | None:
         """What the limits with these names forbid, if the graph decides any of them."""

@@ -80,6 +80,8 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(mdp, MDP):
         raise ModelError(f"write takes a model and then a path, but the model is a {type(model).__name__}.")
     path, kind = _format(path, writing=True)
+    if mdp.continuous_time is not None and kind not in (_TABLE, _NPZ):
+        raise ModelError(f"{path.name} cannot hold rates. Use .npz or a table.")
     if mdp.periods is not None:
         if kind not in (_TABLE, _NPZ):
             raise ModelError(f"{path.name} cannot hold transitions that change by period. Use .npz or a table.")

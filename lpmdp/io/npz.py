@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,23 +12,25 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from lpmdp.arrays import Mask, Sparse
+from lpmdp.arrays import Floats, Mask, Sparse
 from lpmdp.atomic import atomic
 from lpmdp.errors import ModelError
 from lpmdp.io.json_names import dumps, name_from
 from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
+from lpmdp.model.jump_chain import require_moderate
 from lpmdp.model.layouts import checked_indices
 from lpmdp.model.mdp import MDP, Options, from_periods
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.pool import Pool
+from lpmdp.model.rates import TIME
 from lpmdp.model.stages import stages_of
 
 # Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
-# Version 3 has transitions by period, each stored as in one of those.
-VERSIONS = (1, 2, 3)
+# Version 3 has transitions by period, each stored as in one of those. Version 4 adds rates to one of the first two.
+VERSIONS = (1, 2, 3, 4)
 _HEADER = "lpmdp"  # JSON, as an array of bytes
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, TypeError, LookupError, RuntimeError, OverflowError, OSError)
 
@@ -37,12 +39,16 @@ def write_npz(model: Any, path: Path) -> None:
     """Writes an MDP or a POMDP, uncompressed."""
     mdp = getattr(model, "mdp", model)
     arrays = {"pair_state": mdp.pair_state, "pair_action": mdp.pair_action, "terminal": mdp.terminal}
-    arrays |= {f"metric_{number}": values for number, values in enumerate(mdp.metrics.values())}
+    arrays |= {f"metric_{number}": values for number, values in enumerate(_paid(mdp).values())}
     arrays |= {f"label_{number}": mask for number, mask in enumerate(mdp.labels.values())}
     arrays |= {"start": mdp.start} if mdp.has_start else {}
-    header = {"version": 1, "metrics": list(mdp.metrics), "labels": list(mdp.labels), "discount": mdp.discount}
+    header = {"version": 1, "metrics": list(_paid(mdp)), "labels": list(mdp.labels), "discount": mdp.discount}
     described, moves = _moves(mdp) if mdp.periods is None else _moves_by_period(mdp)
     header |= described
+    if (time := mdp.continuous_time) is not None:
+        accruing = [name for name in time.accruals if name != TIME]
+        header |= {"version": 4, "jump_chain_version": header["version"], "accruals": accruing}
+        arrays |= {"rates": time.rates} | {f"accrual_{k}": time.accruals[name] for k, name in enumerate(accruing)}
     arrays |= moves | _matrix_arrays("sensor", getattr(model, "sensor", None))
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
@@ -65,6 +71,11 @@ def write_archive(path: str | os.PathLike[str], header: dict[str, Any], arrays: 
     arrays[_HEADER] = np.frombuffer(dumps(header).encode(), np.uint8)
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def _paid(mdp: MDP) -> Mapping[str, Floats]:
+    """The metrics, or in continuous time their lump sums."""
+    return mdp.metrics if mdp.continuous_time is None else mdp.continuous_time.lumps
 
 
 def _moves(mdp: MDP) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -101,7 +112,7 @@ def _outcome_arrays(mdp: MDP) -> dict[str, NDArray[Any]]:
     }
     if outcomes.ends is not None:
         arrays["outcomes_ends"] = outcomes.ends
-    for number, name in enumerate(mdp.metrics):
+    for number, name in enumerate(_paid(mdp)):
         if name in outcomes.metrics:
             arrays[f"outcomes_metric_{number}"] = outcomes.metrics[name]
     return arrays
@@ -237,7 +248,9 @@ def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
     n_pairs = len(arrays["pair_state"])
     state = checked_indices(arrays["pair_state"], "pair_state", n_pairs, len(states))
     action = checked_indices(arrays["pair_action"], "pair_action", n_pairs, len(actions))
-    matrix, ends = _entries(header["version"], arrays, n_pairs, len(states))
+    has_rates = header["version"] == 4
+    version = header["jump_chain_version" if has_rates else "version"]
+    matrix, ends = _entries(version, arrays, n_pairs, len(states))
 
     def metric(means: NDArray[Any], by_outcome: NDArray[Any] | None = None) -> Earnings | ByOutcome:
         rows, arrival = means.astype(float, copy=False).reshape(n_pairs), None
@@ -252,12 +265,12 @@ def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
     metrics: dict[str, Any] = {}
     for number, name in enumerate(header["metrics"]):
         parts = [arrays[f"metric_{number}"]]
-        if header["version"] > 1 and name in header["by_outcome"]:
+        if version > 1 and name in header["by_outcome"]:
             parts.append(arrays[f"outcomes_metric_{number}"])
         seasonal = parts[0].ndim == 2 and parts[0].size
         periods = [metric(*period) for period in zip(*parts, strict=True)] if seasonal else None
         metrics[str(name)] = metric(*parts) if periods is None else ByPeriod(tuple(periods))
-    return Draft(
+    draft = Draft(
         matrix,
         Pairs(states, actions, state, action),
         metrics,
@@ -266,5 +279,10 @@ def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
         terminal=terminal,
         ends=ends,
         discount=header["discount"],
-        by_outcome=header["version"] > 1,
+        by_outcome=version > 1,
     )
+    if has_rates:
+        draft.total_rates = arrays["rates"].astype(float).reshape(n_pairs)
+        draft.accruals = {str(name): metric(arrays[f"accrual_{k}"]) for k, name in enumerate(header["accruals"])}
+        require_moderate(draft, draft.total_rates)
+    return draft

@@ -19,7 +19,8 @@ from lpmdp.model.frames import read_frame
 from lpmdp.model.heading_search import NoTable
 from lpmdp.model.mdp import MDP, Options
 from lpmdp.model.names import Names, as_plain_tuple, quoted
-from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.rates import TIME
+from lpmdp.model.renaming import RATE_TABLE_KEYS, Columns, Renaming
 from lpmdp.model.stages import has_endings, stages_of
 from lpmdp.model.table_files import table_suffix
 from lpmdp.model.typos import spelled_alike
@@ -87,9 +88,13 @@ def _columns(mdp: MDP) -> dict[str, Any]:
     state, states, actions = mdp.pair_state[pair], _cells(mdp.states), _cells(mdp.actions)
     target, probability = with_loops(outcomes.next_state, mdp.pair_state[ended]), with_loops(outcomes.probability, 1)
     columns = dict(zip(table.COLUMNS, (states[state], actions[mdp.pair_action[pair]], states[target], probability)))
-    for name, means in mdp.metrics.items():
+    if (time := mdp.continuous_time) is not None:
+        columns["rate"] = columns.pop("probability") * time.rates[pair]
+        columns |= {headings.ACCRUAL + name: own[pair] for name, own in time.accruals.items() if name != TIME}
+    for name, means in (mdp.metrics if time is None else time.lumps).items():
         paid = with_loops(outcomes.metrics[name], means[ended]) if name in outcomes.metrics else means[pair]
-        columns[headings.metric_heading(name)] = paid
+        doubtful = time and (heading_key(name) in RATE_TABLE_KEYS or name.casefold().startswith(headings.ACCRUAL))
+        columns[headings.METRIC + name if doubtful else headings.metric_heading(name)] = paid
     if outcomes.ends is not None:
         columns[headings.TERMINATED] = with_loops(outcomes.ends, False)
     if mdp.has_start:

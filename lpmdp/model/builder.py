@@ -36,7 +36,7 @@ def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: boo
         batch = take_step(step, space, state, action)
         if tested:
             require_pairs_apart(step, space, state, action, batch)
-        return as_distributions(batch, space, state, action, normalize)
+        return batch if space.has_rates else as_distributions(batch, space, state, action, normalize)
 
     sample = outcomes(sample_of(len(pairs), FEW_PAIRS), tested=True)
     count, size = sample.probability.shape
@@ -45,10 +45,12 @@ def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: boo
     rows = merged(sample, n_states)
     entries = rows.nnz * len(pairs) // size
     space.require_memory(entries, "transitions", PAIR_BYTES * len(pairs) + _ENTRY_BYTES * entries)
-    shares = sharing(DistinctRowStore(n_states).add(rows), len(pairs)) >= LEAST_SHARING
-    store = DistinctRowStore(n_states) if shares else RowStore(n_states, entries + entries // 8)
     size = min(max(_BATCH_OUTCOMES // count, _LEAST_BATCH), BATCH)
     with closing(space.batches(len(pairs), size, "pairs")) as parts:
+        if space.has_rates:
+            return listed_draft(pairs, map(outcomes, parts))
+        shares = sharing(DistinctRowStore(n_states).add(rows), len(pairs)) >= LEAST_SHARING
+        store = DistinctRowStore(n_states) if shares else RowStore(n_states, entries + entries // 8)
         return settled_draft(pairs, terminal, map(outcomes, parts), store)
 
 

@@ -13,6 +13,7 @@ from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
 from lpmdp.model.outcomes import Outcomes
+from lpmdp.model.rates import ContinuousTime
 from lpmdp.model.row_faults import negative_entry, require_not_transposed, transposition, wrong_sums
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
@@ -41,6 +42,10 @@ class Draft:
         Where in a file or table a row begins, or a state is first mentioned, such as ``"line 7"``.
     structure
         The checked transitions, if the builder has made them already. It knew the terminal states.
+    has_rates
+        Whether the entries of ``matrix`` are rates.
+    total_rates, accruals
+        In continuous time, each row's total rate once ``matrix`` has probabilities, and metrics per unit of time.
     """
 
     matrix: Sparse
@@ -59,6 +64,9 @@ class Draft:
     locate_row: Callable[[int], str] | None = None
     locate_state: Callable[[int], str] | None = None
     structure: "Structure | None" = None
+    has_rates: bool = False
+    total_rates: Floats | None = None
+    accruals: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,7 @@ class Structure:
     outcomes: Outcomes | None = None
     source: Ints | None = None
     outcome_source: Ints | None = None
+    continuous_time: ContinuousTime | None = None
 
     def all_outcomes(self) -> Outcomes:
         """Those that are kept, or else one for each transition."""
@@ -173,7 +182,11 @@ def settle(draft: Draft, terminal: Mask, normalize: Normalize = False) -> Struct
     dynamics = Dynamics(read_only(matrix), frozen(offsets), None if termination is None else frozen(termination))
     if not draft.by_outcome or _same_as_entries(outcomes, matrix):
         outcomes = None
-    return Structure(pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source)
+    time = None
+    if draft.total_rates is not None:
+        rates = draft.total_rates if source is None else draft.total_rates[source]
+        time = ContinuousTime(frozen(np.where(terminal[pairs.state], 0.0, rates)))
+    return Structure(pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source, time)
 
 
 def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:

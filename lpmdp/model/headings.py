@@ -18,7 +18,7 @@ TERMINATED, START, TERMINAL = "terminated", "state:start", "state:terminal"
 DISCOUNT, EXACT_NAMES = "model:discount", "model:exact_names"
 VARIABLES = {"state": "model:state_variables", "action": "model:action_variables"}
 PERIOD, MODEL_PERIOD = "period", "model:period"  # the first can also be a metric
-LABEL, METRIC = "label:", "metric:"  # a name follows
+LABEL, METRIC, ACCRUAL = "label:", "metric:", "accrual:"  # a name follows
 OUTCOME = "idoutcome"  # in CRAAM's files, which of several models a row belongs to
 
 _STANDARD = {

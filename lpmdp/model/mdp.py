@@ -18,12 +18,14 @@ from lpmdp.model.communicator import SINGLE_PROCESS
 from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
+from lpmdp.model.jump_chain import by_kind, jump_chain, no_periods, per_decision
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
 from lpmdp.model.metrics import ByPeriod, Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.nonstationary import first_periods, joined, of_period, staged
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
+from lpmdp.model.rates import TIME, ContinuousTime
 from lpmdp.model.renaming import Columns
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.spaces import Space
@@ -40,6 +42,7 @@ class Options(TypedDict, total=False):
     terminal: Any
     discount: float | None
     normalize: Normalize
+    rates: bool
 
 
 class MDP:
@@ -67,6 +70,9 @@ class MDP:
     normalize
         Whether to divide each row of transitions, and the start, by its sum: for counts, or rounded probabilities.
         ``True`` refuses a matrix that looks transposed, since its columns sum to 1; ``"rows"`` takes that too.
+    rates
+        Whether time is continuous, and rates stand in place of probabilities. What an outcome pays is then a lump
+        sum, while labels, and metrics by state or by pair, accrue per unit of time. ``"time"`` is a metric.
 
     Attributes
     ----------
@@ -77,6 +83,9 @@ class MDP:
     periods
         How many periods have transitions of their own, or ``None`` if they are the same in all. Such a model has
         ``transitions``, ``endings`` and ``outcomes`` only in ``at(period)``.
+    continuous_time
+        With rates, each pair's total rate, lump sums and accruals; or else ``None``. ``transitions`` are then those
+        of the next event, and ``metrics`` what adds up until it.
     metrics
         The expected value of each metric for each pair: ``(n_pairs,)``, or ``(periods, n_pairs)``.
     labels, terminal
@@ -102,6 +111,7 @@ class MDP:
     has_start: bool
     discount: float | None
     periods: int | None = None
+    continuous_time: ContinuousTime | None = None
     _structure: Structure
 
     def __init__(self, draft: Draft, **options: Unpack[Options]):
@@ -114,16 +124,23 @@ class MDP:
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
         normalize = checked_normalize(options.get("normalize"))
-        structure = settle(draft, terminal, normalize)
+        if draft.has_rates or (options.get("rates") and draft.total_rates is None):
+            draft = jump_chain(draft, terminal)
+        structure = settle(draft, terminal, normalize if draft.total_rates is None else False)
         given = _named(options.get("metrics"), "metrics")
         reward = draft.metrics.get("reward", given.get("reward"))
         rows = draft.pairs if draft.by_row else None
         reader = MetricReader(structure, rows, draft.row_labels, draft.action_axis, reward)
-        metrics = {name: reader.read(name, values) for name, values in {**draft.metrics, **given}.items()}
+        if structure.continuous_time is None:
+            metrics = reader.read_all({**draft.metrics, **given})
+        else:  # a name may have both lump sums and an accrual
+            lumps, accruals = by_kind(reader.read_all(given))
+            own_lumps, own_accruals = reader.read_all(draft.metrics), reader.read_all(draft.accruals)
+            structure, metrics = per_decision(structure, own_lumps | lumps, own_accruals | accruals)
         start = draft.start if options.get("start") is None else options["start"]
         start = None if start is None else by_state.start_vector(states, start, bool(normalize))
         discount = draft.discount if options.get("discount") is None else options["discount"]
-        self.__setstate__((*_with_metrics(reader, metrics), labels, start, _discount(discount)))
+        self.__setstate__((*_with_metrics(structure, reader, metrics), labels, start, _discount(discount)))
 
     @classmethod
     def from_arrays(
@@ -332,7 +349,8 @@ class MDP:
         <MDP with 5 states, 3 actions, 12 pairs; variables: stock; metrics: profit>
         """
         require_options(options)
-        space, metrics = Space(states, actions, valid, allowed, progress), _named(options.get("metrics"), "metrics")
+        space = Space(states, actions, valid, allowed, progress, bool(options.get("rates")))
+        metrics = _named(options.get("metrics"), "metrics")
         labels, terminal = on_states(space, _named(options.get("labels"), "labels"), options.get("terminal"))
         options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
         normalize = bool(checked_normalize(options.get("normalize")))
@@ -373,13 +391,21 @@ class MDP:
         old_metrics = {name: Metric(values, kept.get(name)) for name, values in self.metrics.items()}
         reader = MetricReader(self._structure, rows, reward=old_metrics.get("reward"))
         metrics, labels = _named(metrics, "metrics"), _named(labels, "labels")
-        new_metrics = {name: reader.read(name, values) for name, values in metrics.items() if values is not None}
+        new_metrics = reader.read_all({name: values for name, values in metrics.items() if values is not None})
         new_labels = _masks(self.states, {name: states for name, states in labels.items() if states is not None})
         all_metrics = _without({**old_metrics, **new_metrics}, metrics, "metric")
+        structure = self._structure
+        if (time := self.continuous_time) is not None:
+            lumps, accruals = by_kind(new_metrics)
+            same = all_metrics.keys() - new_metrics.keys() - {TIME}
+            lumps |= {name: Metric(values, kept.get(name)) for name, values in time.lumps.items() if name in same}
+            accruals |= {name: Metric(values) for name, values in time.accruals.items() if name in same}
+            structure, timed = per_decision(structure, lumps, accruals)
+            all_metrics = {name: timed[name] for name in (*all_metrics, TIME)}
         all_labels = _without({**self.labels, **new_labels}, labels, "label")
         vector = self.start_vector(start) if self.has_start or start is not None else None
         changed = object.__new__(type(self))
-        changed.__setstate__((*_with_metrics(reader, all_metrics), all_labels, vector, self.discount))
+        changed.__setstate__((*_with_metrics(structure, reader, all_metrics), all_labels, vector, self.discount))
         return changed
 
     @property
@@ -464,6 +490,7 @@ class MDP:
         counts = {"state": self.n_states, "action": self.n_actions, "pair": self.n_pairs}
         parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
         parts += [] if self.periods is None else [f"transitions for {self.periods:,} period{'s' * (self.periods > 1)}"]
+        parts += [] if self.continuous_time is None else ["in continuous time"]
         parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
         named: dict[str, Iterable[str]] = {"variables": self.variables, "metrics": self.metrics, "labels": self.labels}
         parts += [f"{kind}: {', '.join(names)}" for kind, names in named.items() if names]
@@ -507,6 +534,7 @@ class MDP:
             n_actions=len(pairs.actions),
             n_pairs=len(pairs),
             dynamics=dynamics,
+            continuous_time=structure.continuous_time,
             endings=None if structure.endings is None else read_only(structure.endings),
             terminal=terminal,
             metrics=MappingProxyType(metrics),
@@ -568,6 +596,8 @@ def from_periods(
 
     ``draft_of`` takes a part, that period's metrics and, after period 0, the model of period 0.
     """
+    if options.get("rates"):
+        raise no_periods()
     metrics = _named(options.get("metrics"), "metrics")
 
     def stage(period: int, first: MDP | None) -> MDP:
@@ -606,13 +636,15 @@ def with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str
     return metrics if rewards is None else {"reward": rewards, **metrics}
 
 
-def _with_metrics(reader: MetricReader, metrics: Mapping[str, Metric]) -> tuple[Structure, dict[str, Floats]]:
+def _with_metrics(
+    structure: Structure, reader: MetricReader, metrics: Mapping[str, Metric]
+) -> tuple[Structure, dict[str, Floats]]:
     """The structure that a model with these metrics keeps, and their means."""
     by_outcome = {name: metric.by_outcome for name, metric in metrics.items() if metric.by_outcome is not None}
-    outcomes = reader.structure.outcomes
+    outcomes = structure.outcomes
     if by_outcome:
         outcomes = replace(reader.outcomes if outcomes is None else outcomes, metrics=ReadOnlyMapping(by_outcome))
-    structure = replace(reader.structure, outcomes=outcomes if by_outcome else None, source=None, outcome_source=None)
+    structure = replace(structure, outcomes=outcomes if by_outcome else None, source=None, outcome_source=None)
     return structure, {name: metric.by_pair for name, metric in metrics.items()}
 
 

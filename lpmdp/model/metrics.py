@@ -89,10 +89,14 @@ class OnPositions:
 
 
 class Metric(NamedTuple):
-    """Each pair's mean, and what each outcome pays if that differs within some pair."""
+    """Each pair's mean, and what each outcome pays if that differs within some pair.
+
+    ``by_event`` says that it was given for each outcome, so that in continuous time it is a lump sum.
+    """
 
     by_pair: Floats
     by_outcome: Floats | None = None
+    by_event: bool = False
 
 
 def averaged(values: Floats, probabilities: Floats, indptr: Ints) -> Floats:
@@ -137,6 +141,9 @@ class MetricReader:
         """Those that a metric by outcome refers to."""
         return self.structure.all_outcomes()
 
+    def read_all(self, metrics: Mapping[str, Any]) -> dict[str, Metric]:
+        return {name: self.read(name, values) for name, values in metrics.items()}
+
     def read(self, name: str, values: Any) -> Metric:
         """New arrays, with a leading axis if the metric changes by period."""
         if isinstance(values, ByPeriod):
@@ -147,7 +154,7 @@ class MetricReader:
             return Metric(by_pair, np.stack([self._each_outcome(period) for period in periods]))
         pairs, terminal = self.structure.pairs, self.structure.terminal
         what = f"metric {name!r}"
-        (by_pair, by_outcome), by_state = self._parts(values, name, what)
+        (by_pair, by_outcome, by_event), by_state = self._parts(values, name, what)
         if terminal.any():
             by_pair[terminal[pairs.state]] = 0
         if by_state is not None:
@@ -157,7 +164,7 @@ class MetricReader:
             bad = np.isfinite(by_pair).argmin()
             remedy = "Give a finite number" + ("" if np.isnan(by_pair[bad]) else ", or remove the action")
             raise ModelError(f"Found {by_pair[bad]} for {what} in {pairs.mention(bad)}. {remedy}.")
-        return Metric(by_pair, by_outcome)
+        return Metric(by_pair, by_outcome, by_event)
 
     def _parts(self, values: Any, name: str, what: str) -> tuple[Metric, Any]:
         """What is earned by pair, and what by state: only the latter counts in a terminal state."""
@@ -302,8 +309,10 @@ class MetricReader:
     def _paying(self, values: Floats) -> Metric:
         """From a value for each outcome."""
         outcomes = self.outcomes
+        if (time := self.structure.continuous_time) is not None:  # a pair with no events only seems to have one
+            values = np.where(outcomes.spread(time.rates) > 0, values, 0.0)
         means = averaged(values, outcomes.probability, outcomes.offsets)
-        return Metric(means, values if outcomes.differ(values) else None)
+        return Metric(means, values if outcomes.differ(values) else None, by_event=True)
 
     def _each_outcome(self, metric: Metric) -> Floats:
         return self.outcomes.spread(metric.by_pair) if metric.by_outcome is None else np.asarray(metric.by_outcome)

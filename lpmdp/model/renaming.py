@@ -22,6 +22,8 @@ _SYNONYMS = {
     "value": "v values v(s)",
     "q": "qvalue qvalues q(s,a)",
 }
+_RATES = {"rate", "rates", "transitionrate", "intensity"}  # stand in for the probability, if no other column does
+RATE_TABLE_KEYS = {*_RATES, "probability", *_SYNONYMS["probability"].split()}  # a table of rates has just one of them
 INDEX = ""  # in `columns`, the column before the first heading, where pandas and R write a table's index
 
 
@@ -74,7 +76,17 @@ class Renaming:
         return frame if self.listed is None else frame.set_axis(self.listed, axis=1)
 
     def meanings(self, headings: Sequence[Any]) -> dict[int, str]:
-        """lpmdp's heading for the position of each column that needs another."""
+        """lpmdp's heading for the position of each column that needs another. Rates count as the probability."""
+        return self._named(headings) | dict.fromkeys(self.rate_column(headings), "probability")
+
+    def rate_column(self, headings: Sequence[Any]) -> list[int]:
+        """The position of the one column of rates, if the table has that in place of probabilities."""
+        named = self._named(headings)
+        keys = [heading_key(named.get(position, heading)) for position, heading in enumerate(headings)]
+        found = [position for position, key in enumerate(keys) if key in RATE_TABLE_KEYS]
+        return found if len(found) == 1 and keys[found[0]] in _RATES and "probability" in self.required else []
+
+    def _named(self, headings: Sequence[Any]) -> dict[int, str]:
         keys = [heading_key(heading).translate(_PRIMES) for heading in headings]
         meanings: dict[int, str] = {}
         for theirs, ours in self._chosen.items():

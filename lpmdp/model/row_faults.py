@@ -22,11 +22,7 @@ def negative_entry(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) 
     entries = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
     on_diagonal = target == pairs.state[row] and np.isfinite(entries).all()
     if on_diagonal and abs(entries.sum()) <= ROW_TOLERANCE * -matrix.data[bad]:
-        fastest = -float(np.nanmin(matrix.data))
-        return ModelError(
-            f"{fault} The row sums to 0, as in a generator Q of rates. Give the probabilities I + Q / {fastest!r}, "
-            f"for which a step takes 1 / {fastest:g} units of time on average."
-        )
+        return ModelError(f"{fault} The row sums to 0, as in a generator of rates. If it is one, give rates=True.")
     return ModelError(f"{fault} Give a number from 0 to 1.")
 
 

@@ -37,8 +37,8 @@ class Space:
     period: int | None = None
     periods = 1
 
-    def __init__(self, states: Any, actions: Any, valid: Any, allowed: Any, progress: bool | None):
-        self.states, self.actions = Product("state", states), Product("action", actions)
+    def __init__(self, states: Any, actions: Any, valid: Any, allowed: Any, progress: bool | None, has_rates: bool):
+        self.states, self.actions, self.has_rates = Product("state", states), Product("action", actions), has_rates
         for name, function in (("valid", valid), ("allowed", allowed)):
             if not (function is None or callable(function)):
                 raise ModelError(f"`{name}` must be a function that gives True or False, not {quoted(function)}.")

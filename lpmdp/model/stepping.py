@@ -140,9 +140,10 @@ class _Reader:
         probability = self._block(dict(enumerate(self._probabilities)), float)
         if not (probability.min() >= 0 and probability.max() < np.inf):
             place, outcome = np.argwhere(~((probability >= 0) & (probability < np.inf)).T)[0]
+            kind, allowed = ("rate", "from 0 up") if self._space.has_rates else ("probability", "from 0 to 1")
             raise ModelError(
-                f"In {self._mention(place)}, outcome {outcome + 1} of step() has the probability "
-                f"{probability[outcome, place]:.10g}. Give a number from 0 to 1."
+                f"In {self._mention(place)}, outcome {outcome + 1} of step() has the {kind} "
+                f"{probability[outcome, place]:.10g}. Give a number {allowed}."
             )
         metrics = {
             name: self._block(rows, np.result_type(*{row.dtype for row in rows.values()}))

@@ -17,6 +17,7 @@ from lpmdp.model.declarations import declared_in_table
 from lpmdp.model.draft import Draft
 from lpmdp.model.heading_search import MATRIX, is_matrix
 from lpmdp.model.headings import (
+    ACCRUAL,
     DISCOUNT,
     EXACT_NAMES,
     LABEL,
@@ -31,9 +32,10 @@ from lpmdp.model.headings import (
     renamed,
     standard_heading,
 )
+from lpmdp.model.jump_chain import no_periods
 from lpmdp.model.labelled import has_labels
 from lpmdp.model.listed import draft_from_outcomes, in_natural_order
-from lpmdp.model.metrics import ByPeriod
+from lpmdp.model.metrics import ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted, unknown
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.renaming import Columns, Renaming
@@ -54,6 +56,7 @@ def draft_from_table(
     if missing(renaming(headings), COLUMNS) and _is_matrix(frame):
         raise ModelError(MATRIX)
     renaming.require(headings)
+    has_rates = bool(renaming.rate_column(headings))
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     exact_names = exact_names or _asks_for_exact_names(frame)
     uncommented = partial(without_comments, exact_names=exact_names, ignore=ignore)
@@ -76,17 +79,21 @@ def draft_from_table(
         if name in (TERMINATED, TERMINAL) or (name.startswith(LABEL) and name != LABEL)
     }
     optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
-    optional = [name for name in optional if not name.startswith(METRIC)]
+    optional = [name for name in optional if not name.startswith((METRIC, ACCRUAL) if has_rates else METRIC)]
     values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
     period = take_periods(cells, values, Pairs(states, actions, state, action), flags.get(TERMINAL), place)
     periods, dated = (1, state) if period is None else (int(period.max()) + 1, period * len(states) + state)
+    if has_rates and period is not None:
+        raise no_periods()
     probability = values.pop("probability")
-    if probability.min() < 0:
+    if probability.min() < 0 and not has_rates:
         bad = int((probability < 0).argmax())
         raise ModelError(
             f"In {place(bad)}, {Pairs(states, actions, state, action).mention(bad)} has the probability "
-            f"{probability[bad]:.10g}. Give a number from 0 to 1."
+            f"{probability[bad]:.10g}. Give a number from 0 to 1, or head a column of rates 'rate'."
         )
+    accrued = [name for name in values if has_rates and name.casefold().startswith(ACCRUAL)]
+    accruals = {name[len(ACCRUAL) :].strip() or name: values.pop(name) for name in accrued}
     start, discount = values.pop(START, None), values.pop(DISCOUNT, None)
     values = renamed(values, lambda heading: heading.removeprefix(METRIC) or heading)
 
@@ -111,6 +118,16 @@ def draft_from_table(
         draft.terminal = by_state(TERMINAL, marked)
         arrival = {name: by_dated_state(name, column * marked) for name, column in values.items()}
         draft.metrics = {name: replace(earned, states=arrival[name]) for name, earned in draft.metrics.items()}
+    if has_rates:
+        by_pair = partial(
+            _shared, key[first].searchsorted(key), len(first), place, "for all rows of a state and action"
+        )
+        ended = np.zeros(len(state), bool) if draft.terminal is None else draft.terminal[state]
+        draft.has_rates = True
+        draft.accruals = {
+            name: Earnings(by_pair(ACCRUAL + name, column), by_state(ACCRUAL + name, column * ended))
+            for name, column in accruals.items()
+        }
     draft.labels = {name.removeprefix(LABEL): by_state(name, column) for name, column in flags.items()}
     draft.start = None if start is None else by_state(START, start)
     if discount is not None:

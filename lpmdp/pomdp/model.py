@@ -211,6 +211,11 @@ def _like(belief: Any, rows: Sparse) -> Any:
 def _check_hideable(mdp: MDP) -> None:
     if not isinstance(mdp, MDP):
         raise ModelError(f"A POMDP is built on an MDP, not on {quoted(mdp)}. See MDP.from_arrays.")
+    if mdp.continuous_time is not None:
+        raise UnsupportedError(
+            "A POMDP cannot have rates. Give the probabilities for steps of one length, or use lpmdp.solve if the "
+            "state is seen."
+        )
     if mdp.periods is not None:
         raise UnsupportedError(
             "A POMDP cannot have transitions that change by period. Put the period into the state, or use "

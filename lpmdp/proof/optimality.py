@@ -158,7 +158,8 @@ def of_policy(question: Question, criterion: Criterion, policy: AnyPolicy) -> It
     """Proofs of what a policy earns, and that it meets the limits."""
     product = formulation_of(criterion).product(question)
     if not set(policy.layers.events) <= set(product.events):
-        product = ProductMDP(question.mdp, tuple(dict.fromkeys(product.events + policy.layers.events)), product.ends)
+        events = tuple(dict.fromkeys(product.events + policy.layers.events))
+        product = ProductMDP(question.mdp, events, product.ends, product.change)
     for components in evaluated(question, criterion, product, policy):
         yield Proof("feasible", product.events, settled_states(question, product), components)
 

@@ -29,7 +29,7 @@ def evaluated(
     """
     parts = zip(policy.weights.tolist(), policy.policies) if isinstance(policy, Mixture) else [(1.0, policy)]
     rules = [(weight, product.rule_of(part, criterion.periods)) for weight, part in parts if weight > 0]
-    components = [Component(weight, rule.pairs, rule.weights) for weight, rule in rules]
+    components = [Component(weight, rule.pairs, product.by_decision(rule).weights) for weight, rule in rules]
     if criterion.periods is not None:
         yield tuple(components)
         return

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lpmdp.criteria import Criterion, require_criterion
+from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.errors import ModelError, ProofError
 from lpmdp.model import MDP
 from lpmdp.proof.alignment import in_limits_order, in_models_order
@@ -49,7 +49,7 @@ def verify(
     Fraction(8, 1)
     """
     question = ask(mdp, maximize, minimize, limits, start)
-    require_criterion(criterion)
+    criterion = criterion_for(mdp, criterion)
     require_tolerance(tolerance)
     for row in question.rows(criterion.periods):
         criterion.accept(mdp, row.quantity)

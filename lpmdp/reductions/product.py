@@ -25,6 +25,7 @@ from lpmdp.policy import MemoryPolicy, Policy
 from lpmdp.policy.layers import flags_of
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Event, Quantity
+from lpmdp.reductions.time_change import TimeChange
 
 _MOST_ENTRIES = 2**29  # a product beyond this would not fit in memory, nor in 32-bit indices
 _ENTRIES_PER_POLICY = 1000  # each copy has a `Policy` of its own, which takes the room of so many entries
@@ -42,11 +43,13 @@ class ProductMDP(Picklable):
     """A copy of the model for each memory: a bit for each of ``events``, set once it has been decided.
 
     Every run starts in the first copy, whose states and pairs keep the model's numbers. The episode ends in the model's
-    states ``ends``.
+    states ``ends``. Where decisions take different times, its transitions, rewards and rules are those of ``change``.
     """
 
-    def __init__(self, mdp: MDP, events: Sequence[Event] = (), ends: Mask | None = None):
-        self.mdp, self.events, self.ends = mdp, tuple(events), ends
+    def __init__(
+        self, mdp: MDP, events: Sequence[Event] = (), ends: Mask | None = None, change: TimeChange | None = None
+    ):
+        self.mdp, self.events, self.ends, self.change = mdp, tuple(events), ends, change
         self.copies = 1 << len(events)
         entries = sum(dynamics.n_entries for dynamics in distinct(mdp.dynamics)) if events else 0
         if self.copies * max(entries, _ENTRIES_PER_POLICY) > _MOST_ENTRIES:
@@ -56,19 +59,21 @@ class ProductMDP(Picklable):
             )
 
     @classmethod
-    def tracking(cls, mdp: MDP, quantities: Iterable[Quantity], ends: Mask | None = None) -> "ProductMDP":
+    def tracking(
+        cls, mdp: MDP, quantities: Iterable[Quantity], ends: Mask | None = None, change: TimeChange | None = None
+    ) -> "ProductMDP":
         """The smallest product in which no event can be counted twice, so each probability is an expected sum."""
         events = dict.fromkeys(event for quantity in quantities for event in quantity.events)
-        plain = cls(mdp, (), ends)
+        plain = cls(mdp, (), ends, change)
         remembered = [event for event in events if plain._may_recur(event)]
-        return cls(mdp, remembered, ends) if remembered else plain
+        return cls(mdp, remembered, ends, change) if remembered else plain
 
     def in_period(self, period: int) -> "ProductMDP":
         """The product of one period's model."""
         return ProductMDP(self.mdp.at(period), self.events, self.ends)
 
     def ending_at(self, states: Mask) -> "ProductMDP":
-        return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends)
+        return ProductMDP(self.mdp, self.events, states if self.ends is None else states | self.ends, self.change)
 
     @cached_property
     def graph(self) -> Graph:
@@ -89,8 +94,8 @@ class ProductMDP(Picklable):
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        unchanged = self.copies == 1 and self.ends is None
-        return self.mdp.dynamics if unchanged else mapped(self.mdp.dynamics, self._copied)
+        single = (self.change or self.mdp).dynamics
+        return single if self.copies == 1 and self.ends is None else mapped(single, self._copied)
 
     def _copied(self, dynamics: Dynamics) -> Dynamics:
         mdp = self.mdp
@@ -126,7 +131,7 @@ class ProductMDP(Picklable):
 
     def metric_rewards(self, quantity: Quantity, discount: float = 1.0) -> Floats:
         """What each pair earns of the quantity's expected metrics."""
-        earned = quantity.per_pair(self.mdp, discount)
+        earned = quantity.per_pair(self.mdp, discount) if self.change is None else self.change.rewards(quantity)
         if self.ends is not None and quantity.metrics:  # a terminal state still pays what it pays on arrival
             earned = np.where((self.ends & ~self.mdp.terminal).take(self.mdp.pair_state), 0.0, earned)
         return self.tiled(earned)
@@ -173,9 +178,13 @@ class ProductMDP(Picklable):
             seen.append(bellman.at(period).inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
         return np.concatenate(seen)
 
+    def by_decision(self, rule: DecisionRule) -> DecisionRule:
+        """The rule as it is drawn at each of the model's decisions."""
+        return rule if self.change is None else self.change.by_decision(rule)
+
     def policy(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Policy | MemoryPolicy:
         """A rule as a policy of the model. It has a memory only if that matters in a state reached from ``sources``."""
-        mdp = self.mdp
+        mdp, rule = self.mdp, self.by_decision(rule)
         if self.copies == 1:
             return Policy(mdp, rule, periods)
         table = np.zeros((periods or 1, self.copies, mdp.n_pairs))
@@ -189,10 +198,10 @@ class ProductMDP(Picklable):
 
     @classmethod
     def of(
-        cls, policy: Policy | MemoryPolicy, periods: int | None, ends: Mask | None
+        cls, policy: Policy | MemoryPolicy, periods: int | None, ends: Mask | None, change: TimeChange | None = None
     ) -> tuple["ProductMDP", DecisionRule]:
         """The product with the policy's own memory, and its rule there."""
-        product = cls(policy.mdp, policy.layers.events, ends)
+        product = cls(policy.mdp, policy.layers.events, ends, change)
         return product, product.rule_of(policy, periods)
 
     def following(self, event: Event) -> Mask:
@@ -204,10 +213,12 @@ class ProductMDP(Picklable):
     def rule_of(self, policy: Policy | MemoryPolicy, periods: int | None) -> DecisionRule:
         """The inverse of `policy`. The product must remember all that the policy does."""
         if isinstance(policy, Policy) and self.copies == 1 and policy.periods == periods:
-            return policy.rule
-        layers = policy.layers.remembering(self.events)
-        blocks = [layer.at(period).rule for period in range(periods or 1) for layer in layers]
-        return DecisionRule.joined(blocks, self.mdp.n_pairs)
+            rule = policy.rule
+        else:
+            layers = policy.layers.remembering(self.events)
+            blocks = [layer.at(period).rule for period in range(periods or 1) for layer in layers]
+            rule = DecisionRule.joined(blocks, self.mdp.n_pairs)
+        return rule if self.change is None else self.change.by_step(rule)
 
     def _arrivals(self, event: Event) -> Floats:
         """Each pair's probability of making the event happen. It is 0 in states that decide it or end the episode."""

@@ -29,6 +29,7 @@ from lpmdp.arrays import Ints, Mask
 from lpmdp.criteria import Average
 from lpmdp.tolerances import CANCELLED_ON_OWN_SCALE
 from lpmdp.verify.arithmetic import Numbers
+from lpmdp.verify.durations import per_decision, per_unit
 from lpmdp.verify.exclusion import costs_of, forbidden, lost_states, recurrent
 from lpmdp.verify.problem import Problem
 from lpmdp.verify.proof import Witness
@@ -44,11 +45,12 @@ def excess(
     playable: Mask | None = None,
     may_stay: Mask | None = None,
     costs: Callable[[], Sequence[Numbers]] | None = None,
+    per: Numbers | None = None,
 ) -> Any:
     """How far the best that a policy collects may lie above ``reference``: one number, or one for each state.
 
     It is infinite where the witness claims nothing. A policy plays only ``playable`` pairs, plays only ``may_stay``
-    ones for ever, and keeps the ``costs`` finite.
+    ones for ever, and keeps the ``costs`` finite. An average is for each unit of ``per``, if that is given.
     """
     discount = problem.discount
     is_average = isinstance(problem.criterion, Average)
@@ -75,7 +77,7 @@ def excess(
             staying = staying & (advantage == 0)
         if witness.ranks and staying.any():
             staying = recurrent(problem, moves, staying, witness.ranks, costs() if costs else ())
-        shift = _staying_shift(problem, moves, reward, witness, parts, staying) if staying.any() else 0
+        shift = _staying_shift(problem, moves, reward, witness, parts, staying, per) if staying.any() else 0
     above = _sum_up(problem, [parts[0] - reference, *parts[1:], shift])
     return above if unclaimed is None else np.where(unclaimed, np.inf, above)
 
@@ -93,7 +95,13 @@ def _terms_of(problem: Problem, witness: Witness, default: Numbers) -> tuple[lis
 
 
 def _staying_shift(
-    problem: Problem, moves: Transitions, reward: Numbers, witness: Witness, parts: list[Numbers], staying: Mask
+    problem: Problem,
+    moves: Transitions,
+    reward: Numbers,
+    witness: Witness,
+    parts: list[Numbers],
+    staying: Mask,
+    per: Numbers | None,
 ) -> Any:
     """The least constant that lifts the sum of the parts to what a run is paid for settling among these pairs."""
     payment = 0
@@ -101,6 +109,8 @@ def _staying_shift(
         bias = problem.checked_array(witness.bias, "f", ndim=2)
         problem.require(np.isfinite(bias).all(), "a bias is not finite")
         payment = moves.advantages(reward, problem.arithmetic.numbers(bias), 1)[staying]
+        if per is not None:
+            payment = per_unit(payment, per[staying], moves.extra_roundings, problem.arithmetic)
     states = moves.state[staying]
     shortfall = _sum_up(problem, [*(-part[states] for part in parts), payment]).max()
     problem.require(shortfall < np.inf, "a gain is not finite")
@@ -127,9 +137,10 @@ def optimum_excess(problem: Problem, weights: Sequence[Any], reference: Numbers)
         reward = problem.priced(weights)
         if proof.bound.cancelling is not None and not problem.arithmetic.exact:
             reward = reward - weights[0] * _cancelling_allowance(problem, proof.bound.cancelling)
-        above = excess(
-            problem, problem.moves, reward, proof.bound, reference, playable, may_stay, lambda: costs_of(problem)
-        )
+        if problem.per is not None:
+            reward = per_decision(reward, problem.per, problem.arithmetic)
+        restrictions = playable, may_stay, lambda: costs_of(problem)
+        above = excess(problem, problem.moves, reward, proof.bound, reference, *restrictions, problem.per)
     return above if lost is None else np.where(lost, -np.inf, above)
 
 

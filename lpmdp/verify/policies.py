@@ -16,6 +16,7 @@ from lpmdp.question import Row
 from lpmdp.tolerances import TERMS
 from lpmdp.verify.arithmetic import Numbers
 from lpmdp.verify.bounds import excess
+from lpmdp.verify.durations import per_decision
 from lpmdp.verify.exclusion import recurrent
 from lpmdp.verify.induction import schedule_of
 from lpmdp.verify.problem import Problem
@@ -73,12 +74,14 @@ class Chain:
 
     def excess(self, reward: Numbers, witness: Witness, reference: Numbers) -> Any:
         """How far the policy's values may lie above ``reference``, given the reward of each pair that it plays."""
-        arithmetic, rule = self._problem.arithmetic, self._rule
+        arithmetic, rule, per = self._problem.arithmetic, self._rule, self._problem.per
+        if per is not None:
+            reward, per = per_decision(reward, per[rule.pairs], arithmetic), rule.mean(per[rule.pairs])
         if rule.weights is not None:
             underflow = arithmetic.smallest * np.bincount(rule.played.state, reward != 0).astype(int)
             reward = rule.mean(reward + (rule.widest + 2) * arithmetic.epsilon * abs(reward)) + underflow
         may_stay = None if self.arriving is None else ~self.arriving
-        return excess(self._problem, self._moves, reward, witness, reference, may_stay=may_stay)
+        return excess(self._problem, self._moves, reward, witness, reference, may_stay=may_stay, per=per)
 
     def estimate(self, quantity: Quantity, claimed: Values) -> Estimate:
         problem = self._problem

@@ -20,6 +20,7 @@ from lpmdp.model import MDP
 from lpmdp.quantities import Event, Quantity, label_mask
 from lpmdp.question import Question
 from lpmdp.verify.arithmetic import Arithmetic, Numbers
+from lpmdp.verify.durations import Durations
 from lpmdp.verify.kernels import CompiledTransitions
 from lpmdp.verify.proof import Proof
 from lpmdp.verify.transitions import Transitions
@@ -48,6 +49,8 @@ class Problem:
         The model's states in which the sum stops, besides the terminal ones.
     rows
         The objective as it is maximised, and then the limits.
+    per
+        If an average is per unit of some metric, what each pair takes of it. Rewards are then per unit too.
     """
 
     def __init__(self, question: Question, criterion: Criterion, proof: Proof, arithmetic: Arithmetic):
@@ -70,6 +73,9 @@ class Problem:
         self.sum_rounding = _SUM_TERMS * arithmetic.epsilon
         self.start_rounding = min((self.comm.add(len(self._starts)) + 2) * arithmetic.epsilon, self.sum_rounding)
         criterion.accept_model(mdp)
+        is_timed = mdp.continuous_time is not None or getattr(criterion, "per", None) is not None
+        self._durations = Durations(mdp, criterion, arithmetic) if is_timed else None
+        self.per = None if self._durations is None or self._durations.per is None else self.tiled(self._durations.per)
         if mdp.periods is None:
             self._read(mdp)
         elif proof.memory:
@@ -147,7 +153,7 @@ class Problem:
                 part = numbers(mdp.metrics[name][: self.criterion.periods if mdp.metrics[name].ndim > 1 else None])
             else:
                 part = self._visits(numbers(label_mask(mdp, name)), discount)
-            parts.append(self._times(weight, part))
+            parts.append(self._times(weight, self._durations.reward(name, part) if self._durations else part))
         earned = sum(parts[1:], parts[0]) if parts else self.arithmetic.zeros(mdp.n_pairs)
         if self.stops is not None and parts:  # a terminal state still pays what it pays on arrival
             earned = np.where((self.stops & ~mdp.terminal)[mdp.pair_state], 0, earned)
@@ -251,7 +257,9 @@ class Problem:
             return kind(*entries, termination, mdp.pair_state, mdp.n_states, arithmetic, self.comm)
 
         dynamics = mdp.dynamics
-        if dynamics.row_number is None or arithmetic.exact or self.proof.memory:  # those two change each pair's entries
+        if (
+            dynamics.row_number is None or arithmetic.exact or self.proof.memory or mdp.continuous_time
+        ):  # those change a pair's entries
             moves = read(dynamics.matrix, dynamics.termination)
         else:
             moves = read(dynamics.stored, dynamics.termination, dynamics.row_number)
@@ -266,6 +274,7 @@ class Problem:
 
             moves = replace(normalised(moves), termination=ending / sums if ending.any() else None)
             endings = endings and normalised(endings)
+        moves = self._durations.transitions(moves) if self._durations else moves
         return moves if self.stops is None else moves.ending_at(self.stops[mdp.pair_state]), endings
 
     def _product(self, mdp: MDP) -> Transitions:
