@@ -97,7 +97,8 @@ def from_table(values: Any, name: str, pairs: Pairs, outcomes: Outcomes) -> tupl
         for heading in (heading for heading in rows.frame.columns if heading_key(heading) == PERIOD):
             raise ModelError(
                 f"The column {quoted(heading)} cannot say when a metric is paid. Put the metric into the model's own "
-                f"table, or give by_period([...]) a table for each period. If it is a metric, head it {METRIC + PERIOD!r}."
+                f"table, or give by_period([...]) a table for each period. If it is a metric, head it "
+                f"{METRIC + PERIOD!r}."
             )
         keys = [rows.positions(key, names) for key, names in zip(_KEYS, _axes(pairs)) if key in rows]
         headings = _number_headings(rows.frame)

@@ -31,7 +31,7 @@ class Durations:
     def __init__(self, mdp: MDP, criterion: Criterion, arithmetic: Arithmetic):
         self._mdp, self._arithmetic, self._time = mdp, arithmetic, mdp.continuous_time
         self._ended = mdp.terminal[mdp.pair_state]
-        self._means: Any = None if self._time is None else 1 / arithmetic.numbers(self._time.decision_rates)
+        self._means = 1 / arithmetic.numbers(self._time.decision_rates if self._time else np.ones(1))
         self._divisor: Any = 1
         self._lost = self.per = None
         if isinstance(criterion, ContinuouslyDiscounted):

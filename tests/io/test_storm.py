@@ -70,7 +70,8 @@ def test_the_prism_language(stormpy, program):
     }
     assert solve(mdp, Total(until="home"), minimize="effort").objective == pytest.approx(4)
     assert "--constant p=VALUE --constant slow=VALUE" in command("info", program, status=2)
-    assert "variables       tired, place" in command("info", program, "--constant", "p=1", "--constant", "slow=false")
+    facts = command("info", program, "--constant", "p=1", "--constant", "slow=false")
+    assert "variable        tired: 1 [False]\nvariable        place: 3 [0, 1, 2]" in facts
     flags = ["--constant", "p=1/2,slow=true", "--until", "home", "--minimize", "reward", "--start", "True,-1"]
     assert objective(program, *flags) == pytest.approx(2)
 

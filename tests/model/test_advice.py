@@ -1,6 +1,5 @@
 """Errors name the real cause, and what they advise works."""
 
-import re
 
 import numpy as np
 import pandas as pd
@@ -77,9 +76,8 @@ def test_a_transposed_matrix():
 
 def test_a_generator_of_rates():
     generators = [np.array([[-0.3, 0.3], [2, -2]]), np.array([[-7.1, 7.1], [0, 0]])]
-    rate = float(re.search(r"generator Q of rates.* I \+ Q / (\S+),", refusal(MDP.from_arrays, generators))[1])
-    mdp = MDP.from_arrays([np.eye(2) + generator / rate for generator in generators])
-    assert mdp.transitions[1, 1] == 1
+    assert "generator of rates. If it is one, give rates=True" in refusal(MDP.from_arrays, generators)
+    assert MDP.from_arrays(generators, rates=True).continuous_time.rates.tolist() == [0.3, 7.1, 2, 0]
 
 
 def test_minus_infinity_removes_a_pair():
