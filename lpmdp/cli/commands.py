@@ -35,9 +35,17 @@ def main() -> None:
 @TIME_LIMIT
 @JSON
 @FILES
+@once("--x", metavar="VARIABLE", help="What --plot draws across: a variable, or period.")
+@once("--y", metavar="VARIABLE", help="What it draws upward.")
+@once("--by", metavar="VARIABLE", help="Gives it a panel for each value.")
+@click.option("--where", multiple=True, metavar="NAME=X", help="Draws only these values: A,B or LOW..HIGH. May repeat.")
 def solve(method: str | None, deterministic: bool, **flags: Any) -> None:
     """Finds the best policy within the limits."""
     asked = _request(flags)
+    if any(flags[name] for name in ("x", "y", "by", "where")):
+        from lpmdp.cli.pictures import view_of
+
+        flags["view"] = view_of(flags, asked)
     if deterministic or not isinstance(asked.model, lpmdp.MDP):
         _refuse_proof(flags, "--deterministic" if deterministic else "A POMDP")
     options = {"method": method and method.replace("-", "_"), "deterministic": deterministic}
@@ -213,7 +221,7 @@ def _show(flags: dict[str, Any], result: Any, record: dict[str, Any], drawn: Any
         if flags.get("plot"):
             from lpmdp.plot import save
 
-            save(result if drawn is None else drawn, flags["plot"])
+            save(result if drawn is None else drawn, flags["plot"], **flags.get("view", {}))
 
 
 def _finish(status: int) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from lpmdp.solution.page import figure, named
 
 NAMED = 30  # so many names fit along an axis
 PIXELS = 400  # beyond this many rows or columns, neighbours are merged
+COLOURS = 10  # actions that a legend can tell apart
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _LONGEST = 28  # characters of a name on an axis
 
@@ -43,6 +45,16 @@ def picture_format(path: str | os.PathLike[str]) -> str:
 def text(name: Any, longest: int = _LONGEST) -> str:
     """A user's name, shortened, and never read as a formula."""
     return named(name, longest).replace("$", r"\$")
+
+
+def rounded(title: str) -> str:
+    """The title with its long decimals cut to four digits, or to as many as keep a discount apart from 1."""
+
+    def shorter(found: re.Match[str]) -> str:
+        number = float(found[0])
+        return next((short for digits in range(4, 17) if (short := figure(number, digits)) != "1"), found[0])
+
+    return re.sub(r"(?<![\w.])\d+\.\d{5,}(e[+-]\d+)?", shorter, title)
 
 
 def name_axis(axis: Any, title: str, names: Sequence[Any], positions: Ints | None = None) -> None:
@@ -84,7 +96,12 @@ def scale(ax: Any, image: Any, title: str) -> Any:
     return ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0, 0.04, 1]), label=title)
 
 
-def write_in(ax: Any, image: Any, rows: Ints, columns: Ints, numbers: Floats, **style: Any) -> None:
+def visits_norm(visits: Floats) -> Any:
+    """A square root, or one busy state would leave all others white."""
+    return matplotlib("colors").PowerNorm(0.5, vmin=0, vmax=np.nanmax(visits) or 1)
+
+
+def write_in(ax: Any, image: Any, rows: Any, columns: Any, numbers: Floats, **style: Any) -> None:
     """Writes each number in its cell, in whichever of black and white can be read there."""
     for row, column, number in zip(rows, columns, numbers):
         dark = np.dot(image.to_rgba(number)[:3], [0.3, 0.6, 0.1]) < 0.5

@@ -5,11 +5,13 @@ from typing import Any
 
 from lpmdp import pomdp
 from lpmdp.atomic import atomic
-from lpmdp.errors import ModelError
 from lpmdp.evaluation import Evaluation
 from lpmdp.plot import curves, states
-from lpmdp.plot.canvas import matplotlib, picture_format, text
+from lpmdp.plot.canvas import matplotlib, picture_format, rounded, text
 from lpmdp.plot.grids import Grid
+from lpmdp.plot.layout import Layout, View
+from lpmdp.plot.panels import size_of
+from lpmdp.plot.subject import Subject
 from lpmdp.solution import Solution
 from lpmdp.solution.page import figure as number
 
@@ -19,22 +21,20 @@ _STEPS = 30  # of the episode that shows a POMDP's policy at work
 def overview(result: Any, figure: Any = None, **options: Any) -> Any:
     """Draws the values, the policy and the occupancy side by side, and returns the Figure.
 
-    It takes ``quantity``, ``period`` and ``shape``, as they do.
+    It takes their options. With panels, the three are one above the other.
     """
-    if not isinstance(result, Solution | Evaluation):
-        raise ModelError(f"Give the result of solve or evaluate to draw, not a {type(result).__name__}.")
-    size = _size(result, options)
+    size, layout = _size(result, options), _layout(result, options)
     figure = matplotlib("pyplot").figure(figsize=size, layout="constrained") if figure is None else figure
-    left, middle, right = figure.subplots(1, 3)
-    states.values(result, left, quantity=options.pop("quantity", None), **options)
-    states.policy(result, middle, **options)
-    states.occupancy(result, right, **options)
+    first, second, third = figure.subplots(*((1, 3) if layout is None or layout.by is None else (3, 1)))
+    quantity, action = options.pop("quantity", None), options.pop("action", None)
+    states.values(result, first, quantity=quantity, **options)
+    states.policy(result, second, action=action, **options)
+    states.occupancy(result, third, **options)
     if isinstance(result, Solution):
         question = result.question
-        title = f"{'Most' if question.sign > 0 else 'Least'} {question.objective} under {result.criterion}"
-        figure.suptitle(
-            text(f"{title}{', within the limits' * bool(question.limits)}: {number(result.objective)}", 150)
-        )
+        title = f"{'Most' if question.sign > 0 else 'Least'} {question.stated_objective} under {result.criterion}"
+        title = f"{rounded(title)}{', within the limits' * bool(question.limits)}: {number(result.objective, 4)}"
+        figure.suptitle(text(title, 150))
     return figure
 
 
@@ -63,7 +63,15 @@ def save(result: Any, path: str | os.PathLike[str], **options: Any) -> None:
         figure.savefig(temporary, format=kind, dpi=110)
 
 
-def _size(result: Solution | Evaluation, options: dict[str, Any]) -> tuple[float, float]:
+def _layout(result: Any, options: dict[str, Any]) -> Layout | None:
+    view: Any = {name: options.get(name) for name in View.__annotations__}
+    return Subject(result, options.get("period")).layout(view, options.get("shape") is None)
+
+
+def _size(result: Any, options: dict[str, Any]) -> tuple[float, float]:
+    if (layout := _layout(result, options)) is not None:
+        width, height = size_of(layout)
+        return (19, 5.6) if layout.by is None else (width, 3 * height)
     grid = Grid.of(result.mdp, options.get("shape"))
     if grid is None:
         return 19, states.height_for(result.mdp, grid) + 0.6

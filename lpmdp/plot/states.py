@@ -1,38 +1,66 @@
-"""Values, policies and occupancies: on a grid if the model is one, and otherwise by state and action.
+"""Values, policies and occupancies: by the model's variables, on a grid, or else by state and action.
 
 A model is a grid if its states are named ``(row, column)``, or if ``shape=(rows, columns)`` lays them out row by row.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.model import MDP
-from lpmdp.plot.canvas import NAMED, PIXELS, axes, matplotlib, merged, name_axis, paint, scale, text, write_in
+from lpmdp.plot import variables
+from lpmdp.plot.canvas import (
+    COLOURS,
+    NAMED,
+    PIXELS,
+    axes,
+    matplotlib,
+    merged,
+    name_axis,
+    paint,
+    scale,
+    text,
+    visits_norm,
+    write_in,
+)
 from lpmdp.plot.grids import Grid
+from lpmdp.plot.layout import View
 from lpmdp.plot.subject import Subject
 from lpmdp.policy import Policy
-from lpmdp.quantities import Quantity
+from lpmdp.quantities import Objective
 from lpmdp.solution.page import figure
 from lpmdp.solution.summary import most
 
 Shape = tuple[int, int] | None
 _WRITTEN = 12  # actions across, up to which numbers fit in the cells
-_COLOURS = 10  # actions that a legend can tell apart
 
 
 def values(
     result: Any,
     ax: Any = None,
     *,
-    quantity: Quantity | str | None = None,
+    quantity: Objective | None = None,
     period: int | None = None,
     shape: Shape = None,
+    **view: Unpack[View],
 ) -> Any:
-    """Draws each state's value under a solution or an evaluation: by default of the objective, in period 0."""
+    """Draws each state's value under a solution or an evaluation: by default of the objective, in period 0.
+
+    Parameters
+    ----------
+    x, y
+        The variables on the axes, or ``"period"``. With ``x`` alone, the picture is a curve.
+    by
+        A variable with a panel for each of its values. The result is then an array of Axes.
+    where
+        ``{variable: value}``, or a list or range of values, for the states to draw. Variables that are still free are
+        averaged by occupancy.
+    """
     subject = Subject(result, period)
+    if (layout := subject.layout(view, shape is None)) is not None:
+        return variables.values(subject, layout, ax, quantity)
     mdp, grid, (title, numbers) = subject.mdp, Grid.of(subject.mdp, shape), subject.values(quantity)
     ax, finite = _axes(ax, mdp, grid), np.isfinite(numbers)
     if grid is not None:
@@ -53,18 +81,29 @@ def values(
     return ax
 
 
-def policy(result: Any, ax: Any = None, *, period: int | None = None, shape: Shape = None) -> Any:
+def policy(
+    result: Any,
+    ax: Any = None,
+    *,
+    action: str | None = None,
+    period: int | None = None,
+    shape: Shape = None,
+    **view: Unpack[View],
+) -> Any:
     """Draws the actions: on a small grid as arrows, with randomised ones in red and sized by their probability.
 
     A plan with periods is drawn over all of them, unless it is on a grid or ``period`` is given. A policy that
     remembers or mixes is drawn by each action's share of the visits.
+
+    It takes ``x``, ``y``, ``by`` and ``where`` as `values` does. ``action`` picks one of the actions' variables.
     """
     subject = Subject(result, period)
+    title = ", as shares of visits" * (not isinstance(result.policy, Policy))
+    if (layout := subject.layout(view, shape is None, asked=action is not None)) is not None:
+        return variables.policy(subject, layout, ax, "Policy" + title, action)
     mdp, grid = subject.mdp, Grid.of(subject.mdp, shape)
     ax, whole = _axes(ax, mdp, grid), grid is None and period is None
-    ax.set_title(
-        "Policy" + subject.when * (not whole) + ", as shares of visits" * (not isinstance(result.policy, Policy))
-    )
+    ax.set_title("Policy" + subject.when * (not whole) + title)
     if whole and subject.periods is not None:
         _plan(ax, subject, subject.periods)
     elif grid is None:
@@ -75,27 +114,35 @@ def policy(result: Any, ax: Any = None, *, period: int | None = None, shape: Sha
         grid.point(ax, subject.shares(period or 0), moves)
         grid.mark_ends(ax)
     else:
-        action, mixed = _likeliest(mdp, subject.shares(period or 0))
+        likeliest, mixed = _likeliest(mdp, subject.shares(period or 0))
         table = np.full(grid.shape, np.nan)
-        table[grid.rows, grid.columns] = action
+        table[grid.rows, grid.columns] = likeliest
         _actions(ax, mdp, table, partial(grid.show, ax))
         _dots(ax, grid.rows[mixed], grid.columns[mixed])
     return ax
 
 
 def occupancy(
-    result: Any, ax: Any = None, *, by_action: bool = False, period: int | None = None, shape: Shape = None
+    result: Any,
+    ax: Any = None,
+    *,
+    by_action: bool = False,
+    period: int | None = None,
+    shape: Shape = None,
+    **view: Unpack[View],
 ) -> Any:
     """Draws where the policy spends its time, over all periods unless one is given.
 
     ``by_action`` draws even a grid by state and action. Of many states only the most visited are drawn, if those have
-    nearly all of the time.
+    nearly all of the time. It takes ``x``, ``y``, ``by`` and ``where`` as `values` does, and sums over other variables.
     """
     subject = Subject(result, period)
+    if (layout := subject.layout(view, shape is None and not by_action)) is not None:
+        return variables.occupancy(subject, layout, ax)
     mdp, grid = subject.mdp, None if by_action else Grid.of(subject.mdp, shape)
     ax, (meaning, visits), title = _axes(ax, mdp, grid), subject.visits(), "Occupancy"
     if grid is not None:
-        _cells(ax, grid, visits, "Blues", meaning, norm=_visits_norm(visits))
+        _cells(ax, grid, visits, "Blues", meaning, norm=visits_norm(visits))
     else:
         states = np.sort(most(visits, NAMED))
         if mdp.n_states > NAMED and (share := visits[states].sum() / (visits.sum() or 1)) >= 0.9:
@@ -121,11 +168,6 @@ def _pale() -> Any:
     return matplotlib("colors").LinearSegmentedColormap.from_list("pale", ["#fdfdf5", "#a9d8c0"])
 
 
-def _visits_norm(visits: Floats) -> Any:
-    """A square root, or one busy state would leave all others white."""
-    return matplotlib("colors").PowerNorm(0.5, vmin=0, vmax=None if np.nanmax(visits) > 0 else 1)
-
-
 def _cells(ax: Any, grid: Grid, numbers: Floats, cmap: str, title: str, **style: Any) -> None:
     image = grid.paint(ax, numbers, cmap, **style)
     scale(ax, image, title)
@@ -146,7 +188,7 @@ def _by_state_and_action(
     table = merged(rows, columns, amounts[pairs], shape)
     if mean:  # merged states each count for their part
         table /= np.maximum(np.nansum(table, axis=1, keepdims=True), 1)
-    norm = matplotlib("colors").Normalize(0, 1) if mean else _visits_norm(np.nan_to_num(table))
+    norm = matplotlib("colors").Normalize(0, 1) if mean else visits_norm(np.nan_to_num(table))
     image = paint(ax, table, shape, "Blues", norm=norm)
     scale(ax, image, title + ", of neighbours together" * (table.shape != shape))
     if shape[0] <= NAMED and shape[1] <= _WRITTEN:
@@ -178,7 +220,7 @@ def _actions(ax: Any, mdp: MDP, table: Floats, draw: Any) -> None:
     """Colours a table of actions' positions, with a key to those that occur."""
     blank = np.isnan(table)
     used = np.unique(table[~blank]).astype(int) if not blank.all() else np.zeros(1, int)
-    few = len(used) <= _COLOURS
+    few = len(used) <= COLOURS
     cmap = matplotlib("colors").ListedColormap([f"C{k}" for k in range(len(used))]) if few else "viridis"
     image = draw(np.where(blank, np.nan, used.searchsorted(table)), cmap, vmin=-0.5, vmax=len(used) - 0.5)
     name_axis(scale(ax, image, "").ax.yaxis, "likeliest action", mdp.actions, used)

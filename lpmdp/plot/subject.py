@@ -1,16 +1,21 @@
 """The numbers of a solution or an evaluation that pictures show."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Average
 from lpmdp.errors import ModelError
 from lpmdp.evaluation import Evaluation
+from lpmdp.model.names import unknown
+from lpmdp.plot.canvas import rounded
+from lpmdp.plot.layout import Layout, View
 from lpmdp.policy import Policy
-from lpmdp.quantities import Quantity, as_quantity, choose_objective
+from lpmdp.quantities import Objective, Ratio, choose_objective
 from lpmdp.solution import Solution
+from lpmdp.solution.reach import reached_states
 from lpmdp.solution.summary import state_visits
 
 
@@ -27,19 +32,61 @@ class Subject:
             raise ModelError(f"There is no period {period!r}. {known}")
         self.when = "" if self.periods is None else f" in period {period or 0}"
 
-    def values(self, quantity: Quantity | str | None) -> tuple[str, Floats]:
+    def layout(self, view: View, usual: bool, asked: bool = False) -> Layout | None:
+        """The picture by variables, if the options ask for it, or if it is the ``usual`` one and the model has them."""
+        for option in view.keys() - View.__annotations__.keys():
+            raise unknown("option", option, View.__annotations__)
+        asked = asked or any(value is not None for value in view.values())
+        if asked and not usual:
+            raise ModelError("A picture is laid out either by variables, or by `shape` or by_action. Give one of them.")
+        by_variables = asked or (usual and self.mdp.variables)
+        if not by_variables:
+            return None
+        has_clock = not (view.get("x") or view.get("y")) and self._has_clock()
+        return Layout.of(self.mdp, self.periods, period=self.period, has_clock=has_clock, **view)
+
+    @cached_property
+    def reached(self) -> Mask:
+        return reached_states(self.evaluation)
+
+    @property
+    def live(self) -> Mask:
+        """The states in which there is a decision."""
+        ends = self.result.criterion.ends(self.mdp)
+        return np.asarray(~self.mdp.terminal if ends is None else ~(self.mdp.terminal | ends))
+
+    def _has_clock(self) -> bool:
+        """Whether a variable, such as an age, has just one value in each period, and another in every period."""
+        if (self.periods or 1) == 1:
+            return False
+        period, state = np.nonzero(self.reached & self.live)
+        later = np.diff(period) > 0
+        for name in self.mdp.variables:
+            codes = self.mdp.states.variable(name).codes[state]
+            if np.array_equal(np.diff(codes) != 0, later) and len(np.unique(codes)) > later.sum() > 0:
+                return True
+        return False
+
+    def values(self, quantity: Objective | None) -> tuple[str, Floats]:
+        """`all_values` in one period."""
+        meaning, values = self.all_values(quantity)
+        return meaning + self.when, np.atleast_2d(values)[self.period or 0]
+
+    def all_values(self, quantity: Objective | None) -> tuple[str, Floats]:
         """What they are called, and the values. A gain that is the same everywhere gives way to the bias."""
         result = self.result
         if quantity is None and isinstance(result, Solution):
-            quantity, values = result.question.objective, result.values
+            quantity, values = result.question.stated_objective, result.values
         else:
-            quantity = choose_objective(self.mdp, quantity, None)[0]
+            quantity = quantity if isinstance(quantity, Ratio) else choose_objective(self.mdp, quantity, None)[0]
             values = self.evaluation.values_of(quantity)
+        name = rounded(str(quantity))
         if not isinstance(result.criterion, Average):
-            return f"{quantity}{self.when}", values if values.ndim == 1 else values[self.period or 0]
-        if np.ptp(values) > 1e-6 * np.abs(values).max():
-            return f"gain of {quantity}", values
-        return f"bias of {quantity} (gain {values[0]:.4g})", self.evaluation.bias_of(as_quantity(quantity))
+            return name, values
+        if not np.ptp(values) <= 1e-6 * np.abs(values).max():
+            return f"gain of {name}", values
+        linear = quantity.excess(values[0]) if isinstance(quantity, Ratio) else quantity
+        return f"bias of {name} (gain {values[0]:.4g})", self.evaluation.bias_of(linear)
 
     def flow(self) -> Floats:
         """The occupancy of each pair, in the period or else in all."""

@@ -25,6 +25,11 @@ def figure(number: float, digits: int = _DIGITS) -> str:
     return f"{number:.0f}" if 10**digits <= abs(number) + 0.5 < _LARGEST_WHOLE else f"{number + 0.0:.{digits}g}"
 
 
+def named_value(value: Any, digits: int = 12) -> str:
+    """A variable's value. A float loses the noise in its last digits."""
+    return figure(value, digits) if isinstance(value, float) else named(value)
+
+
 def counted(count: int, noun: str) -> str:
     """Text such as ``1 state`` or ``1,024 states``."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,20 +1,36 @@
-"""Finds the labels in a question's limits that no policy can reach: usually a mistake in the label or in the start."""
+"""What can be reached from the start: by one policy, and, for the labels in a question's limits, by any."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from math import inf
 
 import numpy as np
 
 from lpmdp.arrays import Mask
 from lpmdp.criteria import Criterion
+from lpmdp.evaluation import Evaluation
 from lpmdp.graph.analysis import Graph
+from lpmdp.policy import MemoryPolicy
 from lpmdp.quantities import Event, Quantity
 from lpmdp.question import Question
+from lpmdp.reductions.product import ProductMDP
 from lpmdp.solution.page import counted, named
 
 
+def reached_states(evaluation: Evaluation) -> Mask:
+    """``(periods or 1, S)``: the states that the policy may visit, however rarely. The graph decides, not float64."""
+    mdp, criterion, layers = evaluation.mdp, evaluation.criterion, evaluation.policy.layers
+    seen = np.zeros((criterion.periods or 1, mdp.n_states), bool)
+    for component in compress(layers.policies, layers.weights > 0):
+        policy = MemoryPolicy(layers.events, tuple(component)) if layers.events else component[0]
+        product, rule = ProductMDP.of(policy, criterion.periods, criterion.ends(mdp))
+        reached = product.reached(rule, criterion.periods, product.lift_start(evaluation.start) > 0)
+        seen |= reached.reshape(len(seen), -1, mdp.n_states).any(axis=1)
+    return seen
+
+
 def unreached_labels(question: Question, criterion: Criterion, others: Iterable[Quantity] = ()) -> list[str]:
-    """A sentence for each such label, in the limits or in these other quantities."""
+    """A sentence for each label in the limits, or in these other quantities, that no policy can reach."""
     quantities = [*(limit.quantity for limit in question.limits.values()), *others]
     terms = dict.fromkeys(term for quantity in quantities for term in quantity.terms)
     return [note for term in terms for note in _notes(question, criterion, term)]

@@ -17,8 +17,9 @@ from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
 from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.solution.page import Table, counted, figure, named
+from lpmdp.solution.page import Table, counted, figure, named, named_value
 from lpmdp.solution.parts import LimitResult
+from lpmdp.solution.thresholds import rule_section
 from lpmdp.verify.verdict import Certificate
 
 _WHOLE = 24  # so many states or periods fit on a screen
@@ -26,6 +27,7 @@ _ABRIDGED = 10  # are shown of a longer list
 _LINES = 6  # for one state
 _ACTIONS = 4  # on one line
 _START_STATES = 3  # named on one line
+_VARIABLES = 6  # that get a column each
 _VISIT_DIGITS = 4  # enough to compare states
 
 
@@ -44,7 +46,7 @@ def name_start(mdp: MDP, start: Floats) -> str:
     """Text that says where a distribution starts."""
     states = np.flatnonzero(start)
     if len(states) == 1:
-        return f"state {named(mdp.states[states[0]])}"
+        return f"state {named(mdp.states.labelled(states[0]))}"
     if len(states) <= _START_STATES:
         return "states " + ", ".join(f"{named(mdp.states[s])} ({_percent(start[s])})" for s in states)
     return f"a {'uniform ' * bool(np.ptp(start[states]) == 0)}start over {len(states):,} states"
@@ -83,18 +85,20 @@ def policy_section(evaluation: Evaluation, values: Floats) -> list[str | Table]:
     meaning, visits = state_visits(evaluation)
     first_values = np.atleast_2d(values)[0]
     shown = np.arange(mdp.n_states) if mdp.n_states <= _WHOLE else _notable(visits, mixed)
+    variables = [*map(named, mdp.variables)] if len(mdp.variables) <= _VARIABLES else []
     rows = []
     for state in shown.tolist():
         lines = [("", "(ends)")] if ends[state] else list(islice(_lines(layers, state), _LINES + 1))
         first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
-        rows.append(
-            [named(mdp.states[state]), *first, figure(first_values[state]), figure(visits[state], _VISIT_DIGITS)]
-        )
-        rows += [["", *line, "", ""] for line in rest]
+        name = [*map(named_value, mdp.states[state])] if variables else [named(mdp.states[state])]
+        rows.append([*name, *first, figure(first_values[state]), figure(visits[state], _VISIT_DIGITS)])
+        rows += [[*[""] * len(name), *line, "", ""] for line in rest]
     value = "gain" if isinstance(criterion, Average) else "value"
+    words = [*(variables or ["state"]), "when", "action"]
     section: list[str | Table] = [
         f"Policy: {_kind(evaluation.policy, len(mixed))}",
-        Table(["state", "when", "action", value + " in period 0" * (values.ndim > 1), meaning], rows, words=3),
+        *([*rule, "By state:"] if (rule := rule_section(evaluation)) else []),
+        Table([*words, value + " in period 0" * (values.ndim > 1), meaning], rows, len(words)),
     ]
     if len(shown) < mdp.n_states:
         chosen = "the most visited" + ", and some where it randomises" * bool(len(mixed))
