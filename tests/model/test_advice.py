@@ -1,6 +1,5 @@
 """Errors name the real cause, and what they advise works."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
