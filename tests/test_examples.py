@@ -16,9 +16,9 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
-    def run(name):
+    def run(name, lines=10):
         script = EXAMPLES / f"{name}.py"
-        assert len(script.read_text().splitlines()) <= 10
+        assert len(script.read_text().splitlines()) <= lines
         return runpy.run_path(str(script)), capsys.readouterr().out
 
     return run
@@ -56,3 +56,17 @@ def test_grade_q_table(run):
     lake, criterion = names["lake"], lpmdp.Discounted(0.99)
     earned = lpmdp.evaluate(lake, names["q"].argmax(axis=1), criterion).measure("reward")
     assert f"Regret: {lpmdp.solve(lake, criterion).objective - earned:.6g}" in printed and "wrong actions" in printed
+
+
+def test_shop(run, tmp_path):
+    names = run("shop", lines=30)[0]
+    shop, plan = names["shop"], names["plan"]
+    cost, sold, demand = (shop.metrics[name] for name in ("cost", "sold", "demand"))
+    # By duality, the optimum is the least average cost once each unit short of the fill rate is charged its price.
+    priced = cost + plan.limits["fill"].price / plan.measure("demand") * (0.95 * demand - sold)
+    totals = [np.zeros(shop.n_states)]
+    for _ in range(12 * 20):
+        totals.append(np.minimum.reduceat(priced + shop.transitions @ totals[-1], shop.dynamics.offsets[:-1]))
+    assert (totals[-1] - totals[-13]) / 12 == pytest.approx(plan.objective, rel=1e-6)
+    assert plan.measure("sold") / plan.measure("demand") == pytest.approx(0.95)
+    assert (tmp_path / "shop.png").read_bytes().startswith(b"\x89PNG")
