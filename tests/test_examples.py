@@ -1,6 +1,7 @@
 """Runs the example scripts from another folder, and checks their answers independently."""
 
 import runpy
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -70,3 +71,29 @@ def test_shop(run, tmp_path):
     assert (totals[-1] - totals[-13]) / 12 == pytest.approx(plan.objective, rel=1e-6)
     assert plan.measure("sold") / plan.measure("demand") == pytest.approx(0.95)
     assert (tmp_path / "shop.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_screening(run, tmp_path):
+    names = run("screening", lines=30)[0]
+
+    @cache
+    def best(year, health, years):
+        def worth(test):
+            if year == 60:
+                return 0
+            alive = 1 - names["dying"][year] - 0.2 * (health == "late")
+            found = (
+                alive * (health == "well") * names["onset"][year] * (0.7 * (years + 1) if test else 0.2 + 0.15 * years)
+            )
+            qaly, cost = (
+                (0.6 if health == "late" else 0.9) - 0.001 * test,
+                400 * test + found * (12e3 if test else 45e3),
+            )
+            later = found * best(year + 1, "cured" if test else "late", 0)
+            later += (alive - found) * best(year + 1, health, 0 if test or health != "well" else min(years + 1, 9))
+            return 30_000 * 0.985**year * qaly - 0.96**year * cost + later
+
+        return max(worth(False), worth(True))
+
+    assert names["plan"].objective == pytest.approx(best(0, "well", 0), rel=1e-12)
+    assert (tmp_path / "screening.png").read_bytes().startswith(b"\x89PNG")

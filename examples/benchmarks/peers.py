@@ -102,3 +102,14 @@ def write_explicit(mdp, metric, path):
     rows = (f"{s} {' '.join(name for name, mask in labels.items() if mask[s])}\n" for s in marked)
     path.with_suffix(".lab").write_text(f"#DECLARATION\n{' '.join(labels)}\n#END\n{''.join(rows)}")
     return path
+
+
+def induction(matrices, rewards, discount):
+    """Backward induction as one would write it, for states that have equally many actions."""
+    states = np.arange(matrices[0].shape[1])
+    values, policy = np.zeros((len(matrices) + 1, len(states))), np.empty((len(matrices), len(states)), int)
+    for t in reversed(range(len(matrices))):
+        q = (rewards + matrices[t] @ (discount * values[t + 1])).reshape(len(states), -1)
+        policy[t] = q.argmax(axis=1)
+        values[t] = q[states, policy[t]]
+    return values, policy

@@ -13,6 +13,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -162,6 +163,20 @@ def variables(options):
         yield f"{name}, solve", seconds, theirs
 
 
+def periods(workloads):
+    """A matrix for each of 40 periods, against backward induction by hand in SciPy."""
+    for size in (20_000, 1000, 100, 10):
+        for name, w in workloads({"garnet": size}):
+            rng, criterion = np.random.default_rng(size), Horizon(40, 0.97)
+            matrices = [w.P[rng.permutation(len(w.s))] for _ in range(criterion.periods)]
+            mdp = lpmdp.MDP.from_pairs(lpmdp.by_period(matrices), w.s, w.a, w.r)
+            seconds, solution = ours(lambda mdp=mdp: copy.copy(mdp), criterion)
+            theirs, (values, _) = best_time(partial(peers.induction, matrices, w.r, criterion.discount))
+            agree(solution.values, values, 1e-12)
+            yield f"{name}, {w.n_states:,}", seconds, theirs
+            yield f"{name}, {w.n_states:,}, one matrix for all", ours(lambda w=w: model(w), criterion)[0], None
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -243,7 +258,21 @@ def features(workloads):
 
 SECTIONS = {
     section.__name__: section
-    for section in (dp, lp, limits, storm, protocols, sweep, variables, criteria, million, bandwidth, first, features)
+    for section in (
+        dp,
+        lp,
+        limits,
+        storm,
+        protocols,
+        sweep,
+        variables,
+        periods,
+        criteria,
+        million,
+        bandwidth,
+        first,
+        features,
+    )
 }
 
 

@@ -87,7 +87,7 @@ def follow_backward(bellman: PeriodOperators, reward: Schedule, rule: DecisionRu
     return values
 
 
-def follow_periods(bellman: PeriodOperators, rule: DecisionRule, start: Floats) -> Floats:
+def follow_forward(bellman: PeriodOperators, rule: DecisionRule, start: Floats) -> Floats:
     """A policy's discounted probability of being in each state in each period."""
     dynamics = bellman.dynamics
     distribution = np.empty((bellman.periods, dynamics.n_states))
@@ -97,8 +97,3 @@ def follow_periods(bellman: PeriodOperators, rule: DecisionRule, start: Floats) 
         now = rule.block(t, dynamics.n_states, dynamics.n_pairs)
         distribution[t + 1] = bellman.at(t).inflow(now.pairs, now.spread(distribution[t]))
     return distribution
-
-
-def follow_forward(bellman: BellmanOperator, periods: int, rule: DecisionRule, start: Floats) -> Floats:
-    """`follow_periods` for one operator."""
-    return follow_periods(PeriodOperators(bellman.dynamics, bellman.discount, periods), rule, start)

@@ -11,7 +11,7 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Horizon
-from lpmdp.dp.backward_induction import PeriodOperators, follow_backward, follow_periods
+from lpmdp.dp.backward_induction import PeriodOperators, follow_backward, follow_forward
 from lpmdp.dp.chain_values import Estimate
 from lpmdp.dp.occupancy import Occupancy
 from lpmdp.formulations.evaluator import PolicyEvaluator, summation_error
@@ -65,7 +65,7 @@ class HorizonEvaluator(PolicyEvaluator):
     @cached_property
     def _state_probabilities(self) -> Floats:
         """The probability of each state in each period."""
-        return follow_periods(self._bellman, self.rule, self.start)
+        return follow_forward(self._bellman, self.rule, self.start)
 
     @cached_property
     def _forward_error(self) -> float:

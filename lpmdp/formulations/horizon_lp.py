@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse
-from lpmdp.dp.backward_induction import follow_periods
+from lpmdp.dp.backward_induction import follow_forward
 from lpmdp.formulations.occupancy_lp import TransientLP
 from lpmdp.model.periods import in_period
 from lpmdp.policy.rule import DecisionRule
@@ -51,7 +51,7 @@ class HorizonLP(TransientLP):
         return totals, sizes
 
     def visits(self, rule: DecisionRule, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return follow_periods(self.reduction.rewards.bellman, rule, self._first_period).ravel()
+        return follow_forward(self.reduction.rewards.bellman, rule, self._first_period).ravel()
 
     def reached(self, rule: DecisionRule) -> Mask:
         return self.product.reached(rule, self.periods, self._first_period > 0)

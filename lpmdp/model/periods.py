@@ -5,7 +5,6 @@ the periods that share their transitions.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from numbers import Integral
 from typing import Any, NoReturn, TypeVar
 
@@ -44,18 +43,16 @@ class PeriodDynamics(Dynamics):
     """It has the states and pairs that all periods share. Asking it for a matrix raises, so none can stand for all."""
 
     periods: tuple[Dynamics, ...]
+    largest: Dynamics
 
     def __init__(self, periods: Sequence[Dynamics]):
-        vars(self).update(periods=tuple(periods), offsets=periods[0].offsets, comm=periods[0].comm)
+        most = max(periods, key=lambda period: period.n_entries)
+        vars(self).update(periods=tuple(periods), largest=most, offsets=periods[0].offsets, comm=periods[0].comm)
 
     def _only_by_period(self) -> NoReturn:
         raise only_by_period(len(self.periods))
 
     stored = row_number = termination = property(_only_by_period)
-
-    @cached_property
-    def largest(self) -> Dynamics:
-        return max(distinct(self), key=lambda period: period.n_entries)
 
     def __repr__(self) -> str:
         return f"<Dynamics for {len(self.periods)} periods>"

@@ -81,7 +81,8 @@ def draft_from_table(
     optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
     optional = [name for name in optional if not name.startswith((METRIC, ACCRUAL) if has_rates else METRIC)]
     values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
-    period = take_periods(cells, values, Pairs(states, actions, state, action), flags.get(TERMINAL), place)
+    chances = values["probability"] * (not has_rates)  # rates that sum to 1 show nothing
+    period = take_periods(cells, values, Pairs(states, actions, state, action), chances, flags.get(TERMINAL), place)
     periods, dated = (1, state) if period is None else (int(period.max()) + 1, period * len(states) + state)
     if has_rates and period is not None:
         raise no_periods()

@@ -23,11 +23,16 @@ from lpmdp.model.periods import missing_period
 
 
 def take_periods(
-    cells: Mapping[str, Any], numbers: dict[str, Floats], rows: Pairs, ended: Mask | None, place: Callable[[int], str]
+    cells: Mapping[str, Any],
+    numbers: dict[str, Floats],
+    rows: Pairs,
+    chances: Floats,
+    ended: Mask | None,
+    place: Callable[[int], str],
 ) -> Ints | None:
     """Each row's period, if the table has periods. Their column is then taken out of ``numbers``.
 
-    ``rows`` has each row's pair, and ``ended`` marks the rows of terminal states.
+    ``rows`` and ``chances`` have each row's pair and probability, and ``ended`` marks the rows of terminal states.
     """
     heading = MODEL_PERIOD if MODEL_PERIOD in cells else next((h for h in cells if heading_key(h) == PERIOD), None)
     if heading is None:
@@ -36,7 +41,7 @@ def take_periods(
     _, first, pair = np.unique(rows.state * len(rows.actions) + rows.action, return_index=True, return_inverse=True)
     if heading != MODEL_PERIOD:
         repeated = np.bincount(pair, codes != codes[first][pair]) > 0
-        whole = np.abs(np.bincount(pair, numbers["probability"]) - 1) <= ROW_TOLERANCE + ROUNDING
+        whole = np.abs(np.bincount(pair, chances) - 1) <= ROW_TOLERANCE + ROUNDING
         if not (repeated & ~whole & (True if ended is None else ~ended[first])).any():
             return None
     advice = f" If the column is a metric, rename it {METRIC + PERIOD!r}."

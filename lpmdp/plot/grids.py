@@ -8,6 +8,7 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
+from lpmdp.model.stages import superposed
 from lpmdp.plot.canvas import matplotlib, merged, paint, text
 
 _SPARSEST = 20  # cells for each state
@@ -85,7 +86,7 @@ class Grid:
 
     def moves(self) -> Floats | None:
         """Where each action heads, as the nearest of eight directions, if arrows can show that and tell them apart."""
-        mdp = self.mdp
+        mdp = superposed(self.mdp)
         if max(self.shape) > _ARROWS or mdp.n_actions > 9:
             return None
         steps = (mdp.transitions if mdp.endings is None else mdp.transitions + mdp.endings).tocoo()

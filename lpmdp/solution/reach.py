@@ -10,6 +10,7 @@ from lpmdp.arrays import Mask
 from lpmdp.criteria import Criterion
 from lpmdp.evaluation import Evaluation
 from lpmdp.graph.analysis import Graph
+from lpmdp.model.stages import superposed
 from lpmdp.policy import MemoryPolicy
 from lpmdp.quantities import Event, Quantity
 from lpmdp.question import Question
@@ -58,7 +59,7 @@ def _notes(question: Question, criterion: Criterion, term: str | Event) -> Itera
 
 def _why_unreached(question: Question, criterion: Criterion, label: str, ends: Mask, moves: float) -> str | None:
     """Why no policy is in the label within so many moves, if none is. No move is made from the states ``ends``."""
-    mdp = question.mdp
+    mdp = superposed(question.mdp)
     inside, graph, allowed = mdp.labels[label], Graph(mdp.dynamics), ~ends[mdp.pair_state]
     if not inside.any():
         return f"The label {named(label)!r} has no states"

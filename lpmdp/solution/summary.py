@@ -8,9 +8,8 @@ from sys import float_info
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.bellman.compiled import bellman_for
 from lpmdp.criteria import Average, Criterion, Horizon
-from lpmdp.dp.backward_induction import follow_forward
+from lpmdp.dp.backward_induction import PeriodOperators, follow_forward
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy, Policy
@@ -120,14 +119,14 @@ def _kind(policy: AnyPolicy, n_mixed: int) -> str:
 def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
     """What the occupancy means, and its sum in each state."""
     mdp, criterion, policy = evaluation.mdp, evaluation.criterion, evaluation.policy
-    discount = getattr(criterion, "discount", 1.0)
+    discount = criterion.common_discount
     meaning = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
     if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
         flow = evaluation.pair_occupancy_or_nan.reshape(-1, mdp.n_pairs).sum(axis=0)
         return meaning, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])
     # The occupancy of every pair in every period could take many times the memory of the solution.
     _, rule = ProductMDP.of(policy, criterion.periods, None)
-    presence = follow_forward(bellman_for(mdp.dynamics, 1.0), criterion.periods, rule, evaluation.start)
+    presence = follow_forward(PeriodOperators(mdp.dynamics, 1.0, criterion.periods), rule, evaluation.start)
     return meaning, discount ** np.arange(criterion.periods) @ presence
 
 

@@ -17,8 +17,7 @@ from lpmdp.backends.blocks import run, split
 from lpmdp.backends.jit import interpreting_pays, lean_kernel
 from lpmdp.backends.size import is_small
 from lpmdp.backends.views import ONE, Index, fixed, unsigned
-from lpmdp.model.periods import largest
-from lpmdp.model.stages import stage_of
+from lpmdp.model.periods import in_period, largest
 from lpmdp.verify.problem import Problem
 
 _WIDE = 16  # entries in a mean row, from which `CompiledTransitions` is quicker
@@ -45,7 +44,8 @@ def fill(
         monitor.check()
         if (now := reward(t)) is not given:
             given, earned = now, fixed(now)
-        matrix = stage_of(mdp, t).transitions
+        own = in_period(mdp.dynamics, t)
+        matrix = own.stored if own.row_number is None else own.matrix
         terms = offsets, matrix.indptr, matrix.indices, matrix.data, earned, float(discount), t
         found += run(_backup, blocks, *terms, values, pairs)
     sizes, widths = zip(*found)

@@ -61,7 +61,7 @@ def test_values_q_and_occupancy_by_hand(backend, seed):
     assert plan.lp.values == pytest.approx(plan.values) and plan.lp.objective == pytest.approx(plan.objective)
     assert lpmdp.check(mdp, case.horizon, maximize=NET, values=plan.values, q=plan.q).ok
     assert not lpmdp.check(mdp, case.horizon, maximize=NET, q=plan.q[::-1]).ok
-    assert plan.objective == pickle.loads(pickle.dumps(plan)).objective and len(plan.to_frame()) == 4 * mdp.n_pairs
+    assert str(plan) == str(pickle.loads(pickle.dumps(plan))) and len(plan.to_frame()) == 4 * mdp.n_pairs
 
 
 LIMITS = {
@@ -94,7 +94,7 @@ def test_limits_with_their_proofs(backend, kind, tmp_path):
         assert found.objective == pytest.approx(known.objective) and float(proven.upper) == pytest.approx(
             known.objective
         )
-        assert found.measure(NET) == pytest.approx(found.objective)
+        assert found.measure(NET) == pytest.approx(found.objective) and "Certified" in str(found)
         lpmdp.write_result(found, tmp_path / "proof.npz")
         lpmdp.verify(case.mdp, case.horizon, lpmdp.read_proof(tmp_path / "proof.npz"), **asked)
         assert lpmdp.check(case.mdp, case.horizon, policy=found.policy, **asked).ok
@@ -207,3 +207,17 @@ def test_what_is_refused():
         solve(mdp, Horizon(4, {"costs": 0.9}))
     with pytest.raises(lpmdp.ModelError, match="Did you mean 'cost'"):
         lpmdp.simulate(mdp, [0] * 4, episodes=1, steps=4, discount={"costs": 0.9})
+
+
+def test_pictures_and_notes_use_the_moves_of_every_period(tmp_path):
+    pytest.importorskip("matplotlib").use("agg")
+    stay, east = np.eye(4), np.eye(4)[[1, 1, 3, 3]]
+    cells = [(0, 0), (0, 1), (1, 0), (1, 1)]
+    labels = {"east": [(0, 1)], "south": [(1, 0)]}
+    mdp = MDP.from_arrays(
+        by_period([[stay, stay], [stay, east]]), [0, 1, 0, 1], states=cells, labels=labels, start=(0, 0)
+    )
+    plan = solve(mdp, Horizon(2, {"reward": 0.9}), limits=[probability("east") <= 1, probability("south") <= 1])
+    assert "No policy reaches 'south'" in str(plan) and "No policy reaches 'east'" not in str(plan)
+    lpmdp.plot.save(plan, tmp_path / "plan.png")
+    assert lpmdp.plot.policy(plan, period=1).figure and (tmp_path / "plan.png").stat().st_size

@@ -128,6 +128,8 @@ def test_a_period_that_is_a_metric_stays_one():
         mdp = MDP.from_table(table.assign(period=period))
         assert mdp.periods is None and mdp.metrics["period"].tolist() == means
     assert MDP.from_table(table.assign(**{"model:period": 0, "period": 3})).periods == 1
+    with pytest.raises(UnsupportedError, match="rates has no periods"):
+        MDP.from_table({"period": [0, 1], "state": 0, "action": 0, "next_state": 0, "rate": 0.5})
     pooled = MDP.from_table(Seasons(1).table, columns={"period": "metric:period"}, normalize=True)
     assert pooled.periods is None and pooled.metrics["period"] == pytest.approx(1.5)
 
