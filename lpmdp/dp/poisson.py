@@ -4,6 +4,9 @@ Both systems are singular. Each is solved by iterative refinement with the one m
 discount just below 1, so a single factorisation serves the distribution and the bias of every reward. A round leaves
 about ``(1 - discount) * T`` of the error, where ``T`` is the time that the chain takes to mix. For the distribution
 this is inverse iteration. No result comes with an error bound: `lpmdp.formulations.recurrence` proves those.
+
+A state that is seldom left, as with rates of very different sizes, would make ``T`` long and its row of the matrix
+tiny. So the matrix is that of a hastened chain, which makes the same moves and waits less between them.
 """
 
 from functools import cached_property
@@ -44,8 +47,18 @@ class PoissonEquation:
         self._tolerance = np.inf  # to which the shares are known
 
     @cached_property
-    def discounted(self) -> BellmanOperator:
-        return self.chain.with_discount(1 - DISCOUNT_GAP)
+    def _hastened(self) -> tuple[BellmanOperator, Floats | float]:
+        """That chain, and how many of this one's steps each of its steps takes."""
+        chain, dynamics = self.chain, self.chain.dynamics
+        if is_tiny(dynamics) or (waits := dynamics.waits) is None:
+            return chain, 1.0
+        hastened = type(chain)(dynamics.hastened(waits), 1.0, chain.solver_state)
+        hastened.solves = chain.solves
+        return hastened, waits
+
+    @cached_property
+    def _discounted(self) -> BellmanOperator:
+        return self._hastened[0].with_discount(1 - DISCOUNT_GAP)
 
     def stationary(self, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
         """Each class's stationary distribution, to within about ``tolerance`` in sum."""
@@ -64,10 +77,10 @@ class PoissonEquation:
 
         If rounding or a very slow chain prevents that, they are the best that were found.
         """
-        system, improve = self.discounted.policy_system(self._states), self.chain.improver(reward)
+        system, improve = self._discounted.policy_system(self._states), self.chain.improver(reward)
         goal = tolerance * self.gains(np.abs(reward)).min() / 2
         bias = best = np.zeros(len(reward)) if guess is None else guess
-        least = np.inf
+        least, waits = np.inf, self._hastened[1]
         for rounds in range(_ROUNDS):
             monitor.check()
             _, residual, noise = improve(bias, self._states)
@@ -79,18 +92,20 @@ class PoissonEquation:
                 break
             if rounds:  # a first guess may have a smaller residual than any solution, and still say nothing
                 best, least = bias, size
-            bias = bias + system.solve(residual, goal / size / SOLVE_MARGIN)
+            by_move = residual * waits
+            bias = bias + system.solve(by_move, goal / size / SOLVE_MARGIN * _largest(residual) / _largest(by_move))
             bias -= self.gains(bias)  # the states that matter are then near 0, and keep their digits
         return bias
 
     def response(self, inflow: Floats, reduction: float) -> Floats:
         """The change in the distribution that a further inflow causes, which must sum to 0 in each class."""
-        change = self.discounted.policy_system(self._states).solve(inflow, reduction, transposed=True)
+        change = self._discounted.policy_system(self._states).solve(inflow, reduction, transposed=True)
+        change = change * self._hastened[1]
         return change - self.stationary(_ROUGH) * self._sums(change)
 
     @cached_property
     def trapped(self) -> Mask:
-        """The states that take over `_TRAPPED` steps to reach the likeliest one, or never do. It needs one class.
+        """The states that take over `_TRAPPED` waits to reach the likeliest one, or never do. It needs one class.
 
         For a reward of 1 in that state alone, the bias falls by the gain for each expected step that leads there.
         """
@@ -99,7 +114,8 @@ class PoissonEquation:
         bias = self.bias(reward, _SLOW)
         residual = self.chain.advantages(reward, bias)[0]
         gain = self.gains(reward)
-        trapped: Mask = ~(bias[likeliest] - bias <= _TRAPPED * gain) | ~(residual >= gain / 2)
+        steps = _TRAPPED * np.max(self._hastened[1])
+        trapped: Mask = ~(bias[likeliest] - bias <= steps * gain) | ~(residual >= gain / 2)
         return trapped
 
     def _sums(self, terms: Floats) -> Floats:
@@ -110,11 +126,17 @@ class PoissonEquation:
 
     def _inverse_iteration(self, tolerance: float, guess: Floats | None) -> Floats:
         shares = np.ones(len(self._states)) if guess is None else guess + _LEAST_SHARE
-        shares /= self._sums(shares)
         if self._classes.max() == len(shares) - 1:
-            return shares
+            return np.ones(len(shares))
+        waits = self._hastened[1]
+        shares = shares if guess is None else shares / waits
+        shares /= self._sums(shares)
+
+        def by_time(by_move: Floats) -> Floats:
+            return by_move if isinstance(waits, float) else by_move * waits / self._sums(by_move * waits)
+
         # Dense elimination is accurate however singular the system is.
-        bellman = self.chain if is_tiny(self.chain.dynamics) else self.discounted
+        bellman = self.chain if is_tiny(self.chain.dynamics) else self._discounted
         last_change, reduction = np.inf, 1.0
         for _ in range(_ROUNDS):
             monitor.check()
@@ -131,11 +153,15 @@ class PoissonEquation:
             if not (np.isfinite(new).all() and (sums := self._sums(new)).all()):  # the solve has broken down
                 break
             new /= sums
-            change = self._sums(np.abs(new - shares)).max()
+            change = self._sums(np.abs(by_time(new) - by_time(shares))).max()
             shares = new
             if change <= tolerance or (change > last_change / 2 and gap <= LAST_DISCOUNT_GAP):
                 break
             if change > _SLOW * last_change and gap > LAST_DISCOUNT_GAP:
                 bellman = bellman.with_discount(1 - gap / _GAP_STEP)
             last_change = change
-        return shares
+        return by_time(shares)
+
+
+def _largest(array: Floats) -> float:
+    return float(max(array.max(), -array.min()))

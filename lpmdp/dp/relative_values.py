@@ -120,6 +120,9 @@ class _GainIteration:
         improve, stagnation = bellman.improver(self.reward), StagnationTest(stopping.method, n)
         # Iterative solvers need a good start for a discount near 1, so a large model approaches it in steps.
         gap = FIRST_DISCOUNT_GAP * _GAP_STEP ** (0 if not bellman.compiled else 2 if choice is None else 1)
+        waits = bellman.dynamics.waits if bellman.compiled else None
+        pace = 1.0 if waits is None else 1 / float(np.median(waits))  # what counts is the discount for each move
+        gap, usual_gap = (max(pace * own, LAST_DISCOUNT_GAP) for own in (gap, _USUAL_GAP))
         discounted: BellmanOperator | None = None
         vanishing = vanishing_gain(bellman, self.reward) if stopping.tolerance else 0.0
         most = self.reward.max()
@@ -144,7 +147,7 @@ class _GainIteration:
             # With a discount this near 1 a solve may lose every digit, and further rounds would only diverge.
             if size < least_size and not sweeping:
                 least_size, best = size, (choice.copy(), gain, bias.copy())
-            elif best is not None and gap < _USUAL_GAP and not size <= NEAR_NOISE**2 * least_size:
+            elif best is not None and gap < usual_gap and not size <= NEAR_NOISE**2 * least_size:
                 return best
 
             slow = not sweeping and size > _SLOW * last_size and gap > LAST_DISCOUNT_GAP
@@ -159,7 +162,7 @@ class _GainIteration:
             elif sweeping:
                 bias += partial_sum(bellman.policy_system(choice), excess, stopping.sweeps, DAMPING)
             else:
-                if discounted is None or slow or gap > _USUAL_GAP:
+                if discounted is None or slow or gap > usual_gap:
                     gap = gap if discounted is None else max(gap / _GAP_STEP, LAST_DISCOUNT_GAP)
                     discounted = bellman.with_discount(1 - gap)
                 if bellman.has_choices:

@@ -157,12 +157,13 @@ class SparseSystem:
         known = self._solver_state.factorisation_work is not None
         return (known or total > LEAST_WORK) and total > self._factorisation_work
 
-    @cached_property
+    @property
     def _factorisation_work(self) -> float:
         state = self._solver_state
-        if state.factorisation_work is not None:
-            return state.factorisation_work
-        guess = guessed_work(self._matrix)
-        if guess > COUNTING_WORK and state.iterative_work > COUNTING_WORK:
-            guess = state.factorisation_work = min(guess, counted_work(self._matrix))
-        return guess
+        if state.factorisation_work is None and min(state.iterative_work, self._guessed_work) > COUNTING_WORK:
+            state.factorisation_work = min(self._guessed_work, counted_work(self._matrix))
+        return self._guessed_work if state.factorisation_work is None else state.factorisation_work
+
+    @cached_property
+    def _guessed_work(self) -> float:
+        return guessed_work(self._matrix)

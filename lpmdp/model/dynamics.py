@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, read_only
 from lpmdp.model.communicator import SINGLE_PROCESS, Communicator
+from lpmdp.tolerances import UNDERFLOW
+
+_LONG_WAIT = 16  # steps: shorter waits slow no solver enough to repay a copy of the model
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,33 @@ class Dynamics:
     def expect(self, values: NDArray[Any]) -> Floats:
         """``matrix @ values``."""
         return self.by_pair(self.stored @ values)
+
+    def leaving(self) -> Floats:
+        """Each pair's probability of not keeping its state, as a sum: one minus the rest would lose a small one."""
+        moves = self._without_loops() @ np.ones(self.stored.shape[1])
+        return np.asarray(moves if self.termination is None else moves + self.termination)
+
+    @cached_property
+    def waits(self) -> Floats | None:
+        """How far each pair can be `hastened` and still keep its state half of the time, if that is far for any."""
+        if self.stored.data.max(initial=0) < 1 - 1 / (2 * _LONG_WAIT):
+            return None
+        leaving = self.leaving()
+        waits = 0.5 / np.where(leaving > UNDERFLOW, leaving.clip(max=0.5), 0.5)
+        return waits if waits.max() >= _LONG_WAIT else None
+
+    def hastened(self, factors: Floats) -> "Dynamics":
+        """The model in which each pair makes the same moves, so many times as often, and else keeps its state."""
+        moves, shape = self._without_loops(), (self.n_pairs, self.stored.shape[1])
+        moves.data *= factors.repeat(np.diff(moves.indptr))
+        loops = 1 - factors * self.leaving(), self.pair_state, np.arange(self.n_pairs + 1, dtype=np.int32)
+        termination = None if self.termination is None else factors * self.termination
+        return Dynamics(moves + sp.csr_array(loops, shape), self.offsets, termination, self.comm)
+
+    def _without_loops(self) -> Sparse:
+        matrix = self.matrix
+        kept = matrix.indices != self.pair_state.repeat(np.diff(matrix.indptr))
+        return sp.csr_array((matrix.data * kept, matrix.indices, matrix.indptr), matrix.shape)
 
     def select(self, pairs: Ints, pair_state: Ints, image: Ints | None = None) -> "Dynamics":
         """The model made of these pairs, with ``pairs[i]`` in state ``pair_state[i]``, which must ascend.

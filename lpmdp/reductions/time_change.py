@@ -15,12 +15,11 @@ Long-run averages
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Average, ContinuouslyDiscounted, Criterion
 from lpmdp.model import MDP
-from lpmdp.model.draft import csr, row_sums
+from lpmdp.model.draft import csr
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity, expected
@@ -81,15 +80,9 @@ class _Discounting(TimeChange):
 class _Uniformisation(TimeChange):
     def __init__(self, mdp: MDP, durations: Floats):
         super().__init__(mdp, durations)
-        matrix, ending, widths = mdp.transitions, mdp.dynamics.termination, np.diff(mdp.transitions.indptr)
-        moves = np.where(matrix.indices == mdp.pair_state.repeat(widths), 0, matrix.data)
-        leaving = row_sums(moves, matrix.indptr) + (0 if ending is None else ending)
         # A power of two, so that scaling a bias rounds nothing. It leaves every pair some chance to stay.
-        self.step = float(np.ldexp(1.0, -np.frexp((leaving / durations).max())[1]))
-        scale = self.step / durations
-        staying = csr(1 - scale * leaving, mdp.pair_state, np.arange(mdp.n_pairs + 1), mdp.n_states)
-        steps = sp.csr_array(csr(moves * scale.repeat(widths), matrix.indices, matrix.indptr, mdp.n_states) + staying)
-        self.dynamics = Dynamics(steps, mdp.dynamics.offsets, None if ending is None else scale * ending)
+        self.step = float(np.ldexp(1.0, -np.frexp((mdp.dynamics.leaving() / durations).max())[1]))
+        self.dynamics = mdp.dynamics.hastened(self.step / durations)
 
     def by_step(self, rule: DecisionRule) -> DecisionRule:
         return self._weighted(rule, self.divisor)

@@ -52,3 +52,17 @@ def test_the_states_behind_a_barrier_are_trapped(n):
     poisson.stationary(0.0, np.eye(1, n)[0])
     assert poisson.trapped[-10:].all()
     assert not poisson.trapped[: n - 25].any()
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_states_that_are_left_a_million_times_more_rarely_are_no_traps(n):
+    random = np.random.default_rng(n)
+    pace = 0.4 * 10 ** random.uniform(-6, 0, n)
+    poisson, matrix, shares = birth_death(pace[:-1], pace[1:])
+    assert np.abs(poisson.stationary() - shares).sum() < 1e-9 and not poisson.trapped.any()
+    reward = random.random(n)
+    bias = poisson.bias(reward)
+    # The flow across each edge carries the excess reward of all the states below it.
+    below = np.cumsum(shares * (reward - shares @ reward))[:-1]
+    steps = -below / (shares[:-1] * matrix.diagonal(1))
+    assert np.diff(bias) == pytest.approx(steps, abs=1e-6 * np.abs(steps).max())
