@@ -97,3 +97,14 @@ def test_screening(run, tmp_path):
 
     assert names["plan"].objective == pytest.approx(best(0, "well", 0), rel=1e-12)
     assert (tmp_path / "screening.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_ward(run, tmp_path):
+    plan = run("ward", lines=30)[0]["plan"]
+    # A birth-death chain, in which a planned patient is admitted with the policy's chance.
+    admitted = np.array([plan.policy[patients,].get("admit", 0) for patients in range(51)])
+    shares = np.append(1, np.cumprod((6 + 4 * admitted[:-1]) / (np.arange(1, 51) / 5)))
+    shares /= shares.sum()
+    assert shares[-1] == pytest.approx(0.005) and plan.objective == pytest.approx(4 * shares @ (1 - admitted))
+    assert (np.diff(admitted) <= 0).all(), "trunk reservation is known to be optimal"
+    assert (tmp_path / "ward.png").read_bytes().startswith(b"\x89PNG")

@@ -203,3 +203,16 @@ def test_a_proof_is_checked_against_the_question_as_typed(exact):
     assert "no feasible policy" in run(*checking, "--limit", "cost <= 1")
     run(*checking, "--limit", "cost <= 1000", status=1)
     assert "no proof" in run("frontier", *PLAN, "--against", "downtime", "-o", "f.npz", status=2)
+
+
+def test_rates_ratios_and_averages_per_unit():
+    rows = "up,run,down,0.5,0,6\ndown,quick,up,4,3,0\ndown,slow,up,1,1,0\n"
+    Path("pump.csv").write_text("state,action,next_state,rate,cost,accrual:output\n" + rows)
+    # A cycle runs for 2 units of time and makes 12. Its repair takes 1/4 and costs 3, or takes 1 and costs 1.
+    assert answer("solve", "pump.csv", "--average", "--maximize", "output")["objective"] == pytest.approx(12 / 2.25)
+    assert answer("solve", "pump.csv", "--per", "time")["objective"] == pytest.approx(1 / 3)
+    assert answer("solve", "pump.csv", "--average", "--minimize", "cost / output")["objective"] == pytest.approx(1 / 12)
+    thrifty = answer("solve", "pump.csv", "--average", "--maximize", "output", "--limit", "cost / output <= 1 / 6")
+    assert thrifty["objective"] == pytest.approx(12 / 2.625)
+    assert "total rates     from 0.5 to 4" in run("info", "pump.csv")
+    assert "ask different questions" in run("solve", "pump.csv", "--per", "time", "--total", status=2)
