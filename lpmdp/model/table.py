@@ -78,15 +78,17 @@ def draft_from_table(
         for name in list(cells)
         if name in (TERMINATED, TERMINAL) or (name.startswith(LABEL) and name != LABEL)
     }
-    optional = [name for name in cells if name not in ("probability", START, DISCOUNT, *OBJECTIVES)]
+    weight = "rate" if has_rates else "probability"
+    cells = {weight if name == "probability" else name: column for name, column in cells.items()}
+    optional = [name for name in cells if name not in (weight, START, DISCOUNT, *OBJECTIVES)]
     optional = [name for name in optional if not name.startswith((METRIC, ACCRUAL) if has_rates else METRIC)]
     values = number_columns(cells, place, optional, decimal, frame.attrs.get("delimiter") == ";")
-    chances = values["probability"] * (not has_rates)  # rates that sum to 1 show nothing
+    chances = values[weight] * (not has_rates)  # rates that sum to 1 show nothing
     period = take_periods(cells, values, Pairs(states, actions, state, action), chances, flags.get(TERMINAL), place)
     periods, dated = (1, state) if period is None else (int(period.max()) + 1, period * len(states) + state)
     if has_rates and period is not None:
         raise no_periods()
-    probability = values.pop("probability")
+    probability = values.pop(weight)
     if probability.min() < 0 and not has_rates:
         bad = int((probability < 0).argmax())
         raise ModelError(
