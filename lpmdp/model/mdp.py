@@ -27,6 +27,7 @@ from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
 from lpmdp.model.rates import TIME, ContinuousTime
 from lpmdp.model.renaming import Columns
+from lpmdp.model.replacing import with_transitions
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.spaces import Space
 from lpmdp.model.table import draft_from_table
@@ -378,13 +379,39 @@ class MDP:
         return cls(draft_from_gymnasium(env, options.get("start")), **options)
 
     def replace(
-        self, *, metrics: Mapping[str, Any] | None = None, labels: Mapping[str, Any] | None = None, start: Any = None
+        self,
+        *,
+        transitions: Any = None,
+        rates: bool = False,
+        metrics: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
+        start: Any = None,
     ) -> Self:
-        """A changed copy that shares the transitions.
+        """A changed copy, which shares the transitions unless others are given.
 
         Metrics and labels are added or overridden by name, and ``{name: None}`` removes one. A metric may also have
         one entry for each of ``pairs``.
+
+        Parameters
+        ----------
+        transitions
+            A row for each of ``pairs``, or as for `from_arrays`. Metrics by outcome are averaged anew, and an outcome
+            that is new pays its pair's old mean. The endings stay.
+        rates
+            In continuous time, whether these are rates. If not, each pair keeps its total rate.
         """
+        if isinstance(transitions, ByPeriod):
+            if self.continuous_time is not None:
+                raise no_periods()
+            periods = range(len(transitions.periods))
+            seasonal = NonstationaryMDP(*staged([self.at(t) for t in periods], {}, lambda t, _: self.at(t)))
+            changes = {"transitions": transitions, "rates": rates, "metrics": metrics, "labels": labels, "start": start}
+            return cast(Self, seasonal.replace(**changes))
+        if transitions is not None:
+            moved = self._with(*with_transitions(self._structure, self.metrics, transitions, rates))
+            return cast(Self, moved.replace(metrics=metrics, labels=labels, start=start))
+        if rates:
+            raise ModelError("rates=True says what the transitions are. Give transitions= too, or leave it out.")
         # With one action in every state, an entry for each pair is also one for each state.
         rows = self.pairs if self.n_pairs > self.n_states else None
         kept = {} if self._structure.outcomes is None else self._structure.outcomes.metrics

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints
+from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.certify import Candidate, negligible_gap_of
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
@@ -17,6 +17,7 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question
+from lpmdp.solution.move import Dual
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.verdict import Verdict
 
@@ -57,6 +58,14 @@ class Prices(Picklable):
         if (finite := np.isfinite(self.by_row[rows])).any():
             ranges[finite] = price_range(lp, rows[finite].tolist(), candidate.prices)
         return ranges
+
+    def dual(self, binding: Mask) -> Dual:
+        """The prices and the values over the product, with the presolve's ban in place of the prices of its limits."""
+        question, prices = self._question, self._candidate.prices
+        lp = formulation_of(self._criterion).pose(question, question.limits)
+        values = lp.reduction.lift_values(self._candidate.dp_result.values, [1.0, *-prices])
+        unsafe = lp.reduction.unsafe
+        return Dual(values if unsafe is None else np.where(unsafe, -np.inf, values), prices, binding, lp.ban)
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:

@@ -229,6 +229,31 @@ class Solution(Picklable):
             results[name] = LimitResult(limit.relation, used, bounded, spare, price, ranging)
         return ReadOnlyMapping(results)
 
+    def sensitivity(self, other: MDP) -> float:
+        """The derivative of the optimum as the model moves in a straight line toward ``other``, per whole step.
+
+        ``other`` has the same states and pairs, and other transitions or metrics. No model is solved. Where it can
+        tell that the optimum jumps or has a kink, this raises an `UnsupportedError`.
+
+        Examples
+        --------
+        >>> import lpmdp
+        >>> coin = MDP.from_pairs([[0.5, 0.5], [0, 1]], [0, 1], [0, 0], [1, 0], start=0, terminal=1)
+        >>> round(lpmdp.solve(coin, lpmdp.Total()).sensitivity(coin.replace(transitions=[[0.6, 0.4], [0, 1]])), 9)
+        0.4
+        """
+        from lpmdp.solution.move import Dual
+        from lpmdp.solution.sensitivity import derivative
+
+        linear = self._excess or self
+        if self.certificate.kind != "duality" or (self.question.limits and linear._prices is None):
+            raise UnsupportedError("Only the plain LP has the prices that this needs. Use solve without deterministic.")
+        binding = np.array([slack == 0 for limit in self.limits.values() for slack in np.ravel(limit.slack)], bool)
+        prices = linear._prices
+        dual = Dual(linear._verdict.values, np.zeros(0), binding) if prices is None else prices.dual(binding)
+        slope = derivative(linear.question, self.criterion, self.policy, dual, other)
+        return self.question.sign * slope / self._verdict.denominators.get(None, 1) + 0.0
+
     def to_frame(self) -> Any:
         """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.
 

@@ -1,0 +1,131 @@
+"""Bellman residuals of given values on two models, and how a policy sums up any array of rewards.
+
+Arrays are over the product MDP, with a row for each period, or just one. The objective is maximised.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Mask
+from lpmdp.criteria import Average, Criterion, Horizon
+from lpmdp.formulations import formulation_of
+from lpmdp.model.periods import in_period
+from lpmdp.policy.rule import DecisionRule
+from lpmdp.quantities import Quantity, expected
+from lpmdp.question import Row
+from lpmdp.reductions.product import ProductMDP
+from lpmdp.reductions.rewards import PeriodRewards
+
+
+class Worth(NamedTuple):
+    """Values for each period; or under `Average` the gains, with a bias."""
+
+    values: Floats
+    bias: Floats | None = None
+
+
+class Equations:
+    """The optimality equations of one model, for any weighted sum of a question's rows.
+
+    Attributes
+    ----------
+    criterion
+        The question's, except that a horizon's terminal values, and any discount that differs by row, are in `rewards`.
+    scale
+        The factor by which each pair's residual becomes linear in the model's own numbers: its rates if it has them,
+        and otherwise its probabilities.
+    """
+
+    def __init__(self, product: ProductMDP, rows: Sequence[Row], criterion: Criterion):
+        self.product, self.rows, self.criterion, self._by_period = product, rows, criterion, None
+        self.discount, self.periods = criterion.common_discount, criterion.periods or 1
+        if isinstance(criterion, Horizon):
+            self._by_period = PeriodRewards(product, rows, criterion)
+            self.discount = self._by_period.bellman.discount
+            self.criterion = Horizon(criterion.periods, self.discount)
+        change, time = product.change, product.mdp.continuous_time
+        self.step = 1.0 if change is None else change.step
+        scale = np.ones(product.mdp.n_pairs) if change is None else change.divisor
+        self.scale = product.tiled(scale if time is None else scale / time.durations)
+
+    def rewards(self, weights: Floats) -> Floats:
+        if self._by_period is None:
+            used = [(row.quantity, weight) for row, weight in zip(self.rows, weights) if weight]
+            total = np.zeros((1, self.product.dynamics.n_pairs))
+            for quantity, weight in used:
+                total += weight * self.product.metric_rewards(quantity, self.discount)
+                total += weight * self.product.event_rewards(quantity) if quantity.events else 0
+            return total
+        schedule = self._by_period.schedule(weights)
+        rewards = np.array([schedule.at(period) for period in range(self.periods)])
+        rewards[-1] += self._by_period.bellman.last.expect(schedule.final)
+        return rewards
+
+    def onward(self, values: Floats) -> Floats:
+        """The discounted expectation of the next state's value. After a horizon there is none."""
+        dynamics = self.product.dynamics
+        if self._by_period is None:
+            return self.discount * dynamics.expect(values[0])[None]
+        later = [in_period(dynamics, period).expect(own) for period, own in enumerate(values[1:])]
+        return self.discount * np.array([*later, np.zeros(dynamics.n_pairs)])
+
+    def here(self, values: Floats | Mask) -> Floats:
+        """The value of each pair's own state."""
+        return values.take(self.product.dynamics.pair_state, axis=-1).astype(float, copy=False)
+
+    def drift(self, values: Floats) -> tuple[Floats, Floats]:
+        """``P v - v`` per unit of time, and the size of its terms."""
+        change = self.onward(values) - self.here(values)
+        return change / self.step, (self.onward(np.abs(values)) + np.abs(self.here(values))) / self.step
+
+    def residuals(self, rewards: Floats, worth: Worth) -> tuple[Floats, Floats]:
+        """Each pair's advantage, and the size of its terms."""
+        gains = 0.0 if worth.bias is None else self.here(worth.values)
+        drift, size = self.drift(worth.values if worth.bias is None else worth.bias)
+        return rewards - gains + drift, np.abs(rewards) + np.abs(gains) + size
+
+
+class _Paying(ProductMDP):
+    """The same product, in which every quantity pays the given rewards."""
+
+    def __init__(self, product: ProductMDP, rewards: Floats):
+        super().__init__(product.mdp, product.events, product.ends, product.change)
+        vars(self).update(dynamics=product.dynamics)
+        self._rewards = rewards if len(rewards) > 1 else rewards[0]
+
+    def metric_rewards(self, quantity: Quantity, discount: float = 1.0) -> Floats:
+        return self._rewards
+
+
+class Play:
+    """One rule of the product, from the start."""
+
+    def __init__(self, equations: Equations, rule: DecisionRule, start: Floats):
+        self.equations, self.rule, self.start = equations, rule, start
+        product = equations.product
+        self.pairs = np.zeros((equations.periods, product.dynamics.n_pairs), bool)
+        self.pairs.ravel()[rule.pairs] = True
+        self.sources = product.lift_start(start) > 0
+        self.reached = self.reach(rule, self.sources)
+
+    @cached_property
+    def flow(self) -> Floats:
+        equations = self.equations
+        evaluator = formulation_of(equations.criterion).evaluator(equations.product, self.rule, self.start)
+        return evaluator.occupancy().flow.reshape(self.pairs.shape)
+
+    def reach(self, rule: DecisionRule, sources: Mask) -> Mask:
+        equations = self.equations
+        return equations.product.reached(rule, equations.criterion.periods, sources).reshape(equations.periods, -1)
+
+    def worth(self, rewards: Floats, criterion: Criterion | None = None) -> Worth:
+        """What the rule collects of any rewards from each state."""
+        criterion, anything = criterion or self.equations.criterion, expected("anything")
+        paying = _Paying(self.equations.product, rewards)
+        evaluator = formulation_of(criterion).evaluator(paying, self.rule, self.start)
+        values = np.atleast_2d(evaluator.values(anything).values)[: self.equations.periods]
+        bias = evaluator.bias(anything) if isinstance(criterion, Average) else None
+        return Worth(np.where(np.isfinite(values), values, 0), None if bias is None else bias[None])
