@@ -107,3 +107,8 @@ def test_a_limit_at_the_least_attainable_level_does_not_inflate_its_price(monkey
     monkeypatch.setattr(Certifier, "check", recorded)
     assert run("large-solve", 20050) == ("ordinary", "solved")
     assert max(prices) < 1e6
+
+
+def test_a_policy_that_had_a_memory_keeps_the_probabilities_that_were_proven(monkeypatch):
+    monkeypatch.setattr(attack, "SECONDS", None)
+    assert run("periods-edge", 5753) == ("extreme", "solved")

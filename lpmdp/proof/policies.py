@@ -82,19 +82,26 @@ def policy_values(
 def policy_of(proof: Proof, mdp: MDP, periods: int | None) -> AnyPolicy:
     """The proof's policy in the user's form. It has a memory only if it plays differently for some memory."""
 
+    def markov(pairs: Ints, probabilities: Floats | None) -> Policy:
+        """With just these probabilities: dividing by their sum would round them away from those that were proven."""
+        if probabilities is None:
+            return Policy(mdp, DecisionRule(pairs), periods)
+        period, pair = np.divmod(pairs, mdp.n_pairs)
+        return Policy(mdp, DecisionRule(pairs, probabilities, period * mdp.n_states + mdp.pair_state[pair]), periods)
+
+    def of_layer(layer: Floats) -> Policy:
+        pairs = np.flatnonzero(layer)
+        return markov(pairs, layer.ravel()[pairs] if len(pairs) > (periods or 1) * mdp.n_states else None)
+
     def played(part: Component) -> Policy | MemoryPolicy:
         if not proof.memory:
-            if part.probabilities is None:
-                return Policy(mdp, DecisionRule(part.pairs), periods)
-            period, pair = np.divmod(part.pairs, mdp.n_pairs)
-            states = period * mdp.n_states + mdp.pair_state[pair]
-            return Policy(mdp, DecisionRule(part.pairs, part.probabilities, states), periods)
+            return markov(part.pairs, part.probabilities)
         table = np.zeros((periods or 1, 1 << len(proof.memory), mdp.n_pairs))
         table.ravel()[part.pairs] = 1.0 if part.probabilities is None else part.probabilities
         layers: Floats = table.transpose(1, 0, 2) if periods else table[0]
         if (layers == layers[0]).all():
-            return Policy.from_pair_probabilities(mdp, layers[0])
-        return MemoryPolicy(proof.memory, tuple(Policy.from_pair_probabilities(mdp, layer) for layer in layers))
+            return of_layer(layers[0])
+        return MemoryPolicy(proof.memory, tuple(map(of_layer, layers)))
 
     if len(proof.policy) == 1:
         return played(proof.policy[0])
