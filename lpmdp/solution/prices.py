@@ -65,7 +65,8 @@ class Prices(Picklable):
         lp = formulation_of(self._criterion).pose(question, question.limits)
         values = lp.reduction.lift_values(self._candidate.dp_result.values, [1.0, *-prices])
         unsafe = lp.reduction.unsafe
-        return Dual(values if unsafe is None else np.where(unsafe, -np.inf, values), prices, binding, lp.ban)
+        values = values if unsafe is None else np.where(unsafe, -np.inf, values)
+        return Dual(values, prices, binding, lp.ban, self._candidate.dp_result.bias)
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:

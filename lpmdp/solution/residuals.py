@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Mask
-from lpmdp.criteria import Average, Criterion, Horizon
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.criteria import Average, Criterion, Horizon, Total
 from lpmdp.formulations import formulation_of
 from lpmdp.model.periods import in_period
 from lpmdp.policy.rule import DecisionRule
@@ -72,9 +72,13 @@ class Equations:
         later = [in_period(dynamics, period).expect(own) for period, own in enumerate(values[1:])]
         return self.discount * np.array([*later, np.zeros(dynamics.n_pairs)])
 
-    def here(self, values: Floats | Mask) -> Floats:
+    def here(self, values: Floats) -> Floats:
         """The value of each pair's own state."""
-        return values.take(self.product.dynamics.pair_state, axis=-1).astype(float, copy=False)
+        return values.take(self.product.dynamics.pair_state, axis=-1)
+
+    def of_states(self, states: Mask) -> Mask:
+        """The pairs of these states."""
+        return states.take(self.product.dynamics.pair_state, axis=-1)
 
     def drift(self, values: Floats) -> tuple[Floats, Floats]:
         """``P v - v`` per unit of time, and the size of its terms."""
@@ -101,15 +105,15 @@ class _Paying(ProductMDP):
 
 
 class Play:
-    """One rule of the product, from the start."""
+    """One rule of the product, which a policy follows from the start with the probability ``weight``."""
 
-    def __init__(self, equations: Equations, rule: DecisionRule, start: Floats):
-        self.equations, self.rule, self.start = equations, rule, start
+    def __init__(self, equations: Equations, rule: DecisionRule, start: Floats, weight: float):
+        self.equations, self.rule, self.start, self.weight = equations, rule, start, weight
         product = equations.product
         self.pairs = np.zeros((equations.periods, product.dynamics.n_pairs), bool)
         self.pairs.ravel()[rule.pairs] = True
         self.sources = product.lift_start(start) > 0
-        self.reached = self.reach(rule, self.sources)
+        self.reached = self.reach(rule)
 
     @cached_property
     def flow(self) -> Floats:
@@ -117,9 +121,29 @@ class Play:
         evaluator = formulation_of(equations.criterion).evaluator(equations.product, self.rule, self.start)
         return evaluator.occupancy().flow.reshape(self.pairs.shape)
 
-    def reach(self, rule: DecisionRule, sources: Mask) -> Mask:
+    @cached_property
+    def settled(self) -> Mask:
+        """The states that have some of the occupancy."""
+        if not isinstance(self.equations.criterion, Average):
+            return self.reached
+        return np.asarray(self.reached & (self._classes[0] >= 0))
+
+    @cached_property
+    def _classes(self) -> tuple[Ints, Mask]:
+        return self.equations.product.graph.end_components(self.pairs[0])
+
+    def at_start(self, values: Floats) -> float:
+        return float(self.start @ values[0, : len(self.start)])
+
+    def until_settled(self, rewards: Floats) -> Floats:
+        """What the rule collects from each state before it enters a closed class."""
+        if not rewards.any():
+            return np.zeros(self.reached.shape)
+        return self.worth(np.where(self._classes[1], 0, rewards), Total()).values
+
+    def reach(self, rule: DecisionRule) -> Mask:
         equations = self.equations
-        return equations.product.reached(rule, equations.criterion.periods, sources).reshape(equations.periods, -1)
+        return equations.product.reached(rule, equations.criterion.periods, self.sources).reshape(equations.periods, -1)
 
     def worth(self, rewards: Floats, criterion: Criterion | None = None) -> Worth:
         """What the rule collects of any rewards from each state."""

@@ -5,7 +5,8 @@ With the occupancy ``x``, the reward ``r`` less the limits at their prices, and 
     d optimum = sum over pairs of x * (d r + discount * d P v),
 
 which is the occupancy times the change in the Bellman residual of ``v``. Under `Average` the bias takes the place of
-``v``, and the visits to transient states add their change in the expected gain. `Kinks` finds where this fails.
+``v``, and the visits to transient states add their change in the expected gain. The modules `jumps` and `kinks`
+find where this fails.
 """
 
 from dataclasses import replace
@@ -13,8 +14,7 @@ from itertools import compress
 
 import numpy as np
 
-from lpmdp.arrays import Floats
-from lpmdp.criteria import Average, Criterion, Total
+from lpmdp.criteria import Average, Criterion
 from lpmdp.errors import ModelError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
@@ -23,7 +23,8 @@ from lpmdp.quantities import Event
 from lpmdp.question import Question, require_model
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.time_change import time_change
-from lpmdp.solution.kinks import Kinks
+from lpmdp.solution.jumps import require_no_jump
+from lpmdp.solution.kinks import require_no_kink
 from lpmdp.solution.move import Dual, Move
 from lpmdp.solution.residuals import Equations, Play, Worth
 
@@ -36,38 +37,17 @@ def derivative(question: Question, criterion: Criterion, policy: AnyPolicy, dual
     formulation.product(replace(question, mdp=other))  # which raises if the question has no meaning there
     moved = ProductMDP(other, product.events, product.ends, time_change(other, criterion))
     move = Move(Equations(product, rows, criterion), Equations(moved, rows, criterion), dual)
-    layers, plays, slope = policy.layers, [], 0.0
-    for weight, parts in compress(zip(layers.weights, layers.policies), layers.weights > 0):
-        rule = product.rule_of(
-            MemoryPolicy(layers.events, tuple(parts)) if layers.events else parts[0], criterion.periods
-        )
-        plays.append((weight, Play(move.before, rule, question.start)))
-    kinks = Kinks(move, [play for _, play in plays])
-    for weight, play in plays:
-        worth = Worth(move.values, play.worth(move.rewards).bias if isinstance(criterion, Average) else None)
-        change = move.of_residuals(move.weights, worth)
-        kinks.require_same_structure(play, worth, change)
-        kinks.require_no_better_tie(play, worth, change)
-        slope += weight * _total(move, play, worth, change)
-
-    def use_of(row: int) -> tuple[float, float]:
-        """The derivative of what the policy uses of a limit's row, and the size of its terms."""
-        unit, totals = np.eye(1, len(rows), row)[0], np.zeros(2)
-        for weight, play in plays:
-            worth = play.worth(move.before.rewards(unit))
-            change = move.of_residuals(unit, worth)
-            totals += weight * np.array([_total(move, play, worth, change), (play.flow * np.abs(change)).sum()])
-        return totals[0], totals[1]
-
-    kinks.require_one_price(use_of)
-    return float(slope)
-
-
-def _total(move: Move, play: Play, worth: Worth, change: Floats) -> float:
-    total = (play.flow * change).sum()
-    if worth.bias is not None and (shift := move.of_gains(worth.values)).any():
-        total += play.start @ play.worth(move.while_transient(play, shift), Total()).values[0]
-    return float(total)
+    layers, plays = policy.layers, []
+    for weight, parts in compress(zip(layers.weights.tolist(), layers.policies), layers.weights > 0):
+        plan = MemoryPolicy(layers.events, tuple(parts)) if layers.events else parts[0]
+        plays.append(Play(move.before, product.rule_of(plan, criterion.periods), question.start, weight))
+    averaged = isinstance(criterion, Average)
+    worths = [Worth(move.values, play.worth(move.rewards).bias if averaged else None) for play in plays]
+    changes = [move.of_residuals(move.weights, worth) for worth in worths]
+    for play, worth, change in zip(plays, worths, changes):
+        require_no_jump(move, play, worth, change)
+    require_no_kink(move, plays, worths, changes)
+    return sum(play.weight * move.slope(play, worth, change) for play, worth, change in zip(plays, worths, changes))
 
 
 def _require_alike(question: Question, criterion: Criterion, other: MDP) -> None:

@@ -135,7 +135,7 @@ STAY = [[1, 0], [1, 0], [0, 1]]  # state 0 has two loops, and state 1 has one
     ("paid", "criterion", "limits", "changes", "cause"),
     [
         ([2, 1, 0], Average(), [], {"transitions": [[0.9, 0.1], [1, 0], [0, 1]]}, "closed class of state 0"),
-        ([2, 1, 5], Average(), [], {"transitions": [[1, 0], [0.9, 0.1], [0, 1]]}, "higher gain from state 0, action 1"),
+        ([2, 1, 5], Average(), [], {"transitions": [[1, 0], [0.9, 0.1], [0, 1]]}, "higher gain.*state 0, action 1"),
         ([0, -1, 0], Total(), [], {"metrics": {"reward": [-1, -1, 0]}}, "paid for ever"),
         ([2, 1, 0], Discounted(0.5), [risk <= 0], {"metrics": {"risk": [1, 1, 1]}}, "'risk', which leaves no room"),
         ([2, 1, 0], Horizon(3), [risk <= 0], {"transitions": [[1, 0], [0.9, 0.1], [0, 1]]}, "leads to state 1"),
@@ -154,7 +154,7 @@ def test_a_tie_is_a_kink_only_if_the_move_favours_the_other_action(criterion):
     plan = solve(mdp, criterion)
     played = np.atleast_2d(plan.policy.pair_probabilities)[0]
     assert plan.sensitivity(mdp.replace(metrics={"reward": 1 + played})) == pytest.approx(plan.objective)
-    with pytest.raises(UnsupportedError, match="ties"):
+    with pytest.raises(UnsupportedError, match="favours"):
         plan.sensitivity(mdp.replace(metrics={"reward": 2 - played}))
 
 
