@@ -16,9 +16,9 @@ from lpmdp.model.communicator import Communicator
 from lpmdp.model.draft import MAX_INDEX, Draft, Normalize, checked_normalize, csr
 from lpmdp.model.labelled import aligned, aligned_rows, labels_of_rows
 from lpmdp.model.layouts import checked_indices, forbidden_rows, require_sound
-from lpmdp.model.mdp import with_rewards
 from lpmdp.model.metrics import ByPeriod
 from lpmdp.model.names import Names, Pairs, quoted
+from lpmdp.model.options import with_rewards
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,9 @@ import numpy as np
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
 from lpmdp.model.listed import draft_from_outcomes
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names, Pairs
+from lpmdp.model.options import Options
 from lpmdp.model.outcomes import Outcomes
 
 

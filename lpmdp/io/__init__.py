@@ -9,7 +9,7 @@ from typing import Any
 from lpmdp.errors import ModelError
 from lpmdp.io.recipes import recipe_for
 from lpmdp.model import MDP
-from lpmdp.model.mdp import require_options
+from lpmdp.model.options import require_options
 
 __all__ = ["read", "write"]
 

@@ -16,9 +16,10 @@ from lpmdp.model.by_state import start_vector
 from lpmdp.model.declarations import declared
 from lpmdp.model.draft import checked_normalize
 from lpmdp.model.listed import draft_from_outcomes
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.metrics import averaged
 from lpmdp.model.names import Names, Pairs, quoted
+from lpmdp.model.options import Options
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.pomdp.model import POMDP
 from lpmdp.pomdp.process import row_of_entries

@@ -12,7 +12,8 @@ from lpmdp.io.drn_body import Body
 from lpmdp.io.drn_header import Header, read_header
 from lpmdp.io.explicit import Explicit, Rewards, label_masks
 from lpmdp.io.notes import apply_notes, fitting
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
+from lpmdp.model.options import Options
 
 
 def read_drn(path: Path, **options: Unpack[Options]) -> MDP:

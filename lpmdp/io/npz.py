@@ -20,9 +20,10 @@ from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.jump_chain import require_moderate
 from lpmdp.model.layouts import checked_indices
-from lpmdp.model.mdp import MDP, Options, from_periods
+from lpmdp.model.mdp import MDP, from_periods
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
+from lpmdp.model.options import Options
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.pool import Pool
 from lpmdp.model.rates import TIME

@@ -16,8 +16,9 @@ from typing import Any, Unpack
 from lpmdp.errors import ModelError
 from lpmdp.io.storm_process import OUT_OF_BOUNDS, OUT_OF_BOUNDS_BIT
 from lpmdp.io.umb import draft_from_umb
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.names import plain, quoted
+from lpmdp.model.options import Options
 
 MAX_BYTES = 256 << 20
 MAX_STATES = 20_000_000  # they take Storm a few minutes and gigabytes

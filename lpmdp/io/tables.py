@@ -17,8 +17,9 @@ from lpmdp.model.columns import WRITTEN_METRICS, column_names, heading_key
 from lpmdp.model.declarations import LONGEST, declaration
 from lpmdp.model.frames import read_frame
 from lpmdp.model.heading_search import NoTable
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names, as_plain_tuple, quoted
+from lpmdp.model.options import Options
 from lpmdp.model.rates import TIME
 from lpmdp.model.renaming import RATE_TABLE_KEYS, Columns, Renaming
 from lpmdp.model.stages import has_endings, stages_of

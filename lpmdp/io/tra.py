@@ -16,8 +16,9 @@ from lpmdp.io.explicit import Explicit, Rewards, check_counts, unused
 from lpmdp.io.tra_rows import Rows, Source
 from lpmdp.io.tra_states import read_labels, read_variables, require_states
 from lpmdp.model.draft import starts
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.names import quoted
+from lpmdp.model.options import Options
 
 MAX_BYTES = (2 << 30) - 1  # of each file
 _KIND = re.compile(r"#\s*Transitions \((\w+)\)", re.IGNORECASE)

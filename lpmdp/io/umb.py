@@ -17,8 +17,9 @@ from lpmdp.io.json_names import name_from
 from lpmdp.io.notes import apply_notes, fitting
 from lpmdp.io.umb_valuations import variables_of
 from lpmdp.model.draft import MAX_INDEX, Draft
-from lpmdp.model.mdp import MDP, Options
+from lpmdp.model.mdp import MDP
 from lpmdp.model.names import quoted
+from lpmdp.model.options import Options
 
 VERSION = 1
 INDEX, NOTES = "index.json", "lpmdp-notes.json"

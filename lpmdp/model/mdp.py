@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
-from os import PathLike
 from types import MappingProxyType
-from typing import Any, NoReturn, Self, TypedDict, Unpack, cast
+from typing import Any, NoReturn, Self, Unpack, cast
 
 import numpy as np
 
@@ -15,14 +14,15 @@ from lpmdp.errors import ModelError
 from lpmdp.model import by_state
 from lpmdp.model.builder import draft_from_variables, in_each_period, on_positions, on_states
 from lpmdp.model.communicator import SINGLE_PROCESS
-from lpmdp.model.draft import Draft, Normalize, Structure, checked_normalize, settle
+from lpmdp.model.draft import Draft, Structure, checked_normalize, settle
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.jump_chain import by_kind, jump_chain, no_periods, per_decision
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
 from lpmdp.model.metrics import ByPeriod, Metric, MetricReader
-from lpmdp.model.names import Names, Pairs, quoted, unknown
+from lpmdp.model.names import Names, Pairs, unknown
 from lpmdp.model.nonstationary import first_periods, joined, of_period, staged
+from lpmdp.model.options import Options, by_name, checked_discount, require_options, with_rewards
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
 from lpmdp.model.rates import TIME, ContinuousTime
@@ -32,18 +32,6 @@ from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_f
 from lpmdp.model.spaces import Space
 from lpmdp.model.table import draft_from_table
 from lpmdp.pickling import ReadOnlyMapping
-
-
-class Options(TypedDict, total=False):
-    """What every constructor and reader also takes. `MDP` describes each."""
-
-    metrics: Mapping[str, Any] | None
-    labels: Mapping[str, Any] | None
-    start: Any
-    terminal: Any
-    discount: float | None
-    normalize: Normalize
-    rates: bool
 
 
 class MDP:
@@ -120,7 +108,7 @@ class MDP:
             raise ModelError("Build a model with MDP.from_arrays, from_pairs, from_table, from_function or lpmdp.read.")
         require_options(options)
         states = draft.pairs.states
-        labels = _masks(states, {**draft.labels, **_named(options.get("labels"), "labels")})
+        labels = _masks(states, {**draft.labels, **by_name(options.get("labels"), "labels")})
         terminal = np.zeros(len(states), bool) if draft.terminal is None else draft.terminal.copy()
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
@@ -128,7 +116,7 @@ class MDP:
         if draft.has_rates or (options.get("rates") and draft.total_rates is None):
             draft = jump_chain(draft, terminal)
         structure = settle(draft, terminal, normalize if draft.total_rates is None else False)
-        given = _named(options.get("metrics"), "metrics")
+        given = by_name(options.get("metrics"), "metrics")
         reward = draft.metrics.get("reward", given.get("reward"))
         rows = draft.pairs if draft.by_row else None
         reader = MetricReader(structure, rows, draft.row_labels, draft.action_axis, reward)
@@ -141,7 +129,7 @@ class MDP:
         start = draft.start if options.get("start") is None else options["start"]
         start = None if start is None else by_state.start_vector(states, start, bool(normalize))
         discount = draft.discount if options.get("discount") is None else options["discount"]
-        self.__setstate__((*_with_metrics(structure, reader, metrics), labels, start, _discount(discount)))
+        self.__setstate__((*_with_metrics(structure, reader, metrics), labels, start, checked_discount(discount)))
 
     @classmethod
     def from_arrays(
@@ -218,7 +206,7 @@ class MDP:
         """``draft`` takes transitions, rewards and names. Later periods are matched with the names of the first."""
         if not isinstance(given, ByPeriod):
             return cls(
-                draft(given, _named(options.get("metrics"), "metrics").get("reward"), states, actions), **options
+                draft(given, by_name(options.get("metrics"), "metrics").get("reward"), states, actions), **options
             )
 
         def draft_of(part: Any, metrics: Mapping[str, Any], first: MDP | None) -> Draft:
@@ -299,7 +287,7 @@ class MDP:
         """
         terminal = options.get("terminal")
         if isinstance(terminal, str):
-            terminal = _named(options.get("labels"), "labels").get(terminal, terminal)
+            terminal = by_name(options.get("labels"), "labels").get(terminal, terminal)
         if max_transitions is None and states is None:
             max_transitions = MAX_TRANSITIONS
         budget = Budget(max_states, max_transitions, progress)
@@ -351,8 +339,8 @@ class MDP:
         """
         require_options(options)
         space = Space(states, actions, valid, allowed, progress, bool(options.get("rates")))
-        metrics = _named(options.get("metrics"), "metrics")
-        labels, terminal = on_states(space, _named(options.get("labels"), "labels"), options.get("terminal"))
+        metrics = by_name(options.get("metrics"), "metrics")
+        labels, terminal = on_states(space, by_name(options.get("labels"), "labels"), options.get("terminal"))
         options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
         normalize = bool(checked_normalize(options.get("normalize")))
         if periods is None:
@@ -417,7 +405,7 @@ class MDP:
         kept = {} if self._structure.outcomes is None else self._structure.outcomes.metrics
         old_metrics = {name: Metric(values, kept.get(name)) for name, values in self.metrics.items()}
         reader = MetricReader(self._structure, rows, reward=old_metrics.get("reward"))
-        metrics, labels = _named(metrics, "metrics"), _named(labels, "labels")
+        metrics, labels = by_name(metrics, "metrics"), by_name(labels, "labels")
         new_metrics = reader.read_all({name: values for name, values in metrics.items() if values is not None})
         new_labels = _masks(self.states, {name: states for name, states in labels.items() if states is not None})
         all_metrics = _without({**old_metrics, **new_metrics}, metrics, "metric")
@@ -604,7 +592,7 @@ class NonstationaryMDP(MDP):
         return self._stages[require_period(period, self.periods)]
 
     def replace(self, **changes: Any) -> Self:
-        metrics = _named(changes.pop("metrics", None), "metrics")
+        metrics = by_name(changes.pop("metrics", None), "metrics")
 
         def changed(period: int, _: MDP | None) -> MDP:
             return self._stages[period].replace(metrics=of_period(metrics, period), **of_period(changes, period))
@@ -625,7 +613,7 @@ def from_periods(
     """
     if options.get("rates"):
         raise no_periods()
-    metrics = _named(options.get("metrics"), "metrics")
+    metrics = by_name(options.get("metrics"), "metrics")
 
     def stage(period: int, first: MDP | None) -> MDP:
         own: Any = {**options, "metrics": of_period(metrics, period)}
@@ -634,33 +622,6 @@ def from_periods(
         return MDP(draft_of(parts[period], own["metrics"], first), **own)
 
     return NonstationaryMDP(*staged(parts, metrics, stage))
-
-
-def require_options(given: Iterable[str], others: Iterable[str] = ()) -> None:
-    """Raises unless each option is one that every constructor takes, or one of the others."""
-    known = [*Options.__annotations__, *others]
-    for option in (option for option in given if option not in known):
-        if option in ("reward", "rewards"):
-            raise ModelError(f"There is no option {option!r} here. Give metrics={{'reward': ...}}.")
-        raise unknown("option", option, known)
-
-
-def _named(given: Mapping[str, Any] | None, option: str) -> Mapping[str, Any]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name for name in given):
-        advice = " For a file, give metrics=read_metrics(path)." * (
-            option == "metrics" and isinstance(given, str | PathLike)
-        )
-        raise ModelError(f"`{option}` must be a dict whose keys are names, as text. Found {quoted(given)}.{advice}")
-    return given
-
-
-def with_rewards(metrics: Mapping[str, Any] | None, rewards: Any) -> Mapping[str, Any]:
-    metrics = _named(metrics, "metrics")
-    if rewards is not None and "reward" in metrics:
-        raise ModelError("The metric 'reward' was given twice, as `rewards` and in `metrics`. Leave one out.")
-    return metrics if rewards is None else {"reward": rewards, **metrics}
 
 
 def _with_metrics(
@@ -684,12 +645,3 @@ def _without(known: dict[str, Any], changes: Mapping[str, Any], kind: str) -> di
         if values is None and known.pop(name, None) is None:
             raise unknown(kind, name, known)
     return known
-
-
-def _discount(given: Any) -> float | None:
-    if given is None:
-        return None
-    value = by_state.numbers(given, "the discount")
-    if value.ndim or not 0 <= value <= 1:
-        raise ModelError(f"The discount is {quoted(given)}. Give a number from 0 to 1.")
-    return float(value)

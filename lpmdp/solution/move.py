@@ -66,7 +66,7 @@ class Move:
 
     def unit(self, row: int) -> Floats:
         """The weights of one row alone."""
-        return np.eye(1, len(self.weights), row)[0]
+        return np.eye(1, len(self.weights), row).ravel()
 
     @cached_property
     def keeps_gain(self) -> Mask:

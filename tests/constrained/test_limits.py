@@ -162,7 +162,8 @@ def test_a_ratio_is_held_exactly_from_a_start_over_which_the_values_cancel(seed)
 
 def test_purification_keeps_the_totals_where_an_action_is_all_but_never_taken():
     mdp, criterion = ring(60, 0, 2), Discounted(0.99)
-    lp = formulation_of(criterion).pose(pose(mdp, criterion, limits=[expected("wear") <= 50, expected("fuel") <= 50]))
+    question, _ = pose(mdp, criterion, limits=[expected("wear") <= 50, expected("fuel") <= 50])
+    lp = formulation_of(criterion).pose(question)
     weights = np.tile([1.0, 0, 0, 0], mdp.n_states)
     weights[[1, 41, 81, 121, 161]] = 1e-15, 1e-14, 0.5, 0.5, 0.5
     pairs = np.flatnonzero(weights)
