@@ -105,11 +105,13 @@ class Report(Printed):
                 f"In {counted(self.unproven, 'state')} the proven errors are too wide to tell. Raise the tolerance, or "
                 "check under Discounted(...) or Horizon(periods)."
             )
+        states = solution.mdp.states
         if self.value_error is not None:
-            where = "at the start" if solution.limits else f"in state {named(self.worst_state)}"
+            where = "at the start" if solution.limits else f"in state {named(states.tidy(self.worst_state))}"
             head.append(f"Largest value error: {figure(self.value_error, 3)} {where}.")
         if self.wrong_values and not solution.limits:
-            example = "" if self.hidden_state is None else f", such as {named(self.hidden_state)}, on its own scale"
+            hidden = states.tidy(self.hidden_state)
+            example = "" if hidden is None else f", such as {named(hidden)}, on its own scale"
             head.append(f"The values are beyond the tolerance in {counted(self.wrong_values, 'state')}{example}.")
         for name, used in self.broken.items():
             listed = ", ".join(map(figure, np.atleast_1d(used)))
@@ -119,12 +121,13 @@ class Report(Printed):
     def _mistakes(self) -> list[str | Table]:
         if not self.mistakes:
             return []
+        mdp = self.solution.mdp
         rows = [
             [
-                named(m.state),
+                named(mdp.states.tidy(m.state)),
                 "" if m.period is None else str(m.period),
-                named(m.action),
-                named(m.best),
+                named(mdp.actions.tidy(m.action)),
+                named(mdp.actions.tidy(m.best)),
                 figure(m.loss, 4),
                 figure(m.cost, 4),
             ]

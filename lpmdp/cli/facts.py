@@ -1,6 +1,5 @@
 """What ``lpmdp info`` says about a model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from lpmdp.arrays import Ints
 from lpmdp.cli.loading import mdp_of
 from lpmdp.graph.analysis import Graph
 from lpmdp.model import MDP
+from lpmdp.model.names import Names
 from lpmdp.model.stages import stage_of, superposed
 from lpmdp.model.valuations import Variable
 from lpmdp.solution.page import figure, named
@@ -64,16 +64,16 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     return "\n".join(f"{title:16}{text}" for title, text in rows), record
 
 
-def _counted(names: Sequence[Any], positions: Ints | range) -> str:
-    listed = [named(names[position]) for position in positions[:_NAMED]] + ["..."] * (len(positions) > _NAMED)
+def _counted(names: Names, positions: Ints | range) -> str:
+    listed = [named(names.labelled(position)) for position in positions[:_NAMED]] + ["..."] * (len(positions) > _NAMED)
     return f"{len(positions):,} [{', '.join(listed)}]" if listed else "none"
 
 
 def _values(variable: Variable) -> str:
-    values = variable.values
+    values = variable.tidy().values
     if variable.is_numeric and len(values) > _NAMED:
         return f"{len(values):,} from {figure(values[0])} to {figure(values[-1])}"
-    return _counted(values, range(len(values)))
+    return _counted(Names("value", values), range(len(values)))
 
 
 def _unreachable(mdp: MDP) -> Ints:

@@ -48,10 +48,12 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
                 f"The label {name}={listed} could need all of these, or any. Give {name}=({listed}) for all, "
                 "or a --label for each."
             )
-    _states(mdp.states, [word for words in labels.values() for word in words])
+    labelled = {name: _states(mdp.states, words) for name, words in labels.items()}
+    options["labels"] = {name: {mdp.states[state] for state in states} for name, states in labelled.items()}
     terminal = _states(mdp.states, ended, mdp)
     options["start"] = _start(mdp, flags["start"])
-    if not mdp.terminal[terminal].all() or (options["start"] is not None and model is not mdp):
+    missed = not (mdp.terminal[terminal].all() and all(mdp.labels[name][own].all() for name, own in labelled.items()))
+    if missed or (options["start"] is not None and model is not mdp):
         model = read(flags["file"], **options | {"terminal": {mdp.states[state] for state in terminal}})
     elif options["start"] is not None:
         model = mdp.replace(start=start_vector(mdp.states, options["start"], "normalize" in options))

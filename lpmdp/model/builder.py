@@ -60,8 +60,7 @@ def on_states(space: Space, labels: Mapping[str, Any], terminal: Any) -> tuple[d
     def mask(chosen: Any, known: Mapping[str, Mask], what: str) -> Mask:
         if callable(chosen):
             return space.mask(chosen, what)
-        named = isinstance(chosen, str) and chosen in known
-        return state_mask(space.state_names, chosen if named else space.state(chosen), known, what)
+        return state_mask(space.state_names, chosen, known, what)
 
     masks = {name: mask(chosen, {}, f"label {name!r}") for name, chosen in labels.items()}
     return masks, mask([] if terminal is None else terminal, masks, "`terminal`")

@@ -1,6 +1,6 @@
 """Reads what users say about states: sets of them, a number for each, and where to start."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def _remedy(values: Any) -> str:
 
 
 def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str = "the set of states") -> Mask:
-    """Which states are meant by one state, a label's name, a collection, a boolean mask or a predicate."""
+    """Which states are meant by one, a label, a collection, a boolean mask, a predicate or ``{variable: value}``."""
     mask = np.zeros(len(states), bool)
     if isinstance(chosen, np.ndarray) and chosen.ndim == 0:
         chosen = chosen.item()
@@ -68,6 +68,8 @@ def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str
     if isinstance(chosen, str | bytes | tuple) or not isinstance(chosen, Iterable) or _is_state(chosen, states):
         mask[_one(states, chosen)] = True
         return mask
+    if isinstance(chosen, Mapping) and _is_by_variable(chosen, states):
+        return _having(states, chosen, what)
     if isinstance(chosen, Mapping):
         chosen = {state for state, member in chosen.items() if member}
     elif not isinstance(chosen, Set | range):
@@ -85,6 +87,21 @@ def state_mask(states: Names, chosen: Any, labels: Mapping[str, Mask], what: str
         if len(chosen) == len(states) > 2 and all(np.isscalar(item) and item in (0, 1) for item in chosen):
             raise ModelError(f"The 0s and 1s for {what} could be states or a mask. Give a mask as True and False.")
     mask[states.indices(chosen)] = True
+    return mask
+
+
+def _is_by_variable(given: Mapping[Any, Any], states: Names) -> bool:
+    """Whether it is ``{variable: value}``. The values of a sole variable may stand for states, and be text too."""
+    return any(isinstance(key, str) and (key in states.variables or len(states.variables) > 1) for key in given)
+
+
+def _having(states: Names, values: Mapping[str, Any], what: str) -> Mask:
+    mask = np.ones(len(states), bool)
+    for name, value in values.items():
+        own = states.variable(name)
+        mask &= own.codes == (own.code.get(own.grid.snapped(value), -1) if isinstance(value, Hashable) else -1)
+    if not mask.any():
+        raise ModelError(f"No state has {quoted(values)}, for {what}. Give one value of each variable, or a function.")
     return mask
 
 
@@ -141,6 +158,8 @@ def start_vector(states: Names, start: Any, normalize: bool | None = None) -> Fl
     """
     if isinstance(start, np.ndarray) and start.ndim == 0:
         start = start.item()
+    if isinstance(start, Mapping) and _is_by_variable(start, states):
+        start = states[states.index(start)]
     if isinstance(start, str | bytes | tuple | Set) or not isinstance(start, Iterable):
         vector = np.zeros(len(states))
         several = isinstance(start, Set) and not _is_state(start, states)

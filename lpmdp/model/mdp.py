@@ -341,7 +341,7 @@ class MDP:
         space = Space(states, actions, valid, allowed, progress, bool(options.get("rates")))
         metrics = by_name(options.get("metrics"), "metrics")
         labels, terminal = on_states(space, by_name(options.get("labels"), "labels"), options.get("terminal"))
-        options["labels"], options["terminal"], options["start"] = labels, terminal, space.state(options.get("start"))
+        options["labels"], options["terminal"] = labels, terminal
         normalize = bool(checked_normalize(options.get("normalize")))
         if periods is None:
             options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints
 from lpmdp.errors import ModelError
+from lpmdp.model.float_grid import FloatGrid
 from lpmdp.model.valuations import Valuations, Variable, shared_fields
 
 _SHOWN = 3  # names in a message, before "and 7 more"
@@ -81,7 +82,9 @@ def unknown(kind: str, name: Any, known: Iterable[Any]) -> ModelError:
     """
     if isinstance(known, Names) and known.valuations is not None:
         return ModelError(f"There is no {kind} {quoted(name)}. {_misfit(name, known.valuations)}")
-    known = known.values if isinstance(known, Names) else known if isinstance(known, range) else list(known)
+    if isinstance(known, Names):
+        known = known.values if isinstance(known.values, range) else map(known.tidy, known)
+    known = known if isinstance(known, range) else list(known)
     if isinstance(known, range) and known:
         advice = f"They are numbered from {known[0]} to {known[-1]}."
     elif not known:
@@ -97,9 +100,10 @@ def _misfit(name: Any, valuations: Valuations) -> str:
     """Why a name is none of these."""
     variables = valuations.variables
     if not isinstance(name, tuple) or len(name) != len(variables):
-        return f"Give a tuple of {', '.join(variables)}, such as {valuations[0]}."
-    for (variable, own), value in zip(variables.items(), name):
+        return f"Give a tuple of {', '.join(variables)}, such as {valuations.tidy(valuations[0])}."
+    for (variable, own), value in zip(variables.items(), valuations.snapped(name)):
         if not isinstance(value, Hashable) or value not in own.values:
+            own = own.tidy()
             if own.is_numeric and len(own.values) > _LISTED:
                 known = f"takes {len(own.values):,} values from {own.array.min()} to {own.array.max()}"
             else:
@@ -228,14 +232,36 @@ class Names(_Listed):
         except TypeError:  # what cannot be hashed is nobody's name
             return None
 
+    def match(self, name: Any) -> int | None:
+        """`find` for what users give: also ``{variable: value}``, a sole variable's value, or a float that is near."""
+        if (position := self.find(name)) is not None:
+            return position
+        whole = plain(self._as_tuple(name))
+        if self.valuations is None:
+            return self.find(self._grid.snapped(whole)) if isinstance(whole, int | float) else None
+        fits = isinstance(whole, tuple) and len(whole) == len(self.variables)
+        return self.find(self.valuations.snapped(whole)) if fits else None
+
     def index(self, name: Any) -> int:  # type: ignore[override]
-        """The position of a name, or of the value of a sole variable. An unknown one is a ``ModelError``."""
-        position = self.find(name)
-        if position is None and len(self.variables) == 1 and not isinstance(name, tuple):
-            return self.index((name,))
-        if position is None:
-            raise unknown(self.kind, name, self)
-        return position
+        """The position that `match` finds. An unknown name is a ``ModelError``."""
+        if (position := self.match(name)) is not None:
+            return position
+        if self.variables and isinstance(name, Mapping) and name.keys() != set(self.variables):
+            for variable in name:
+                self.variable(variable)
+            missing = [variable for variable in self.variables if variable not in name]
+            lacking = listing(missing, len(missing))
+            raise ModelError(f"The {self.kind} {quoted(name)} lacks {lacking}. Give a value for each variable.")
+        raise unknown(self.kind, self._as_tuple(name), self)
+
+    def _as_tuple(self, name: Any) -> Any:
+        if self.variables and isinstance(name, Mapping):
+            return tuple(map(name.__getitem__, self.variables)) if name.keys() == set(self.variables) else name
+        return (name,) if len(self.variables) == 1 and not isinstance(name, tuple) else name
+
+    @cached_property
+    def _grid(self) -> FloatGrid:
+        return FloatGrid(self.values)
 
     def indices(self, names: Iterable[Any]) -> Ints:
         """The position of each name."""
@@ -251,9 +277,14 @@ class Names(_Listed):
         return listing(map(self.labelled, positions), len(positions))
 
     def labelled(self, position: Any) -> Any:
-        """A name with its variables, even if it was given as a plain tuple among named ones."""
-        name = self[position]
-        return self.valuations[position] if type(name) is tuple and self.valuations is not None else name
+        """The name at a position, made `tidy`."""
+        return self.tidy(self[position])
+
+    def tidy(self, name: Any) -> Any:
+        """One of the names as a person would read it: with its variables, and without rounding noise."""
+        if isinstance(name, tuple) and self.valuations is not None:
+            return self.valuations.tidy(name)
+        return self._grid.tidy(name) if isinstance(name, float) else name
 
 
 def _distinct(kind: str, given: Iterable[Any]) -> tuple[Hashable, ...]:

@@ -10,6 +10,7 @@ from lpmdp.model.by_state import ROW_TOLERANCE, normalize_advice
 from lpmdp.model.names import Pairs, quoted
 
 _ROUNDED = 0.02  # the share by which a rounded column of a transposed matrix may miss its sum
+_RATES = 1.5  # a sum from which the row is hardly a slip in probabilities
 _FAR = 0.1  # rows that miss that sum by this share were not rounded
 
 
@@ -26,10 +27,15 @@ def negative_entry(matrix: Sparse, pairs: Pairs, mention: Callable[[int], str]) 
     return ModelError(f"{fault} Give a number from 0 to 1.")
 
 
+def row_advice(entries: Floats, total: float) -> str:
+    """What else the entries of a row that misses 1 may be. Rates that were normalised would lose their time."""
+    return normalize_advice(entries, total) + " If they are rates, give rates=True." * bool(total >= _RATES)
+
+
 def wrong_sums(matrix: Sparse, bad: Ints, sums: Floats, mention: Callable[[int], str], cause: str | None) -> ModelError:
     """The error for the rows ``bad``, which do not sum to 1. ``cause`` is from `transposition`."""
     total, entries = sums[bad[0]], matrix.data[matrix.indptr[bad[0]] : matrix.indptr[bad[0] + 1]]
-    remedy = "Make them sum to 1." + normalize_advice(entries, total)
+    remedy = "Make them sum to 1." + row_advice(entries, total)
     if cause:
         remedy = cause
     elif total == 0:

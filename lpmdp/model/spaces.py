@@ -1,7 +1,7 @@
 """The states and pairs of a model that is stated by its variables, and the user's functions of them."""
 
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
@@ -72,8 +72,8 @@ class Space:
             kept = self._is_allowed(self.combinations[state], action)
             for stuck in live[part[~kept.reshape(-1, count).any(axis=1)]][:1]:
                 raise ModelError(
-                    f"No action is allowed in state {quoted(self.state_names[stuck])}. Allow one, make the state not "
-                    "`valid`, or put it in `terminal` if the episode ends there."
+                    f"No action is allowed in state {quoted(self.state_names.labelled(stuck))}. Allow one, make the "
+                    "state not `valid`, or put it in `terminal` if the episode ends there."
                 )
             parts.append((state[kept], action[kept]))
         state, action = map(np.concatenate, zip(*parts)) if parts else (live, live)
@@ -115,15 +115,9 @@ class Space:
         """The states where a function is true."""
         return _truths(self.evaluate(function, what, np.arange(len(self.combinations))), what)
 
-    def state(self, given: Any) -> Any:
-        """The tuple for ``{variable: value}``. Anything else stays as it is."""
-        variables = self.states.variables
-        whole = isinstance(given, Mapping) and given.keys() == variables.keys()
-        return tuple(given[name] for name in variables) if whole else given
-
     def mention(self, state: Any, action: Any) -> str:
         """Text that names a pair."""
-        return f"state {quoted(self.state_names[state])}, action {quoted(self.action_names[action])}"
+        return f"state {quoted(self.state_names.labelled(state))}, action {quoted(self.action_names.labelled(action))}"
 
     def _state_arrays(self, states: Ints, later: int = 0) -> Any:
         return self.states.arrays(self.combinations[states], None if self.period is None else self.period + later)

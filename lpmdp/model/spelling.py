@@ -60,7 +60,8 @@ def having(names: Names, assigned: Mapping[str, str]) -> Mask:
     mask = np.ones(len(names), bool)
     for variable, text in assigned.items():
         own = names.variable(variable)
-        mask &= np.array([is_spelled(value, text) for value in own.values])[own.codes]
+        fits = [is_spelled(value, text) or is_spelled(own.grid.tidy(value), text) for value in own.values]
+        mask &= np.array(fits)[own.codes]
     return mask
 
 
@@ -77,6 +78,8 @@ def find_typed(names: Names, cells: Sequence[Any]) -> Ints:
             if names.variables and (assigned := assignments(str(cell))).keys() == set(names.variables):
                 texts = {",".join(map(assigned.__getitem__, names.variables))}
             found = [position for text in texts for position in by_text.get(text, ())]
+        if not found and (near := names.match(typed)) is not None:
+            found = [near]
         if len(found) > 1:
             raise ModelError(f"{quoted(cell)} could be the {names.kind}s {names.mention(found)}. Rename one.")
         positions.append(found[0] if found else -1)
@@ -100,5 +103,6 @@ def folded(label: Any) -> str:
 def _by_text(names: Names) -> dict[str, list[int]]:
     table: dict[str, list[int]] = {}
     for position, name in enumerate(names):
-        table.setdefault(spelling(name), []).append(position)
+        for text in {spelling(name), spelling(names.tidy(name))}:
+            table.setdefault(text, []).append(position)
     return table

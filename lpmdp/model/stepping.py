@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.errors import ModelError
-from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, normalize_advice, numbers
+from lpmdp.model.by_state import ROUNDING, ROW_TOLERANCE, numbers
 from lpmdp.model.names import listing, quoted, unknown
+from lpmdp.model.row_faults import row_advice
 from lpmdp.model.spaces import Space
 from lpmdp.model.variables import Arrays, on_arrays, one_each
 
@@ -65,7 +66,7 @@ def as_distributions(batch: Batch, space: Space, state: Ints, action: Ints, norm
         sums = batch.probability.sum(axis=0)
     miss = np.abs(sums - 1)
     for place in np.flatnonzero((sums == 0) | (sums == np.inf) if normalize else miss > ROW_TOLERANCE + ROUNDING)[:1]:
-        remedy = "Make them sum to 1." + normalize_advice(batch.probability[:, place], sums[place])
+        remedy = "Make them sum to 1." + row_advice(batch.probability[:, place], sums[place])
         raise ModelError(
             f"The probabilities that step() yields for {space.mention(state[place], action[place])} sum to "
             f"{sums[place]:.10g}, not 1. {remedy if sums[place] else 'Rule the action out with `allowed`.'}"
@@ -170,6 +171,9 @@ class _Reader:
             given = dict(zip(variables, whole))
         for name in given.keys() - variables.keys():
             raise ModelError(f"step() sets {quoted(name)}. {unknown('state variable', name, variables)}")
+        for name, value in given.items():
+            if isinstance(value, Arrays):
+                raise ModelError(f"step() sets {name!r} to {value!r}. Name the variable, as in {value._example}.")
         count = len(self._state)
         return {name: one_each(value, count, f"the next {name!r} that step() yields") for name, value in given.items()}
 
@@ -207,12 +211,13 @@ class _Reader:
             variable, value = product.variables[name], values[place % len(values) :][:1]
             if variable.codes(value)[0] < 0:
                 known = variable.values.values
-                among = f"in {known}" if isinstance(known, range) else f"among {listing(known, len(known), 8)}"
+                listed = listing(map(variable.values.tidy, known), len(known), 8)
+                among = f"in {known}" if isinstance(known, range) else f"among {listed}"
                 return ModelError(
                     f"In {self._mention(place)}, step() sets {name!r} to {quoted(value[0])}, which is not {among}. "
                     f"Add that value, keep {name!r} to its values, {remedy}."
                 )
-        arrival = quoted(product.names(np.array([combination]))[0])
+        arrival = quoted(product.names(np.array([combination])).labelled(0))
         return ModelError(
             f"In {self._mention(place)}, step() leads to {arrival}, which is not `valid`. Make it valid, {remedy}."
         )

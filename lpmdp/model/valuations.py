@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpmdp.arrays import Ints, frozen
+from lpmdp.model.float_grid import FloatGrid
 
 _KEYS = 1 << 64
 
@@ -64,6 +65,14 @@ class Variable:
     def code(self) -> dict[Any, int]:
         """The position of each value."""
         return dict(zip(self.values, range(len(self.values))))
+
+    @cached_property
+    def grid(self) -> FloatGrid:
+        return FloatGrid(self.values)
+
+    def tidy(self) -> "Variable":
+        """With its values as a person would read them."""
+        return self if isinstance(self.values, range) else Variable(tuple(map(self.grid.tidy, self.values)), self.codes)
 
     def column(self) -> NDArray[Any]:
         """Each state's value."""
@@ -140,6 +149,14 @@ class Valuations:
             if self[position := place if order is None else int(order[place])] == name:
                 return position
         return None
+
+    def snapped(self, name: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A tuple with the variables' own floats in place of those that miss them only by rounding."""
+        return tuple(own.grid.snapped(value) for own, value in zip(self.variables.values(), name))
+
+    def tidy(self, name: tuple[Any, ...]) -> tuple[Any, ...]:
+        """One of the tuples, with its fields and without rounding noise."""
+        return tuple.__new__(self._type, [own.grid.tidy(value) for own, value in zip(self.variables.values(), name)])
 
     def _keys(self) -> NDArray[np.uint64]:
         """The codes as the digits of one number. Beyond 64 bits it wraps around, and is then a hash."""

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from lpmdp.arrays import Ints, frozen
 from lpmdp.errors import ModelError
 from lpmdp.model.draft import MAX_INDEX
+from lpmdp.model.float_grid import NEAR
 from lpmdp.model.names import Names, listing, quoted, unknown
 
 NOWHERE = -MAX_INDEX  # the code of what is no value: any combination that has it is negative
-_NEAR = 1e-9  # share of the least gap between two values by which a computed one may miss, as 0.1 + 0.2 misses 0.3
 _ARRAY_ERRORS = {
     "truth value of an array": "Write np.where for if, np.minimum for min, np.maximum for max, & for and, | for or",
     "arrays can be converted|cannot be interpreted as an integer|doesn't define __round__": (
@@ -87,7 +87,7 @@ class Domain:
 
     @cached_property
     def _slack(self) -> float:
-        return _NEAR * float(np.diff(1.0 * self._sorted[0]).min(initial=1.0))
+        return NEAR * float(np.diff(1.0 * self._sorted[0]).min(initial=1.0))
 
 
 def _array(name: str, values: list[Any]) -> NDArray[Any]:

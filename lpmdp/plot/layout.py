@@ -10,6 +10,7 @@ import numpy as np
 from lpmdp.arrays import Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.model import MDP
+from lpmdp.model.float_grid import FloatGrid
 from lpmdp.model.names import listing, quoted, unknown
 from lpmdp.model.valuations import Variable
 
@@ -43,7 +44,7 @@ class Axis:
 
     @classmethod
     def of(cls, name: str, variable: Variable, timed: bool = False) -> "Axis":
-        variable = variable.in_axis_order()
+        variable = variable.tidy().in_axis_order()
         is_numeric = variable.is_numeric and bool(np.isfinite(variable.array).all())
         return cls(name, variable.array, variable.codes.astype(np.int64), is_numeric, timed)
 
@@ -55,6 +56,7 @@ class Axis:
         known = self.values.tolist()
         several = np.iterable(wanted) and not isinstance(wanted, str | bytes) and not _is_one(wanted, known)
         chosen = wanted if isinstance(wanted, range) else list(wanted) if several else [wanted]
+        chosen = chosen if isinstance(chosen, range) else list(map(FloatGrid(known).snapped, chosen))
         kept = np.array([value in chosen for value in known])
         if not kept.any() or (not self.is_numeric and kept.sum() < len(set(map(repr, chosen)))):
             span = f"from {known[0]} to {known[-1]}" if self.is_numeric else listing(known, len(known), 8)

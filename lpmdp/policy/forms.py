@@ -250,6 +250,8 @@ def _from_entries(mdp: MDP, states: Ints, entries: Any) -> DecisionRule:
 def _spread(mdp: MDP, entry: Any) -> list[tuple[Any, Any]]:
     """One state's entry as ``(action, probability)``."""
     entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
+    if isinstance(entry, Mapping) and entry and entry.keys() == set(mdp.actions.variables):
+        return [(mdp.actions[mdp.actions.index(entry)], 1.0)]
     if isinstance(entry, Mapping):
         return list(entry.items())
     if isinstance(entry, list) and len(entry) == mdp.n_actions and all(isinstance(item, Number) for item in entry):
@@ -262,7 +264,13 @@ def _positions(mdp: MDP, actions: Iterable[Any]) -> Ints:
     known = dict(zip(mdp.actions, range(mdp.n_actions)))
     if not any(isinstance(name, Number) for name in known):
         known |= {position: position for position in range(mdp.n_actions)}
-    try:
-        return np.array([known.get(action, -1) for action in actions], np.int64)
-    except TypeError:  # what cannot be hashed is nobody's name
-        return np.array([known[action] if action in mdp.actions else -1 for action in actions], np.int64)
+
+    def position(action: Any) -> int:
+        try:
+            if action not in known:
+                known[action] = -1 if (near := mdp.actions.match(action)) is None else near
+        except TypeError:  # what cannot be hashed is nobody's name
+            return -1
+        return known[action]
+
+    return np.fromiter(map(position, actions), np.int64)

@@ -47,7 +47,7 @@ def name_start(mdp: MDP, start: Floats) -> str:
     if len(states) == 1:
         return f"state {named(mdp.states.labelled(states[0]))}"
     if len(states) <= _START_STATES:
-        return "states " + ", ".join(f"{named(mdp.states[s])} ({_percent(start[s])})" for s in states)
+        return "states " + ", ".join(f"{named(mdp.states.labelled(s))} ({_percent(start[s])})" for s in states)
     return f"a {'uniform ' * bool(np.ptp(start[states]) == 0)}start over {len(states):,} states"
 
 
@@ -89,7 +89,7 @@ def policy_section(evaluation: Evaluation, values: Floats) -> list[str | Table]:
     for state in shown.tolist():
         lines = [("", "(ends)")] if ends[state] else list(islice(_lines(layers, state), _LINES + 1))
         first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
-        name = [*map(named_value, mdp.states[state])] if variables else [named(mdp.states[state])]
+        name = [*map(named_value, mdp.states.labelled(state))] if variables else [named(mdp.states.labelled(state))]
         rows.append([*name, *first, figure(first_values[state]), figure(visits[state], _VISIT_DIGITS)])
         rows += [[*[""] * len(name), *line, "", ""] for line in rest]
     value = "gain" if isinstance(criterion, Average) else "value"
@@ -170,7 +170,7 @@ def _runs(policy: Policy, state: int) -> Iterator[tuple[str, str]]:
     for begin, stop in pairwise(cuts):
         span = f"period {begin}" if stop == begin + 1 else f"periods {begin}-{stop - 1}"
         choices = sorted(policy.choices(state, begin).items(), key=lambda choice: -choice[1])
-        words = [named(action) + f" ({_percent(weight)})" * (len(choices) > 1) for action, weight in choices[:_ACTIONS]]
+        words = [named(mdp.actions.tidy(a)) + f" ({_percent(p)})" * (len(choices) > 1) for a, p in choices[:_ACTIONS]]
         yield span * (len(cuts) > 2), ", ".join(words + ["..."] * (len(choices) > _ACTIONS))
 
 

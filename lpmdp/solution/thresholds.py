@@ -26,6 +26,7 @@ _SPARSEST = 8  # cells of the table for each of the most decisions
 _MOST_RANDOMISED = 3
 _MOST_RUNS = 4
 _LINES = 12
+_DIGITS = 12  # of a sum of floats
 _ABSENT, _NOTHING = -1, 0  # labels: of a cell that does not count, and of the action 0 under an (s, S) rule
 
 Axes = Mapping[str, Variable]  # with a code for each decision
@@ -74,26 +75,26 @@ def rule_section(evaluation: Evaluation) -> list[str | Table]:
     rules = [policy.at(period).rule for period in range(periods)]
     action = mdp.pair_action[np.concatenate([rule.likeliest() for rule in rules])]
     randomised = np.concatenate([np.bincount(rule.states) > 1 for rule in rules])
-    own = {name: mdp.states.variable(name).in_axis_order() for name in mdp.variables}
+    own = {name: mdp.states.variable(name).tidy().in_axis_order() for name in mdp.variables}
     axes = {name: Variable(variable.values, np.tile(variable.codes, periods)) for name, variable in own.items()}
     if periods > 1:
         axes["decision period" if "period" in axes else "period"] = Variable(
             range(periods), np.arange(periods).repeat(mdp.n_states)
         )
-    sections = []
+    actions, sections = Variable(mdp.actions.values, action).tidy().values, []
     for scope, counts in _scopes(evaluation):
         exceptions, counts = np.flatnonzero(counts & randomised).tolist(), counts & ~randomised
         if len(exceptions) > _MOST_RANDOMISED or not counts.any():
             continue
         chosen = {name: Variable(axis.values, axis.codes[counts]) for name, axis in axes.items()}
-        if found := list(_rules(chosen, Variable(mdp.actions.values, action[counts]))):
+        if found := list(_rules(chosen, Variable(actions, action[counts]))):
             rule = min(found, key=lambda rule: (len(rule.lines()), rule.levels is None, "period" in rule.variable))
             places = [
                 named(mdp.states.labelled(state)) + f" in period {period}" * (periods > 1)
                 for period, state in (divmod(decision, mdp.n_states) for decision in exceptions)
             ]
             but = f", except that it randomises at {' and '.join(places)}" * bool(places)
-            sections.append([*_told(rule, mdp.actions.values), f"  This holds {scope}{but}."])
+            sections.append([*_told(rule, actions), f"  This holds {scope}{but}."])
             if len(rule.lines()) <= _LINES:  # one that can be told in full is better than one for more states
                 return sections[-1]
     return sections[0] if sections else []
@@ -122,12 +123,20 @@ def _rules(axes: Axes, action: Variable) -> Iterator[_Rule]:
     if action.is_numeric and (amount := action.column()).min() >= 0:
         stocks = [name for name in numeric if not name.endswith("period")]
         for parts in [*combinations(stocks, 1), *combinations(stocks, 2)]:  # as stock on hand plus stock on order
-            name, position = " + ".join(parts), np.sum([axes[part].column() for part in parts], axis=0)
-            levels = Variable.of(position + amount)
+            name, position = " + ".join(parts), _sum([axes[part].column() for part in parts])
+            levels = Variable.of(_sum([position, amount]))
             others = {other: axis for other, axis in axes.items() if other not in parts}
             labels = np.where(amount > 0, levels.codes.astype(np.int32) + 1, _NOTHING)
             candidates.append(_simplest(name, {name: Variable.of(position), **others}, labels, levels.values))
     return (rule for rule in candidates if rule is not None)
+
+
+def _sum(terms: list[Any]) -> Any:
+    """Rounded, so that 0.1 + 0.2 is the same level as 0.3."""
+    total = np.sum(terms, axis=0)
+    if total.dtype.kind != "f" or not 0 < (largest := np.abs(total).max()) < np.inf:
+        return total
+    return total.round(_DIGITS - int(np.ceil(np.log10(largest))))
 
 
 def _simplest(variable: str, axes: Axes, labels: Ints, levels: Any = None) -> _Rule | None:

@@ -117,3 +117,10 @@ def test_bad_rates_are_named():
         lpmdp.POMDP(from_arrays(), np.ones((3, 1)))
     with pytest.raises(ModelError, match="above 0"):
         solve(from_arrays(), Discounted(0), maximize="fee")
+
+
+def test_rates_that_were_not_declared_get_the_option():
+    with pytest.raises(ModelError, match="If they are rates, give rates=True"):
+        MDP.from_variables(lambda s, a: [(2, {"x": 0}), (3, {"x": 1})], states={"x": range(2)}, actions=["go"])
+    with pytest.raises(ModelError, match="If they are rates, give rates=True"):
+        MDP.from_function(lambda s, a: [(2.5, 0, 0), (3, 1, 0)], actions=["go"], start=0)

@@ -4,7 +4,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from lpmdp import MDP, ModelError
+from lpmdp import MDP, ModelError, as_policy
 from lpmdp.model.names import Names
 
 Machine = namedtuple("Machine", "mode age")
@@ -65,3 +65,20 @@ def test_an_unknown_state_names_the_variable(state, advice):
 def test_a_sole_variable_is_named_by_its_bare_value():
     mdp = ring(Names.of_variables({"jobs": (range(5, 8), [2, 1, 0])})).replace(start=5)
     assert mdp.start.tolist() == [0, 0, 1]
+
+
+def test_states_and_actions_may_be_given_by_variable():
+    states = [Machine(mode, age) for mode in ("up", "down") for age in range(2)]
+    mdp = ring(states, [Machine("up", 0), Machine("up", 1)])
+    changed = mdp.replace(start={"age": 1, "mode": "up"}, labels={"broken": {"mode": "down"}})
+    assert changed.start.tolist() == [0, 1, 0, 0] and changed.labels["broken"].tolist() == [0, 0, 1, 1]
+    policy = as_policy(mdp, lambda state: {"mode": "up", "age": state.age})
+    assert policy[{"mode": "down", "age": 1}] == {("up", 1): 1}
+    for options, message in [
+        ({"start": {"mode": "up"}}, "lacks 'age'"),
+        ({"start": {"mod": "up", "age": 0}}, "Did you mean 'mode'"),
+        ({"start": {"mode": "up", "age": 7}}, "age takes the values 0 and 1, but not 7"),
+        ({"labels": {"broken": {"mode": "Down"}}}, "No state has {'mode': 'Down'}, for label 'broken'"),
+    ]:
+        with pytest.raises(ModelError, match=message):
+            mdp.replace(**options)

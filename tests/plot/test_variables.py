@@ -83,7 +83,7 @@ def test_with_limits_unreached_and_randomised_states_are_marked(ax):
     solution = solve(mdp, Discounted(0.9), limits=[limit])
     (mixed,) = (STATES[state] for state in solution.policy.randomised_states)
     plot.policy(solution, ax, x="size", y="load", where={"kind": mixed.kind})
-    assert ax.collections[0].get_offsets().tolist() == [[mixed.size, mixed.load]]
+    assert ax.collections[0].get_offsets().tolist() == [[mixed.size, round(mixed.load, 1)]]
     assert (~ax.images[1].get_array().mask).tolist() == [[False, True, False]] * 2
 
 
