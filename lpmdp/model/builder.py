@@ -1,6 +1,6 @@
 """A draft from variables and a step function on arrays, which is called on one batch of pairs at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -23,8 +23,8 @@ _LEAST_BATCH = 256  # pairs: with fewer, the time goes to NumPy's overhead
 _ENTRY_BYTES = 12  # a probability and a next state
 
 
-def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: bool) -> Draft:
-    """Calls ``step`` for the allowed pairs of the states that are not terminal."""
+def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: bool, given: Collection[str]) -> Draft:
+    """Calls ``step`` for the allowed pairs of the states that are not terminal. ``given`` are the other metrics."""
     if not callable(step):
         raise ModelError(f"`step` must be a function of the state and the action, not {quoted(step)}.")
     pairs, n_states = space.pairs(terminal), len(terminal)
@@ -34,6 +34,11 @@ def draft_from_variables(step: Any, space: Space, terminal: Mask, normalize: boo
     def outcomes(chosen: Ints, tested: bool = False) -> Batch:
         state, action = pairs.state[chosen], pairs.action[chosen]
         batch = take_step(step, space, state, action)
+        for name in (name for name in given if name in batch.metrics and not space.has_rates):
+            raise ModelError(
+                f"step() pays {name!r}, and `metrics` gives it too, which would replace that. Add the two up in "
+                "step(), or give one another name."
+            )
         if tested:
             require_pairs_apart(step, space, state, action, batch)
         return batch if space.has_rates else as_distributions(batch, space, state, action, normalize)

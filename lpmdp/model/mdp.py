@@ -345,14 +345,14 @@ class MDP:
         normalize = bool(checked_normalize(options.get("normalize")))
         if periods is None:
             options["metrics"] = {name: on_positions(space, name, metric) for name, metric in metrics.items()}
-            return cls(draft_from_variables(step, space, terminal, normalize), **options)
+            return cls(draft_from_variables(step, space, terminal, normalize, metrics), **options)
         spaces = space.by_period(periods)
         options["metrics"] = {name: in_each_period(spaces, name, metric) for name, metric in metrics.items()}
         with closing(space.batches(len(spaces), 1, "periods")) as shown:
 
             def draft_of(own: Space, *_: Any) -> Draft:
                 next(shown)
-                return draft_from_variables(step, own, terminal, normalize)
+                return draft_from_variables(step, own, terminal, normalize, metrics)
 
             return cast(Self, from_periods(spaces, draft_of, options))
 

@@ -110,8 +110,8 @@ def draft_from_table(
     draft = draft_from_outcomes(pairs, Outcomes(indptr, target[order], probability[order], ends, metrics))
     draft.locate_row = lambda row: place(int(first[row]))
     if not exact_names:
-        require_one_spelling(states, pairs.state, pairs.action, draft.locate_row)
-        require_one_spelling(actions, pairs.action, pairs.state, draft.locate_row)
+        require_one_spelling(states, pairs.state, pairs.action, draft.locate_row, has_rates)
+        require_one_spelling(actions, pairs.action, pairs.state, draft.locate_row, has_rates)
     draft.locate_state = lambda number: place(int((target == number).argmax()))
 
     by_state = partial(_shared, state, len(states), place, "for all rows of a state")

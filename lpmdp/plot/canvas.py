@@ -3,7 +3,8 @@
 import importlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import floor, log10
 from pathlib import Path
 from typing import Any
 
@@ -101,9 +102,21 @@ def visits_norm(visits: Floats) -> Any:
     return matplotlib("colors").PowerNorm(0.5, vmin=0, vmax=np.nanmax(visits) or 1)
 
 
-def write_in(ax: Any, image: Any, rows: Any, columns: Any, numbers: Floats, **style: Any) -> None:
+def _short(number: float) -> str:
+    return figure(number, 3) if not 0 < abs(number) < 0.01 else f"{number:.1g}"
+
+
+def to_scale(largest: float, number: float) -> str:
+    """With the decimals that give the largest number three digits, so that a small one takes no more room."""
+    near = round(number, max(2 - floor(log10(largest or 1)), 0))
+    return figure(near, 3) if near or not number else "~0"
+
+
+def write_in(
+    ax: Any, image: Any, rows: Any, columns: Any, numbers: Floats, label: Callable[[float], str] = _short, **style: Any
+) -> None:
     """Writes each number in its cell, in whichever of black and white can be read there."""
     for row, column, number in zip(rows, columns, numbers):
         dark = np.dot(image.to_rgba(number)[:3], [0.3, 0.6, 0.1]) < 0.5
-        label = figure(number, 3) if not 0 < abs(number) < 0.01 else f"{number:.1g}"
-        ax.text(column, row, label, ha="center", va="center", color="w" if dark else "k", **{"size": 9} | style)
+        colour = "w" if dark else "k"
+        ax.text(column, row, label(number), ha="center", va="center", color=colour, **{"size": 9} | style)

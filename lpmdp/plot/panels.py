@@ -1,18 +1,23 @@
 """The panels of a picture by variables, with their axes, titles and keys."""
 
 import textwrap
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask
-from lpmdp.plot.canvas import matplotlib, name_axis, scale, text, write_in
+from lpmdp.plot.canvas import matplotlib, name_axis, scale, text, to_scale, write_in
 from lpmdp.plot.layout import Axis, Layout
 from lpmdp.solution.page import named_value
 
 UNSETTLED = "0.8"
 _VEIL = 0.62  # the share of white over what is never reached
 _WRITTEN = 14  # cells along a side, up to which numbers fit in them
+_LINE = 500  # digits of one point that fit across a map
+_SMALLEST_TEXT, _LARGEST_TEXT = 5.5, 8  # points
+_LEGEND = 70  # characters that fit under a map
 _TICKED = 13  # values, up to which each gets a tick
 _DOTS = 400
 
@@ -50,7 +55,7 @@ class Panels:
     """The user's Axes or a new one. With ``by``, its place is divided among the panels."""
 
     def __init__(self, layout: Layout, ax: Any):
-        self.layout, self._handles = layout, list[Any]()
+        self.layout, self._handles, self._is_written = layout, list[Any](), False
         if ax is None:
             ax = matplotlib("pyplot").subplots(figsize=size_of(layout), layout="constrained")[1]
         self._frame, self.axes = None, [ax]
@@ -69,16 +74,26 @@ class Panels:
         """Colours the cells of a map, and returns one of the images. NaN stays blank."""
         x, y = self.layout.x, self.layout.y
         assert y is not None
+        known = table[np.isfinite(table)]
+        label = partial(to_scale, np.abs(known).max(initial=0))
+        size = self._text_size(map(label, known)) if written else 0
+        self._is_written = size > 0
         for ax, own in zip(self.axes, table):
             image = ax.pcolorfast(edges(x), edges(y), np.ma.masked_invalid(own), cmap=cmap, norm=norm)
-            if (
-                written
-                and len(x) * grid_of(self.layout)[1] <= _WRITTEN
-                and len(y) * grid_of(self.layout)[0] <= _WRITTEN
-            ):
+            if size:
                 row, column = np.nonzero(np.isfinite(own))
-                write_in(ax, image, centres(y)[row], centres(x)[column], own[row, column], size=8)
+                write_in(ax, image, centres(y)[row], centres(x)[column], own[row, column], label, size=size)
         return image
+
+    def _text_size(self, labels: Iterable[str]) -> float:
+        """The points at which the longest label fits the narrowest cell, or 0 if that could not be read."""
+        (rows, columns), x, y = grid_of(self.layout), self.layout.x, self.layout.y
+        assert y is not None
+        if max(len(x) * columns, len(y) * rows) > _WRITTEN:
+            return 0
+        width = _LINE / columns * np.diff(edges(x)).min() / np.ptp(edges(x))
+        size = float(width) / (max(map(len, labels), default=0) + 0.5)
+        return min(size, _LARGEST_TEXT) * (size >= _SMALLEST_TEXT)
 
     def cover(self, cells: Mask, colour: str, meaning: str, alpha: float = 1.0) -> None:
         """Lays a colour over these cells, if there are any, and adds it to the legend."""
@@ -108,6 +123,8 @@ class Panels:
         for number, (ax, own) in enumerate(zip(self.axes, cells)):
             row, column = np.nonzero(own)
             up = centres(y)[row] if y is not None else np.zeros(0) if heights is None else heights[number, row, column]
+            if y is not None and self._is_written:  # clear of the number
+                up = up + 0.3 * np.diff(edges(y)).min()
             dots = ax.scatter(centres(x)[column], up, 18, "w", edgecolors="k", linewidths=0.8, zorder=4)
         dots.set_label("randomises")
         self._handles.append(dots)
@@ -139,7 +156,9 @@ class Panels:
             hidden
         )
         title = textwrap.fill(", ".join([title, *notes]), 56 if self._frame is None else 80)
-        legend = {"handles": self._handles, "ncols": min(len(self._handles), 5), "frameon": False, "fontsize": "small"}
+        entry = max((len(handle.get_label()) for handle in self._handles), default=0) + len("key  ")
+        across = min(len(self._handles), max(_LEGEND // entry, 1))
+        legend = {"handles": self._handles, "ncols": across, "frameon": False, "fontsize": "small"}
         if self._frame is not None:
             self._frame.suptitle(title)
             if self._handles:

@@ -84,9 +84,11 @@ class Subject:
         if not isinstance(result.criterion, Average):
             return name, values
         if not np.ptp(values) <= 1e-6 * np.abs(values).max():
-            return f"gain of {name}", values
-        linear = quantity.excess(values[0]) if isinstance(quantity, Ratio) else quantity
-        return f"bias of {name} (gain {values[0]:.4g})", self.evaluation.bias_of(linear)
+            return name if isinstance(quantity, Ratio) else f"gain of {name}", values
+        if isinstance(quantity, Ratio):
+            linear = quantity.excess(values[0])
+            return f"bias of {rounded(str(linear))}", self.evaluation.bias_of(linear)
+        return f"bias of {name} (gain {values[0]:.4g})", self.evaluation.bias_of(quantity)
 
     def flow(self) -> Floats:
         """The occupancy of each pair, in the period or else in all."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats
+from lpmdp.errors import ModelError
 from lpmdp.model.valuations import Variable
 from lpmdp.plot.canvas import COLOURS, matplotlib, name_axis, text, visits_norm
 from lpmdp.plot.layout import Axis, Layout
@@ -74,6 +75,8 @@ def _played(subject: Subject, action: str | None) -> Axis:
         action = actions.variables[0]
     if action is None:
         return Axis.of("action", Variable(actions.values, np.arange(len(actions))))
+    if not actions.variables:
+        raise ModelError(f"action={action!r} picks among several action variables. Here, leave it out.")
     return Axis.of(action, actions.variable(action))
 
 

@@ -252,7 +252,7 @@ class Solution(Picklable):
         prices = linear._prices
         dual = Dual(linear._verdict.values, np.zeros(0), binding) if prices is None else prices.dual(binding)
         slope = derivative(linear.question, self.criterion, self.policy, dual, other)
-        return self.question.sign * slope / self._verdict.denominators.get(None, 1) + 0.0
+        return float(self.question.sign * slope / self._verdict.denominators.get(None, 1)) + 0.0
 
     def to_frame(self) -> Any:
         """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.
@@ -300,7 +300,7 @@ class Solution(Picklable):
         if self.randomised is not None and self.randomised is not self:
             head.append(summary.determinism_line(self.cost_of_determinism or 0.0, self.randomised.objective))
         limits = [*summary.limits_section(question, self.limits), *unreached_labels(question, self.criterion)]
-        policy = summary.policy_section(self.evaluation, self.values)
+        policy = summary.policy_section(self.evaluation, self.values, self.question.ratio is not None)
         proof = summary.certificate_section(question, self.certificate, self.method, self.stats.repairs)
         return Page([head, limits, policy, proof])
 

@@ -8,7 +8,7 @@ from sys import float_info
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.criteria import Average, Criterion, Horizon
+from lpmdp.criteria import Average, ContinuouslyDiscounted, Criterion, Horizon
 from lpmdp.dp.backward_induction import PeriodOperators, follow_forward
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
@@ -76,7 +76,7 @@ def limits_section(question: Question, limits: Mapping[str, LimitResult]) -> lis
     ]
 
 
-def policy_section(evaluation: Evaluation, values: Floats) -> list[str | Table]:
+def policy_section(evaluation: Evaluation, values: Floats, is_ratio: bool) -> list[str | Table]:
     mdp, criterion, layers = evaluation.mdp, evaluation.criterion, evaluation.policy.layers
     ends = mdp.terminal if (until := criterion.ends(mdp)) is None else mdp.terminal | until
     mixed = np.unique(np.concatenate([policy.randomised_states for policy in layers.flat]))
@@ -90,9 +90,10 @@ def policy_section(evaluation: Evaluation, values: Floats) -> list[str | Table]:
         lines = [("", "(ends)")] if ends[state] else list(islice(_lines(layers, state), _LINES + 1))
         first, *rest = lines if len(lines) <= _LINES else [*lines[: _LINES - 1], ("...", "")]
         name = [*map(named_value, mdp.states.labelled(state))] if variables else [named(mdp.states.labelled(state))]
-        rows.append([*name, *first, figure(first_values[state]), figure(visits[state], _VISIT_DIGITS)])
+        worth = "none" if is_ratio and np.isnan(first_values[state]) else figure(first_values[state])
+        rows.append([*name, *first, worth, figure(visits[state], _VISIT_DIGITS)])
         rows += [[*[""] * len(name), *line, "", ""] for line in rest]
-    value = "gain" if isinstance(criterion, Average) else "value"
+    value = "ratio" if is_ratio else "gain" if isinstance(criterion, Average) else "value"
     words = [*(variables or ["state"]), "when", "action"]
     section: list[str | Table] = [
         f"Policy: {_kind(evaluation.policy, len(mixed))}",
@@ -120,7 +121,9 @@ def state_visits(evaluation: Evaluation) -> tuple[str, Floats]:
     """What the occupancy means, and its sum in each state."""
     mdp, criterion, policy = evaluation.mdp, evaluation.criterion, evaluation.policy
     discount = criterion.common_discount
-    meaning = "share of time" if isinstance(criterion, Average) else "discounted " * (discount < 1) + "visits"
+    meaning = "discounted " * (discount < 1 or isinstance(criterion, ContinuouslyDiscounted)) + "visits"
+    if isinstance(criterion, Average):
+        meaning = f"share of {named(criterion.per or 'time')}"
     if not isinstance(criterion, Horizon) or not isinstance(policy, Policy):
         flow = evaluation.pair_occupancy_or_nan.reshape(-1, mdp.n_pairs).sum(axis=0)
         return meaning, np.add.reduceat(flow, mdp.dynamics.offsets[:-1])

@@ -74,27 +74,50 @@ def rule_section(evaluation: Evaluation) -> list[str | Table]:
         return []
     rules = [policy.at(period).rule for period in range(periods)]
     action = mdp.pair_action[np.concatenate([rule.likeliest() for rule in rules])]
-    randomised = np.concatenate([np.bincount(rule.states) > 1 for rule in rules])
     own = {name: mdp.states.variable(name).tidy().in_axis_order() for name in mdp.variables}
     axes = {name: Variable(variable.values, np.tile(variable.codes, periods)) for name, variable in own.items()}
     if periods > 1:
         axes["decision period" if "period" in axes else "period"] = Variable(
             range(periods), np.arange(periods).repeat(mdp.n_states)
         )
-    actions, sections = Variable(mdp.actions.values, action).tidy().values, []
+    if not mdp.actions.variables:
+        randomised = np.concatenate([np.bincount(rule.states) > 1 for rule in rules])
+        return _section(evaluation, axes, None, Variable(mdp.actions.values, action).tidy(), randomised)
+    section: list[str | Table] = []
+    for name in mdp.actions.variables:
+        part = mdp.actions.variable(name).tidy()
+        varies = np.concatenate([_varies(rule.states, part.codes[mdp.pair_action[rule.pairs]]) for rule in rules])
+        section += _section(evaluation, axes, name, Variable(part.values, part.codes[action]), varies)
+    return section
+
+
+def _varies(states: Ints, codes: Ints) -> Mask:
+    """The states that play more than one code. They ascend, and none is missing."""
+    return np.bincount(states[1:], (np.diff(states) == 0) & (np.diff(codes) != 0), states[-1] + 1) > 0
+
+
+def _section(
+    evaluation: Evaluation,
+    axes: Axes,
+    part: str | None,
+    action: Variable,
+    randomised: Mask,
+) -> list[str | Table]:
+    """The rule for the action, or for the ``part`` of it that one variable is."""
+    mdp, periods, sections = evaluation.mdp, evaluation.criterion.periods or 1, []
     for scope, counts in _scopes(evaluation):
         exceptions, counts = np.flatnonzero(counts & randomised).tolist(), counts & ~randomised
         if len(exceptions) > _MOST_RANDOMISED or not counts.any():
             continue
         chosen = {name: Variable(axis.values, axis.codes[counts]) for name, axis in axes.items()}
-        if found := list(_rules(chosen, Variable(actions, action[counts]))):
+        if found := list(_rules(chosen, Variable(action.values, action.codes[counts]))):
             rule = min(found, key=lambda rule: (len(rule.lines()), rule.levels is None, "period" in rule.variable))
             places = [
                 named(mdp.states.labelled(state)) + f" in period {period}" * (periods > 1)
                 for period, state in (divmod(decision, mdp.n_states) for decision in exceptions)
             ]
             but = f", except that it randomises at {' and '.join(places)}" * bool(places)
-            sections.append([*_told(rule, actions), f"  This holds {scope}{but}."])
+            sections.append([*_told(rule, part, action.values), f"  This holds {scope}{but}."])
             if len(rule.lines()) <= _LINES:  # one that can be told in full is better than one for more states
                 return sections[-1]
     return sections[0] if sections else []
@@ -161,17 +184,19 @@ def _simplest(variable: str, axes: Axes, labels: Ints, levels: Any = None) -> _R
     return rule if rule is not None and rule.holds() else None
 
 
-def _told(rule: _Rule, actions: Any) -> list[str | Table]:
+def _told(rule: _Rule, part: str | None, actions: Any) -> list[str | Table]:
     variable, others, lines = named(rule.variable), list(map(named, rule.others)), rule.lines()
+    title, subject = ("Rule", "the action") if part is None else (f"Rule for {named(part)}", "it")
     shown = lines[np.linspace(0, len(lines) - 1, min(len(lines), _LINES)).round().astype(int)].tolist()
     if rule.levels is not None:
         s, up_to = ("s", "S") if others else _levels(rule, shown[0])
         less = f"({variable})" if " + " in variable else variable
-        head = f"Rule: the action is {up_to} - {less} if {variable} <= {s}, and otherwise 0"
+        head = f"{title}: {subject} is {up_to} - {less} if {variable} <= {s}, and otherwise 0"
         headings, cells = ["s", "S"], [_levels(rule, line) for line in shown]
     else:
-        headings, cells = ["action"], [[_conditions(variable, rule.runs(line), actions)] for line in shown]
-        head = f"Rule: thresholds in {variable}" if others else f"Rule: {cells[0][0]}"
+        headings = [named(part or "action")]
+        cells = [[_conditions(variable, rule.runs(line), actions)] for line in shown]
+        head = f"{title}: thresholds in {variable}" if others else f"{title}: {cells[0][0]}"
     if not others:
         return [head]
     places = np.unravel_index(shown, [len(axis.values) for axis in rule.others.values()])

@@ -355,3 +355,12 @@ def test_what_is_too_large_is_refused_with_its_size(monkeypatch):
         counter(lambda s, a: [(0.01, (k,)) for k in range(100)], states={"x": range(10**4)})
     thin = counter(stay, states={"x": range(3000), "z": range(3000)}, valid=lambda s: s.x + s.z < 10)
     assert thin.n_states == 55
+
+
+@pytest.mark.parametrize("periods", [None, 2])
+def test_a_metric_that_step_pays_is_not_silently_replaced(periods):
+    space = {"states": {"x": range(2)}, "actions": {"go": range(2)}, "periods": periods}
+    with pytest.raises(ModelError, match="pays 'cost', and `metrics` gives it too"):
+        MDP.from_variables(lambda s, a: [(1, {}, {"cost": 5})], metrics={"cost": lambda s: s.x}, **space)
+    with pytest.raises(ModelError, match=r"Name the variable, as in a\.go"):
+        MDP.from_variables(lambda s, a: [(1, {"x": a})], **space)

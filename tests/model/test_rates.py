@@ -124,3 +124,12 @@ def test_rates_that_were_not_declared_get_the_option():
         MDP.from_variables(lambda s, a: [(2, {"x": 0}), (3, {"x": 1})], states={"x": range(2)}, actions=["go"])
     with pytest.raises(ModelError, match="If they are rates, give rates=True"):
         MDP.from_function(lambda s, a: [(2.5, 0, 0), (3, 1, 0)], actions=["go"], start=0)
+
+
+def test_a_capital_letter_does_not_split_an_action(tmp_path):
+    rows = [("a", "run", "b", 1.0), ("a", "Run", "a", 2.0), ("b", "run", "a", 3.0)]
+    frame = pd.DataFrame(rows, columns=["state", "action", "next_state", "rate"])
+    with pytest.raises(ModelError, match=r"'run' .* and 'Run' .* differ only in capitals"):
+        MDP.from_table(frame)
+    lpmdp.write(MDP.from_table(frame, exact_names=True), tmp_path / "two.csv")
+    assert lpmdp.read(tmp_path / "two.csv").continuous_time.rates.tolist() == [1, 2, 3]

@@ -148,3 +148,20 @@ def test_the_command_lays_out_its_picture(tmp_path):
     assert "kind = new, 2 values of size from 2 to 5" in (tmp_path / "m.svg").read_text()
     refused = CliRunner().invoke(main, [*command, "--where=size=7"])
     assert (refused.exit_code, "No state has size=7" in refused.output) == (2, True)
+
+
+def test_numbers_and_the_legend_fit_their_places():
+    def step(s, a):
+        yield 0.1, {"x": np.minimum(s.x + 1, 10), "y": np.minimum(s.y + (a.admit == "yes"), 10)}, s.y - s.x**3
+        yield 0.9, {"x": np.maximum(s.x - 1, 0), "y": np.maximum(s.y - (a.serve == "second"), 0)}, 0
+
+    actions = {"serve": ["first", "second"], "admit": ["yes", "no"]}
+    mdp = MDP.from_variables(step, states={"x": range(11), "y": range(11)}, actions=actions, start=(0, 0))
+    result = evaluate(mdp, lambda s: mdp.actions[(s.x + 2 * s.y) % 4], Discounted(0.9))
+    figure = plot.overview(result, Figure((19, 5.6), layout="constrained"))
+    figure.draw_without_rendering()
+    values, policy, occupancy = figure.axes
+    assert policy.get_legend().get_window_extent().width < policy.bbox.width
+    for ax in values, occupancy:
+        assert len(ax.texts) == 121 and max(text.get_window_extent().width for text in ax.texts) < ax.bbox.width / 11
+    assert {"0", "~0"} < {text.get_text() for text in occupancy.texts}

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 from situations import QUESTIONS, machine, solved
 
-from lpmdp import Discounted, Horizon, Total, each_period, expected, gallery, solve
+from lpmdp import MDP, Average, Discounted, Horizon, Total, each_period, expected, gallery, solve
 from lpmdp.solution.page import Table, figure, named
 
 
@@ -63,3 +63,14 @@ def test_layout():
 def test_no_action_is_shown_where_the_criterion_stops():
     text = str(solve(gallery.maintenance(4), Total(until="broken"), minimize="cost"))
     assert [line.split()[0] for line in text.splitlines() if "(ends)" in line] == ["3"]
+
+
+def test_headings_say_what_ratios_and_durations_mean():
+    metrics = {"cost": [4, 0], "days": [2, 1]}
+    trip = MDP.from_arrays({"go": [[0.5, 0.5], [0.5, 0.5]]}, metrics=metrics, start=0)
+    assert "share of days" in str(solve(trip, Average(per="days")))
+    timed = MDP.from_arrays({"go": [[0, 1], [2, 0]]}, metrics=metrics, start=0, rates=True)
+    assert "discounted visits" in str(solve(timed, Discounted(0.5)))
+    ended = MDP.from_arrays({"go": [[0, 1], [0, 1]]}, metrics={"cost": [4, 0], "days": [2, 0]}, start=0, terminal=1)
+    lines = str(solve(ended, Total(), minimize=expected("cost") / expected("days"))).splitlines()
+    assert [line.split()[2] for line in lines[4:7]] == ["ratio", "2", "none"]

@@ -85,3 +85,19 @@ def test_the_summary_names_the_randomised_threshold():
     assert "Rule: admit if jobs <= 2, refuse if jobs >= 4\n" in text
     assert "except that it randomises at (jobs=3)" in text
     assert "from state (jobs=0)" in text
+
+
+def test_each_variable_of_the_action_has_its_own_rule():
+    actions = {"order": range(10), "price": ["low", "high"]}
+    mdp = MDP.from_variables(lambda s, a: [(1, {}, 0)], states={"x": range(12)}, actions=actions)
+
+    def policy(s):
+        order = (9 - s.x) * (s.x <= 4)
+        return {(0, "low"): 0.5, (0, "high"): 0.5} if s.x == 7 else (order, "low" if s.x > 7 else "high")
+
+    assert Page([rule_section(evaluate(mdp, policy, Discounted(0.5)))]).text().splitlines() == [
+        "Rule for order: it is 9 - x if x <= 4, and otherwise 0",
+        "  This holds in every state.",
+        "Rule for price: high if x <= 6, low if x >= 8",
+        "  This holds in every state, except that it randomises at (x=7).",
+    ]
