@@ -103,7 +103,7 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
         / solution._verdict.denominators.get(None, 1),
     )
     if values is not None:
-        error = abs(float(values[0][question.start > 0] @ question.start[question.start > 0]) - solution.objective)
+        error = _error_at_start(solution, values[0])
         wrong = not error - certificate.gap <= allowed_error
         unproven = not (wrong or error + certificate.gap <= allowed_error)
         report = replace(report, value_error=error, wrong_values=int(wrong), unproven=int(unproven))
@@ -129,6 +129,17 @@ def _from_start(solution: Solution, values: Floats | None, policy: Any, toleranc
     return replace(
         report, regret=regret, broken=broken, falls_short=falls_short, unproven=int(report.unproven or unproven)
     )
+
+
+def _error_at_start(solution: Solution, values: Floats) -> float:
+    """How far the values miss the optimum. The ratios from several states count in proportion to their denominators."""
+    start, ratio = solution.question.start, solution.question.ratio
+    weights = start[used := start > 0]
+    if ratio is None:
+        return abs(float(values[used] @ weights) - solution.objective)
+    weights = weights * np.atleast_2d(solution.evaluation.values_of(ratio.denominator))[0, used]
+    misses = (values[used] - np.atleast_2d(solution.values)[0, used])[weights != 0]
+    return abs(float(misses @ weights[weights != 0] / weights.sum()))
 
 
 def _limit_use(limit: Limit, evaluation: Evaluation, tolerance: float) -> tuple[Any, bool, bool]:

@@ -99,7 +99,7 @@ class Notation:
         pairs = np.where(self._origins < 0, -1, self._origins % dynamics.n_pairs)
         names = []
         for state, pair in zip(self.lp.pair_state.tolist(), pairs.tolist()):
-            action = "(stay for ever)" if pair < 0 else named(mdp.pairs[pair % mdp.n_pairs][1])
+            action = "(stay for ever)" if pair < 0 else named(mdp.actions.labelled(mdp.pair_action[pair % mdp.n_pairs]))
             names.append(f"{states[state]}, {action}")
         return [f"{word}[{name}]" for word in (first, second)[: self._layers] for name in names]
 
@@ -125,5 +125,5 @@ class Notation:
         for period, state in zip(*np.nonzero(places >= 0)):
             memory = [f"after {event}" for bit, event in enumerate(product.events) if state // n >> bit & 1]
             when = [f"period {period}"] if self._period_shape else []
-            names.append(", ".join([*when, named(self._mdp.states[state % n]), *memory]))
+            names.append(", ".join([*when, named(self._mdp.states.labelled(state % n)), *memory]))
         return names

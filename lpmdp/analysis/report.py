@@ -105,11 +105,11 @@ class Report(Printed):
                 f"In {counted(self.unproven, 'state')} the proven errors are too wide to tell. Raise the tolerance, or "
                 "check under Discounted(...) or Horizon(periods)."
             )
-        states = solution.mdp.states
+        states, from_start = solution.mdp.states, solution.limits or solution.question.ratio
         if self.value_error is not None:
-            where = "at the start" if solution.limits else f"in state {named(states.tidy(self.worst_state))}"
+            where = "at the start" if from_start else f"in state {named(states.tidy(self.worst_state))}"
             head.append(f"Largest value error: {figure(self.value_error, 3)} {where}.")
-        if self.wrong_values and not solution.limits:
+        if self.wrong_values and not from_start:
             hidden = states.tidy(self.hidden_state)
             example = "" if hidden is None else f", such as {named(hidden)}, on its own scale"
             head.append(f"The values are beyond the tolerance in {counted(self.wrong_values, 'state')}{example}.")

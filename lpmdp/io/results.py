@@ -102,13 +102,15 @@ def read_policy(mdp: MDP, path: str | os.PathLike[str], periods: int | None = No
 def read_values(mdp: MDP, path: str | os.PathLike[str], **options: Any) -> Floats:
     """The ``(S,)`` values in a file like those of `read_policy`, with the columns ``state`` and ``value``.
 
-    A ``period`` column gives them a leading axis. A terminal state that is left out has the value 0.
+    A ``period`` column gives them a leading axis. A terminal state that is left out or blank has the value 0.
     """
     with _opened(mdp, path, ("state", "value"), options) as content:
         if not hasattr(content, "iloc"):
             return _array(content)
         rows = Rows(mdp.pairs, content, ("state", "value"), ("period",))
-        values, absent = _laid_out(rows, "value", rows.positions("state", mdp.states), mdp.n_states)
+        given, (codes, cells) = rows.positions("state", mdp.states), distinct(rows.frame["value"])
+        blank = np.array([cell is None for cell in cells])[codes]
+        values, absent = _laid_out(rows, "value", np.where(blank & mdp.terminal[given], -1, given), mdp.n_states)
         if len(states := np.flatnonzero(absent & ~mdp.terminal)):
             raise ModelError(f"There is no value for state {mdp.name_states(states)}. Give one for every state.")
         return values

@@ -132,7 +132,7 @@ def is_keyed_by_pair(values: Any, states: Names) -> bool:
     if not isinstance(values, Mapping) or all(key in states for key in values):
         return False
     lengths = {len(key) if isinstance(key, tuple) else 0 for key in values}
-    return lengths in ({2}, {3}) and any(key[0] in states for key in values)
+    return lengths in ({2}, {3}) and any(states.match(key[0]) is not None for key in values)
 
 
 def from_mapping(values: Mapping[Any, Any], what: str, pairs: Pairs) -> tuple[list[Ints], Floats]:

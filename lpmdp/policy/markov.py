@@ -112,10 +112,9 @@ class Policy(Runnable):
 
     def __repr__(self) -> str:
         def entry(position: int) -> str:
-            choices = {action: float(f"{weight:.4g}") for action, weight in self.choices(position).items()}
-            return (
-                f"{quoted(self.mdp.states[position])}: {quoted(choices if len(choices) > 1 else next(iter(choices)))}"
-            )
+            state, tidy = self.mdp.states.labelled(position), self.mdp.actions.tidy
+            choices = {tidy(action): float(f"{weight:.4g}") for action, weight in self.choices(position).items()}
+            return f"{quoted(state)}: {quoted(choices if len(choices) > 1 else next(iter(choices)))}"
 
         n = self.mdp.n_states
         entries = ", ".join([*map(entry, range(min(n, _SHOWN))), *["..."] * (n > _SHOWN)])

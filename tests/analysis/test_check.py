@@ -149,3 +149,13 @@ def test_a_discounted_sum_with_a_probability():
     assert lpmdp.check(mdp, criterion, minimize=objective, policy=best.policy).ok
     assert best.evaluation.values_of(objective) == pytest.approx(best.values)
     assert best.evaluation.q_of(objective) == pytest.approx(best.q)
+
+
+def test_the_values_of_a_ratio_count_by_their_denominators():
+    metrics = {"cost": [1, 30, 2, 0], "days": [1, 10, 0, 0]}
+    mdp = MDP.from_pairs([[0, 0, 0, 1]] * 4, range(4), [0] * 4, metrics=metrics, terminal=3, start=[0.25, 0.25, 0.5, 0])
+    ratio = expected("cost") / expected("days")
+    report = check(mdp, Total(), values=[1, 3, np.nan, np.nan], minimize=ratio)
+    assert report.ok and report.solution.objective == pytest.approx(35 / 11) and "error: 0 at the start" in str(report)
+    wrong = check(mdp, Total(), values=[1, 4.1, 0, 0], minimize=ratio)
+    assert not wrong.ok and wrong.value_error == pytest.approx(1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from situations import QUESTIONS, machine, solved
 
-from lpmdp import Discounted, ModelError, evaluate, gallery
+from lpmdp import MDP, Discounted, ModelError, evaluate, expected, gallery, solve
 from lpmdp.io.results import read_policy, read_q, read_values, write_result
 
 
@@ -86,3 +86,10 @@ def test_bad_files(tmp_path, read, file, text, message):
     (tmp_path / file).write_text(text)
     with pytest.raises(ModelError, match=message):
         read(machine(), tmp_path / file)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json"])
+def test_a_ratio_has_no_value_at_the_end(tmp_path, suffix):
+    trip = MDP.from_arrays({"go": [[0, 1], [0, 1]]}, metrics={"cost": [4, 0], "days": [2, 0]}, start=0, terminal=1)
+    write_result(solve(trip, Discounted(0.5), minimize=expected("cost") / expected("days")), tmp_path / f"plan{suffix}")
+    assert read_values(trip, tmp_path / f"plan{suffix}").tolist() == [2, 0]

@@ -40,6 +40,8 @@ def test_names_are_found_as_typed_and_as_given(battery):
     for state in (0.3, 1), (CHARGES[3], 1), (0.7 - 0.4, 1), {"price": 1, "charge": 0.3}:
         assert battery.state_index(state) == 6
     assert battery.action_index(0) == 3
+    tax = battery.replace(metrics={"tax": {((0.3, 1), 0): 4}}).metrics["tax"]
+    assert tax[battery.pair_index((0.3, 1), 0)] == tax.sum() == 4
     assert evaluate(battery, lambda s: 0, Discounted(0.5)).policy[0.3, 3] == {FLOWS[3]: 1}
     with pytest.raises(ModelError, match=r"from 0.0 to 1.0, but not 0.30001"):
         battery.state_index((0.30001, 1))
@@ -49,7 +51,7 @@ def test_names_are_found_as_typed_and_as_given(battery):
 
 def test_people_read_no_noise(battery):
     plan = solve(battery, Discounted(0.9))
-    assert not NOISE.search(f"{plan}{lpmdp.check(battery, Discounted(0.9), policy=lambda s: 0)}")
+    assert not NOISE.search(f"{plan}{plan.policy}{lpmdp.check(battery, Discounted(0.9), policy=lambda s: 0)}")
     ax = plot.values(plan, Figure().subplots(), x="price", where={"charge": 0.3})
     assert ax.lines[0].get_ydata().tolist() == plan.values[6:8].tolist()
 
