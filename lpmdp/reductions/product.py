@@ -166,17 +166,18 @@ class ProductMDP(Picklable):
         return flow if self.copies == 1 else flow.reshape(*flow.shape[:-1], self.copies, -1).sum(axis=-2)
 
     def reached(self, rule: DecisionRule, periods: int | None, sources: Mask) -> Mask:
-        """The states that a rule may visit, in each period if it has them."""
+        """The states that a rule may visit, in each period if it has them. ``sources`` may have a row for each."""
         dynamics = self.dynamics
         if periods is None:
             graph = Graph(dynamics)
             return graph.reachable(sources, graph.pair_mask(rule.pairs))
         bellman = PeriodOperators(dynamics, 1.0, periods)
-        seen = [sources]
+        seen = np.zeros((periods, dynamics.n_states), bool)
+        seen[: len(np.atleast_2d(sources))] = sources
         for period in range(periods - 1):
             now = rule.block(period, dynamics.n_states, dynamics.n_pairs)
-            seen.append(bellman.at(period).inflow(now.pairs, seen[-1][now.states].astype(float)) > 0)
-        return np.concatenate(seen)
+            seen[period + 1] |= bellman.at(period).inflow(now.pairs, seen[period, now.states].astype(float)) > 0
+        return seen.ravel()
 
     def by_decision(self, rule: DecisionRule) -> DecisionRule:
         """The rule as it is drawn at each of the model's decisions."""

@@ -85,9 +85,11 @@ class Reduction:
         return np.abs(values)
 
     def policy(self, rule: DecisionRule, everywhere: bool = False) -> Policy | MemoryPolicy:
-        """The user's form of a rule: the same from the start, or from every state."""
-        sources = np.ones(len(self._model_start)) if everywhere else self._model_start
-        return self.product.policy(self.lift_rule(rule), self.periods, self.product.lift_start(sources) > 0)
+        """The user's form of a rule: the same from the start, or from every state in every period."""
+        sources = self.product.lift_start(np.ones(len(self._model_start)) if everywhere else self._model_start) > 0
+        if everywhere and self.periods is not None:
+            sources = np.tile(sources, (self.periods, 1))
+        return self.product.policy(self.lift_rule(rule), self.periods, sources)
 
     def name_states(self, states: Ints) -> str:
         """Text that names these reduced states, for a message."""

@@ -107,6 +107,15 @@ def test_a_risk_already_taken_is_remembered():
         assert solution.objective == pytest.approx(0.5) and isinstance(solution.policy, kind)
 
 
+def test_a_state_that_period_0_leads_to_only_after_the_event_is_still_optimal_before_it():
+    rows = [("hazard", "go", "b", 1, 0), ("b", "short", "pit", 1, 1), ("b", "long", "end", 1, 0)]
+    rows += [("pit", "go", "end", 1, 0)]
+    mdp = table(rows, terminal=["end"], labels={"bad": ["hazard", "pit"]}, start="hazard")
+    solution = solve(mdp, Horizon(3), maximize=expected("reward") - 2 * probability("bad"))
+    assert solution.objective == pytest.approx(-1)
+    assert solution.values[:, mdp.state_index("b")] == pytest.approx(0)
+
+
 def test_gain_and_bias_of_a_periodic_chain():
     mdp = table([("a", "go", "b", 1, 0), ("b", "go", "a", 1, 2), ("c", "go", "a", 1, 5), ("c", "dawdle", "a", 1, 4)])
     solution = solve(mdp, Average())
