@@ -14,6 +14,7 @@ from lpmdp.certify import best_verdict, negligible_gap_of, undefined_ratio, with
 from lpmdp.criteria import Criterion
 from lpmdp.driver.running import auxiliary_solve, in_users_sense
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
+from lpmdp.monitor import OutOfTime
 from lpmdp.proof.optimality import of_policy
 from lpmdp.quantities import Quantity
 from lpmdp.question import Question
@@ -94,9 +95,7 @@ class Dinkelbach:
         """Optimises the excess over this level, which finds a better policy, proves a bound, or needs more accuracy."""
         question, sign = self._question, self._question.sign
         try:
-            found = self._solve(
-                question.optimising(self._ratio.excess(sign * level), sign), self._accuracy, self._latest
-            )
+            found = self._best_excess(question.optimising(self._ratio.excess(sign * level), sign))
         except UnboundedError as error:
             if level * TERMS**2 > max(self._earned, 1):
                 raise UnboundedError(f"{self._ratio} has no finite optimum. {error}") from None
@@ -111,6 +110,15 @@ class Dinkelbach:
             if self._accuracy < TERMS * _SHARE:
                 raise ConvergenceError(f"float64 cannot bound {self._ratio} so closely. Raise the tolerance.")
             self._accuracy = _SHARE * min(self._accuracy, _SIGN_ONLY**2) * _SHARE
+
+    def _best_excess(self, question: Question) -> Solution:
+        """If the excess cancels in every pair played, no tolerance of its size can be met, but its sign may be sure."""
+        try:
+            return self._solve(question, self._accuracy, self._latest)
+        except ConvergenceError as error:
+            if isinstance(error, OutOfTime) or self._accuracy == _SIGN_ONLY:
+                raise
+        return self._solve(question, _SIGN_ONLY, self._latest)
 
     def _offer(self, found: Solution) -> Verdict:
         """Proves the ratio of a solution's policy, and keeps it if it is the best."""
@@ -130,7 +138,7 @@ class Dinkelbach:
         if self._bound - self._unbounded <= self._tolerance * abs(self._bound) + TERMS**2:
             raise UnboundedError(
                 f"No policy attains the best {self._ratio}: by looping ever longer it comes ever nearer to "
-                f"{self._question.sign * self._bound:.6g}. Limit the denominator, or use Average()."
+                f"{self._question.sign * self._bound + 0.0:.6g}. Limit the denominator, or use Average()."
             )
         return (self._unbounded + self._bound) / 2
 
@@ -159,7 +167,7 @@ class Dinkelbach:
         if (best := self._best) is None:
             return 0.0
         allowed = self._tolerance * best.size
-        if allowed <= 4 * self._error:
+        if allowed <= 4 * self._error or self._accuracy < TERMS:  # the ratio is too near 0 for a relative gap
             allowed += (
                 negligible_gap_of(self._question, self._criterion, best.proof, allowed > 0) / best.denominators[None]
             )

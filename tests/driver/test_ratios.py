@@ -179,3 +179,10 @@ def test_other_calls_take_a_ratio_or_refuse_it():
             call(mdp, Average(), **best)
     with pytest.raises(lpmdp.UnsupportedError, match=r"gain - 0\.95 \* hours"):
         lpmdp.each_period(GAIN / HOURS)
+
+
+def test_an_excess_that_cancels_in_every_pair_played():
+    rows = [[0.75, 0.25], [0, 1], [0.5, 0.5], [0, 1], [0.5, 0.5], [1, 0]]
+    metrics = {"gain": [1, 2, 0, 2, 0, 0], "hours": [1, 1, 2, 2, 1, 1], "risk": [1, 1, 1, 0, 0, 0]}
+    mdp = MDP.from_pairs(rows, [0, 0, 0, 1, 1, 1], [0, 1, 2] * 2, metrics=metrics, start=0)
+    assert solve(mdp, Average("hours"), maximize=GAIN / HOURS, limits=[RISK <= 0.7]).objective == pytest.approx(1)
