@@ -1,4 +1,4 @@
-"""Finds the moves of a model that change its graph so that the optimum jumps, however small the step.
+"""Finds the perturbations of a model that change its graph so that the optimum jumps, however small the step.
 
 The envelope theorem needs the policy's closed classes, and whatever it must avoid, to stay as they are. Without a
 discount it also needs that no policy can wait for a new transition to happen.
@@ -14,63 +14,64 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.periods import in_period
 from lpmdp.quantities import Quantity
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.solution.move import MATTERS, REMEDY, TIE, Move
-from lpmdp.solution.residuals import Play, Worth
+from lpmdp.solution.perturbation import REMEDY, Perturbation
+from lpmdp.solution.residuals import FixedPolicy, ValueFunction
 
 
-def require_no_jump(move: Move, play: Play, worth: Worth, change: Floats) -> None:
+def require_no_jump(delta: Perturbation, policy: FixedPolicy, function: ValueFunction, change: Floats) -> None:
     """Raises an `UnsupportedError` unless the rule may go on as it is, once it also makes the other model's moves."""
-    before, criterion = move.before, move.before.criterion
-    seen = _reached_on_the_way(move, play)
-    used = play.pairs & before.of_states(seen)
-    move.refuse_states(seen & ~move.finite, "leads to", "from which no policy has a finite optimum within the limits")
-    _require_same_memory(move, used)
+    before, criterion = delta.before, delta.before.criterion
+    seen = _reached_on_the_way(delta, policy)
+    used = policy.played & before.of_states(seen)
+    delta.refuse_states(seen & ~delta.finite, "leads to", "from which no policy has a finite optimum within the limits")
+    _require_same_memory(delta, used)
     if isinstance(criterion, Total | Average):
-        lasting, joined = _lasting(move, play, seen[0])
+        lasting, joined = _lasting(delta, policy, seen[0])
         if isinstance(criterion, Average):
             used = used & before.of_states(lasting)
-            _require_optimal_bias(move, joined, worth)
+            _require_optimal_bias(delta, joined, function)
         else:
-            pays = (change != 0) | (move.rewards != 0)
-            move.refuse_pairs(used & pays & before.of_states(lasting), "changes what is paid for ever in")
+            units = np.eye(len(delta.weights))
+            pays = np.any([own.rewards(unit) != 0 for own in (before, delta.after) for unit in units], axis=0)
+            delta.refuse_pairs(
+                used & (pays | (change != 0)) & before.of_states(lasting), "changes what is paid for ever in"
+            )
             if criterion.until is not None:
-                move.refuse_pairs(used & move.after.product.ending_elsewhere, "may end short of the goal after")
-        _require_no_waiting(move, play, worth, change)
-    for row in move.banning:
-        touched = used & (move.of_residuals(move.unit(row), play.worth(before.rewards(move.unit(row)))) != 0)
-        move.refuse_pairs(touched, f"changes the use of the limit {before.rows[row].name!r}, which leaves no room, in")
+                delta.refuse_pairs(used & delta.after.product.ending_elsewhere, "may end short of the goal after")
+        _require_no_waiting(delta, policy, function, change)
+    for row in delta.banning:
+        touched = used & (delta.of_residuals(delta.unit(row), policy.evaluate(before.rewards(delta.unit(row)))) != 0)
+        delta.refuse_pairs(touched, f"changes the use of the limit {before.rows[row].name!r}, which leaves no room, in")
 
 
-def _lasting(move: Move, play: Play, seen: Mask) -> tuple[Mask, Mask]:
+def _lasting(delta: Perturbation, policy: FixedPolicy, seen: Mask) -> tuple[Mask, Mask]:
     """The recurrent states on the way, and those of them that were transient. No class may leak or join another."""
-    classes = move.before.product.graph.end_components(play.pairs[0])[0]
-    chain = Graph(_both_chains(move, play))
-    joint = chain.end_components()[0]
+    classes, joint = policy.classes, Graph(_both_chains(delta, policy)).end_components()[0]
     old, new = seen & (classes >= 0), seen & (joint >= 0)
     links = np.unique(np.column_stack([joint[old], classes[old]]), axis=0)[:, 0]
     broken = old & ((joint < 0) | np.isin(joint, links[1:][np.diff(links) == 0]))
-    move.refuse_states(broken, "opens the closed class of", "where the policy would stay for ever")
+    delta.refuse_states(broken, "opens the closed class of", "where the policy would stay for ever")
     return new, new & ~old
 
 
-def _require_no_waiting(move: Move, play: Play, worth: Worth, change: Floats) -> None:
+def _require_no_waiting(delta: Perturbation, policy: FixedPolicy, function: ValueFunction, change: Floats) -> None:
     """A policy can repeat a loop that costs it nothing until a transition happens, however rare that is."""
-    before, graph, ours, theirs = move.before, move.before.product.graph, *move.dynamics
-    reachable = graph.reachable(play.sources)
+    before, graph, ours, theirs = delta.before, delta.before.product.graph, *delta.dynamics
+    reachable = graph.reachable(policy.sources)
     if not reachable.all():
-        reachable = Graph(_halfway(ours, theirs)).reachable(play.sources)
-    within, lost = before.of_states(reachable)[None], ~before.of_states(move.finite)
+        reachable = Graph(_halfway(ours, theirs)).reachable(policy.sources)
+    within, lost = before.of_states(reachable)[None], ~before.of_states(delta.finite)
     if (within & lost).any():
-        move.refuse_pairs(within & lost & _leaves(theirs, ours), "may open a way out of a trap, by")
+        delta.refuse_pairs(within & lost & _leaves(theirs, ours), "may open a way out of a trap, by")
     if isinstance(before.criterion, Average):
-        loops = graph.end_components((within & move.keeps_gain)[0])[1]
-        better = move.of_gains(move.values) > TIE * np.abs(move.values).max()
-        move.refuse_pairs(loops & better, "opens a way to a higher gain, which a policy can try for ever, from")
+        loops = graph.end_components((within & delta.keeps_gain)[0])[1]
+        better = delta.of_gains(delta.values) > delta.gain_error
+        delta.refuse_pairs(loops & better, "opens a way to a higher gain, which a policy can try for ever, from")
     else:
-        loops = graph.end_components((within & move.tied(worth))[0])[1]
+        loops = graph.end_components((within & delta.tied(function))[0])[1]
         if loops.any():
             gains = (change > 0) | ((change == 0) & _leaves(theirs, ours))
-            move.refuse_pairs(loops & gains, "changes a loop that a policy can repeat for nothing, at")
+            delta.refuse_pairs(loops & gains, "changes a loop that a policy can repeat for nothing, at")
 
 
 def _leaves(theirs: Dynamics, ours: Dynamics) -> Mask:
@@ -78,18 +79,18 @@ def _leaves(theirs: Dynamics, ours: Dynamics) -> Mask:
     return np.asarray(((theirs.matrix > 0) > (ours.matrix > 0)).sum(axis=1) > 0)
 
 
-def _require_optimal_bias(move: Move, joined: Mask, worth: Worth) -> None:
-    """A gain does not depend on what is done in states that are left for good, until the move leads back there."""
+def _require_optimal_bias(delta: Perturbation, joined: Mask, function: ValueFunction) -> None:
+    """A gain does not depend on what is done in states that are left for good, unless the other model leads back."""
     if joined.any():
-        later = move.before.of_states(move.before.product.graph.reachable(joined, move.keeps_gain[0]))
-        advantage, size = move.advantages(worth)
-        wasteful = move.keeps_gain & later & (advantage > MATTERS * size)
-        move.refuse_pairs(wasteful, "leads back to states that the policy leaves for good, where it passes over")
+        later = delta.before.of_states(delta.before.product.graph.reachable(joined, delta.keeps_gain[0]))
+        advantage, error = delta.advantages(function)
+        wasteful = delta.keeps_gain & later & (advantage > error)
+        delta.refuse_pairs(wasteful, "leads back to states that the policy leaves for good, where it passes over")
 
 
-def _require_same_memory(move: Move, used: Mask) -> None:
+def _require_same_memory(delta: Perturbation, used: Mask) -> None:
     """An event has no bit of memory if it cannot happen twice, which the other model must not change."""
-    before, after, product = move.before, move.after, move.before.product
+    before, after, product = delta.before, delta.after, delta.before.product
     for event in {event for row in before.rows for event in row.quantity.events} - set(product.events):
         later = product.tiled(ProductMDP(product.mdp, (), product.ends).following(event))
         happens = np.atleast_2d(after.product.event_rewards(Quantity({event: 1.0})))[: before.periods] > 0
@@ -106,17 +107,17 @@ def _halfway(one: Dynamics, other: Dynamics) -> Dynamics:
     return Dynamics((one.matrix + other.matrix) / 2, one.offsets, np.sum(ends, axis=0) / 2 if ends else None)
 
 
-def _both_chains(move: Move, play: Play) -> Dynamics:
-    return _halfway(*map(play.rule.chain, move.dynamics))
+def _both_chains(delta: Perturbation, policy: FixedPolicy) -> Dynamics:
+    return _halfway(*map(policy.rule.chain, delta.dynamics))
 
 
-def _reached_on_the_way(move: Move, play: Play) -> Mask:
-    if move.before.criterion.periods is None:
-        return Graph(_both_chains(move, play)).reachable(play.sources)[None]
-    seen = np.zeros_like(play.reached)
-    seen[0] = play.sources
+def _reached_on_the_way(delta: Perturbation, policy: FixedPolicy) -> Mask:
+    if delta.before.criterion.periods is None:
+        return Graph(_both_chains(delta, policy)).reachable(policy.sources)[None]
+    seen = np.zeros_like(policy.reached)
+    seen[0] = policy.sources
     for period in range(len(seen) - 1):
-        pairs = np.flatnonzero(play.pairs[period] & move.before.of_states(seen[period]))
-        for dynamics in move.dynamics:
+        pairs = np.flatnonzero(policy.played[period] & delta.before.of_states(seen[period]))
+        for dynamics in delta.dynamics:
             seen[period + 1, in_period(dynamics, period).rows(pairs).indices] = True
     return seen

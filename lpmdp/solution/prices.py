@@ -17,7 +17,7 @@ from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
 from lpmdp.question import Question
-from lpmdp.solution.move import Dual
+from lpmdp.solution.perturbation import Dual
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.verdict import Verdict
 
@@ -59,14 +59,14 @@ class Prices(Picklable):
             ranges[finite] = price_range(lp, rows[finite].tolist(), candidate.prices)
         return ranges
 
-    def dual(self, binding: Mask) -> Dual:
+    def dual(self, binding: Mask, gap: float) -> Dual:
         """The prices and the values over the product, with the presolve's ban in place of the prices of its limits."""
         question, prices = self._question, self._candidate.prices
         lp = formulation_of(self._criterion).pose(question, question.limits)
         values = lp.reduction.lift_values(self._candidate.dp_result.values, [1.0, *-prices])
         unsafe = lp.reduction.unsafe
         values = values if unsafe is None else np.where(unsafe, -np.inf, values)
-        return Dual(values, prices, binding, lp.ban, self._candidate.dp_result.bias)
+        return Dual(values, prices, binding, gap, lp.ban, self._candidate.dp_result.bias)
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:

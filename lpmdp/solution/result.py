@@ -242,17 +242,18 @@ class Solution(Picklable):
         >>> round(lpmdp.solve(coin, lpmdp.Total()).sensitivity(coin.replace(transitions=[[0.6, 0.4], [0, 1]])), 9)
         0.4
         """
-        from lpmdp.solution.move import Dual
+        from lpmdp.solution.perturbation import Dual
         from lpmdp.solution.sensitivity import derivative
 
         linear = self._excess or self
         if self.certificate.kind != "duality" or (self.question.limits and linear._prices is None):
             raise UnsupportedError("Only the plain LP has the prices that this needs. Use solve without deterministic.")
         binding = np.array([slack == 0 for limit in self.limits.values() for slack in np.ravel(limit.slack)], bool)
-        prices = linear._prices
-        dual = Dual(linear._verdict.values, np.zeros(0), binding) if prices is None else prices.dual(binding)
+        denominator = self._verdict.denominators.get(None, 1)
+        prices, gap = linear._prices, self.certificate.gap * denominator
+        dual = Dual(linear._verdict.values, np.zeros(0), binding, gap) if prices is None else prices.dual(binding, gap)
         slope = derivative(linear.question, self.criterion, self.policy, dual, other)
-        return float(self.question.sign * slope / self._verdict.denominators.get(None, 1)) + 0.0
+        return float(self.question.sign * slope / denominator) + 0.0
 
     def to_frame(self) -> Any:
         """A DataFrame with a row for each state-action pair: its ``probability``, ``occupancy``, ``q`` and ``value``.

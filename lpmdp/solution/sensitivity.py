@@ -25,8 +25,8 @@ from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.time_change import time_change
 from lpmdp.solution.jumps import require_no_jump
 from lpmdp.solution.kinks import require_no_kink
-from lpmdp.solution.move import Dual, Move
-from lpmdp.solution.residuals import Equations, Play, Worth
+from lpmdp.solution.perturbation import Dual, Perturbation
+from lpmdp.solution.residuals import Equations, FixedPolicy, ValueFunction
 
 
 def derivative(question: Question, criterion: Criterion, policy: AnyPolicy, dual: Dual, other: MDP) -> float:
@@ -36,18 +36,22 @@ def derivative(question: Question, criterion: Criterion, policy: AnyPolicy, dual
     product = formulation.product(question)
     formulation.product(replace(question, mdp=other))  # which raises if the question has no meaning there
     moved = ProductMDP(other, product.events, product.ends, time_change(other, criterion))
-    move = Move(Equations(product, rows, criterion), Equations(moved, rows, criterion), dual)
-    layers, plays = policy.layers, []
-    for weight, parts in compress(zip(layers.weights.tolist(), layers.policies), layers.weights > 0):
-        plan = MemoryPolicy(layers.events, tuple(parts)) if layers.events else parts[0]
-        plays.append(Play(move.before, product.rule_of(plan, criterion.periods), question.start, weight))
+    before = Equations(product, rows, criterion)
+    layers, policies = policy.layers, []
+    for weight, rules in compress(zip(layers.weights.tolist(), layers.policies), layers.weights > 0):
+        plan = MemoryPolicy(layers.events, tuple(rules)) if layers.events else rules[0]
+        policies.append(FixedPolicy(before, product.rule_of(plan, criterion.periods), question.start, weight))
+    flow = np.sum([own.weight * own.flow for own in policies], axis=0)
+    delta = Perturbation(before, Equations(moved, rows, criterion), dual, flow)
     averaged = isinstance(criterion, Average)
-    worths = [Worth(move.values, play.worth(move.rewards).bias if averaged else None) for play in plays]
-    changes = [move.of_residuals(move.weights, worth) for worth in worths]
-    for play, worth, change in zip(plays, worths, changes):
-        require_no_jump(move, play, worth, change)
-    require_no_kink(move, plays, worths, changes)
-    return sum(play.weight * move.slope(play, worth, change) for play, worth, change in zip(plays, worths, changes))
+    biases = [own.evaluate(delta.rewards).bias if averaged else None for own in policies]
+    functions = [ValueFunction(delta.values, bias) for bias in biases]
+    changes = [delta.of_residuals(delta.weights, function) for function in functions]
+    parts = list(zip(policies, functions, changes))
+    for part in parts:
+        require_no_jump(delta, *part)
+    require_no_kink(delta, policies, functions, changes)
+    return sum(own.weight * delta.slope(own, function, change) for own, function, change in parts)
 
 
 def _require_alike(question: Question, criterion: Criterion, other: MDP) -> None:

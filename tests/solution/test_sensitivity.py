@@ -1,6 +1,7 @@
 """The oracle is the slope of the certified optimum over two small steps, with the error of first order removed."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -137,6 +138,7 @@ STAY = [[1, 0], [1, 0], [0, 1]]  # state 0 has two loops, and state 1 has one
         ([2, 1, 0], Average(), [], {"transitions": [[0.9, 0.1], [1, 0], [0, 1]]}, "closed class of state 0"),
         ([2, 1, 5], Average(), [], {"transitions": [[1, 0], [0.9, 0.1], [0, 1]]}, "higher gain.*state 0, action 1"),
         ([0, -1, 0], Total(), [], {"metrics": {"reward": [-1, -1, 0]}}, "paid for ever"),
+        ([-1, 0, 0], Total(), [risk <= 1], {"metrics": {"risk": [1, 1, 1]}}, "paid for ever"),
         ([2, 1, 0], Discounted(0.5), [risk <= 0], {"metrics": {"risk": [1, 1, 1]}}, "'risk', which leaves no room"),
         ([2, 1, 0], Horizon(3), [risk <= 0], {"transitions": [[1, 0], [0.9, 0.1], [0, 1]]}, "leads to state 1"),
         ([2, 1, 0], Discounted(0.5), [risk <= 2], {"metrics": {"risk": [2, 0, 1]}}, "no one price"),
@@ -156,6 +158,46 @@ def test_a_tie_is_a_kink_only_if_the_move_favours_the_other_action(criterion):
     assert plan.sensitivity(mdp.replace(metrics={"reward": 1 + played})) == pytest.approx(plan.objective)
     with pytest.raises(UnsupportedError, match="favours"):
         plan.sensitivity(mdp.replace(metrics={"reward": 2 - played}))
+
+
+@pytest.mark.parametrize("criterion", [Discounted(0.5), Horizon(2), Average()], ids=str)
+def test_a_tie_in_a_ratio_whose_excess_cancels(criterion):
+    mdp = chain(STAY, [0, 0, 1], [1, 30, 0], metrics={"days": [1, 30, 1]})
+    plan = solve(mdp, criterion, maximize=reward / expected("days"))
+    unplayed = 1 - np.atleast_2d(plan.policy.pair_probabilities)[0]
+    with pytest.raises(UnsupportedError, match="favours"):
+        plan.sensitivity(mdp.replace(metrics={"reward": mdp.metrics["reward"] + unplayed}))
+
+
+def test_a_tie_among_actions_that_the_policy_plays():
+    """Both rooms mix to meet one limit, but along the line one of them should take all of the risk that it can."""
+    rooms = chain([[0.5, 0.5]] * 4, [0, 0, 1, 1], [0, 1, 0, 1], metrics={"risk": [0, 1, 0, 1]})
+    plan = solve(rooms, Average(), limits=[risk <= 0.5])
+    even = replace(plan._verdict.proof.policy[0], pairs=np.arange(4), probabilities=np.full(4, 0.5))
+    proof = replace(plan._verdict.proof, policy=(even,))
+    plan = replace(plan, _verdict=replace(plan._verdict, proof=proof))
+    assert plan.sensitivity(rooms.replace(metrics={"reward": [0, 2, 0, 2]})) == pytest.approx(0.5)
+    with pytest.raises(UnsupportedError, match="favours.*state 0, action 1"):
+        plan.sensitivity(rooms.replace(metrics={"reward": [0, 2, 0, 1]}))
+
+
+def test_a_near_tie_is_no_kink_if_the_values_can_tell_it_apart():
+    mdp = chain(STAY, [0, 0, 1], [1, 1 - 1e-4, 0])
+    other = mdp.replace(metrics={"reward": [2, 3, 0]})
+    assert solve(mdp, Discounted(0.9999)).sensitivity(other) == pytest.approx(1e4)
+
+
+def test_a_loop_that_the_policy_leaves_at_random_is_not_a_closed_class():
+    mdp = chain([[1, 0], [0, 1], [0, 1]], [0, 0, 1], [2, 0, 0], metrics={"risk": [1, 0, 0]}, terminal=1)
+    plan = solve(mdp, Total(), limits=[risk <= 3])
+    # The optimum is 3 r / c, at r = 2 and c = 1.
+    assert plan.sensitivity(mdp.replace(metrics={"reward": [3, 0, 0], "risk": [2, 0, 0]})) == pytest.approx(3 - 6)
+
+
+def test_a_limit_in_a_model_by_period_whose_values_are_all_0():
+    mdp = MDP.from_pairs(by_period([[[1.0]] * 2] * 2), [0, 0], [0, 1], [0, 1], metrics={"risk": [0, 1]}, start=0)
+    other = mdp.replace(metrics={"reward": [0, 3]})
+    assert solve(mdp, Horizon(2), limits=[risk <= 0.5]).sensitivity(other) == pytest.approx(1)
 
 
 def test_a_ban_that_the_move_leaves_alone():

@@ -9,12 +9,14 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.criteria import Average, Total
 from lpmdp.errors import UnsupportedError
 from lpmdp.reductions.presolve import Ban
-from lpmdp.solution.residuals import Equations, Play, Worth
-from lpmdp.tolerances import DEFAULT, EPSILON, TERMS
+from lpmdp.solution.residuals import Equations, FixedPolicy, ValueFunction
+from lpmdp.tolerances import DEFAULT, EPSILON, TERMS, UNDERFLOW
 
-TIE = 10 * DEFAULT  # of a residual's terms: a few times the error of the values
-MATTERS = 1e-6  # of the derivative's terms: a smaller kink is not worth a refusal
+TIE = 10 * DEFAULT  # of a residual's terms: a few times the error that the values may have
 REMEDY = "Solve a model a small step toward the other, and compare the objectives."
+_GAPS = 20  # at the default tolerance, a ratio's gap times this is `TIE` of its size
+_STEPS = 1000  # over which residuals are taken to add up to an error in the values
+_LEAST_TIE = 10 * TERMS
 _ROUNDING = 4 * EPSILON
 
 
@@ -28,6 +30,8 @@ class Dual(NamedTuple):
         finite where no policy obeys the ban.
     prices, binding
         Each limit row's price, and whether it has no slack.
+    gap
+        How far the values are from the policy's, at the start.
     bias
         Under `Average` with limits, relative values that are optimal inside each end component, in steps.
     """
@@ -35,28 +39,33 @@ class Dual(NamedTuple):
     values: Floats
     prices: Floats
     binding: Mask
+    gap: float
     ban: Ban | None = None
     bias: Floats | None = None
 
 
-class Move:
-    """From one model's equations to another's.
+class Perturbation:
+    """The change from one model's equations to another's, at an optimal solution with the occupancy ``flow``.
 
     Attributes
     ----------
-    weights, rewards, objective
-        Those of the rows in the Lagrangian; and its rewards before the move, and the objective's.
+    weights, rewards
+        Those of the rows in the Lagrangian, and its rewards before the change.
+    terms
+        The size of the terms in each of those rewards, which may cancel.
+    size
+        That of the terms that the policy collects. Any value may be off by a share of it, however near 0 it is.
     banning, binding
         The rows that the ban enforces, and the others that have no slack.
     values, finite
         The dual's values with 0 for those that are not finite, and which are.
     """
 
-    def __init__(self, before: Equations, after: Equations, dual: Dual):
+    def __init__(self, before: Equations, after: Equations, dual: Dual, flow: Floats):
         self.before, self.after, self.dual = before, after, dual
         self.weights = np.append(1.0, -dual.prices)
-        self.rewards = before.rewards(self.weights)
-        self.objective = before.rewards(self.unit(0)) if dual.prices.any() else self.rewards
+        self.rewards, self.terms = before.rewards(self.weights), before.term_sizes(self.weights)
+        self.flow, self.size = flow, float((flow * self.terms).sum())
         self.dynamics = before.product.dynamics, after.product.dynamics
         self.banning = [] if dual.ban is None else [limit.row for limit in dual.ban.limits]
         self.binding = [row for row in (np.flatnonzero(dual.binding) + 1).tolist() if row not in self.banning]
@@ -68,6 +77,10 @@ class Move:
         """The weights of one row alone."""
         return np.eye(1, len(self.weights), row).ravel()
 
+    @property
+    def gain_error(self) -> float:
+        return TIE * (float(np.abs(self.values).max()) + self.size) + _GAPS * self.dual.gap
+
     @cached_property
     def keeps_gain(self) -> Mask:
         """The pairs that the ban allows and that lead to finite values, and under `Average` lose no gain."""
@@ -78,36 +91,46 @@ class Move:
         if isinstance(criterion, Total) and criterion.until is not None:
             kept &= ~before.product.ending_elsewhere
         if isinstance(criterion, Average):
-            size = np.abs(self.values).max() + np.abs(self.objective).max() * self.dual.prices.any()
-            kept &= before.drift(self.values)[0] * before.step >= -TIE * size
+            kept &= before.drift(self.values)[0] * before.step >= -self.gain_error
         return np.asarray(kept)
 
-    def advantages(self, worth: Worth) -> tuple[Floats, Floats]:
-        """Each pair's advantage in the Lagrangian, and the size of its terms, in which the limits may cancel."""
-        advantage, size = self.before.residuals(self.rewards, worth)
-        return advantage, size + np.abs(self.objective)
+    def advantages(self, function: ValueFunction) -> tuple[Floats, Floats]:
+        """Each pair's advantage in the Lagrangian, and how far it may be off, to judge by the gap and the residuals."""
+        advantage, size = self.before.residuals(self.rewards, function)
+        size += self.terms + self.size + UNDERFLOW
+        best = self.before.greatest(np.where(self.keeps_gain, advantage, -np.inf))
+        residual = np.abs(advantage / size)[(self.flow > 0) | (advantage == best)].max(initial=0)
+        share = np.clip(max(_STEPS * residual, _GAPS * self.dual.gap / (self.size + UNDERFLOW)), _LEAST_TIE, TIE)
+        return advantage, share * size + _GAPS * self.dual.gap
 
-    def tied(self, worth: Worth) -> Mask:
+    def tied(self, function: ValueFunction) -> Mask:
         """The pairs that an optimal policy may play."""
         if self.dual.bias is not None:
-            worth = Worth(worth.values, self.dual.bias[None] * self.before.step)
-        advantage, size = self.advantages(worth)
-        return np.asarray(self.keeps_gain & (advantage >= -TIE * size))
+            function = ValueFunction(function.values, self.dual.bias[None] * self.before.step)
+        advantage, error = self.advantages(function)
+        return np.asarray(self.keeps_gain & (advantage >= -error))
 
-    def of_residuals(self, weights: Floats, worth: Worth) -> Floats:
+    def noise(self, policy: FixedPolicy, function: ValueFunction) -> float:
+        """An estimate of what the errors of the values add to the derivative, from a random sample of such errors."""
+        values = function.values if function.bias is None else function.bias
+        errors = np.random.default_rng(0).normal(0, TIE * (np.abs(values) + self.size) + _GAPS * self.dual.gap)
+        return float((policy.flow * np.abs(self.of_residuals(0 * self.weights, ValueFunction(errors)))).sum())
+
+    def of_residuals(self, weights: Floats, function: ValueFunction) -> Floats:
         """The change in each pair's residual, for a weighted sum of the rows."""
-        return self._change(*(own.residuals(own.rewards(weights), worth) for own in (self.before, self.after)))
+        return self._change(*(own.residuals(own.rewards(weights), function) for own in (self.before, self.after)))
 
     def of_gains(self, gains: Floats) -> Floats:
         """Under `Average`, the change in each pair's expected gain after one step."""
-        if not np.ptp(gains) > TERMS * np.abs(gains).max() and self.before.product.dynamics.termination is None:
+        constant = not np.ptp(gains) > TERMS * np.abs(gains).max()
+        if not isinstance(self.before.criterion, Average) or (constant and self.dynamics[0].termination is None):
             return np.zeros_like(self.rewards)
         return self.before.step * self._change(self.before.drift(gains), self.after.drift(gains))
 
-    def slope(self, play: Play, worth: Worth, change: Floats) -> float:
+    def slope(self, policy: FixedPolicy, function: ValueFunction, change: Floats) -> float:
         """The derivative of what a rule collects, given the change in the residuals of its values."""
-        transient = 0.0 if worth.bias is None else play.at_start(play.until_settled(self.of_gains(worth.values)))
-        return float((play.flow * change).sum()) + transient
+        transient = policy.at_start(policy.while_transient(self.of_gains(function.values)))
+        return float((policy.flow * change).sum()) + transient
 
     def refuse_states(self, states: Mask, verb: str, reason: str) -> None:
         if len(found := np.nonzero(states)[-1]):
