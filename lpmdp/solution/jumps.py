@@ -33,9 +33,8 @@ def require_no_jump(delta: Perturbation, policy: FixedPolicy, function: ValueFun
         else:
             units = np.eye(len(delta.weights))
             pays = np.any([own.rewards(unit) != 0 for own in (before, delta.after) for unit in units], axis=0)
-            delta.refuse_pairs(
-                used & (pays | (change != 0)) & before.of_states(lasting), "changes what is paid for ever in"
-            )
+            pays |= change != 0
+            delta.refuse_pairs(used & pays & before.of_states(lasting), "changes what is paid for ever in")
             if criterion.until is not None:
                 delta.refuse_pairs(used & delta.after.product.ending_elsewhere, "may end short of the goal after")
         _require_no_waiting(delta, policy, function, change)

@@ -186,3 +186,23 @@ def test_an_excess_that_cancels_in_every_pair_played():
     metrics = {"gain": [1, 2, 0, 2, 0, 0], "hours": [1, 1, 2, 2, 1, 1], "risk": [1, 1, 1, 0, 0, 0]}
     mdp = MDP.from_pairs(rows, [0, 0, 0, 1, 1, 1], [0, 1, 2] * 2, metrics=metrics, start=0)
     assert solve(mdp, Average("hours"), maximize=GAIN / HOURS, limits=[RISK <= 0.7]).objective == pytest.approx(1)
+
+
+def test_a_ratio_too_near_0_for_a_relative_gap():
+    """The fewest emergencies are lost if no one else is admitted, which gives Erlang's loss formula."""
+    beds, blocked = 83, 1.0
+
+    def step(s, a):
+        room = s.urgent + s.planned < beds
+        yield 8.3, {"urgent": s.urgent + room}, {"gain": ~room, "hours": 1}
+        yield 16.6, {"planned": s.planned + (room & (a == "admit"))}, {}
+        yield 0.25 * s.urgent, {"urgent": s.urgent - 1}, {}
+        yield 0.5 * s.planned, {"planned": s.planned - 1}, {}
+
+    states = {"urgent": range(beds + 1), "planned": range(beds + 1)}
+    options = {"valid": lambda s: s.urgent + s.planned <= beds, "rates": True, "start": (0, 0)}
+    ward = MDP.from_variables(step, states=states, actions=["admit", "defer"], **options)
+    for servers in range(1, beds + 1):
+        blocked = 33.2 * blocked / (servers + 33.2 * blocked)
+    certificate = solve(ward, Average(), minimize=GAIN / HOURS).certificate
+    assert certificate.lower <= blocked <= certificate.upper * (1 + 1e-9) and certificate.gap < 1e-12

@@ -177,7 +177,7 @@ def test_a_tie_among_actions_that_the_policy_plays():
     proof = replace(plan._verdict.proof, policy=(even,))
     plan = replace(plan, _verdict=replace(plan._verdict, proof=proof))
     assert plan.sensitivity(rooms.replace(metrics={"reward": [0, 2, 0, 2]})) == pytest.approx(0.5)
-    with pytest.raises(UnsupportedError, match="favours.*state 0, action 1"):
+    with pytest.raises(UnsupportedError, match=r"favours.*state 0, action 1"):
         plan.sensitivity(rooms.replace(metrics={"reward": [0, 2, 0, 1]}))
 
 
