@@ -10,7 +10,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from peers import write_explicit
 
 import lpmdp
-from lpmdp import MDP, plot
+from lpmdp import MDP, expected, plot
 
 METHODS = ("auto", "value_iteration", "gauss_seidel", "policy_iteration", "modified_policy_iteration")
 SUFFIXES = ("npz", "parquet", "csv", "drn", "umb", "mdp")
@@ -52,6 +52,10 @@ def asking(mdp, criterion, limits):
         "deterministic, to 1e-3",
         partial(lpmdp.solve, mdp, criterion, limits=limits, deterministic=True, tolerance=1e-3),
     )
+    yield "a ratio", partial(lpmdp.solve, mdp, criterion, maximize=expected("reward") / (expected("c0") + 1))
+    other = mdp.replace(transitions=(moved := mdp.transitions[::-1]))
+    yield "replace the transitions", partial(mdp.replace, transitions=moved)
+    yield "sensitivity", partial(best.sensitivity, other)
     yield "frontier", partial(lpmdp.frontier, mdp, criterion, against="c0")
     yield "evaluate", lambda: lpmdp.evaluate(mdp, best.policy, criterion).measure("reward")
     yield "occupancy", lambda: lpmdp.evaluate(mdp, best.policy, criterion).occupancy

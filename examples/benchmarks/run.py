@@ -22,6 +22,7 @@ import peers
 from peers import best_time
 from protocols import jobs as protocol_jobs
 from stated import models as stated_models
+from stiff import EVENTS, tandem
 from sweep import cells
 from trades import MODELS as TRADES
 from workloads import FAMILIES, Workload, shuffled
@@ -177,6 +178,19 @@ def periods(workloads):
             yield f"{name}, {w.n_states:,}, one matrix for all", ours(lambda w=w: model(w), criterion)[0], None
 
 
+def rates(options):
+    """Rates that differ by a factor of a million, against the same model with rates that are alike."""
+    for event in EVENTS[: 1 if options.toy else None]:
+        models = [tandem(event, spread, 32 if options.toy else options.states) for spread in (1e6, 1)]
+        for criterion in (Discounted(0.99), Average()):
+            builds = [partial(copy.copy, mdp) for mdp in models]
+            free = [ours(build, criterion) for build in builds]
+            yield f"{event}, {criterion}", *(seconds for seconds, _ in free)
+            limits = [[expected("power") <= 0.6 * solution.measure("power")] for _, solution in free]
+            limited = [ours(build, criterion, limits=own)[0] for build, own in zip(builds, limits)]
+            yield f"{event}, {criterion}, a limit", *limited
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -267,6 +281,7 @@ SECTIONS = {
         sweep,
         variables,
         periods,
+        rates,
         criteria,
         million,
         bandwidth,
@@ -282,7 +297,7 @@ def main():
     parser.add_argument("--toy", action="store_true", help="tiny models, to see that everything runs")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--shuffle", action="store_true", help="number the states at random")
-    parser.add_argument("--states", type=int, default=10_000, help="the size of the models of the sweep")
+    parser.add_argument("--states", type=int, default=10_000, help="the size of the models of sweep and rates")
     parser.add_argument("--only", choices=FAMILIES)
     options = parser.parse_args()
     if unknown := set(options.sections) - SECTIONS.keys():
@@ -296,7 +311,7 @@ def main():
 
     for section in map(SECTIONS.get, options.sections or SECTIONS):
         print(f"{section.__name__}: {section.__doc__}")
-        for name, mine, theirs in section(options if section in (protocols, sweep, variables) else workloads):
+        for name, mine, theirs in section(options if section in (protocols, sweep, variables, rates) else workloads):
             versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
             print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
 
