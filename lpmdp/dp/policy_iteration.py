@@ -32,6 +32,7 @@ from lpmdp.linalg.policy_system import PolicySystem
 from lpmdp.tolerances import UNDERFLOW
 
 _ZEROS_PERIOD = 4  # rounds between searches of the graph for exact zeros, each of which costs about a round
+_NOISE_REDUCTION = 0.01  # for a residual that is near rounding, and so has few digits
 
 
 class Ending(Enum):
@@ -76,6 +77,7 @@ def policy_iteration(
     target = ResidualGoal(backup, stopping, start)
     evaluation = InexactEvaluation(backup, target, stopping.method, accuracy)
     stagnation = StagnationTest(stopping.method, bellman.n_states)
+    refined = False
     for rounds in count():
         goal = target.goal(values)
         policy, (residual, noise, changes) = backup.improve(values, policy, goal)
@@ -94,6 +96,10 @@ def policy_iteration(
             if not comm.any(unsettled):
                 if not sweeping and (system := backup.system_of(policy)).exact:
                     values += system.solve(residual, 0)
+                elif not (sweeping or refined) and target.noise_matters(values, size):
+                    values += system.solve(residual, _NOISE_REDUCTION)
+                    refined = True
+                    continue
                 break
             residual = np.where(unsettled, residual, 0)
             size, floor = comm.max(np.abs(residual)), comm.max(noise[unsettled])

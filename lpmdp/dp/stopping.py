@@ -81,12 +81,15 @@ class ResidualGoal(Generic[Policy]):
 
     def goal(self, values: Floats) -> float:
         """The residual that makes the values good enough."""
-        stopping, start = self._stopping, self._start
+        stopping = self._stopping
         least = stopping.residual if stopping.weights is None else 0.0
         if not stopping.tolerance:
             return least
-        scale = self._comm.max(np.abs(values)) if start is None else self._comm.sum(start * np.abs(values))
-        return max(least, min(stopping.tolerance * scale / (_MARGIN * self.horizon), self._smallest_goal))
+        return max(least, min(self._allowed_error(values) / (_MARGIN * self.horizon), self._smallest_goal))
+
+    def noise_matters(self, values: Floats, size: float) -> bool:
+        """Whether the horizon is so long that a residual of this size, near rounding, may add up to too much."""
+        return self._stopping.tolerance > 0 and size * self.horizon > self._allowed_error(values)
 
     def reduction(self, goal: float, size: float) -> float:
         """The factor by which a solve should reduce a residual of this size.
@@ -136,6 +139,10 @@ class ResidualGoal(Generic[Policy]):
         """Without a discount, raises the estimate of the horizon to what a solve for this residual has shown."""
         if self._bellman.discount == 1:
             self.horizon = max(self.horizon, _HORIZON_MARGIN * self._comm.max(np.abs(correction)) / residual)
+
+    def _allowed_error(self, values: Floats) -> float:
+        sizes, start = np.abs(values), self._start
+        return self._stopping.tolerance * (self._comm.max(sizes) if start is None else self._comm.sum(start * sizes))
 
     def _objective_bounds(self, values: Floats, low: float, high: float) -> tuple[float, float] | None:
         if self._bellman.discount == 1 or self._start is None:

@@ -38,7 +38,7 @@ class Aggregation:
         clusters = matrix.orderings.clusters
         groups = intersections(clusters, basins)
         if matrix.comm.any_rank(groups.max() > _MAX_GROUP_SHARE * len(groups)):
-            groups = clusters
+            groups = _with_whole_basins(clusters, basins)
         visits = self._dilu.precondition(np.ones(len(groups)), True)
         self._coarse = CoarseChain(matrix, groups, visits) if matrix.comm.all(np.isfinite(visits)) else None
 
@@ -104,6 +104,14 @@ class CoarseChain:
         sums = np.zeros(self._count)
         _restrict(self._groups, weights, fixed(values), sums)
         return self._comm.join(sums)
+
+
+def _with_whole_basins(clusters: Ints, basins: Ints) -> Ints:
+    """The clusters, with each small basin moved wholly into one. To cut a quick cycle would hide the slower moves."""
+    homes = clusters[basins]
+    groups = np.where(np.bincount(basins)[basins] < np.bincount(clusters)[homes], homes, clusters)
+    numbers: Ints = np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1
+    return numbers[groups]
 
 
 def intersections(clusters: Ints, basins: Ints) -> Ints:

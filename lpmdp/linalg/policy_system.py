@@ -25,6 +25,7 @@ from lpmdp.linalg.acyclic_prefix import AcyclicPrefix
 from lpmdp.linalg.aggregation import Aggregation
 from lpmdp.linalg.bicgstab import PlainBiCGSTAB
 from lpmdp.linalg.dilu import DILU
+from lpmdp.linalg.lumping import Lumping, Solve
 from lpmdp.linalg.neumann import NeumannSeries
 from lpmdp.linalg.solver import Budget, LinearSolver
 from lpmdp.linalg.solver_state import SolverState
@@ -55,8 +56,14 @@ COMPILED_SOLVERS = (
     Option(DILU.in_local_order, Budget(9, 9)),
     Option(DILU.downwind, Budget(100, 30)),
     Option(DILU.in_topological_order, Budget(100, 100)),
+    Option(lambda matrix: Lumping.of(matrix, _solver_for), Budget(100, 100)),
     Option(Aggregation, Budget(500, 500)),
 )
+
+
+def _solver_for(chain: SystemMatrix) -> Solve:
+    """For a chain that is no policy of the model, and so has a state of its own."""
+    return SparseSystem(chain, COMPILED_SOLVERS, SolverState(chain.orderings.graph)).solve
 
 
 def mixes_slowly(solver_state: SolverState) -> bool:
