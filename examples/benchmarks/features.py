@@ -5,9 +5,11 @@ import sys
 from functools import partial
 
 import gymnasium
+import numpy as np
 import pandas as pd
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from peers import write_explicit
+from scipy.sparse import csr_array, eye_array
 
 import lpmdp
 from lpmdp import MDP, expected, plot
@@ -53,9 +55,10 @@ def asking(mdp, criterion, limits):
         partial(lpmdp.solve, mdp, criterion, limits=limits, deterministic=True, tolerance=1e-3),
     )
     yield "a ratio", partial(lpmdp.solve, mdp, criterion, maximize=expected("reward") / (expected("c0") + 1))
-    other = mdp.replace(transitions=(moved := mdp.transitions[::-1]))
-    yield "replace the transitions", partial(mdp.replace, transitions=moved)
-    yield "sensitivity", partial(best.sensitivity, other)
+    restart = csr_array(np.ones((mdp.n_pairs, 1))) @ eye_array(1, mdp.n_states)
+    restarting = partial(mdp.replace, transitions=0.9 * mdp.transitions + 0.1 * restart)
+    yield "replace the transitions", restarting
+    yield "sensitivity", partial(best.sensitivity, restarting())
     yield "frontier", partial(lpmdp.frontier, mdp, criterion, against="c0")
     yield "evaluate", lambda: lpmdp.evaluate(mdp, best.policy, criterion).measure("reward")
     yield "occupancy", lambda: lpmdp.evaluate(mdp, best.policy, criterion).occupancy
