@@ -35,13 +35,13 @@ _GROWTH = 16  # of the level, while some loop has an infinite excess
 
 def require_no_negative_denominator(question: Question, criterion: Criterion, solve: LinearSolver) -> None:
     """Raises if a policy that meets the linear limits makes a denominator negative, which turns an inequality round."""
-    linear = replace(question, limits={name: limit for name, limit in question.limits.items() if not limit.ratio})
+    linear = {name: limit for name, limit in question.limits.items() if not limit.ratio}
     for ratio in question.ratios.values():
         if _has_no_negative_term(ratio.denominator, question, criterion):
             continue
         try:
             with auxiliary_solve():
-                least = solve(linear.optimising(ratio.denominator, -1), DEFAULT, None)
+                least = solve(replace(question, limits=linear).optimising(ratio.denominator, -1), DEFAULT, None)
             lowest = least.objective + least.certificate.gap
         except UnboundedError:
             lowest = -inf

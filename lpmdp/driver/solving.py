@@ -98,9 +98,11 @@ def solve_question(
 
     def randomised(asked: Question, tolerance: float, earlier: Solution | None = None) -> Solution:
         """The user's method and guess serve the question itself and the rounds for its ratio, but no other."""
-        if asked is not question and not (question.ratio and asked.limits is question.limits):
+        if asked is question:
+            return answer(question, criterion, stopping, monitor, warm_start, initial)
+        if not (question.ratio and asked.limits is question.limits):
             return answer(asked, criterion, StoppingRule(tolerance=tolerance), monitor)
-        rule = replace(stopping, tolerance=tolerance, everywhere=asked is question)
+        rule = replace(stopping, tolerance=tolerance, everywhere=False)
         if earlier is None or (criterion.periods and not asked.limits):
             return answer(asked, criterion, rule, monitor, warm_start, initial)
         return answer(asked, criterion, rule, monitor, warm_start, earlier)
