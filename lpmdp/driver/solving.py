@@ -61,7 +61,8 @@ def solve(
     sweeps
         How many sweeps modified policy iteration gives each policy; 20 by default.
     tolerance
-        The error allowed in the values, relative to the largest, and in the objective, relative to its own size.
+        The error allowed in the objective, relative to its own size. Without limits it also holds for the values,
+        relative to the largest.
     time_limit
         Seconds after which a `ConvergenceError` is raised.
     progress

@@ -77,6 +77,13 @@ class AveragePricing(TabularPricing):
             )
         return dp_result
 
+    def polish(self, reward: Floats, dp_result: DPResult) -> DPResult:
+        """Takes the policy's own gains, since step 2 loses digits if a run needs very long to reach a component."""
+        rule, gains, bias = super().polish(reward, dp_result)
+        if not self.one_component:
+            gains = Recurrence(self._bellman.for_rule(rule)).gains(reward[rule.pairs], 0.0, bias=bias)[0].values
+        return DPResult(rule, gains, bias)
+
     def witnesses(self, reward: Floats, dp_result: DPResult, goal: float, both_sides: bool) -> tuple[Witness, Witness]:
         rule, values, bias = dp_result
         assert bias is not None

@@ -133,3 +133,20 @@ def test_a_capital_letter_does_not_split_an_action(tmp_path):
         MDP.from_table(frame)
     lpmdp.write(MDP.from_table(frame, exact_names=True), tmp_path / "two.csv")
     assert lpmdp.read(tmp_path / "two.csv").continuous_time.rates.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("spread", [1e6, 1e9])
+def test_a_fair_walk_with_quick_switching_ends_at_each_side_in_proportion(spread):
+    """The place is a martingale under every policy, and a run takes some 1e13 events or more to reach a side."""
+    last = 3000
+    paces = np.random.default_rng(0).uniform(1, 2, (2, last + 1, 2))
+
+    def step(s, a):
+        walking, switching = paces[:, s.place, s.mode]
+        for move in (-1, 1):
+            yield a * walking * (s.place % last > 0), {"place": np.clip(s.place + move, 0, last)}, {}
+        yield spread * switching, {"mode": 1 - s.mode}, {}
+
+    states, reward = {"place": range(last + 1), "mode": range(2)}, {"reward": lambda s: 1.0 + (s.place == last)}
+    mdp = MDP.from_variables(step, states=states, actions=[1, 2], metrics=reward, start=(1, 0), rates=True)
+    assert solve(mdp, Average()).values == pytest.approx(1 + np.arange(last + 1).repeat(2) / last, abs=1e-8)
