@@ -113,8 +113,8 @@ class Certifier:
             return ConvergenceError(
                 "float64 is too coarse to find a policy that meets these limits. Loosen them a little."
             )
-        if nearest.passing_tolerance < 0.1:
-            remedy = f"Raise the tolerance to {10.0 ** ceil(log10(2 * nearest.passing_tolerance)):.0e}."
+        if (enough := 2 * nearest.passing_tolerance) < 0.1:  # rounded up, it must stay below 1
+            remedy = f"Raise the tolerance to {10.0 ** ceil(log10(enough)):.0e}."
         elif self.question.limits:
             remedy = "Loosen the limits a little, or shorten the time that matters with a lower discount or a horizon."
         else:
