@@ -27,3 +27,9 @@ def read_only(matrix: Sparse) -> Sparse:
 def add_up(groups: Ints, amounts: NDArray[Any], count: int = 0) -> Floats:
     """The sum of the amounts in each of at least ``count`` groups."""
     return np.bincount(groups, amounts, count).astype(np.float64, copy=False)
+
+
+def renumbered(labels: Ints) -> Ints:
+    """The same groups in the same order, numbered from 0 without gaps."""
+    numbers: Ints = np.cumsum(np.bincount(labels) > 0, dtype=labels.dtype) - 1
+    return numbers[labels]

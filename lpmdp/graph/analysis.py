@@ -9,13 +9,13 @@ search stops at its ghost states, so the ranks exchange what they found and repe
 
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from lpmdp import monitor
-from lpmdp.arrays import Ints, Mask
+from lpmdp.arrays import Ints, Mask, Sparse
 from lpmdp.backends.jit import Kernel, interpreting_pays
 from lpmdp.backends.size import is_small
 from lpmdp.backends.views import fixed, unsigned
@@ -46,6 +46,11 @@ class Graph:
     def __init__(self, dynamics: Dynamics):
         self.dynamics, self.comm = dynamics, dynamics.comm
         self._small = is_small(dynamics) and interpreting_pays()
+
+    @classmethod
+    def of_chain(cls, transitions: Sparse) -> Self:
+        """The graph of a square matrix, which has one row for each state."""
+        return cls(Dynamics(transitions, np.arange(transitions.shape[0] + 1)))
 
     @cached_property
     def terminating(self) -> Mask:

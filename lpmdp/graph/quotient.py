@@ -6,7 +6,7 @@ whether and by which pair it leaves matters, and that is the quotient's choice. 
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Mask, add_up
+from lpmdp.arrays import Floats, Ints, Mask, add_up, renumbered
 from lpmdp.graph.analysis import Graph
 
 
@@ -37,7 +37,7 @@ class Quotient:
         leader = np.arange(old.n_states)
         leader[members] = self.representatives[classes[members]]
         self.states = np.flatnonzero(leader == np.arange(old.n_states))
-        self.image = (np.cumsum(leader == np.arange(old.n_states)) - 1)[leader]
+        self.image = renumbered(leader)
         pairs = np.flatnonzero(~inside)
         pair_state = self.image[old.pair_state[pairs]]
         if stay_actions:

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Sparse
+from lpmdp.arrays import Floats, Ints, Sparse, renumbered
 from lpmdp.backends.jit import lean_kernel
 from lpmdp.backends.views import Index, fixed, unsigned
 from lpmdp.linalg.bicgstab import bicgstab
@@ -110,8 +110,7 @@ def _with_whole_basins(clusters: Ints, basins: Ints) -> Ints:
     """The clusters, with each small basin moved wholly into one. To cut a quick cycle would hide the slower moves."""
     homes = clusters[basins]
     groups = np.where(np.bincount(basins)[basins] < np.bincount(clusters)[homes], homes, clusters)
-    numbers: Ints = np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1
-    return numbers[groups]
+    return renumbered(groups.astype(np.int32))
 
 
 def intersections(clusters: Ints, basins: Ints) -> Ints:

@@ -14,14 +14,13 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up
+from lpmdp.arrays import Floats, Ints, Mask, Sparse, add_up, renumbered
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.bicgstab import bicgstab
 from lpmdp.linalg.orderings import Orderings
 from lpmdp.linalg.solver import Attempt, Budget
 from lpmdp.linalg.sparse_lu import Factors
 from lpmdp.linalg.system_matrix import SystemMatrix
-from lpmdp.model.dynamics import Dynamics
 from lpmdp.tolerances import UNDERFLOW
 
 Solve = Callable[[Floats, float, bool], Floats]
@@ -55,8 +54,7 @@ class Lumping:
         exits, stop = _where(matrix.transitions, ~inside).tocoo(), add_up(blocks, self._weights * matrix.stop)
         amounts = matrix.discount * exits.data * self._weights[exits.row]
         flows = sp.csr_array((amounts, (blocks[exits.row], blocks[exits.col])), (len(stop), len(stop)))
-        orderings = Orderings(Graph(Dynamics(flows, np.arange(len(stop) + 1))))
-        self._solve_lumped = solver_for(type(matrix)(flows, 1.0, stop, orderings))
+        self._solve_lumped = solver_for(type(matrix)(flows, 1.0, stop, Orderings(Graph.of_chain(flows))))
 
     @classmethod
     def of(cls, matrix: SystemMatrix, solver_for: SolverFor) -> Self | None:
@@ -86,19 +84,16 @@ class Lumping:
 
 def nearly_closed_blocks(transitions: Sparse) -> Ints:
     """Each state's block: a small closed class of the moves that are not rare, or else the state alone."""
-    from scipy.sparse.csgraph import connected_components
-
     moves, n = transitions.tocoo(), transitions.shape[0]
     away, likeliest = moves.data * (moves.row != moves.col), np.zeros(n)
     np.maximum.at(likeliest, moves.row, away)
     usual = away > _RARE * likeliest[moves.row]
-    labels = connected_components(_where(transitions, usual), connection="strong")[1]
+    labels = Graph.of_chain(_where(transitions, usual)).components()
     alone = np.bincount(labels) > _LARGEST_BLOCK
     alone[labels[moves.row[usual & (labels[moves.row] != labels[moves.col])]]] = True
     # Blocks are numbered by their first states, which keeps neighbours close.
     firsts = np.where(alone[labels], np.arange(n), np.unique(labels, return_index=True)[1][labels])
-    numbers: Ints = np.cumsum(firsts == np.arange(n), dtype=np.int32) - 1
-    return numbers[firsts]
+    return renumbered(firsts.astype(np.int32))
 
 
 def _where(matrix: Sparse, kept: Mask) -> Sparse:

@@ -10,7 +10,6 @@ from lpmdp.backends.views import Index, fixed, rows_of
 from lpmdp.graph.analysis import Graph
 from lpmdp.linalg.orderings import Orderings
 from lpmdp.linalg.products import ALL_ROWS, multiply, next_term, scatter
-from lpmdp.model.dynamics import Dynamics
 
 
 class SystemMatrix:
@@ -52,7 +51,7 @@ class SystemMatrix:
         """The model's orderings, or this policy's own if the model is too wide to search."""
         if self.comm.size > 1 or not self.model_orderings.wide:
             return self.model_orderings
-        return Orderings(Graph(Dynamics(self.transitions, np.arange(self.transitions.shape[0] + 1))))
+        return Orderings(Graph.of_chain(self.transitions))
 
     @cached_property
     def rows(self) -> tuple[Index, Index, Floats]:
