@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         UnsupportedError as UnsupportedError,
     )
     from lpmdp.evaluation import Evaluation as Evaluation
+    from lpmdp.indices import gittins_index as gittins_index, whittle_index as whittle_index
     from lpmdp.io import read as read, write as write
     from lpmdp.io.proofs import read_proof as read_proof
     from lpmdp.io.results import (
@@ -72,6 +73,7 @@ _NAMES = {
     "driver": "evaluate solve",
     "errors": "ConvergenceError InfeasibleError LpmdpError ModelError ProofError UnboundedError UnsupportedError",
     "evaluation": "Evaluation",
+    "indices": "gittins_index whittle_index",
     "io": "read write",
     "io.proofs": "read_proof",
     "io.results": "read_policy read_q read_values write_result",
