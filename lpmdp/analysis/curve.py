@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.analysis.printed import Printed
+from lpmdp.solution.printed import Printed
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.parametric import Curve
 from lpmdp.criteria import Criterion

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp.analysis.printed import Printed
+from lpmdp.solution.printed import Printed
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.plain_data import jsonable

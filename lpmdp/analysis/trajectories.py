@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp.analysis.printed import Printed
+from lpmdp.solution.printed import Printed
 from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.criteria import Discount, discount_of
 from lpmdp.errors import ModelError, UnsupportedError

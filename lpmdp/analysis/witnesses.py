@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lpmdp.analysis.printed import Printed
+from lpmdp.solution.printed import Printed
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay

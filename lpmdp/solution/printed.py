@@ -1,4 +1,4 @@
-"""What the analyses' results share."""
+"""What results share."""
 
 from abc import ABC, abstractmethod
 
