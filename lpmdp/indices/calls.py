@@ -1,8 +1,7 @@
 """`whittle_index` and `gittins_index`: their arguments, and what they say when there is no answer."""
 
 from collections.abc import Hashable
-from dataclasses import replace
-from math import ceil, log, log10
+from math import ceil, log10
 from numbers import Real
 
 import numpy as np
@@ -11,7 +10,7 @@ from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedError
 from lpmdp.indices.arm import Arm, rested_arm, restless_arm
-from lpmdp.indices.indexability import Counterexample, Indices, find_indices
+from lpmdp.indices.indexability import Counterexample, find_indices
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Objective, Quantity
@@ -19,7 +18,6 @@ from lpmdp.question import ask
 from lpmdp.tolerances import DEFAULT, require_tolerance
 
 _LOOSEST = 1e-3  # no looser tolerance is advised
-_DISCOUNTS = 0.9999, 0.999, 0.99, 0.9  # tried in turn, so that the one that is advised works
 
 
 def whittle_index(
@@ -94,7 +92,7 @@ def gittins_index(
     array([2., 4., 0.])
     """
     criterion, objective = _pose(mdp, criterion, maximize, minimize, tolerance, time_limit)
-    if mdp.n_pairs > mdp.n_states and len(several := np.flatnonzero((np.diff(mdp.dynamics.offsets) > 1) & ~mdp.terminal)):
+    if len(several := np.flatnonzero((np.diff(mdp.dynamics.offsets) > 1) & ~mdp.terminal)):
         raise UnsupportedError(
             f"A Gittins index is for a chain, but there are several actions in {mdp.name_states(several)}. "
             "Give only the action that plays the arm, or use whittle_index."
@@ -132,34 +130,22 @@ def _answer(mdp: MDP, criterion: Criterion, arm: Arm, tolerance: float) -> Float
             "Solve a Fleet of such arms, which needs no index."
         )
     if not found.error <= tolerance:
-        raise _unproven(mdp, criterion, arm, found.error, tolerance)
+        raise _unproven(criterion, arm, found.error, tolerance)
     return found.values[: mdp.n_states] + 0.0
 
 
-def _unproven(mdp: MDP, criterion: Criterion, arm: Arm, error: float, tolerance: float) -> LpmdpError:
-    opening = f"The indices under {criterion} cannot be proven to {tolerance:g}, and the arm is too large for fractions."
+def _unproven(criterion: Criterion, arm: Arm, error: float, tolerance: float) -> LpmdpError:
+    opening = (
+        f"The indices under {criterion} cannot be proven to {tolerance:g} in floating point, and longer numbers would "
+        "take too long."
+    )
     if error <= _LOOSEST:
         return ConvergenceError(f"{opening} Pass tolerance={10.0 ** ceil(log10(error)):g}, which they meet.")
-    remedy = _working_discount(mdp, arm, tolerance)
-    if remedy is None:
-        return ConvergenceError(
-            f"{opening} Its rewards or indices may span too many orders of magnitude, or a state may tie over a range "
-            "of subsidies. Remove an action in place of penalising it, use fewer states, or solve a Fleet."
+    if not arm.interest:
+        return UnsupportedError(
+            f"{opening} At some subsidy the best policy may have several recurrent classes, or nearly. "
+            "Use Discounted(discount), or fewer states."
         )
-    cause = "takes too long to forget where it started" if arm.interest else "has several recurrent classes, or nearly"
-    return (ConvergenceError if arm.interest else UnsupportedError)(
-        f"{opening} At some subsidy the best policy {cause}, or ties with one that does. Use {remedy}."
+    return ConvergenceError(
+        f"{opening} Use a lower discount or fewer states, or remove an action in place of penalising it."
     )
-
-
-def _working_discount(mdp: MDP, arm: Arm, tolerance: float) -> str | None:
-    """The arguments with the highest of a few discounts that get an answer."""
-    for discount in _DISCOUNTS:
-        in_steps = mdp.continuous_time is None
-        other = replace(arm, discount=discount if in_steps else 1.0, interest=1 - discount if in_steps else -log(discount))
-        if other.interest <= arm.interest:
-            continue
-        found = find_indices(other, tolerance)
-        if isinstance(found, Indices) and found.error <= tolerance:
-            return f"Discounted({discount})"
-    return None

@@ -11,8 +11,8 @@ import numpy as np
 
 from lpmdp.arrays import Floats
 from lpmdp.indices.arm import Arm
-from lpmdp.indices.integer_pivoting import exact_intervals
 from lpmdp.indices.intervals import Intervals, proven_intervals
+from lpmdp.indices.precise_path import precise_intervals
 from lpmdp.indices.state_elimination import rested_indices
 
 
@@ -32,13 +32,15 @@ class Indices(NamedTuple):
 
 
 def find_indices(arm: Arm, tolerance: float) -> Indices | Counterexample:
-    """Tries floating point, and then exact arithmetic if the arm is small enough."""
+    """Tries floating point, and then longer numbers. If none meets the tolerance, it returns the closest."""
     with np.errstate(all="ignore"):  # a singular policy gives NaN, which passes no check
         found = Indices(*rested_indices(arm, tolerance)) if arm.is_rested else _read(arm, proven_intervals(arm))
-        if isinstance(found, Counterexample) or found.error <= tolerance:
-            return found
-        exact = exact_intervals(arm)
-        return found if exact is None else _read(arm, exact)
+        attempts = precise_intervals(arm)
+        while isinstance(found, Indices) and not found.error <= tolerance and (intervals := next(attempts, None)):
+            other = _read(arm, intervals)
+            if isinstance(other, Counterexample) or other.error < found.error or np.isnan(found.error):
+                found = other
+        return found
 
 
 def _read(arm: Arm, intervals: Intervals) -> Indices | Counterexample:
