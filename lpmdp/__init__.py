@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         UnsupportedError as UnsupportedError,
     )
     from lpmdp.evaluation import Evaluation as Evaluation
+    from lpmdp.fleet import FleetPlan as FleetPlan, FleetRuns as FleetRuns
     from lpmdp.indices import gittins_index as gittins_index, whittle_index as whittle_index
     from lpmdp.io import read as read, write as write
     from lpmdp.io.proofs import read_proof as read_proof
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
         write_result as write_result,
     )
     from lpmdp.model import MDP as MDP, by_period as by_period
+    from lpmdp.model.fleet import Fleet as Fleet
     from lpmdp.model.metric_tables import read_metrics as read_metrics
     from lpmdp.policy import (
         Controller as Controller,
@@ -73,11 +75,13 @@ _NAMES = {
     "driver": "evaluate solve",
     "errors": "ConvergenceError InfeasibleError LpmdpError ModelError ProofError UnboundedError UnsupportedError",
     "evaluation": "Evaluation",
+    "fleet": "FleetPlan FleetRuns",
     "indices": "gittins_index whittle_index",
     "io": "read write",
     "io.proofs": "read_proof",
     "io.results": "read_policy read_q read_values write_result",
     "model": "MDP by_period",
+    "model.fleet": "Fleet",
     "model.metric_tables": "read_metrics",
     "policy": "Controller MemoryPolicy Mixture Policy",
     "policy.forms": "as_policy",

@@ -33,3 +33,10 @@ def renumbered(labels: Ints) -> Ints:
     """The same groups in the same order, numbered from 0 without gaps."""
     numbers: Ints = np.cumsum(np.bincount(labels) > 0, dtype=labels.dtype) - 1
     return numbers[labels]
+
+
+def spans(firsts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    """For every number in the ranges ``firsts[i]:ends[i]``, one after another: its ``i``, and the number."""
+    lengths = ends - firsts
+    owners = np.arange(len(lengths)).repeat(lengths)
+    return owners, np.arange(len(owners)) + (ends - lengths.cumsum()).take(owners)

@@ -1,6 +1,6 @@
 """What a user asks of a model, checked and put in one form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,11 @@ class Row(NamedTuple):
     """1 for a ceiling, -1 for a floor or for the maximised objective, 0 for an equality."""
     bound: float = 0.0
     name: str = ""
+
+
+def weighted_sum(rows: Sequence[Row], weights: Sequence[float]) -> Quantity:
+    """Of rows that each span all periods."""
+    return sum((weight * row.quantity for weight, row in zip(weights, rows) if weight), Quantity({}))
 
 
 @dataclass(frozen=True, eq=False)

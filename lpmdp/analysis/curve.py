@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.solution.printed import Printed
 from lpmdp.constrained.column_pool import ColumnPool
 from lpmdp.constrained.parametric import Curve
 from lpmdp.criteria import Criterion
@@ -21,6 +20,7 @@ from lpmdp.quantities import Limits, Quantity, as_quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.printed import Printed
 from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 from lpmdp.tolerances import DEFAULT

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp.solution.printed import Printed
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.plain_data import jsonable
+from lpmdp.solution.printed import Printed
 from lpmdp.solution.reach import unreached_labels
 from lpmdp.solution.summary import name_start
 

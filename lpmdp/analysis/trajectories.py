@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmdp.solution.printed import Printed
 from lpmdp.arrays import Floats, Ints, Mask, frozen
 from lpmdp.criteria import Discount, discount_of
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import MDP
 from lpmdp.policy.columns import named_frame
-from lpmdp.quantities import Event, Objective, Quantity, Ratio, as_quantity, expected, probability
+from lpmdp.quantities import Event, Quantity, as_quantity, expected, probability
 from lpmdp.solution.page import Page, Table, counted, figure, named
+from lpmdp.solution.samples import Samples, standard_error
 
 MOST_STEPS = 250_000_000  # over all episodes: 1 GB, or 2 GB with the outcomes
 
@@ -38,7 +38,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trajectories(Printed):
+class Trajectories(Samples):
     """Simulated episodes. A step earns what the outcome that it drew pays.
 
     Attributes
@@ -78,19 +78,6 @@ class Trajectories(Printed):
             else:
                 totals += weight * self._sum(term, expected(term).per_pair(mdp))
         return totals
-
-    def mean(self, quantity: Objective) -> float:
-        """The mean of `totals`, or for a ratio that of the two means. It is NaN if the denominator is 0."""
-        if isinstance(quantity, Ratio):
-            return self.mean(quantity.numerator) / (self.mean(quantity.denominator) or np.nan)
-        return float(self.totals(quantity).mean())
-
-    def standard_error(self, quantity: Objective) -> float:
-        """That of `mean`, for a ratio by the delta method. One episode gives NaN."""
-        if isinstance(quantity, Ratio):
-            excess = self.totals(quantity.numerator) - self.mean(quantity) * self.totals(quantity.denominator)
-            return _standard_error(excess) / (abs(self.mean(quantity.denominator)) or np.nan)
-        return _standard_error(self.totals(quantity))
 
     @cached_property
     def states(self) -> Ints:
@@ -135,7 +122,7 @@ class Trajectories(Printed):
         metrics = [name for name, values in mdp.metrics.items() if values.ndim == 1 or len(values) >= self._longest]
         for quantity in [*map(expected, [*metrics, *mdp.labels]), *map(probability, mdp.labels)]:
             totals = self.totals(quantity)
-            rows.append([named(quantity), figure(totals.mean()), figure(_standard_error(totals), 2)])
+            rows.append([named(quantity), figure(totals.mean()), figure(standard_error(totals), 2)])
         head = f"{counted(len(self.lengths), 'episode')} of up to {counted(self.steps, 'step')}"
         head += f", of which {self.ended.sum():,} ended" * bool(self.ended.any())
         total = "total" if self.discount == 1 else f"total at discount {self.discount}"
@@ -210,7 +197,3 @@ class Trajectories(Printed):
 
 def _at_each_step(values: Floats, steps: Ints, places: Ints) -> Floats:
     return values.take(places) if values.ndim == 1 else values[steps, places]
-
-
-def _standard_error(totals: Floats) -> float:
-    return float(totals.std(ddof=1) / np.sqrt(len(totals))) if len(totals) > 1 else float("nan")

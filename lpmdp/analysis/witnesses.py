@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lpmdp.solution.printed import Printed
 from lpmdp.arrays import Floats
 from lpmdp.criteria import Criterion
 from lpmdp.dp.proper import UnboundedRay
@@ -23,6 +22,7 @@ from lpmdp.pickling import ReadOnlyMapping
 from lpmdp.quantities import Limits, Quantity
 from lpmdp.solution import Solution
 from lpmdp.solution.page import Page, Table, figure
+from lpmdp.solution.printed import Printed
 from lpmdp.tolerances import AGREEMENT, DEFAULT, TERMS
 
 _DP_METHODS = ("policy_iteration", "value_iteration", "gauss_seidel", "modified_policy_iteration")

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.options import stopping_rule_for
 from lpmdp.driver.ratios import Dinkelbach, require_no_negative_denominator
 from lpmdp.driver.running import answer
-from lpmdp.errors import InfeasibleError, ModelError
+from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.monitor import Monitor
@@ -19,9 +19,36 @@ from lpmdp.question import Question, ask
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT
 
+if TYPE_CHECKING:  # they load only for a fleet
+    from lpmdp.fleet import FleetPlan
+    from lpmdp.model.fleet import Fleet
+
+
+class _Options(TypedDict, total=False):
+    maximize: Objective | None
+    minimize: Objective | None
+    limits: Limits | None
+    start: Any
+    method: str
+    deterministic: bool
+    warm_start: bool
+    initial: Any
+    sweeps: int | None
+    tolerance: float
+    time_limit: float | None
+    progress: bool | None
+
+
+@overload
+def solve(mdp: MDP, criterion: Criterion, **options: Unpack[_Options]) -> Solution: ...
+
+
+@overload
+def solve(mdp: "Fleet", criterion: Criterion, **options: Unpack[_Options]) -> "FleetPlan": ...
+
 
 def solve(
-    mdp: MDP,
+    mdp: "MDP | Fleet",
     criterion: Criterion,
     *,
     maximize: Objective | None = None,
@@ -36,11 +63,13 @@ def solve(
     tolerance: float = DEFAULT,
     time_limit: float | None = None,
     progress: bool | None = None,
-) -> Solution:
+) -> "Solution | FleetPlan":
     """The best policy within the limits, certified on the model, or an error that says why there is none.
 
     Parameters
     ----------
+    mdp
+        A model, or a `Fleet`, for which it returns a `FleetPlan`.
     maximize, minimize
         The objective, which may be a ratio. By default ``"reward"`` is maximised, or else ``"cost"`` is minimised.
     limits
@@ -76,9 +105,19 @@ def solve(
     >>> round(solution.objective, 9), solution.policy[0], round(solution.limits["risk"].price, 9)
     (3.5, {0: 0.75, 1: 0.25}, 3.0)
     """
-    question, criterion = pose(mdp, criterion, maximize, minimize, limits, start)
-    return solve_question(
-        question, criterion, method, deterministic, warm_start, initial, sweeps, tolerance, time_limit, progress
+    options = sweeps, tolerance, time_limit, progress
+    if isinstance(mdp, MDP):
+        question, criterion = pose(mdp, criterion, maximize, minimize, limits, start)
+        return solve_question(question, criterion, method, deterministic, warm_start, initial, *options)
+    from lpmdp.fleet import FleetPlan
+    from lpmdp.fleet_question import ask_fleet
+
+    asked = ask_fleet(mdp, criterion, maximize, minimize, limits, start)
+    if deterministic:
+        raise UnsupportedError("Leave out deterministic=True for a fleet: plan.allocate gives each unit one action.")
+    initial = initial._solution if isinstance(initial, FleetPlan) else initial
+    return FleetPlan(
+        asked, solve_question(asked.relaxed, asked.criterion, method, False, warm_start, initial, *options)
     )
 
 

@@ -18,7 +18,7 @@ from lpmdp.model import MDP
 from lpmdp.policy import AnyPolicy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import Quantity
-from lpmdp.question import Question, Row
+from lpmdp.question import Question, Row, weighted_sum
 from lpmdp.reductions.presolve import Ban, Forbidden
 from lpmdp.reductions.product import ProductMDP
 from lpmdp.reductions.time_change import time_change
@@ -82,6 +82,10 @@ class Formulation(ABC, Generic[C]):
     def needs_start(self, mdp: MDP) -> bool:
         """Whether the set of feasible occupancies depends on the start distribution."""
         return True
+
+    def priced_q(self, lp: OccupancyLP, weights: Sequence[float], values: Floats) -> Floats:
+        """The Q-value of each of the product's pairs for a weighted sum of the LP's rows, given its lifted values."""
+        return self.q(lp.product, weighted_sum(lp.rows, weights), values, None)
 
     @abstractmethod
     def presolve_row(self, product: ProductMDP, row: Row, side: int, start: Floats) -> Forbidden | None:

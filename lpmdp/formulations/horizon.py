@@ -3,6 +3,7 @@
 It is the total reward of the `TimeExpansion`, which is acyclic, so backward induction solves it in one pass.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -80,6 +81,11 @@ class HorizonFormulation(Formulation[Horizon]):
         return HorizonEvaluator(product, rule, start, self.criterion)
 
     def q(self, product: ProductMDP, quantity: Quantity, values: Floats, bias: Floats | None) -> Floats:
-        rewards = PeriodRewards(product, [Row(quantity)], self.criterion)
-        reward = rewards.schedule([1.0])
+        return self._q(PeriodRewards(product, [Row(quantity)], self.criterion), [1.0], values)
+
+    def priced_q(self, lp: OccupancyLP, weights: Sequence[float], values: Floats) -> Floats:
+        return self._q(PeriodRewards(lp.product, lp.rows, self.criterion), weights, values)
+
+    def _q(self, rewards: PeriodRewards, weights: Sequence[float], values: Floats) -> Floats:
+        reward = rewards.schedule(weights)
         return np.array([reward.at(t) + rewards.bellman.at(t).expect(values[t + 1]) for t in range(self.periods)])

@@ -20,6 +20,9 @@ _SYNONYMS = {
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
     "value": "v values v(s)",
+    "model": "models kind type class",
+    "count": "counts quantity qty",
+    "size": "sizes",
     "q": "qvalue qvalues q(s,a)",
 }
 _RATES = {"rate", "rates", "transitionrate", "intensity"}  # stand in for the probability, if no other column does

@@ -29,3 +29,19 @@ class Sampler:
         for stride in self._strides:
             entry += stride * (sums.take(entry + stride, mode="clip") <= target)
         return np.minimum(entry, last)
+
+    def multinomial(self, rows: Ints, counts: Ints) -> tuple[Ints, Ints, Ints]:
+        """So many draws from each row: positions in ``rows`` and in ``weights``, and how often each was drawn.
+
+        One binomial draw divides a count between the halves of a row, and so on, so the time does not grow with it.
+        """
+        owners, firsts, ends = np.arange(len(rows)), self._firsts.take(rows), self._lasts.take(rows) + 1
+        for _ in self._strides:
+            middles = (firsts + ends + 1) // 2
+            before = self._sums.take(firsts)
+            part, whole = self._sums.take(middles) - before, self._sums.take(ends) - before
+            early = self._random.binomial(counts, np.divide(part, whole, out=np.ones(len(part)), where=whole > 0))
+            halves = (owners, owners), (firsts, middles), (middles, ends), (early, counts - early)
+            drawn = np.flatnonzero(np.concatenate(halves[-1]))
+            owners, firsts, ends, counts = (np.concatenate(both).take(drawn) for both in halves)
+        return owners, firsts, counts

@@ -1,6 +1,6 @@
 """`verify`, as users call it: it poses the question, has the proof checked, and words a refusal."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lpmdp.criteria import Criterion, criterion_for
 from lpmdp.errors import ModelError, ProofError
@@ -13,9 +13,12 @@ from lpmdp.verify.check import check
 from lpmdp.verify.proof import Proof
 from lpmdp.verify.verdict import Certificate
 
+if TYPE_CHECKING:
+    from lpmdp.model.fleet import Fleet
+
 
 def verify(
-    mdp: MDP,
+    mdp: "MDP | Fleet",
     criterion: Criterion,
     proof: Proof,
     *,
@@ -33,6 +36,8 @@ def verify(
 
     Parameters
     ----------
+    mdp
+        A model, or a `Fleet` with the proof of its plan.
     proof
         ``solution.proof``, ``error.proof``, or what `read_proof` returns.
     maximize, minimize, limits, start, tolerance
@@ -48,8 +53,13 @@ def verify(
     >>> verify(mdp, Discounted(0.5), solve(mdp, Discounted(0.5)).proof, exact=True).upper
     Fraction(8, 1)
     """
-    question = ask(mdp, maximize, minimize, limits, start)
-    criterion = criterion_for(mdp, criterion)
+    if isinstance(mdp, MDP):
+        question, criterion = ask(mdp, maximize, minimize, limits, start), criterion_for(mdp, criterion)
+    else:
+        from lpmdp.fleet_question import ask_fleet
+
+        asked = ask_fleet(mdp, criterion, maximize, minimize, limits, start)
+        mdp, question, criterion = mdp.union, asked.relaxed, asked.criterion
     require_tolerance(tolerance)
     for row in question.rows(criterion.periods):
         criterion.accept(mdp, row.quantity)

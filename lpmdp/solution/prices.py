@@ -10,13 +10,15 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.certify import Candidate, negligible_gap_of
 from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
-from lpmdp.criteria import Criterion
+from lpmdp.criteria import Average, Criterion
+from lpmdp.dp.stopping import StoppingRule
 from lpmdp.errors import LpmdpError
+from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import OccupancyLP
 from lpmdp.methods.whole_lp import priced_values
 from lpmdp.pickling import Picklable
-from lpmdp.question import Question
+from lpmdp.question import Question, weighted_sum
 from lpmdp.solution.perturbation import Dual
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.verdict import Verdict
@@ -51,6 +53,22 @@ class Prices(Picklable):
             return values
         return np.where(lp.reduction.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
 
+    def pair_q(self) -> Floats:
+        """The Q-values that go with `values`, for the maximised objective. A pair that is not allowed has ``-inf``."""
+        lp, candidate = self._proof
+        mdp, weights = self._question.mdp, [1.0, *-candidate.prices]
+        if isinstance(self._criterion, Average):
+            q = self._relative_q(weights)
+        else:
+            values = lp.reduction.lift_values(candidate.dp_result.values, weights)
+            values = values if lp.reduction.unsafe is None else np.where(lp.reduction.unsafe, -np.inf, values)
+            q = formulation_of(self._criterion).priced_q(lp, weights, values)
+            constants = sum(weight * lp.product.constant_term(row.quantity) for weight, row in zip(weights, lp.rows))
+            q = q[..., : mdp.n_pairs] + np.broadcast_to(constants, mdp.n_states)[mdp.pair_state]
+        if self._criterion.ends(mdp) is not None:
+            q = np.where(lp.product.ending_elsewhere[: mdp.n_pairs], -np.inf, q)
+        return q if lp.ban is None else np.where(lp.ban.never[..., : mdp.n_pairs], -np.inf, q)
+
     def ranges(self, rows: Ints, bounds: Any) -> Floats:
         """The least and greatest bound at which the price of each of these rows holds."""
         lp, candidate = self._proof
@@ -67,6 +85,14 @@ class Prices(Picklable):
         unsafe = lp.reduction.unsafe
         values = values if unsafe is None else np.where(unsafe, -np.inf, values)
         return Dual(values, prices, binding, gap, lp.ban, self._candidate.dp_result.bias)
+
+    def _relative_q(self, weights: list[float]) -> Floats:
+        """The candidate's own bias proves the gain, but need not be the best in states that a run leaves for good."""
+        lp, candidate = self._proof
+        rule = lp.pricing.optimise(lp.pricing.reward(weights), StoppingRule(final=True), candidate.dp_result).rule
+        policy = lp.reduction.policy(rule, everywhere=True)
+        evaluation = Evaluation(policy.mdp, policy, self._criterion, self._question.start)
+        return evaluation.pair_q_or_nan(weighted_sum(lp.rows, weights))
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:

@@ -173,6 +173,23 @@ class Solution(Picklable):
         """
         return by_state_and_action(self.mdp, self.pair_q, -self.question.sign * np.inf, "pair_q")
 
+    @cached_property
+    def pair_priced_q(self) -> Floats:
+        """`priced_q` for each of ``mdp.pairs``."""
+        if self._excess is not None:
+            return self._excess.pair_priced_q
+        if self.certificate.kind != "duality" or (self.question.limits and self._prices is None):
+            raise UnsupportedError("Only the plain LP has the prices that this needs. Use q, or randomised.priced_q.")
+        return self.pair_q if self._prices is None else frozen(self.question.sign * self._prices.pair_q() + 0.0)
+
+    @cached_property
+    def priced_q(self) -> Floats:
+        """``(S, A)``: Q for the objective with every limit paid for at its price. It ranks actions, as `q` does not.
+
+        The actions that the policy mixes tie, and the best in each state has the `lagrangian_values`.
+        """
+        return by_state_and_action(self.mdp, self.pair_priced_q, -self.question.sign * np.inf, "pair_priced_q")
+
     @property
     def occupancy(self) -> Floats:
         """``(S, A)``: the dual LP's variables for the start. Discounted visits, visits, or shares of time."""

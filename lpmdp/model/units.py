@@ -1,0 +1,146 @@
+"""A fleet's table of units, as people keep it: a DataFrame or a file, with any other columns beside lpmdp's."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lpmdp.arrays import Floats, Ints
+from lpmdp.errors import ModelError
+from lpmdp.model.cells import distinct
+from lpmdp.model.columns import column_names, heading_key, place_of, tidy
+from lpmdp.model.comments import marked_rows, without_rows
+from lpmdp.model.frames import read_frame
+from lpmdp.model.names import Names, quoted, unknown
+from lpmdp.model.renaming import Columns, Renaming
+from lpmdp.model.rows import Rows
+from lpmdp.model.spelling import find_in_any_case, find_typed
+
+_OPTIONAL = ("model", "count", "size")
+_MOST_UNITS = 10**12  # float64 counts them exactly, and a sum over them still resolves one unit
+_SMALLEST, _LARGEST = 1e-100, 1e100  # of a size, so that no product with a metric overflows
+
+
+class UnitTable(Rows):
+    """The table under lpmdp's headings. ``given`` has the same rows under the user's own."""
+
+    def __init__(self, given: Any, columns: Columns = None, decimal: str | None = None, **reading: Any):
+        renaming = Renaming(["state"], columns, _OPTIONAL)
+        self._path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        with self.naming():
+            if self._path is None:
+                frame = renaming.headed(_as_frame(given))
+            else:
+                frame = read_frame(self._path, renaming.required, renaming=renaming, **reading)
+            renaming.require(headings := list(frame.columns))
+            present = [name for name in ("state", *_OPTIONAL) if name in map(heading_key, renaming(headings))]
+            meanings = renaming.meanings(headings)
+            self.frame = tidy(frame, present, _without_comments, meanings)
+        self.frame.attrs["decimal"] = decimal
+        self.place = partial(place_of, self.frame)
+        own = [heading for heading, name in zip(headings, column_names(headings, present, meanings)) if name]
+        self.given = self.frame.set_axis(own, axis=1)
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        """Any error in the block names the table."""
+        try:
+            yield
+        except ModelError as error:
+            where = "" if self._path is None else f" {self._path}"
+            raise ModelError(f"In the table of units{where}: {error}") from None
+
+    def kinds(self, names: Names) -> Ints:
+        """The position of each row's model."""
+        if "model" not in self:
+            if len(names) > 1:
+                raise ModelError(
+                    f"There are {len(names):,} models, but no column 'model' to say which each unit has. Add one, or "
+                    "name it, as in columns={'HEADING': 'model'}."
+                )
+            return np.zeros(len(self.frame), np.int64)
+        codes, cells = distinct(self.frame["model"], untrimmed=names)
+        return self._required("model", _found(names, cells)[codes], lambda row: (names, ""))
+
+    def states(self, kinds: Ints, models: Mapping[Any, Names]) -> Ints:
+        """The position of each row's state in its own model, given each model's states."""
+        numbers: dict[Any, int] = {}  # models with the same states are searched together
+        group_of = np.array([numbers.setdefault(names.values, len(numbers)) for names in models.values()])
+        every = list(models.items())
+        examples = [every[kind][1] for kind in np.unique(group_of, return_index=True)[1]]
+        codes, cells = distinct(self.frame["state"], untrimmed=examples[0])
+        keys, places = np.unique(group_of[kinds] * len(cells) + codes, return_inverse=True)
+        by_group = np.split(keys % len(cells), keys.searchsorted(np.arange(1, len(examples)) * len(cells)))
+        found = [_found(names, [cells[code] for code in own]) for names, own in zip(examples, by_group)]
+
+        def context(row: int) -> tuple[Names, str]:
+            kind, names = every[kinds[row]]
+            return names, f", a unit of the model {quoted(kind)}"
+
+        return self._required("state", np.concatenate(found)[places], context)
+
+    def counts(self) -> Ints:
+        """How many units each row stands for."""
+        counts = self._amounts("count", "a whole number, 0 or more", lambda count: (count >= 0) & (count % 1 == 0))
+        if not 0 < counts.sum() <= _MOST_UNITS:
+            raise ModelError(f"It has {counts.sum():,.0f} units. Give from 1 to {_MOST_UNITS:,}.")
+        return counts.astype(np.int64)
+
+    def sizes(self) -> Floats:
+        """What multiplies the metrics of each of a row's units."""
+        return self._amounts("size", "a number above 0", lambda size: (size >= _SMALLEST) & (size <= _LARGEST))
+
+    def with_columns(self, rows: Ints, columns: Mapping[str, Any]) -> Any:
+        """These rows of the user's table. A new column takes the place of one that has its name."""
+        table, ours = self.given.take(rows), list(map(heading_key, self.frame.columns))
+        table.attrs = {}
+        if self._path is not None:
+            table = table.reset_index(drop=True)
+        for name, values in columns.items():
+            table[table.columns[ours.index(name)] if name in ours else name] = values
+        return table
+
+    def _amounts(self, column: str, wanted: str, allowed: Any) -> Floats:
+        if column not in self:
+            return np.ones(len(self.frame))
+        amounts = self.numbers(column)
+        for row in np.flatnonzero(~allowed(amounts))[:1].tolist():
+            raise ModelError(f"In {self.place(row)}, the {column} is {amounts[row]:.10g}. Give {wanted}.")
+        return amounts
+
+    def _required(self, column: str, found: Ints, context: Any) -> Ints:
+        for row in np.flatnonzero(found < 0)[:1].tolist():
+            cell, (names, remark) = self.cell(column, row), context(row)
+            fault = f"The {column} is blank. Fill it in, or remove the row."
+            raise ModelError(f"In {self.place(row)}{remark}: {fault if cell is None else unknown(column, cell, names)}")
+        return found
+
+
+def _as_frame(given: Any) -> Any:
+    import pandas as pd
+
+    try:
+        return pd.DataFrame(given)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"Give a DataFrame, anything that makes one, or the path of a table ({error}).") from None
+
+
+def _found(names: Names, cells: list[Any]) -> Ints:
+    """The position of the name in each cell, as it is typed or else in any case, or -1."""
+    found = find_typed(names, cells)
+    if others := [k for k in np.flatnonzero(found < 0).tolist() if cells[k] is not None]:
+        found[others] = find_in_any_case([cells[k] for k in others], names)
+    return found
+
+
+def _without_comments(frame: Any) -> Any:
+    """A unit's own name may begin with ``#``, so such a row is a comment only if it has nothing else."""
+    rows = marked_rows(frame)[0]
+    if not len(rows) or frame.shape[1] == 1:
+        return frame
+    rest = (distinct(frame.iloc[rows, position]) for position in range(1, frame.shape[1]))
+    blank = [np.array([cell is None for cell in cells])[codes] for codes, cells in rest]
+    return without_rows(frame, rows[np.all(blank, axis=0)])
