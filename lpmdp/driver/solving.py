@@ -116,9 +116,8 @@ def solve(
     if deterministic:
         raise UnsupportedError("Leave out deterministic=True for a fleet: plan.allocate gives each unit one action.")
     initial = initial._solution if isinstance(initial, FleetPlan) else initial
-    return FleetPlan(
-        asked, solve_question(asked.relaxed, asked.criterion, method, False, warm_start, initial, *options)
-    )
+    relaxed = solve_question(asked.relaxed, asked.criterion, method, False, warm_start, initial, *options)
+    return FleetPlan(asked, relaxed)
 
 
 def solve_question(

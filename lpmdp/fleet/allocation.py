@@ -63,7 +63,7 @@ class Allocator:
     """Allocates by a plan. ``surely`` names the limits that it keeps: by default, all those on each period."""
 
     def __init__(self, question: FleetQuestion, solution: Solution, surely: Sequence[str] | str | None):
-        self._question, self._solution, self._mdp = question, solution, question.fleet.union
+        self.question, self.solution, self._mdp = question, solution, question.fleet.union
         self.surely = _sure_limits(question, surely)
         self._rows = [
             _Row(name, side) for name in self.surely for side in _SIDES[question.stated.limits[name].relation]
@@ -118,7 +118,7 @@ class Allocator:
         return np.where(extra > 0, ratio, np.nan_to_num(most(ratio), neginf=0))
 
     def _period(self, period: int) -> _Period:
-        periods = self._question.criterion.periods
+        periods = self.question.criterion.periods
         if not isinstance(period, Integral) or not 0 <= period < (periods or np.inf):
             last = "up" if periods is None else f"to {periods - 1}"
             raise ModelError(f"The plan has no period {quoted(period)}. They are numbered from 0 {last}.")
@@ -128,7 +128,7 @@ class Allocator:
         return self._periods[period]
 
     def _priced(self, period: int) -> _Period:
-        question, mdp, solution = self._question, self._mdp, self._solution
+        question, mdp, solution = self.question, self._mdp, self.solution
         sign, limits, linear = question.stated.sign, question.stated.limits, solution._excess or solution
         q = sign * row_of(solution.pair_priced_q, period) / question.total_size
         refund = np.zeros(mdp.n_pairs)
@@ -144,11 +144,11 @@ class Allocator:
             usage[k] = _most_paid(mdp, side * limits[name].quantity, period)
             bounds[k] = side * (_in_period(limits[name].bound, period) - limits[name].quantity.constant)
         layers = solution.policy.layers
-        rule = layers.policies[layers.weights.argmax()][0].at(period).rule
+        rule = layers.policies[int(layers.weights.argmax())][0].at(period).rule
         return _Period(rule, value, _TIE * (sizes + _TIE * (np.median(sizes) or 1)), usage, bounds)
 
     def _require_markov_plan(self) -> None:
-        solution = self._solution
+        solution = self.solution
         for event in formulation_of(solution.criterion).product(solution.question).events:
             raise UnsupportedError(
                 f"{event} depends on where a unit has been, which a table of states does not show. Make that part of "
@@ -162,7 +162,7 @@ class Allocator:
             )
 
     def _refusal(self, failure: NoAssignment, period: int) -> LpmdpError:
-        limits = self._question.stated.limits
+        limits = self.question.stated.limits
         rows = [row for row, involved in zip(self._rows, failure.rows) if involved]
         names = list(dict.fromkeys(row.name for row in rows))
         listed = " and ".join(

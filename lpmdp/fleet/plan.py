@@ -121,7 +121,7 @@ class FleetPlan(Printed):
             row, entry, count = overlay(members.count[rows].cumsum(), chosen.count.cumsum())
             order = np.argsort(rows[row], kind="stable")
             pairs = chosen.option[entry[order]]
-            columns = {"count": count[order]} if "count" in table else {}
+            columns: dict[str, Any] = {"count": count[order]} if "count" in table else {}
             columns |= {"action": self._actions(pairs), "priority": allocator.priorities(allocation, period)[pairs]}
             return table.with_columns(rows[row[order]], columns)
 
@@ -145,7 +145,7 @@ class FleetPlan(Printed):
             The same seed and arguments give the same episodes.
         """
         allocator = Allocator(self.question, self._solution, surely)
-        simulator = Simulator(self.question, allocator, episodes, steps_for(self.criterion, steps), generator(seed))
+        simulator = Simulator(allocator, episodes, steps_for(self.criterion, steps), generator(seed))
         with Monitor(time_limit, progress=False), progress_bar(progress, "episode {n} of {total}", episodes) as bar:
             for episode in range(episodes):
                 simulator.run(episode)

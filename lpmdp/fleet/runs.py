@@ -12,7 +12,7 @@ from lpmdp.errors import UnsupportedError
 from lpmdp.fleet_question import FleetQuestion, require_terms
 from lpmdp.quantities import EachPeriod, Event, Limit, Quantity, as_quantity
 from lpmdp.solution.page import Page, Table, counted, figure, named
-from lpmdp.solution.samples import Samples
+from lpmdp.solution.samples import Samples, standard_error
 from lpmdp.tolerances import LIMIT
 
 _NOTICEABLE = 1e-4  # the share of the discounted weight, or of the fleet, beyond which runs count as cut short
@@ -31,12 +31,15 @@ class History(NamedTuple):
         The total size in each step by the name of the state, or with no names if there are many.
     left
         The total size that is still running at the end.
+    control
+        The `ControlVariate`.
     """
 
     by_period: Mapping[str, Floats]
     once: Mapping[str | Event, Floats]
     sizes: Floats
     left: Floats
+    control: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,9 +96,16 @@ class FleetRuns(Samples):
 
     @property
     def distance(self) -> float:
-        """How much worse than the `bound` the mean objective is. It has that mean's `standard_error`."""
-        stated = self.question.stated
-        return stated.sign * (self.bound - self.mean(stated.stated_objective))
+        """How much worse than the `bound` the rule is in expectation.
+
+        A control variate takes out the luck of the moves, so this is far more precise than the `mean` objective.
+        """
+        return float(self._distances().mean())
+
+    @property
+    def distance_error(self) -> float:
+        """The standard error of `distance`."""
+        return standard_error(self._distances())
 
     def sizes_by_state(self) -> dict[Any, Floats]:
         """``{state: (episodes, steps)}``: the total size in the states of that name. Empty beyond 24 names."""
@@ -117,7 +127,7 @@ class FleetRuns(Samples):
             f"{counted(self.episodes, 'episode')} of {counted(self.steps, 'step')}, for {fleet.extent}",
             f"Mean {named(objective)} under {self.question.criterion}: {figure(self.mean(objective))}"
             + f" (standard error {figure(error, 2)})" * (self.episodes > 1),
-            self._cut_short() or self._distance_line(error),
+            self._cut_short() or self._distance_line(),
         ]
         limits = [self._limit_row(name, limit) for name, limit in stated.limits.items()]
         sums = [[named(n), figure(self.mean(n)), figure(self.standard_error(n), 2)] for n in self._history.by_period]
@@ -130,12 +140,18 @@ class FleetRuns(Samples):
             ]
         )
 
-    def _distance_line(self, error: float) -> str:
-        def share(amount: float) -> str:
-            return f"{100 * amount / abs(self.bound):.3g}%" if self.bound else figure(amount, 3)
+    def _distances(self) -> Floats:
+        stated, ratio = self.question.stated, self.question.stated.ratio
+        excess = self.totals(ratio.excess(self.bound) if ratio else stated.objective - self.bound)
+        unit = (self.mean(ratio.denominator) or np.nan) if ratio else 1
+        return stated.sign * (self._history.control - excess) / unit
 
-        spread = f" (standard error {share(error)})" * (self.episodes > 1)
-        return f"Distance from the bound of {figure(self.bound)}: {share(self.distance)}{spread}"
+    def _distance_line(self) -> str:
+        def share(amount: float, digits: int) -> str:
+            return f"{figure(100 * amount / abs(self.bound), digits)}%" if self.bound else figure(amount, digits)
+
+        spread = f" (standard error {share(self.distance_error, 2)})" * (self.episodes > 1)
+        return f"Expected distance from the bound of {figure(self.bound)}: {share(self.distance, 3)}{spread}"
 
     def _cut_short(self) -> str | None:
         criterion, left = self.question.criterion, self._history.left.mean() / self.question.total_size

@@ -12,8 +12,8 @@ from lpmdp.arrays import Floats, Ints, Mask, add_up
 from lpmdp.criteria import Criterion, Discounted
 from lpmdp.errors import ConvergenceError, InfeasibleError, ModelError, UnsupportedError
 from lpmdp.fleet.allocation import Allocator
+from lpmdp.fleet.control_variate import ControlVariate
 from lpmdp.fleet.runs import History
-from lpmdp.fleet_question import FleetQuestion
 from lpmdp.model import MDP
 from lpmdp.model.fleet import Units
 from lpmdp.model.periods import row_of
@@ -43,10 +43,9 @@ def steps_for(criterion: Criterion, steps: int | None) -> int:
 class Simulator:
     """Fills a `History`, one episode at a time."""
 
-    def __init__(
-        self, question: FleetQuestion, allocator: Allocator, episodes: int, steps: int, random: np.random.Generator
-    ):
+    def __init__(self, allocator: Allocator, episodes: int, steps: int, random: np.random.Generator):
         _require_count("episodes", episodes)
+        question = allocator.question
         self._mdp = mdp = question.fleet.union
         members, self._steps = question.fleet.members, steps
         self._first = members.take(members.count > 0).merged()[0]
@@ -68,7 +67,9 @@ class Simulator:
             {term: np.zeros(episodes) for term in [*self._events, *self._finals]},
             np.zeros((episodes, steps, n_names)),
             np.zeros(episodes),
+            np.zeros(episodes),
         )
+        self._control = ControlVariate(question, allocator.solution, steps)
 
         @cache
         def sampler(stage: MDP) -> Sampler:
@@ -117,6 +118,7 @@ class Simulator:
             if name in outcomes.metrics:
                 terms = np.append(terms[ended], row_of(outcomes.metrics[name], step).take(drawn) * after.mass)
             self.history.by_period[name][episode, step] = terms.sum()
+        self.history.control[episode] += self._control(step, pairs, mass, after)
         for event, (decided, happens) in self._events.items():
             arriving = happens[after.state] & ~decided[mdp.pair_state[pairs[rows]]]
             self.history.once[event][episode] += after.mass @ arriving

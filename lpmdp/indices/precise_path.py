@@ -85,7 +85,8 @@ def _attempt(arm: Arm, interest: Fraction, number: type[Decimal] | type[Fraction
 
 def _optimal_between(slacks: Slacks) -> tuple[float, float]:
     """The subsidies between which no slack can be negative, whatever its error."""
-    lower, upper = [], []
+    lower: list[Number] = []
+    upper: list[Number] = []
     for level, fall in slacks.lines.values():
         least = level - slacks.level_error
         for slope in (fall - slacks.fall_error, fall + slacks.fall_error):
@@ -109,4 +110,4 @@ def _determinant_digits(arm: Arm) -> int:
         return log10(int(2 * unit * sum(map(abs, exact))))
 
     rows = np.array([[whole([1.0, *row[row > 0]]) for row in moves] for moves in arm.moves])
-    return ceil(rows.max(axis=0).sum() + rows.max() + whole([1.0] * (arm.n_states + 1) + [*arm.rewards.ravel()]))
+    return ceil(float(rows.max(axis=0).sum() + rows.max()) + whole([1.0] * (arm.n_states + 1) + [*arm.rewards.ravel()]))

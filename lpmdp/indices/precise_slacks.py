@@ -51,7 +51,7 @@ class PreciseArm:
         About how many products have been taken.
     """
 
-    def __init__(self, arm: Arm, interest: Fraction, number: type[Decimal] | type[Fraction]):
+    def __init__(self, arm: Arm, interest: Fraction, number: type[Number]):
         n, linked = arm.n_states, arm.moves.any(axis=0)
         order = np.argsort(linked.sum(axis=0) > 4 * linked.sum() / n, kind="stable")  # hubs last, against fill-in
         self._place: list[int] = np.argsort(order).tolist()
