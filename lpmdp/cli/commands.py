@@ -10,8 +10,10 @@ import click
 
 import lpmdp
 from lpmdp.cli.failures import INTERRUPTED, NO_ANSWER, Program
-from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, TIME_LIMIT, once
+from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, READING, TIME_LIMIT, once
 from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
+
+_PLOTTED_EPISODES = 100
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -149,6 +151,42 @@ def frontier(more_is_better: bool, **flags: Any) -> None:
 
 
 @main.command()
+@click.argument("units")
+@click.argument("models", nargs=-1, required=True, metavar="[NAME=]FILE...")
+@QUESTION
+@READING
+@once("--units-columns", metavar="A,B,C", help="The same for UNITS: all its headings, or THEIRS=OURS,...")
+@once("--units-sheet", metavar="NAME", help="The sheet that holds the UNITS.")
+@click.option("--surely", multiple=True, metavar="LIMIT", help="Keeps only this limit surely; '' for none. May repeat.")
+@once("--episodes", type=int, metavar="N", help=f"Simulates the plan so often; {_PLOTTED_EPISODES} times for --plot.")
+@once("--steps", type=int, metavar="N", help="The periods in each episode.")
+@once("--seed", type=int, metavar="N", help="That of the episodes: 0.")
+@once("--tolerance", type=float, metavar="X", help="The relative error allowed: 1e-8.")
+@TIME_LIMIT
+@JSON
+@once(
+    "--output", "-o", metavar="FILE", help="Writes the units with their actions (.csv, .tsv, .xlsx, .parquet, .json)."
+)
+@once("--plot", metavar="FILE", help="Draws spending and condition by period, as .png, .svg or .pdf.")
+def fleet(**flags: Any) -> None:
+    """Plans for many units that share limits, and lists this period's actions.
+
+    UNITS is a table with each unit's model and state, and perhaps its size or count. Each FILE is the model of one kind
+    of unit, which has the file's name without its suffix, or else NAME.
+    """
+    from lpmdp.cli.fleets import FleetAnswer, fleet_request
+
+    _refuse_proof(flags, "A list of units")
+    _require_places(flags)
+    simulated = flags["plot"] or flags["steps"] is not None or flags["seed"] is not None
+    episodes = _PLOTTED_EPISODES if flags["episodes"] is None and simulated else flags["episodes"]
+    asked = fleet_request(flags)
+    plan: Any = lpmdp.solve(asked.model, asked.criterion, **asked.question)
+    answer = FleetAnswer.of(plan, flags, episodes)
+    _show(flags, answer, answer.summary(), answer.runs)
+
+
+@main.command()
 @MODEL
 @JSON
 def info(**flags: Any) -> None:
@@ -175,6 +213,11 @@ def _request(flags: dict[str, Any]) -> Any:
     """The question, once it is known that its answer can be saved."""
     from lpmdp.cli.loading import request
 
+    _require_places(flags)
+    return request(flags)
+
+
+def _require_places(flags: dict[str, Any]) -> None:
     if flags.get("output") is not None:
         from lpmdp.io.results import result_suffix
 
@@ -185,7 +228,6 @@ def _request(flags: dict[str, Any]) -> Any:
 
         picture_format(flags["plot"])
         _require_place(flags["plot"], flags)
-    return request(flags)
 
 
 def _wants_proof(flags: dict[str, Any]) -> bool:
@@ -201,11 +243,13 @@ def _require_place(given: str, flags: dict[str, Any]) -> None:
     from lpmdp.cli.files import named_file
 
     path = Path(os.path.expanduser(given))
-    sources = map(os.path.expanduser, [flags["file"], *(named_file(text)[1] for text in flags["metrics"])])
+    named = (named_file(text)[1] for text in (*flags["metrics"], *flags.get("models", ())))
+    sources = map(os.path.expanduser, [flags.get("file") or flags["units"], *named])
     if not os.path.isdir(path.parent):
         raise ModelError(f"Cannot write {given}: there is no folder {path.parent}.")
     if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in sources):
-        raise ModelError(f"Writing {given} would destroy the model that it holds. Choose another name.")
+        source = "input" if "units" in flags else "model"
+        raise ModelError(f"Writing {given} would destroy the {source} that it holds. Choose another name.")
 
 
 def _show(flags: dict[str, Any], result: Any, record: dict[str, Any], drawn: Any = None) -> None:

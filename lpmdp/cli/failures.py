@@ -38,6 +38,9 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"\b({_FLAGS})=(?=[.,]?(?: |$))": r"--\1",
     rf"\b({_FLAGS})=": r"--\1 ",
     rf"`({_FLAGS})`": r"--\1",
+    r"\bsurely=\[(.*?)\](?= to keep)": lambda found: " ".join(
+        f"--surely {name}" for name in re.findall(_NAME, found[1]) or ["''"]
+    ),
     r"\bexact_names=True": "--exact-names",
     r"\bnormalize=True": "--normalize",
     r"\bnormalize='rows'": "--normalize-rows",
@@ -63,6 +66,8 @@ def reworded(message: str) -> str:
         return next(new(match) if callable(new) else match.expand(new) for match, new in matches if match)
 
     text = re.sub("|".join(_REWORDINGS), flags, message)
+    if "In the table of units" in text:
+        return re.sub(r"--(column|sheet)s?\b", lambda found: f"--units-{found[1]}{'s' * (found[1] == 'column')}", text)
     return re.sub(r"--columns?\b", "--metrics-columns", text) if "In the table of metrics" in text else text
 
 

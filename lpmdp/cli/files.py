@@ -45,14 +45,14 @@ class Files:
         if flags["normalize_rows"]:
             options["normalize"] = "rows"
         if _suffix(flags["file"]) in SUFFIXES or not self._metrics:  # or these are for the tables of metrics alone
-            shared = {"columns": self._columns("columns"), "decimal": flags["decimal"]}
+            shared = {"columns": self.columns("columns"), "decimal": flags["decimal"]}
             options |= {name: value for name, value in shared.items() if value}
         return options | self.options("file")
 
     def metrics(self) -> dict[str, Any]:
         """Those in the files of ``--metrics``."""
         metrics: dict[str, Any] = {}
-        shared = {"columns": self._columns("metrics_columns"), "decimal": self._flags["decimal"]}
+        shared = {"columns": self.columns("metrics_columns"), "decimal": self._flags["decimal"]}
         for number, (name, path) in enumerate(self._metrics):
             found = read_metrics(path, name, **shared, **self.options(f"metrics {number}"))
             for twice in found.keys() & metrics.keys():
@@ -60,7 +60,7 @@ class Files:
             metrics |= found
         return metrics
 
-    def _columns(self, flag: str) -> Any:
+    def columns(self, flag: str) -> Any:
         """A list of headings, or else a dict of those to rename."""
         given = self._flags[flag].split(",") if self._flags[flag] else []
         if given and (flag == "columns" or "=" not in self._flags[flag]):

@@ -42,9 +42,7 @@ def once(*names: str, **settings: Any) -> Callable[[F], F]:
     return option(*names, multiple=True, callback=_only, **settings)
 
 
-MODEL = _together(
-    click.argument("file"),
-    option("--start", multiple=True, metavar="STATE", help="A state or label to start in, or STATE=P. May repeat."),
+READING = _together(
     option("--terminal", multiple=True, metavar="STATE", help="A state or label that ends the episode. May repeat."),
     option("--label", multiple=True, metavar="NAME=STATES", help="Names a set of states, as in hole=5,7. May repeat."),
     option("--metric", multiple=True, metavar="NAME=X", help="Adds a metric that is X at each step, as in steps=1."),
@@ -64,6 +62,11 @@ MODEL = _together(
     once("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, where it is in doubt."),
     option("--ignore", multiple=True, metavar="COLUMN", help="A column of a table that is not a metric. May repeat."),
     option("--exact-names", is_flag=True, help="Takes a table's names as they are: none is a comment or a slip."),
+)
+MODEL = _together(
+    click.argument("file"),
+    option("--start", multiple=True, metavar="STATE", help="A state or label to start in, or STATE=P. May repeat."),
+    READING,
 )
 QUESTION = _together(
     option(

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Ints, add_up
+from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.criteria import Criterion
+from lpmdp.errors import ModelError
 from lpmdp.fleet.allocation import Allocator
 from lpmdp.fleet.runs import FleetRuns
 from lpmdp.fleet.simulation import Simulator, steps_for
@@ -18,11 +19,12 @@ from lpmdp.knapsack import Assignment
 from lpmdp.knapsack.problem import overlay
 from lpmdp.model import MDP
 from lpmdp.model.fleet import Fleet
+from lpmdp.model.periods import row_of
 from lpmdp.monitor import Monitor, progress_bar
 from lpmdp.pickling import ReadOnlyMapping
 from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.layers import generator
-from lpmdp.quantities import EachPeriod, Objective
+from lpmdp.quantities import EachPeriod, Objective, expected
 from lpmdp.solution import Solution, summary
 from lpmdp.solution.page import Page, Table, figure, named
 from lpmdp.solution.parts import LimitResult, Stats
@@ -31,6 +33,7 @@ from lpmdp.verify.proof import Proof
 from lpmdp.verify.verdict import Certificate
 
 _ACTIONS = 12  # that a summary lists
+COLUMNS = "model", "state", "count", "size", "action", "priority"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +92,7 @@ class FleetPlan(Printed):
         units: Any = None,
         period: int = 0,
         *,
+        metrics: Sequence[str] = (),
         surely: Sequence[str] | None = None,
         time_limit: float | None = None,
     ) -> Any:
@@ -103,6 +107,8 @@ class FleetPlan(Printed):
             The units as they are now, in any form that `Fleet` takes. By default they are the fleet's own.
         period
             Counted from 0. It matters only under `Horizon`.
+        metrics
+            Each gets a column, with what the row's units are expected to add to it in this period.
         surely
             The names of the `each_period` limits that must hold in every outcome: by default, all. The others, and
             limits on sums, are charged for at their prices.
@@ -120,10 +126,12 @@ class FleetPlan(Printed):
             chosen, rows = Assignment(*allocation[:3]).merged(), rows[np.argsort(places, kind="stable")]
             row, entry, count = overlay(members.count[rows].cumsum(), chosen.count.cumsum())
             order = np.argsort(rows[row], kind="stable")
-            pairs = chosen.option[entry[order]]
-            columns: dict[str, Any] = {"count": count[order]} if "count" in table else {}
+            rows, pairs, count = rows[row[order]], chosen.option[entry[order]], count[order]
+            columns: dict[str, Any] = {"count": count} if "count" in table else {}
             columns |= {"action": self._actions(pairs), "priority": allocator.priorities(allocation, period)[pairs]}
-            return table.with_columns(rows[row[order]], columns)
+            for name in [metrics] if isinstance(metrics, str) else metrics:
+                columns[name] = self._per_pair(name, period)[pairs] * members.size[rows] * count
+            return table.with_columns(rows, columns)
 
     def simulate(
         self,
@@ -171,6 +179,13 @@ class FleetPlan(Printed):
     def to_dict(self) -> dict[str, Any]:
         """The objective, the limits and the certificate, as plain data that is valid JSON."""
         return self._solution.to_dict(policy=False)
+
+    def _per_pair(self, name: str, period: int) -> Floats:
+        self.fleet.require(name)
+        if name in COLUMNS:
+            raise ModelError(f"The table needs the heading {name!r} for itself. Give the metric another name.")
+        self.criterion.accept(self.fleet.union, expected(name))
+        return row_of(expected(name).per_pair(self.fleet.union), period)
 
     def _actions(self, pairs: Ints) -> Any:
         """Their names, or None where the unit's episode has ended."""

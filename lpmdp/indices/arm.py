@@ -45,16 +45,16 @@ class Arm:
 
     @property
     def n_states(self) -> int:
-        return self.rewards.shape[1]
+        return len(self.rewards[0])
 
     @cached_property
     def free(self) -> Mask:
         """The states that have both actions."""
-        return self.work[1] > self.work[0]
+        return np.asarray(self.work[1] > self.work[0])
 
     @cached_property
     def leaving(self) -> Floats:
-        return self.moves.sum(axis=2)
+        return np.asarray(self.moves.sum(axis=2))
 
     @cached_property
     def diagonal(self) -> Floats:

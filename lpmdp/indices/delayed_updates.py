@@ -25,8 +25,8 @@ class DelayedUpdates:
 
     def row(self, i: int) -> Floats:
         if not (k := self._count):
-            return self._stored[i].copy()
-        return self._stored[i] + self._left[:k, i] @ self._right[:k]
+            return np.array(self._stored[i])
+        return np.asarray(self._stored[i] + self._left[:k, i] @ self._right[:k])
 
     def column(self, j: int) -> Floats:
         if not (k := self._count):

@@ -74,7 +74,7 @@ def _several_rows(knapsack: Knapsack) -> Relaxed:
         is_slack = np.arange(len(cost)) >= len(value)
         bounds = np.where(is_slack, -np.inf, 0), np.where(is_slack, 0, np.inf)
         rows = np.append(np.full(n_rows, -np.inf), ones), np.append(knapsack.bounds / row_units, ones)
-        outcome = highs.solve(highs.Matrices(cost, *bounds, matrix, *rows), **_OPTIONS)
+        outcome = highs.solve(highs.Matrices(cost, *bounds, matrix, *rows), None, **_OPTIONS)
         return outcome, np.maximum(-outcome.duals[:n_rows], 0) / row_units
 
     outcome, prices = solved(-value / unit, 0)

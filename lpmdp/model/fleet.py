@@ -76,9 +76,10 @@ class Fleet(Picklable):
         _require_models(models)
         self.models: Mapping[Hashable, MDP] = ReadOnlyMapping(models)
         self.first_states = starts(np.array([model.n_states for model in models.values()]))
-        self._options = {"columns": columns, "sheet": sheet, "encoding": encoding, "decimal": decimal}
+        self._options: dict[str, Any] = {"columns": columns, "sheet": sheet, "encoding": encoding, "decimal": decimal}
         table, self.members = self._read(UnitTable(units, **self._options))
         self._table = table.with_columns(np.arange(len(table.frame)), {})
+        self.count_heading = table.heading("count")
 
     @property
     def units(self) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -94,14 +95,28 @@ class UnitTable(Rows):
         return self._amounts("size", "a number above 0", lambda size: (size >= _SMALLEST) & (size <= _LARGEST))
 
     def with_columns(self, rows: Ints, columns: Mapping[str, Any]) -> Any:
-        """These rows of the user's table. A new column takes the place of one that has its name."""
-        table, ours = self.given.take(rows), list(map(heading_key, self.frame.columns))
+        """These rows of the user's table. A column of the user's own that has a new one's name becomes "given ...".
+
+        The ``count`` is replaced, and so are the columns of an earlier allocation.
+        """
+        table = self.given.take(rows)
         table.attrs = {}
         if self._path is not None:
             table = table.reset_index(drop=True)
+        headings = list(table.columns)
+        first = next((k for k, two in enumerate(pairwise(headings)) if two == ("action", "priority")), None)
+        earlier = headings[first:] if first is not None and table["priority"].dtype.kind == "f" else []
         for name, values in columns.items():
-            table[table.columns[ours.index(name)] if name in ours else name] = values
+            if name == "count":
+                name = self.heading("count")
+            elif name in headings and name not in earlier:
+                table = table.rename(columns={name: f"given {name}"})
+            table[name] = values
         return table
+
+    def heading(self, column: str) -> Any:
+        """The user's heading for one of lpmdp's columns, or ``None`` if the table lacks it."""
+        return self.given.columns[list(self.frame.columns).index(column)] if column in self else None
 
     def _amounts(self, column: str, wanted: str, allowed: Any) -> Floats:
         if column not in self:

@@ -6,7 +6,8 @@ from typing import Any
 from lpmdp import pomdp
 from lpmdp.atomic import atomic
 from lpmdp.evaluation import Evaluation
-from lpmdp.plot import curves, states
+from lpmdp.fleet import FleetPlan, FleetRuns
+from lpmdp.plot import curves, fleets, states
 from lpmdp.plot.canvas import matplotlib, picture_format, rounded, text
 from lpmdp.plot.grids import Grid
 from lpmdp.plot.layout import Layout, View
@@ -41,13 +42,16 @@ def overview(result: Any, figure: Any = None, **options: Any) -> Any:
 def save(result: Any, path: str | os.PathLike[str], **options: Any) -> None:
     """Writes a result's usual picture as ``.png``, ``.svg`` or ``.pdf``. It needs no display.
 
-    That is `overview` for a solution or an evaluation, `frontier`, `convergence` for a cross-check, and `belief` for
-    a history or for one seeded episode of a POMDP's solution. The options go to that function.
+    That is `overview` for a solution or an evaluation, `frontier`, `convergence` for a cross-check, `fleet` for a
+    fleet's runs, and `belief` for a history or for one seeded episode of a POMDP's solution. The
+    options go to that function.
     """
     kind, whole = picture_format(path), isinstance(result, Solution | Evaluation)
     figure = matplotlib("figure").Figure(_size(result, options) if whole else (8, 5.5), layout="constrained")
     if whole:
         overview(result, figure, **options)
+    elif isinstance(result, FleetPlan | FleetRuns):
+        fleets.fleet(result, figure, **options)  # type: ignore[arg-type]
     elif hasattr(result, "corners"):
         curves.frontier(result, figure.subplots(), **options)
     elif isinstance(result, pomdp.BeliefSolution):
