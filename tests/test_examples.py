@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lpmdp
@@ -108,3 +109,12 @@ def test_ward(run, tmp_path):
     assert shares[-1] == pytest.approx(0.005) and plan.objective == pytest.approx(4 * shares @ (1 - admitted))
     assert (np.diff(admitted) <= 0).all(), "trunk reservation is known to be optimal"
     assert (tmp_path / "ward.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_road_agency(run, tmp_path):
+    names = run("road_agency", lines=15)[0]
+    work, plan = pd.read_csv(tmp_path / "work.csv"), names["plan"]
+    prices = pd.read_csv(EXAMPLES / "pavement.csv").groupby(["state", "action"])["spending"].first()
+    assert 0.999 * 3e6 < work["lane-km"] @ prices[list(zip(work["state"], work["action"]))].to_numpy() <= 3e6
+    assert 0 < names["runs"].distance < 0.005 * plan.objective
+    assert (tmp_path / "road_agency.png").read_bytes().startswith(b"\x89PNG")

@@ -125,8 +125,8 @@ def _answer(mdp: MDP, criterion: Criterion, arm: Arm, tolerance: float) -> Float
     found = find_indices(arm, tolerance)
     if isinstance(found, Counterexample):
         raise UnsupportedError(
-            f"The arm is not indexable under {criterion}: in {mdp.name_states([found.state])}, resting is strictly "
-            f"best at a subsidy of {found.resting!r}, and acting at the higher subsidy of {found.acting!r}. "
+            f"The arm is not indexable under {criterion}: in state {mdp.name_states([found.state])}, resting is "
+            f"strictly best at a subsidy of {found.resting!r}, and acting at the higher subsidy of {found.acting!r}. "
             "Solve a Fleet of such arms, which needs no index."
         )
     if not found.error <= tolerance:

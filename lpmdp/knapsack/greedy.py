@@ -35,7 +35,7 @@ def repair(knapsack: Knapsack, assignment: Assignment, prices: Floats) -> Assign
         with np.errstate(divide="ignore", invalid="ignore"):
             mending = np.where((room < 0) & (moves.usage < 0), np.ceil(room / moves.usage), np.inf).min(axis=0)
         counts = np.maximum(np.minimum(mending, _fitting(moves, np.where(room < 0, np.inf, room))), 1).astype(np.int64)
-        made = excess(room - (moves.usage * counts).cumsum(axis=1)).argmin() + 1
+        made = np.append(np.diff(excess(room - (moves.usage * counts).cumsum(axis=1))) < 0, False).argmin() + 1
         assignment = assignment.after(moves.take(np.arange(made)), counts[:made])
     return assignment
 

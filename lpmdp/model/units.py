@@ -101,7 +101,8 @@ class UnitTable(Rows):
         """
         table = self.given.take(rows)
         table.attrs = {}
-        if self._path is not None:
+        numbered = table.index.name is None and table.index.dtype.kind == "i"
+        if self._path is not None or (numbered and not table.index.is_unique):
             table = table.reset_index(drop=True)
         headings = list(table.columns)
         first = next((k for k, two in enumerate(pairwise(headings)) if two == ("action", "priority")), None)

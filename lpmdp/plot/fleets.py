@@ -12,6 +12,7 @@ from lpmdp.plot.canvas import axes, matplotlib, rounded, text
 from lpmdp.quantities import Quantity, as_quantity, expected
 
 _BAND = 5, 95  # percentiles of the episodes
+_WHISKERS = 25  # periods in which the spread of the condition is marked
 _PANELS = 5  # of quantities, by default
 
 
@@ -33,16 +34,19 @@ def by_period(runs: FleetRuns, quantity: Quantity | str, ax: Any = None) -> Any:
 
 
 def condition(runs: FleetRuns, ax: Any = None) -> Any:
-    """Stacks the mean size in each state, by period. A band at each border holds 90% of the episodes."""
+    """Stacks the mean size in each state, by period. A line across each border holds 90% of the episodes."""
     if not (sizes := _required(runs).sizes_by_state()):
         raise ModelError("These models have too many states to stack. Give them labels, and draw those with by_period.")
     ax, periods = axes(ax), np.arange(runs.steps)
     borders: Floats = 100 * np.cumsum(list(sizes.values()), axis=0) / runs.question.total_size
-    colours = matplotlib("cm").viridis(np.linspace(0.95, 0.1, len(sizes)))
+    colours = matplotlib("cm").viridis(np.linspace(0.95, 0.25, len(sizes)))
     shares = np.diff(borders.mean(axis=1), axis=0, prepend=0)
     layers = ax.stackplot(periods, shares, colors=colours)
-    for low, high in np.percentile(borders[:-1], _BAND, axis=1).swapaxes(0, 1):
-        ax.fill_between(periods, low, high, color="white", alpha=0.45, linewidth=0)
+    marked = periods[:: -(-runs.steps // _WHISKERS)]
+    for k, border in enumerate(borders[:-1, :, marked]):
+        beside = 0.4 * (k / len(borders) - 0.5)  # so that neighbours do not hide each other
+        ax.vlines(marked + beside, *np.percentile(border, _BAND, axis=0), color="k", linewidth=0.8)
+    ax.set_xlim(0, max(runs.steps - 1, 1))
     ax.set_ylim(0, 100)
     names = [text(name) for name in sizes]
     place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": 1 + (len(sizes) > 12)}
