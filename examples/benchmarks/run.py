@@ -14,11 +14,13 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
+from inspect import signature
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import peers
+from fleets import index_jobs, network, whole_lp
 from peers import best_time
 from protocols import jobs as protocol_jobs
 from stated import models as stated_models
@@ -28,7 +30,7 @@ from trades import MODELS as TRADES
 from workloads import FAMILIES, Workload, shuffled
 
 import lpmdp
-from lpmdp import Average, Discounted, Horizon, Total, expected
+from lpmdp import Average, Discounted, Horizon, Total, each_period, expected
 from lpmdp.backends.jit import in_parallel, threads
 from lpmdp.backends.size import is_small
 from lpmdp.bellman.compiled import bellman_for
@@ -191,6 +193,36 @@ def rates(options):
             yield f"{event}, {criterion}, a limit", *limited
 
 
+def fleets(options):
+    """Road networks over 20 years under one budget or two, against the whole LP by hand in SciPy's HiGHS."""
+    horizon = Horizon(3 if options.toy else 20, 0.96)
+    for kinds, segments in [(2, 30)] if options.toy else [(2, 50), (40, 3000), (40, 10**6), (3000, 3000)]:
+        models, units = network(kinds, segments, options.seed)
+        for bounds in ({"spend": 16 * segments}, {"spend": 16 * segments, "crew": segments}):
+            name, limits = (
+                f"{kinds:,} kinds, {segments:,}, {len(bounds)}",
+                [each_period(n) <= bounds[n] for n in bounds],
+            )
+            fleet = partial(lpmdp.Fleet, models, units)
+            seconds, plan = best_time(lambda f=fleet, limits=limits: lpmdp.solve(f(), horizon, limits=limits))
+            theirs = None
+            if kinds <= 40:
+                theirs, objective = best_time(partial(whole_lp, models, units, horizon, bounds))
+                agree(plan.objective, objective, 1e-6)
+            yield f"{name}, solve", seconds, theirs
+            yield f"{name}, allocate", best_time(partial(plan.allocate, units, 1))[0], None
+            yield f"{name}, an episode", best_time(partial(plan.simulate, episodes=1, seed=0))[0], None
+
+
+def indices(options):
+    """Whittle and Gittins indices of dense random arms, from arrays, against markovianbandit."""
+    for n_states in [5] if options.toy else [5, 50, 1000, 3000]:
+        for name, *calls in index_jobs(n_states, options.seed):
+            (seconds, found), (theirs, rival) = map(best_time, calls)
+            agree(found, rival, 1e-6)
+            yield f"{n_states:,}, {name}", seconds, theirs
+
+
 def criteria(workloads):
     """Each criterion on 100,000 states, without a limit and with one."""
     for name, w in workloads({"grid": 10**5, "queue": 10**5}):
@@ -282,6 +314,8 @@ SECTIONS = {
         variables,
         periods,
         rates,
+        fleets,
+        indices,
         criteria,
         million,
         bandwidth,
@@ -311,7 +345,7 @@ def main():
 
     for section in map(SECTIONS.get, options.sections or SECTIONS):
         print(f"{section.__name__}: {section.__doc__}")
-        for name, mine, theirs in section(options if section in (protocols, sweep, variables, rates) else workloads):
+        for name, mine, theirs in section(options if "options" in signature(section).parameters else workloads):
             versus = "" if theirs is None else f"  against {theirs:9.4f} s  {theirs / mine:7.2f}x"
             print(f"  {name:44} {mine:9.4f} s{versus}", flush=True)
 

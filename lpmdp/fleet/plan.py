@@ -18,7 +18,7 @@ from lpmdp.fleet_question import FleetQuestion
 from lpmdp.knapsack import Assignment
 from lpmdp.knapsack.problem import overlay
 from lpmdp.model import MDP
-from lpmdp.model.fleet import Fleet
+from lpmdp.model.fleet import Fleet, column_of
 from lpmdp.model.periods import row_of
 from lpmdp.monitor import Monitor, progress_bar
 from lpmdp.pickling import ReadOnlyMapping
@@ -170,11 +170,12 @@ class FleetPlan(Printed):
         fleet, solution, size = self.fleet, self._solution, self.question.total_size
         columns = solution.evaluation.frame_columns()
         states, pairs = columns["state"], np.arange(len(columns["state"])) % fleet.union.n_pairs
-        columns |= {"state": _column(*fleet.state_names, states), "action": self._actions(pairs)}
+        names, codes = fleet.state_names
+        columns |= {"state": column_of(names, codes[states]), "action": self._actions(pairs)}
         columns["occupancy"] = size * columns["occupancy"]
         if isinstance(solution.policy, Policy):
             columns["priced_q"] = solution.pair_priced_q.ravel() / size
-        return pd.DataFrame({"model": _column(list(fleet.models), fleet.kinds, states)} | columns)
+        return pd.DataFrame({"model": column_of(list(fleet.models), fleet.kinds[states])} | columns)
 
     def to_dict(self) -> dict[str, Any]:
         """The objective, the limits and the certificate, as plain data that is valid JSON."""
@@ -192,7 +193,7 @@ class FleetPlan(Printed):
         mdp, (names, codes) = self.fleet.union, self.fleet.action_names
         ended = mdp.terminal if (until := self.criterion.ends(mdp)) is None else mdp.terminal | until
         if not ended[mdp.pair_state[pairs]].any():
-            return _column(names, codes, pairs)
+            return column_of(names, codes[pairs])
         return np.fromiter([*names, None], object)[np.where(ended[mdp.pair_state], -1, codes)[pairs]]
 
     def _page(self) -> Page:
@@ -223,9 +224,3 @@ def _part(policy: AnyPolicy, model: MDP, pairs: slice) -> Any:
         return Policy.from_pair_probabilities(model, policy.pair_probabilities[..., pairs])
     parts = tuple(_part(part, model, pairs) for part in policy.policies)
     return Mixture(policy.weights, parts) if isinstance(policy, Mixture) else MemoryPolicy(policy.events, parts)
-
-
-def _column(names: list[Any], codes: Ints, positions: Ints) -> Any:
-    import pandas as pd
-
-    return pd.Series(np.fromiter(names, object, len(names))).infer_objects().array.take(codes[positions])

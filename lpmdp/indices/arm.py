@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import dgemm  # NumPy's BLAS has its own threads, which would compete with LAPACK's
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.criteria import Average, ContinuouslyDiscounted, Criterion, Discounted
@@ -86,8 +87,6 @@ class Arm:
 
     def outflow(self, values: Floats, first_action: int = 0) -> Floats:
         """``interest * h + discount * G h`` for each row ``h`` of the values, with the shape (row, action, state)."""
-        from scipy.linalg.blas import dgemm  # NumPy's BLAS has its own threads, which would compete with LAPACK's
-
         own = self.diagonal[first_action:] * values[:, None]
         moves = self.moves[first_action:].reshape(-1, self.n_states)
         flat = dgemm(-self.discount, moves.T, values.T, 1.0, own.reshape(len(values), -1).T, True, overwrite_c=True)

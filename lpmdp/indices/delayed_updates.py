@@ -1,6 +1,6 @@
 """Delayed rank-one updates of a dense matrix.
 
-The matrix is kept as ``stored + left @ right``. A pivot needs one row and one column, which are cheap in that form.
+The matrix is kept as ``stored + left.T @ right``. A pivot needs one row and one column, which are cheap in that form.
 The updates are added in blocks, by a matrix product, which is many times faster than adding each alone.
 """
 
@@ -18,7 +18,7 @@ class DelayedUpdates:
     """Takes over the matrix that it is given. Rows and columns are returned as copies."""
 
     def __init__(self, matrix: Floats):
-        self._stored = np.asfortranarray(matrix)
+        self._stored = np.ascontiguousarray(matrix)  # BLAS updates its transpose in place
         self._block = _BLOCK if len(matrix) > _CACHED_ROWS else 0
         self._left, self._right = (np.empty((self._block, size)) for size in matrix.shape)
         self._count = 0
@@ -36,10 +36,11 @@ class DelayedUpdates:
     def add(self, factor: float, column: Floats, row: Floats) -> None:
         """Adds ``factor * outer(column, row)``."""
         if not self._block:
-            self._stored = dger(factor, column, row, 1, 1, self._stored, 1, 1, 1)
+            self._stored = dger(factor, row, column, 1, 1, self._stored.T, 1, 1, 1).T
             return
-        self._left[self._count], self._right[self._count] = factor * column, row
+        np.multiply(factor, column, out=self._left[self._count])
+        self._right[self._count] = row
         self._count = (self._count + 1) % self._block
         if not self._count:
             monitor.check()
-            self._stored = dgemm(1.0, self._left.T, self._right.T, 1.0, self._stored, trans_b=True, overwrite_c=True)
+            self._stored = dgemm(1.0, self._right.T, self._left.T, 1.0, self._stored.T, trans_b=1, overwrite_c=1).T

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dgemm
 
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Mask
@@ -77,10 +78,9 @@ def _prove(arm: Arm, path: Path, policies: slice, memory: float) -> Floats:
 def _residuals(arm: Arm, values: Floats, weights: Floats, subsidies: Floats) -> tuple[Floats, Floats]:
     """Each pair's Bellman residual at each point, and for each point a bound on their rounding errors."""
     values -= (values.max(axis=1, keepdims=True) + values.min(axis=1, keepdims=True)) / 2
-    flow = arm.outflow(values)
-    residuals = weights[:, None, None] * arm.rewards
-    residuals -= subsidies[:, None, None] * arm.work
-    residuals -= flow
+    flow, parts = arm.outflow(values).reshape(len(values), -1), np.array([arm.rewards.ravel(), arm.work.ravel()])
+    flat = dgemm(1.0, parts.T, np.array([weights, -subsidies]), -1.0, flow.T, overwrite_c=True)
+    residuals = flat.T.reshape(len(values), 2, -1)
     paid = weights * np.abs(arm.rewards).max() + np.abs(subsidies)
     return residuals, arm.rounding * np.abs(values).max(axis=1) + 3 * EPSILON * paid + UNDERFLOW
 

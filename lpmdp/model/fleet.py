@@ -149,7 +149,18 @@ class Fleet(Picklable):
         with table.naming():
             counts, kinds = table.counts(), table.kinds(Names("model", list(self.models)))
             states = table.states(kinds, {name: model.states for name, model in self.models.items()})
-            return table, Units(self.first_states[kinds] + states, table.sizes().copy(), counts)
+            units = Units(self.first_states[kinds] + states, table.sizes().copy(), counts)
+        names, codes = self.state_names
+        own = {"model": column_of(list(self.models), kinds), "state": column_of(names, codes[units.state])}
+        table.type_cells(own | {"size": units.size, "count": counts})
+        return table, units
+
+
+def column_of(names: list[Any], positions: Ints) -> Any:
+    """These names, as a column for a DataFrame."""
+    import pandas as pd
+
+    return pd.Series(np.fromiter(names, object, len(names))).infer_objects().array.take(positions)
 
 
 def _require_models(models: Any) -> None:

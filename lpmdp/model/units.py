@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from lpmdp.model.names import Names, quoted, unknown
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.rows import Rows
 from lpmdp.model.spelling import find_in_any_case, find_typed
+from lpmdp.model.table_files import DELIMITERS, table_suffix
 
 _OPTIONAL = ("model", "count", "size")
+_NUMERAL, _LONGEST_NUMERAL = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?", 15  # characters, all of which a float keeps
 _MOST_UNITS = 10**12  # float64 counts them exactly, and a sum over them still resolves one unit
 _SMALLEST, _LARGEST = 1e-100, 1e100  # of a size, so that no product with a metric overflows
 
@@ -44,6 +47,12 @@ class UnitTable(Rows):
         self.place = partial(place_of, self.frame)
         own = [heading for heading, name in zip(headings, column_names(headings, present, meanings)) if name]
         self.given = self.frame.set_axis(own, axis=1)
+
+    def type_cells(self, own: Mapping[str, Any]) -> None:
+        """A text file has only text. lpmdp's columns become ``own``, and the others numbers if that loses nothing."""
+        if self._path is not None and table_suffix(Path(self._path)) in DELIMITERS:
+            for position, name in enumerate(self.frame.columns):
+                self.given.isetitem(position, own[name] if name in own else _numeric(self.given.iloc[:, position]))
 
     @contextmanager
     def naming(self) -> Iterator[None]:
@@ -142,6 +151,17 @@ def _as_frame(given: Any) -> Any:
         return pd.DataFrame(given)
     except (TypeError, ValueError) as error:
         raise ModelError(f"Give a DataFrame, anything that makes one, or the path of a table ({error}).") from None
+
+
+def _numeric(texts: Any) -> Any:
+    """Codes such as ``007`` stay text, and so do ``1.1`` and ``1.10`` in one column."""
+    filled = texts[texts.fillna("") != ""].astype("string")
+    if not len(filled) or not filled.str.fullmatch(_NUMERAL).all() or filled.str.len().max() > _LONGEST_NUMERAL:
+        return texts
+    numbers = filled.astype("float64" if filled.str.contains(".", regex=False).any() else "int64")
+    if numbers.nunique() < filled.nunique():
+        return texts
+    return numbers if len(filled) == len(texts) else numbers.convert_dtypes().reindex(texts.index)
 
 
 def _found(names: Names, cells: list[Any]) -> Ints:

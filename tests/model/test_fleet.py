@@ -22,6 +22,14 @@ def test_a_table_as_people_save_it(text, tmp_path):
     assert members.state.tolist() == [1, 4] and members.size.tolist() == [1.5, 3]
 
 
+def test_a_files_numbers_are_numbers_and_its_codes_stay_text(tmp_path):
+    (path := tmp_path / "units.csv").write_text(
+        "model,state,year,code,part,toll\nPump,up,1999,007,1.1,2.50\nroad,2,2001,10,1.10,\n"
+    )
+    rows = [["pump", "up", 1999, "007", "1.1", 2.5], ["road", 2, 2001, "10", "1.10", 0]]
+    assert Fleet(MODELS, path).units.fillna(0).values.tolist() == rows
+
+
 @pytest.mark.parametrize(
     ("units", "words"),
     [
