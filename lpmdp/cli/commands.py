@@ -13,7 +13,7 @@ from lpmdp.cli.failures import INTERRUPTED, NO_ANSWER, Program
 from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, READING, TIME_LIMIT, once
 from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 
-_PLOTTED_EPISODES = 100
+_EPISODES, _LONG_EPISODES = 100, 10  # by default: of a horizon, and of a criterion that has none
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -158,7 +158,12 @@ def frontier(more_is_better: bool, **flags: Any) -> None:
 @once("--units-columns", metavar="A,B,C", help="The same for UNITS: all its headings, or THEIRS=OURS,...")
 @once("--units-sheet", metavar="NAME", help="The sheet that holds the UNITS.")
 @click.option("--surely", multiple=True, metavar="LIMIT", help="Keeps only this limit surely; '' for none. May repeat.")
-@once("--episodes", type=int, metavar="N", help=f"Simulates the plan so often; {_PLOTTED_EPISODES} times for --plot.")
+@once(
+    "--episodes",
+    type=int,
+    metavar="N",
+    help=f"Simulates the plan so often: {_EPISODES}, or {_LONG_EPISODES} with no horizon.",
+)
 @once("--steps", type=int, metavar="N", help="The periods in each episode.")
 @once("--seed", type=int, metavar="N", help="That of the episodes: 0.")
 @once("--tolerance", type=float, metavar="X", help="The relative error allowed: 1e-8.")
@@ -179,8 +184,9 @@ def fleet(**flags: Any) -> None:
     _refuse_proof(flags, "A list of units")
     _require_places(flags)
     simulated = flags["plot"] or flags["steps"] is not None or flags["seed"] is not None
-    episodes = _PLOTTED_EPISODES if flags["episodes"] is None and simulated else flags["episodes"]
-    asked = fleet_request(flags)
+    asked, episodes = fleet_request(flags), flags["episodes"]
+    if episodes is None and simulated:
+        episodes = _EPISODES if asked.criterion.periods else _LONG_EPISODES
     plan: Any = lpmdp.solve(asked.model, asked.criterion, **asked.question)
     answer = FleetAnswer.of(plan, flags, episodes)
     _show(flags, answer, answer.summary(), answer.runs)

@@ -19,6 +19,7 @@ from lpmdp.knapsack import Assignment
 from lpmdp.knapsack.problem import overlay
 from lpmdp.model import MDP
 from lpmdp.model.fleet import Fleet, column_of
+from lpmdp.model.names import unknown
 from lpmdp.model.periods import row_of
 from lpmdp.monitor import Monitor, progress_bar
 from lpmdp.pickling import ReadOnlyMapping
@@ -33,6 +34,7 @@ from lpmdp.verify.proof import Proof
 from lpmdp.verify.verdict import Certificate
 
 _ACTIONS = 12  # that a summary lists
+_READING = "columns", "sheet", "encoding", "decimal"
 COLUMNS = "model", "state", "count", "size", "action", "priority"
 
 
@@ -95,6 +97,7 @@ class FleetPlan(Printed):
         metrics: Sequence[str] = (),
         surely: Sequence[str] | None = None,
         time_limit: float | None = None,
+        **reading: Any,
     ) -> Any:
         """The table of units with an ``action`` and a ``priority`` for each, within this period's limits.
 
@@ -112,14 +115,21 @@ class FleetPlan(Printed):
         surely
             The names of the `each_period` limits that must hold in every outcome: by default, all. The others, and
             limits on sums, are charged for at their prices.
+        **reading
+            ``columns``, ``sheet``, ``encoding`` and ``decimal``, as for `Fleet`. The fleet's own headings need none.
 
         Raises
         ------
         InfeasibleError
             If no allocation keeps the limits from these states.
         """
+        for name in reading.keys() - set(_READING):
+            raise unknown("option", name, ["units", "period", "metrics", "surely", "time_limit", *_READING])
         with Monitor(time_limit, progress=False):
-            allocator, (table, members) = Allocator(self.question, self._solution, surely), self.fleet.read(units)
+            allocator, (table, members) = (
+                Allocator(self.question, self._solution, surely),
+                self.fleet.read(units, **reading),
+            )
             rows = np.flatnonzero(members.count)
             groups, places = members.take(rows).merged()
             allocation = allocator.allocate(groups, period)
@@ -129,9 +139,10 @@ class FleetPlan(Printed):
             rows, pairs, count = rows[row[order]], chosen.option[entry[order]], count[order]
             columns: dict[str, Any] = {"count": count} if "count" in table else {}
             columns |= {"action": self._actions(pairs), "priority": allocator.priorities(allocation, period)[pairs]}
-            for name in [metrics] if isinstance(metrics, str) else metrics:
-                columns[name] = self._per_pair(name, period)[pairs] * members.size[rows] * count
-            return table.with_columns(rows, columns)
+            for name in [metrics] if isinstance(metrics, str) or not np.iterable(metrics) else metrics:
+                amounts = self._per_pair(name, period)[pairs] * members.size[rows] * count
+                columns[name] = amounts
+            return table.with_columns(rows, columns, {*self.fleet.union.metrics, *self.fleet.union.labels})
 
     def simulate(
         self,

@@ -98,7 +98,7 @@ class FleetRuns(Samples):
     def distance(self) -> float:
         """How much worse than the `bound` the rule is in expectation.
 
-        A control variate takes out the luck of the moves, so this is far more precise than the `mean` objective.
+        A control variate takes out the luck of the moves, so in a large fleet this is far more precise than `mean`.
         """
         return float(self._distances().mean())
 

@@ -166,7 +166,11 @@ def _write_excel(frame: Any, path: Path) -> None:
         cell.data_type = kind
         return cell
 
-    columns = [[spelled(name), *_cells(column, spelled)] for name, column in frame.items()]
+    def cells(column: Any) -> list[Any]:
+        dates = isinstance(column.dtype, np.dtype) and column.dtype.kind == "M"
+        return _cells(column, (lambda date: date) if dates else spelled)
+
+    columns = [[spelled(name), *cells(column)] for name, column in frame.items()]
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet(SHEET)
     for row in zip(*columns):

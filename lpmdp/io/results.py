@@ -61,6 +61,8 @@ def write_result(result: Any, path: str | os.PathLike[str]) -> None:
         record = result.to_dict()
     else:
         frame = result.to_frame() if hasattr(result, "to_frame") else result
+        if any(frame.index.names) or frame.index.dtype.kind not in "iu":  # it holds names, and not just row numbers
+            frame = frame.reset_index(allow_duplicates=True)
         if not as_json:
             write_frame(frame, path)
             return

@@ -211,7 +211,7 @@ def _clean(cells: NDArray[Any]) -> Floats | None:
     if cells.dtype.kind in "biufO":
         with suppress(TypeError, ValueError, OverflowError):
             if cells.dtype == object:  # a pair's metric is repeated in each of its rows, and converting is slow
-                fresh = np.append(True, cells[1:] != cells[:-1])
+                fresh = np.append(True, cells[1:] != cells[:-1])[: len(cells)]
                 array = cells[fresh].astype(float)[fresh.cumsum() - 1]
             else:
                 array = cells.astype(float)

@@ -14,7 +14,7 @@ from lpmdp.model.names import Names, listing, quoted, unknown
 from lpmdp.model.renaming import Columns
 from lpmdp.model.stages import has_endings
 from lpmdp.model.union import disjoint_union
-from lpmdp.model.units import UnitTable
+from lpmdp.model.units import COLUMNS, UnitTable
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 
 
@@ -76,8 +76,9 @@ class Fleet(Picklable):
         _require_models(models)
         self.models: Mapping[Hashable, MDP] = ReadOnlyMapping(models)
         self.first_states = starts(np.array([model.n_states for model in models.values()]))
-        self._options: dict[str, Any] = {"columns": columns, "sheet": sheet, "encoding": encoding, "decimal": decimal}
-        table, self.members = self._read(UnitTable(units, **self._options))
+        options: Any = {"columns": columns, "sheet": sheet, "encoding": encoding, "decimal": decimal}
+        table, self.members = self._read(UnitTable(units, {}, **options))
+        self._renamed = {own: name for name in COLUMNS if (own := table.heading(name)) not in (None, name)}
         self._table = table.with_columns(np.arange(len(table.frame)), {})
         self.count_heading = table.heading("count")
 
@@ -110,18 +111,22 @@ class Fleet(Picklable):
         firsts = starts(np.array([model.n_actions for model in models]))[:-1]
         return names, codes[firsts.repeat([model.n_pairs for model in models]) + self.union.pair_action]
 
-    def read(self, units: Any) -> tuple[UnitTable, Units]:
-        """Another table of units of these kinds, read like the first. It may also have lpmdp's own headings."""
-        try:
-            table = UnitTable(self._table if units is None else units, **self._options)
-        except ModelError:
-            if self._options["columns"] is None:
-                raise
-            table = UnitTable(units, **self._options | {"columns": None})
+    def read(self, units: Any, **options: Any) -> tuple[UnitTable, Units]:
+        """Another table of units of these kinds, under the first one's headings or lpmdp's own."""
+        table = UnitTable(self._table if units is None else units, self._renamed, **options)
+        headings = {name: own for own, name in self._renamed.items()}
+        needed = ["size"] * bool((self.members.size != 1).any()) + ["count"] * ("count" in headings)
+        for name in (name for name in needed if name not in table):
+            raise ModelError(
+                f"The fleet's units have a {name}, but this table has no column {quoted(headings.get(name, name))}. "
+                f"Add it, or name it, as in columns={{'HEADING': {name!r}}}."
+            )
         return self._read(table)
 
     def require(self, name: str) -> None:
         """Raises unless every model has a metric with this name, or every model a label."""
+        if not isinstance(name, str):
+            raise ModelError(f"Give the name of a metric or label, not {quoted(name)}.")
         if name in self.union.metrics or name in self.union.labels:
             return
         known = dict.fromkeys(own for model in self.models.values() for own in (*model.metrics, *model.labels))

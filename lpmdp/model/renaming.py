@@ -20,8 +20,8 @@ _SYNONYMS = {
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
     "value": "v values v(s)",
-    "model": "models kind type class",
-    "count": "counts quantity qty",
+    "model": "models",
+    "count": "counts",
     "size": "sizes",
     "q": "qvalue qvalues q(s,a)",
 }

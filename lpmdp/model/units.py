@@ -1,10 +1,10 @@
 """A fleet's table of units, as people keep it: a DataFrame or a file, with any other columns beside lpmdp's."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,57 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.cells import distinct
+from lpmdp.model.cells import distinct, is_number
 from lpmdp.model.columns import column_names, heading_key, place_of, tidy
 from lpmdp.model.comments import marked_rows, without_rows
 from lpmdp.model.frames import read_frame
-from lpmdp.model.names import Names, quoted, unknown
+from lpmdp.model.names import Names, listing, quoted, unknown
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.rows import Rows
 from lpmdp.model.spelling import find_in_any_case, find_typed
 from lpmdp.model.table_files import DELIMITERS, table_suffix
 
-_OPTIONAL = ("model", "count", "size")
+_OPTIONAL = "model", "count", "size"
+COLUMNS = "state", *_OPTIONAL
+_SAMPLE = 100  # rows that show whether a column holds numbers
 _NUMERAL, _LONGEST_NUMERAL = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?", 15  # characters, all of which a float keeps
 _MOST_UNITS = 10**12  # float64 counts them exactly, and a sum over them still resolves one unit
 _SMALLEST, _LARGEST = 1e-100, 1e100  # of a size, so that no product with a metric overflows
 
 
-class UnitTable(Rows):
-    """The table under lpmdp's headings. ``given`` has the same rows under the user's own."""
+class _UnitRenaming(Renaming):
+    def __init__(self, columns: Columns):
+        super().__init__(["state"], columns, _OPTIONAL)
+        for ours in (ours for ours in self._chosen.values() if heading_key(ours) not in COLUMNS):
+            raise unknown("column of lpmdp's called", ours, COLUMNS)
 
-    def __init__(self, given: Any, columns: Columns = None, decimal: str | None = None, **reading: Any):
-        renaming = Renaming(["state"], columns, _OPTIONAL)
+    def lacking(self, headings: Sequence[Any]) -> str:
+        return (
+            f"It has no column 'state', only {listing(headings, len(headings), 9) or 'none'}. Say which that is, as in "
+            "columns={'HEADING': 'state'}. A state with variables takes one cell, such as 'mode=up, age=1'."
+        )
+
+
+class UnitTable(Rows):
+    """The table under lpmdp's headings. ``given`` has the same rows under the user's own.
+
+    ``usual`` has the renamings of the fleet's first table, each of which applies if this one has its heading.
+    """
+
+    def __init__(
+        self,
+        given: Any,
+        usual: Mapping[Any, str],
+        columns: Columns = None,
+        decimal: str | None = None,
+        **reading: Any,
+    ):
         self._path = os.fspath(given) if isinstance(given, str | os.PathLike) else None
         with self.naming():
-            if self._path is None:
-                frame = renaming.headed(_as_frame(given))
-            else:
-                frame = read_frame(self._path, renaming.required, renaming=renaming, **reading)
-            renaming.require(headings := list(frame.columns))
-            present = [name for name in ("state", *_OPTIONAL) if name in map(heading_key, renaming(headings))]
+            frame, renaming = self._read(given, usual, columns, reading)
+            renaming.require(list(frame.columns))
+            frame = frame.set_axis(headings := _with_margins_named(frame), axis=1)
+            present = [name for name in COLUMNS if name in map(heading_key, renaming(headings))]
             meanings = renaming.meanings(headings)
             self.frame = tidy(frame, present, _without_comments, meanings)
         self.frame.attrs["decimal"] = decimal
@@ -48,11 +70,23 @@ class UnitTable(Rows):
         own = [heading for heading, name in zip(headings, column_names(headings, present, meanings)) if name]
         self.given = self.frame.set_axis(own, axis=1)
 
+    def _read(self, given: Any, usual: Mapping[Any, str], columns: Columns, reading: Any) -> tuple[Any, Renaming]:
+        renaming = _UnitRenaming(usual if columns is None else columns)
+        if self._path is None:
+            frame = renaming.headed(_as_frame(given))
+        else:
+            frame = read_frame(self._path, renaming.required, renaming=renaming, **reading)
+        keys = set(map(heading_key, frame.columns))
+        fitting = {theirs: ours for theirs, ours in usual.items() if heading_key(theirs) in keys}
+        return frame, _UnitRenaming(fitting) if columns is None else renaming
+
     def type_cells(self, own: Mapping[str, Any]) -> None:
         """A text file has only text. lpmdp's columns become ``own``, and the others numbers if that loses nothing."""
-        if self._path is not None and table_suffix(Path(self._path)) in DELIMITERS:
-            for position, name in enumerate(self.frame.columns):
-                self.given.isetitem(position, own[name] if name in own else _numeric(self.given.iloc[:, position]))
+        is_text = self._path is not None and table_suffix(Path(self._path)) in DELIMITERS
+        for position, name in enumerate(self.frame.columns if self._path is not None else ()):
+            cells = self.given.iloc[:, position]
+            typed = own[name] if name in own else _numeric(cells) if is_text else cells.infer_objects()
+            self.given.isetitem(position, typed)
 
     @contextmanager
     def naming(self) -> Iterator[None]:
@@ -103,10 +137,10 @@ class UnitTable(Rows):
         """What multiplies the metrics of each of a row's units."""
         return self._amounts("size", "a number above 0", lambda size: (size >= _SMALLEST) & (size <= _LARGEST))
 
-    def with_columns(self, rows: Ints, columns: Mapping[str, Any]) -> Any:
+    def with_columns(self, rows: Ints, columns: Mapping[str, Any], metrics: Collection[str] = ()) -> Any:
         """These rows of the user's table. A column of the user's own that has a new one's name becomes "given ...".
 
-        The ``count`` is replaced, and so are the columns of an earlier allocation.
+        The ``count`` is replaced. The columns of an earlier allocation go, with those of the ``metrics`` beside them.
         """
         table = self.given.take(rows)
         table.attrs = {}
@@ -115,12 +149,16 @@ class UnitTable(Rows):
             table = table.reset_index(drop=True)
         headings = list(table.columns)
         first = next((k for k, two in enumerate(pairwise(headings)) if two == ("action", "priority")), None)
-        earlier = headings[first:] if first is not None and table["priority"].dtype.kind == "f" else []
+        if columns and first is not None and all(map(is_number, distinct(table["priority"].iloc[:_SAMPLE])[1])):
+            table = table.drop(columns=["action", "priority", *takewhile(metrics.__contains__, headings[first + 2 :])])
         for name, values in columns.items():
             if name == "count":
-                name = self.heading("count")
-            elif name in headings and name not in earlier:
-                table = table.rename(columns={name: f"given {name}"})
+                table[self.heading("count")] = values
+                continue
+            for heading in [heading for heading in table.columns if heading_key(heading) == heading_key(name)]:
+                spare = (f"{'given ' * times}{heading}" for times in range(1, len(table.columns) + 1))
+                taken = set(map(heading_key, table.columns))
+                table = table.rename(columns={heading: next(own for own in spare if heading_key(own) not in taken)})
             table[name] = values
         return table
 
@@ -131,6 +169,8 @@ class UnitTable(Rows):
     def _amounts(self, column: str, wanted: str, allowed: Any) -> Floats:
         if column not in self:
             return np.ones(len(self.frame))
+        for row in np.flatnonzero(self.frame[column].isna() | self.frame[column].eq("").fillna(False))[:1].tolist():
+            raise ModelError(f"In {self.place(row)}, the {column} is blank. Give {wanted}.")
         amounts = self.numbers(column)
         for row in np.flatnonzero(~allowed(amounts))[:1].tolist():
             raise ModelError(f"In {self.place(row)}, the {column} is {amounts[row]:.10g}. Give {wanted}.")
@@ -151,6 +191,15 @@ def _as_frame(given: Any) -> Any:
         return pd.DataFrame(given)
     except (TypeError, ValueError) as error:
         raise ModelError(f"Give a DataFrame, anything that makes one, or the path of a table ({error}).") from None
+
+
+def _with_margins_named(frame: Any) -> list[Any]:
+    """The headings. A column before the first of them may hold the units' names, so it gets one unless it is empty."""
+    headings = list(frame.columns)
+    for position, _ in enumerate(takewhile(lambda name: not name, column_names(headings, []))):
+        if any(cell is not None for cell in distinct(frame.iloc[:, position])[1]):
+            headings[position] = f"column {position + 1}"
+    return headings
 
 
 def _numeric(texts: Any) -> Any:

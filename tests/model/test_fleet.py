@@ -12,7 +12,7 @@ MODELS = {"pump": PUMP, "road": ROAD}
     "text",
     [
         "id,model,state,size\n#1,pump,down,1.5\n2,road,2,3\n",
-        "Our assets\n\nID;Type;State;Size\n#1;PUMP; Down ;1,5\n\n2;road;2;3\n;;;\n",
+        "Our assets\n\nID;Model;State;Size\n#1;PUMP; Down ;1,5\n\n2;road;2;3\n;;;\n",
         "\ufeffid\tmodel\tstate\tsize\r\n# a remark\r\n#1\tpump\tdown\t1.5\r\n2\troad\t2.0\t3\r\n",
     ],
 )
