@@ -114,6 +114,15 @@ class Knapsack:
     def masses_of(self, assignment: Assignment) -> Floats:
         return np.asarray(self.units.size.take(assignment.row) * assignment.count)
 
+    def without(self, placed: Assignment) -> tuple["Knapsack", Ints, Ints]:
+        """The problem that is left once these rows are placed, and where its rows and options are in this one."""
+        rows = np.setdiff1d(np.arange(len(self.units.state)), placed.row)
+        classes, state = np.unique(self.units.state[rows], return_inverse=True)
+        firsts, ends = self.offsets[classes], self.offsets[classes + 1]
+        units, options = self.units.take(rows)._replace(state=state), spans(firsts, ends)[1]
+        left = Knapsack(units, starts(ends - firsts), self.value[options], self.usage[:, options], self.room_of(placed))
+        return left, rows, options
+
     def moves(self, assignment: Assignment) -> Moves:
         """Every other option of every entry."""
         classes = self.units.state.take(assignment.row)

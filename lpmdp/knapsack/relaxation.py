@@ -10,7 +10,7 @@ from lpmdp.lp import highs
 from lpmdp.tolerances import CANCELLED, TERMS
 
 _CUTS = 200  # each about halves the classes that are in doubt, so this is only a guard
-_OPTIONS = {"presolve": "off", "solver": "ipm"}  # the simplex method needs a pivot for each class
+_SOLVERS = "ipm", "simplex"  # the second needs a pivot for each class, but near ties do not stall it
 
 
 class Relaxed(NamedTuple):
@@ -68,13 +68,16 @@ def _several_rows(knapsack: Knapsack) -> Relaxed:
     row_units[row_units == 0] = 1
     ones = np.ones(len(knapsack.mass))
 
-    def solved(cost: Floats, n_slacks: int) -> tuple[highs.Outcome, Floats]:
+    def solved(cost: Floats, n_slacks: int, allowance: Floats | float = 0) -> tuple[highs.Outcome, Floats]:
         """A slack is at most 0, so it lets its row be exceeded."""
         matrix = highs.Columns.with_groups(usage / row_units[:, None], knapsack.owner, n_slacks)
         is_slack = np.arange(len(cost)) >= len(value)
         bounds = np.where(is_slack, -np.inf, 0), np.where(is_slack, 0, np.inf)
-        rows = np.append(np.full(n_rows, -np.inf), ones), np.append(knapsack.bounds / row_units, ones)
-        outcome = highs.solve(highs.Matrices(cost, *bounds, matrix, *rows), None, **_OPTIONS)
+        rows = np.append(np.full(n_rows, -np.inf), ones), np.append(knapsack.bounds / row_units + allowance, ones)
+        for solver in _SOLVERS:
+            outcome = highs.solve(highs.Matrices(cost, *bounds, matrix, *rows), None, presolve="off", solver=solver)
+            if outcome.optimal or outcome.status == "Infeasible":
+                break
         return outcome, np.maximum(-outcome.duals[:n_rows], 0) / row_units
 
     outcome, prices = solved(-value / unit, 0)
@@ -88,4 +91,8 @@ def _several_rows(knapsack: Knapsack) -> Relaxed:
     sizes = np.maximum.reduceat(np.abs(usage), knapsack.offsets[:-1], axis=1).sum(axis=1)
     if weights @ (terms.sum(axis=1) - knapsack.bounds) > 2 * CANCELLED * weights @ sizes:
         raise NoAssignment(weights > 0, proven=True)
-    return Relaxed(outcome.x[: len(value)], np.zeros(n_rows))
+    # The bounds leave no room, to within rounding.
+    outcome, prices = solved(-value / unit, 0, 10 * highs.TOLERANCE - outcome.x[len(value) :])
+    if not outcome.optimal:
+        raise NoAssignment(np.ones(n_rows, bool), proven=False)
+    return Relaxed(outcome.x, unit * prices)

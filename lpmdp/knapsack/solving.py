@@ -3,12 +3,13 @@
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.knapsack.core import improve, make_feasible
+from lpmdp.knapsack.core import improve, make_feasible, place_largest
 from lpmdp.knapsack.greedy import fill, repair
-from lpmdp.knapsack.problem import Assignment, Knapsack, apportion
+from lpmdp.knapsack.problem import Assignment, Knapsack, NoAssignment, apportion
 from lpmdp.knapsack.relaxation import relax
 
 _GAP = 1e-3  # of the usage at its prices: a loss as if that share of the budgets were left unspent
+_WIDE = 10  # times that: a gap for which a few large units may be to blame
 
 
 def solve_knapsack(knapsack: Knapsack) -> tuple[Assignment, Floats]:
@@ -22,6 +23,30 @@ def solve_knapsack(knapsack: Knapsack) -> tuple[Assignment, Floats]:
     assignment = repair(knapsack, assignment, prices)
     if (knapsack.room_of(assignment) < 0).any():
         assignment = make_feasible(knapsack, assignment, reduced, goal)
-    assignment = fill(knapsack, assignment, prices)
-    gap = float(knapsack.masses_of(assignment) @ reduced[assignment.option] + prices @ knapsack.room_of(assignment))
-    return (improve(knapsack, assignment, reduced, gap, goal) if gap > goal else assignment), prices
+
+    def gap(found: Assignment) -> float:
+        return float(knapsack.masses_of(found) @ reduced[found.option] + prices @ knapsack.room_of(found))
+
+    def polished(found: Assignment) -> Assignment:
+        found = fill(knapsack, found, prices)
+        if gap(found) <= goal:
+            return found
+        return fill(knapsack, improve(knapsack, found, reduced, gap(found), goal), prices)
+
+    assignment = polished(assignment)
+    if gap(assignment) > _WIDE * goal and (placed := place_largest(knapsack, assignment, prices, goal)):
+        other = _completed(knapsack, placed)
+        if other and (knapsack.room_of(other) >= 0).all():
+            assignment = min(assignment, polished(other), key=gap)
+    return assignment, prices
+
+
+def _completed(knapsack: Knapsack, placed: Assignment) -> Assignment | None:
+    """With the other units rounded from their own relaxation. It may break a bound."""
+    left, rows, options = knapsack.without(placed)
+    try:
+        shares, prices = relax(left)
+    except NoAssignment:
+        return None
+    row, option, count = repair(left, apportion(left.units, left.owner, shares), prices)
+    return Assignment(*map(np.append, placed, (rows[row], options[option], count)))

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from lpmdp.knapsack import Knapsack, NoAssignment, solve_knapsack
+from lpmdp.knapsack import Assignment, Knapsack, NoAssignment, solve_knapsack
+from lpmdp.knapsack.core import make_feasible
 from lpmdp.knapsack.problem import apportion
 from lpmdp.knapsack.relaxation import relax
+from lpmdp.lp import highs
 from lpmdp.model.fleet import Units
 
 
@@ -81,3 +83,51 @@ def test_shares_are_by_size_to_the_nearest_unit():
     units = Units(np.array([0, 0, 4]), np.array([3.0, 1, 1]), np.array([2, 4, 10**9]))
     found = apportion(units, np.array([0, 0, 0, 4, 4]), np.array([0.69, 0, 0.31, 0.25, 0.75]))
     assert list(zip(*found)) == [(0, 0, 2), (1, 0, 1), (1, 2, 3), (2, 3, 25 * 10**7), (2, 4, 75 * 10**7)]
+
+
+def test_many_small_units_make_way_for_a_large_one():
+    """All the small ones gain 1.1 for each unit of budget but leave most of it. The large one needs nearly all."""
+    sizes = np.append(990, np.linspace(1.5, 0.5, 200))
+    units = Units(np.append(0, np.ones(200, int)), sizes, np.ones(201, int))
+    knapsack = Knapsack(
+        units, np.array([0, 2, 4]), np.array([0, 1, 0, 1.1]), np.array([[0.0, 1, 0, 1]]), np.array([1e3])
+    )
+    assert checked(knapsack, solve_knapsack(knapsack)[0]) == pytest.approx(1001, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "bound"), [([0, 6, 10], 10**7 + 1), ([0, 2, 3], 10**7 + 0.5), ([0, 6, 10], 10**7 + 2)]
+)
+def test_an_equality_on_millions_of_units(steps, bound):
+    units, usage = Units(np.array([0]), np.ones(1), np.array([10**7])), np.array([steps, np.negative(steps)], float)
+    knapsack = Knapsack(units, np.array([0, 3]), np.array([0, 1, 3.0]), usage, np.array([bound, -bound], float))
+    if bound % 2 == 0:
+        checked(knapsack, solve_knapsack(knapsack)[0])
+    else:
+        with pytest.raises(NoAssignment) as caught:
+            solve_knapsack(knapsack)
+        assert caught.value.proven and caught.value.rows.all()
+
+
+def test_small_units_move_in_lots_to_make_up_for_a_large_one():
+    """Only the large one can reach the floor on the second row, and then 100,000 small ones must give way."""
+    units = Units(np.array([0, 1]), np.array([1e5, 1]), np.array([1, 10**6]))
+    usage, bounds = np.array([[0.0, 1, 0, 1], [0, -1, 0, 0]]), np.array([5e5, -1])
+    knapsack = Knapsack(units, np.array([0, 2, 4]), np.array([0, 0, 0, 1.0]), usage, bounds)
+    start = Assignment(np.array([0, 1, 1]), np.array([0, 2, 3]), np.array([1, 500_000, 500_000]))
+    assert checked(knapsack, make_feasible(knapsack, start, np.zeros(4), 100)) == pytest.approx(4e5, abs=200)
+
+
+@pytest.mark.parametrize(("failures", "status"), [(1, "Unknown"), (1, "Infeasible"), (2, "Unknown")])
+def test_the_relaxation_is_optimal_even_if_a_first_attempt_fails(monkeypatch, failures, status):
+    units, usage = Units(np.array([0]), np.ones(1), np.array([100])), np.eye(3)[1:]
+    knapsack = Knapsack(units, np.array([0, 3]), np.array([0, 1.0, 2]), usage, np.array([30.0, 20]))
+    solve, left = highs.solve, [status] * failures
+
+    def failing(*arguments, **options):
+        outcome = solve(*arguments, **options)
+        return outcome._replace(status=left.pop()) if left else outcome
+
+    monkeypatch.setattr(highs, "solve", failing)
+    shares, prices = relax(knapsack)
+    assert shares == pytest.approx([0.5, 0.3, 0.2]) and prices == pytest.approx([1, 2]) and not left
