@@ -5,6 +5,7 @@ limits are rows of a knapsack problem instead, so what the Q-values charge for t
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from lpmdp.solution.page import figure
 from lpmdp.tolerances import DEFAULT
 
 _TIE = 10 * DEFAULT  # of a Q-value. Among actions that are so close, a unit takes the one that the plan gives it
+_NOISE = DEFAULT / 100  # of a unit's share of the objective: the least tie, since a priced Q may cancel to 0
 _LAST_RESORT = 1e3  # times the largest finite loss: what an action loses whose priced Q is infinitely bad
 _SIDES = {"<=": (1,), ">=": (-1,), "==": (1, -1)}
 
@@ -145,7 +147,15 @@ class Allocator:
             bounds[k] = side * (_in_period(limits[name].bound, period) - limits[name].quantity.constant)
         layers = solution.policy.layers
         rule = layers.policies[int(layers.weights.argmax())][0].at(period).rule
-        return _Period(rule, value, _TIE * (sizes + _TIE * (np.median(sizes) or 1)), usage, bounds)
+        noise = _TIE if solution._excess else _NOISE  # a ratio's prices are those of a level just beyond it
+        least = noise * (self._unit_objective or sizes.max() or 1)
+        return _Period(rule, value, _TIE * (sizes + np.median(np.abs(refund))) + least, usage, bounds)
+
+    @cached_property
+    def _unit_objective(self) -> float:
+        """What a unit of size adds to the objective, with rewards taken by absolute value."""
+        linear = self.solution._excess or self.solution
+        return float(linear.evaluation.size_of(linear.question.objective)) / self.question.total_size
 
     def _require_markov_plan(self) -> None:
         solution = self.solution

@@ -29,10 +29,10 @@ def test_a_ceiling_a_floor_and_an_equality_hold_from_any_states(criterion):
 
 def test_a_count_splits_and_the_priority_is_the_benefit_cost_ratio():
     models = {"a": chooser(reward=[1, 7], spend=[0, 2]), "b": chooser(reward=[0, 2, 3], spend=[0, 1, 3])}
-    units = pd.DataFrame({"Kind": ["b", "a", "a"], "state": 0, "Qty": [10**9, 5, 0]}, index=["x", "y", "z"])
+    units = pd.DataFrame({"Model": ["b", "a", "a"], "state": 0, "Count": [10**9, 5, 0]}, index=["x", "y", "z"])
     work = solve(Fleet(models, units), Horizon(1), limits=[each_period("spend") <= 1010.5]).allocate()
     assert list(work.index) == ["x", "x", "y"]
-    assert work[["Qty", "action"]].values.tolist() == [[10**9 - 1000, 0], [1000, 1], [5, 1]]
+    assert work[["Count", "action"]].values.tolist() == [[10**9 - 1000, 0], [1000, 1], [5, 1]]
     assert list(work["priority"]) == pytest.approx([2, 2, 3])
 
 
@@ -86,3 +86,11 @@ def test_refusals():
             plan.allocate(**options)
     with pytest.raises(lpmdp.UnsupportedError, match="where a unit has been"):
         solve(fleet, Horizon(3), limits=[probability("worn") <= 2]).allocate()
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.7, 3.3])
+def test_the_plans_proportions_hold_where_the_priced_q_cancels(rate):
+    spend = np.array([0, 1, 3])
+    fleet = Fleet({"a": chooser(reward=rate * spend, spend=spend)}, {"state": [0], "count": 999})
+    work = solve(fleet, Horizon(1), limits=[expected("spend") <= 600]).allocate(metrics=["spend"])
+    assert work["spend"].sum() == pytest.approx(600, abs=3)
