@@ -1,8 +1,9 @@
 """A solution's prices, which are the limits' Lagrange multipliers, with their ranges and the Lagrangian values."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from lpmdp.constrained.ban_prices import ban_prices
 from lpmdp.constrained.parametric import price_range
 from lpmdp.criteria import Average, Criterion
 from lpmdp.dp.stopping import StoppingRule
-from lpmdp.errors import LpmdpError
+from lpmdp.errors import LpmdpError, UnboundedError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.formulations import formulation_of
 from lpmdp.formulations.occupancy_lp import OccupancyLP
@@ -22,6 +23,12 @@ from lpmdp.question import Question, weighted_sum
 from lpmdp.solution.perturbation import Dual
 from lpmdp.tolerances import DEFAULT
 from lpmdp.verify.verdict import Verdict
+
+
+class _Unlimited(NamedTuple):
+    question: Question
+    lp: OccupancyLP
+    values: Floats
 
 
 class Prices(Picklable):
@@ -49,6 +56,11 @@ class Prices(Picklable):
         """The optimum from each of the model's states if every limit were paid for at its price."""
         lp, candidate = self._proof
         values = priced_values(self._question, lp, candidate.dp_result.values, candidate.prices)
+        if np.isnan(values).any() and (unlimited := self._unlimited):
+            everywhere = self._question.sign * priced_values(
+                unlimited.question, unlimited.lp, unlimited.values, np.zeros(0)
+            )
+            values = np.where(np.isnan(values), everywhere + 0.0, values)
         if lp.reduction.unsafe is None:
             return values
         return np.where(lp.reduction.unsafe[..., : self._question.mdp.n_states], -self._question.sign * np.inf, values)
@@ -63,8 +75,13 @@ class Prices(Picklable):
             values = lp.reduction.lift_values(candidate.dp_result.values, weights)
             values = values if lp.reduction.unsafe is None else np.where(lp.reduction.unsafe, -np.inf, values)
             q = formulation_of(self._criterion).priced_q(lp, weights, values)
+            q = q[..., : mdp.n_pairs]
+            if np.isnan(q).any() and (unlimited := self._unlimited):
+                values = unlimited.lp.reduction.lift_values(unlimited.values)
+                everywhere = formulation_of(self._criterion).priced_q(unlimited.lp, [1.0], values)
+                q = np.where(np.isnan(q), everywhere[: mdp.n_pairs], q)
             constants = sum(weight * lp.product.constant_term(row.quantity) for weight, row in zip(weights, lp.rows))
-            q = q[..., : mdp.n_pairs] + np.broadcast_to(constants, mdp.n_states)[mdp.pair_state]
+            q = q + np.broadcast_to(constants, mdp.n_states)[mdp.pair_state]
         if self._criterion.ends(mdp) is not None:
             q = np.where(lp.product.ending_elsewhere[: mdp.n_pairs], -np.inf, q)
         return q if lp.ban is None else np.where(lp.ban.never[..., : mdp.n_pairs], -np.inf, q)
@@ -93,6 +110,19 @@ class Prices(Picklable):
         policy = lp.reduction.policy(rule, everywhere=True)
         evaluation = Evaluation(policy.mdp, policy, self._criterion, self._question.start)
         return evaluation.pair_q_or_nan(weighted_sum(lp.rows, weights))
+
+    @cached_property
+    def _unlimited(self) -> _Unlimited | None:
+        """The priced objective, solved alone. An LP with limits may drop the states that the start cannot reach."""
+        lp, candidate = self._proof
+        if lp.ban is None:
+            priced = weighted_sum(lp.rows, [1.0, *-candidate.prices])
+            question = replace(self._question.optimising(priced, 1), limits={})
+            with suppress(UnboundedError, UnsupportedError):
+                whole = formulation_of(self._criterion).pose(question)
+                optimum = whole.pricing.optimise(whole.pricing.reward([1.0]), StoppingRule(final=True))
+                return _Unlimited(question, whole, optimum.values)
+        return None
 
     @cached_property
     def _proof(self) -> tuple[OccupancyLP, Candidate]:

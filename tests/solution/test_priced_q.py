@@ -46,3 +46,15 @@ def test_a_forbidden_action_never_ranks_first():
     assert safe == pytest.approx(1) and risky <= safe
     with pytest.raises(UnsupportedError, match=r"randomised\.priced_q"):
         solve(kind(0), Horizon(2), limits=[expected("spend") <= 1.5], start=0, deterministic=True).priced_q  # noqa: B018
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_states_that_the_start_misses_are_ranked_too(sign):
+    """Each state chooses between a free action and one that spends 1. The third can also go to the second."""
+    rows, metrics = np.eye(4)[[3, 3, 3, 3, 3, 1, 3]], {"spend": [0, 1, 0, 1, 0, 0, 0]}
+    states, actions = [0, 0, 1, 1, 2, 2, 3], [0, 1, 0, 1, 0, 1, 0]
+    mdp = MDP.from_pairs(rows, states, actions, [0, 2, 0, 7, 1, 0, 0], metrics=metrics, terminal=3, start=0)
+    objective = {"maximize" if sign > 0 else "minimize": sign * (expected("reward") + 10)}
+    solution = solve(mdp, Total(), limits=[expected("spend") <= 0.5], **objective)
+    assert sign * solution.pair_priced_q - 10 == pytest.approx([0, 0, 0, 5, 1, 5, 0])
+    assert sign * solution.lagrangian_values - 10 == pytest.approx([0, 5, 5, 0])
