@@ -51,10 +51,11 @@ def _attempt(arm: Arm, interest: Fraction, number: type[Decimal] | type[Fraction
     if 20 * n * n > allowed:
         return []
     with localcontext(Context(digits, Emin=MIN_EMIN, Emax=MAX_EMAX)):
-        precise, seen, found = PreciseArm(arm, interest, number), set(), []
+        precise, seen, found = PreciseArm(arm, interest, number), set(), {}
         switches, started = np.zeros(n), False
-        while (policy := bytes(precise.acting)) not in seen:  # only too few digits make it cycle
-            seen.add(policy)
+        # The path may pass through a policy that led to its start. Otherwise only too few digits make it cycle.
+        while (started, policy := bytes(precise.acting)) not in seen:
+            seen.add((started, policy))
             slacks = precise.slacks()
             if precise.operations > allowed * min(1, 0.01 + 3 * len(seen) / n):  # the first policies predict the rest
                 return []
@@ -62,7 +63,7 @@ def _attempt(arm: Arm, interest: Fraction, number: type[Decimal] | type[Fraction
             signs = np.zeros(n, np.int8)
             for s, line in lines.items():
                 signs[s] = (1 if precise.acting[s] else -1) * any(line)
-            found.append((*_optimal_between(slacks), signs))
+            found[policy] = *_optimal_between(slacks), signs
             # Policy iteration at a subsidy of -inf comes first.
             worse = [
                 s
@@ -77,7 +78,7 @@ def _attempt(arm: Arm, interest: Fraction, number: type[Decimal] | type[Fraction
                 switches[state], worse = _rounded(subsidy), [state]
             for state in worse:
                 precise.switch(state)
-    lower, upper, signs = map(np.array, zip(*sorted(found, key=lambda interval: interval[0])))
+    lower, upper, signs = map(np.array, zip(*sorted(found.values(), key=lambda interval: interval[0])))
     # A tie that rounding has split in the model's own numbers stays a tie.
     wide = upper - lower > CANCELLED * np.clip(np.minimum(np.abs(lower), np.abs(upper)), arm.scale, float(_LARGEST))
     return [Intervals(lower[wide], upper[wide], signs[wide], switches)]

@@ -89,3 +89,10 @@ def test_refusals():
     ]:
         with pytest.raises(lpmdp.LpmdpError, match=words):
             call()
+
+
+def test_the_exact_path_may_return_to_acting_everywhere():
+    P = np.eye(6)[[[1, 2], [4, 0], [4, 4], [1, 3], [4, 4], [5, 2]]]
+    R = np.array([[1, -np.inf], [0, 0], [1, 0], [1, 1], [0, 0], [0, 0]])
+    with pytest.raises(lpmdp.UnsupportedError, match="not indexable"):
+        whittle_index(MDP.from_arrays(P, R, terminal=5), Average(), 1)
