@@ -45,6 +45,11 @@ class FleetQuestion(NamedTuple):
         limits = {name: self._relaxed_limit(name, limit) for name, limit in stated.limits.items()}
         return replace(stated.optimising(self.summed(stated.stated_objective), stated.sign), limits=limits)
 
+    @property
+    def share(self) -> float:
+        """What turns a sum over the periods into the amount in each."""
+        return 1 - self.criterion.discount if isinstance(self.criterion, Discounted) else 1.0
+
     def summed(self, measured: Objective | EachPeriod) -> Any:
         """The union's quantity for a sum over the units.
 
@@ -59,8 +64,7 @@ class FleetQuestion(NamedTuple):
                 f"Under {self.criterion} the number of periods is open, so a limit on {measured.quantity} in each of "
                 "them bounds nothing. Use Horizon(periods), Discounted(...) or Average(), or limit the sum."
             )
-        share = 1 - self.criterion.discount if isinstance(self.criterion, Discounted) else 1
-        scaled = self._scaled(measured.quantity, share * self.total_size)
+        scaled = self._scaled(measured.quantity, self.share * self.total_size)
         return EachPeriod(scaled) if self.criterion.periods else scaled
 
     def _scaled(self, quantity: Quantity, factor: float) -> Quantity:

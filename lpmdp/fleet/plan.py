@@ -138,7 +138,7 @@ class FleetPlan(Printed):
             order = np.argsort(rows[row], kind="stable")
             rows, pairs, count = rows[row[order]], chosen.option[entry[order]], count[order]
             columns: dict[str, Any] = {"count": count} if "count" in table else {}
-            columns |= {"action": self._actions(pairs), "priority": allocator.priorities(allocation, period)[pairs]}
+            columns |= {"action": self._actions(pairs), "priority": allocator.priorities(allocation)[pairs]}
             for name in [metrics] if isinstance(metrics, str) or not np.iterable(metrics) else metrics:
                 amounts = self._per_pair(name, period)[pairs] * members.size[rows] * count
                 columns[name] = amounts

@@ -78,7 +78,7 @@ class Simulator:
         @lru_cache(_REMEMBERED_ROWS // len(self._first.state))
         def decide(state: bytes, size: bytes, count: bytes, period: int) -> tuple[Ints, Floats, Ints]:
             units = Units(np.frombuffer(state, np.int64), np.frombuffer(size), np.frombuffer(count, np.int64))
-            row, pair, counts, _ = allocator.allocate(units, period)
+            row, pair, counts, *_ = allocator.allocate(units, period)
             return pair, units.size.take(row), counts
 
         self._sampler: Callable[[MDP], Sampler] = sampler

@@ -38,9 +38,9 @@ def improve_bias(
     choice = relative_values(bellman, groups, excess, stopping, dp_result.bias, pairs.searchsorted(choice))[0]
     # With several recurrent classes the equation has many solutions. Howard's policy iteration goes on until the
     # policy's own bias is one of them.
-    for _ in range(_MAX_HOWARD_ITERATIONS if howard else 0):
+    for step in range(_MAX_HOWARD_ITERATIONS if howard else 0):
         recurrence = Recurrence(bellman.for_rule(DecisionRule(choice)))
-        if recurrence.single:
+        if recurrence.single and not step:
             break
         policy_bias = recurrence.bias(reward[pairs[choice]], proven=False)
         greedy, improvement, _ = bellman.improver(excess)(policy_bias, choice)

@@ -70,7 +70,7 @@ class Prices(Picklable):
         lp, candidate = self._proof
         mdp, weights = self._question.mdp, [1.0, *-candidate.prices]
         if isinstance(self._criterion, Average):
-            q = self._relative_q(weights)
+            q = self.pair_q_at(candidate.prices)
         else:
             values = lp.reduction.lift_values(candidate.dp_result.values, weights)
             values = values if lp.reduction.unsafe is None else np.where(lp.reduction.unsafe, -np.inf, values)
@@ -103,9 +103,12 @@ class Prices(Picklable):
         values = values if unsafe is None else np.where(unsafe, -np.inf, values)
         return Dual(values, prices, binding, gap, lp.ban, self._candidate.dp_result.bias)
 
-    def _relative_q(self, weights: list[float]) -> Floats:
-        """The candidate's own bias proves the gain, but need not be the best in states that a run leaves for good."""
-        lp, candidate = self._proof
+    def pair_q_at(self, prices: Floats) -> Floats:
+        """Under `Discounted` or `Average`, the Q-values of the best policy at any prices.
+
+        `pair_q` needs it too: the bias that proves a gain need not be the best in states that a run leaves for good.
+        """
+        (lp, candidate), weights = self._proof, [1.0, *-prices]
         rule = lp.pricing.optimise(lp.pricing.reward(weights), StoppingRule(final=True), candidate.dp_result).rule
         policy = lp.reduction.policy(rule, everywhere=True)
         evaluation = Evaluation(policy.mdp, policy, self._criterion, self._question.start)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,3 +96,16 @@ def test_the_plans_proportions_hold_where_the_priced_q_cancels(rate):
     fleet = Fleet({"a": chooser(reward=rate * spend, spend=spend)}, {"state": [0], "count": 999})
     work = solve(fleet, Horizon(1), limits=[expected("spend") <= 600]).allocate(metrics=["spend"])
     assert work["spend"].sum() == pytest.approx(600, abs=3)
+
+
+def test_a_backlog_is_worked_off_although_the_budget_is_ample_in_the_long_run():
+    road = lpmdp.read(Path(__file__).parents[2] / "examples" / "pavement.csv")
+    fleet = Fleet({"road": road}, {"state": list(road.states), "count": [150_000, 300_000, 300_000, 180_000, 70_000]})
+    plan = solve(
+        fleet,
+        Average(),
+        minimize=expected("user_cost") + expected("spending"),
+        limits=[each_period("spending") <= 6.6e9],
+    )
+    costs = plan.simulate(episodes=1, steps=100, seed=0).by_period(plan.question.stated.objective)[0]
+    assert plan.limits["spending"].price == 0 and costs[-1] == pytest.approx(plan.objective, rel=0.01)
