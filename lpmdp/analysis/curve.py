@@ -168,7 +168,7 @@ def frontier(
         except InfeasibleError:
             solve_question(question, criterion)  # raises an error that says why
             raise
-        pool = ColumnPool([lp], proven=True)
+        pool = ColumnPool(lp, proven=True)
         curve = Curve(pool, len(lp.rows) - 2)
         if not curve.feasible():
             solve_question(question, criterion)  # raises an error that says why

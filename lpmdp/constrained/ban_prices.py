@@ -29,7 +29,7 @@ def ban_prices(
     ``lp`` includes the banned pairs. ``sides`` has the rows decided on the graph, and ``prices`` is already right for
     the others. ``size`` is that of the objective's terms.
     """
-    limits, pricer = Inequalities.of([lp]), Pricer(lp)
+    limits, pricer = Inequalities.of(lp), Pricer(lp)
     direction = np.zeros(len(prices))
     direction[list(sides)] = list(sides.values())
     direction /= limits.units()

@@ -1,4 +1,4 @@
-"""A column of the Dantzig-Wolfe master: a vertex or an extreme ray of one block's set of flows."""
+"""A column of the Dantzig-Wolfe master: a vertex or an extreme ray of the set of flows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -17,8 +17,6 @@ class Column:
 
     Attributes
     ----------
-    block
-        The number of the block that it belongs to.
     pair_deltas
         The pairs that it plays, delta-encoded in the smallest integer type that fits.
     totals, sizes
@@ -29,7 +27,6 @@ class Column:
         A policy's flow through each state, unless it has been dropped to save memory.
     """
 
-    block: int
     pair_deltas: Ints
     totals: Floats
     sizes: Floats
@@ -37,13 +34,13 @@ class Column:
     visits: Floats | None = None
 
     @classmethod
-    def of(cls, lp: OccupancyLP, block: int, pairs: Ints, flow: Floats) -> Self:
+    def of(cls, lp: OccupancyLP, pairs: Ints, flow: Floats) -> Self:
         pair_deltas = np.diff(pairs, prepend=0)
-        return cls(block, pair_deltas.astype(np.min_scalar_type(pair_deltas.max())), *lp.totals(pairs, flow))
+        return cls(pair_deltas.astype(np.min_scalar_type(pair_deltas.max())), *lp.totals(pairs, flow))
 
     @classmethod
-    def of_ray(cls, lp: OccupancyLP, block: int, ray: UnboundedRay) -> Self:
-        column = cls.of(lp, block, ray.pairs, ray.shares)
+    def of_ray(cls, lp: OccupancyLP, ray: UnboundedRay) -> Self:
+        column = cls.of(lp, ray.pairs, ray.shares)
         column.ray = ray.shares
         return column
 
@@ -52,6 +49,6 @@ class Column:
         return DecisionRule(np.cumsum(self.pair_deltas, dtype=np.intp))
 
     @property
-    def key(self) -> tuple[int, bool, bytes]:
+    def key(self) -> tuple[bool, bytes]:
         """All that the master sees of the column. Columns with the same key are duplicates, on every MPI rank alike."""
-        return self.block, self.ray is None, self.totals.tobytes()
+        return self.ray is None, self.totals.tobytes()

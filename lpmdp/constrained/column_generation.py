@@ -64,7 +64,7 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
     # Rough flows save work only where they are found by iteration, and against a bound of 0 any error counts.
     iterative = lp.periods is None and not lp.pricing.exact_is_cheap
     rough_columns = finishing and iterative and all(row.bound for row in lp.rows[1:])
-    pool = ColumnPool([lp], GAP_SHARE * _rough_gaps(lp)[0] if rough_columns else TERMS)
+    pool = ColumnPool(lp, GAP_SHARE * _rough_gaps(lp)[0] if rough_columns else TERMS)
     search = DantzigWolfe(pool, Problem(np.eye(1, n_limits + 1)[0], np.ones(n_limits, bool)), reported=True)
     proposer = Proposer(search, tolerance, finishing)
 
@@ -97,7 +97,7 @@ def by_column_generation(lp: OccupancyLP, tolerance: float, warm_start: WarmStar
 def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) -> Candidates:
     """The candidates that need no exact solution of the master."""
     pool, lp = search.pool, proposer.lp
-    pool.pricers[0].dp_result = warm_start.dp_result
+    pool.pricer.dp_result = warm_start.dp_result
     prices = search.centre.prices if warm_start.prices is None else warm_start.prices
     if prices.any() and len(warm_start.rules) == 1:
         with ignoring_poor_guess():
@@ -106,7 +106,7 @@ def _shortcuts(search: DantzigWolfe, proposer: Proposer, warm_start: WarmStart) 
         add_columns_of(search, rule)
     if pool.master.columns:
         search.size = float(np.max([column.sizes[0] for column in pool.master.columns]))
-    (column,), _ = search.price(prices, GAP_SHARE)
+    column, _ = search.price(prices, GAP_SHARE)
     within_limits = column.ray is None and (pool.master.limits.excess(column.totals, column.sizes) <= 0).all()
     if within_limits and not prices.any():
         yield from proposer.with_bound(None, prices)
@@ -139,7 +139,7 @@ def _solve(search: DantzigWolfe, attempt: _Attempt) -> Result:
     """Phase I and then phase II. Limits that have been moved are not tested for feasibility again."""
     pool, master = search.pool, search.pool.master
     pool.refine(attempt.precision)
-    master.limits = Inequalities.of([pool.pricers[0].lp]).tightened(max(-attempt.shift, 0.0), attempt.sizes)
+    master.limits = Inequalities.of(pool.lp).tightened(max(-attempt.shift, 0.0), attempt.sizes)
     if attempt.shift:
         master.relaxation = max(master.relaxation, attempt.shift) if attempt.shift > 0 else 0.0
     else:

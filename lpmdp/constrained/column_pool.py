@@ -1,10 +1,8 @@
-"""The columns of a Dantzig-Wolfe decomposition: the master that holds them, and the pricers that find more.
+"""The columns of a Dantzig-Wolfe decomposition: the master that holds them, and the pricer that finds more.
 
 A policy's flow is a valid column whatever is maximised and whichever limits are held. So phase I, phase II, the
 parametric analysis and the search for an infeasible set can each go on from the columns of an earlier problem.
 """
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,36 +16,32 @@ from lpmdp.tolerances import TERMS
 
 
 class ColumnPool:
-    """One master over any number of blocks, with a pricer for each. `Pricer` explains ``proven``.
+    """The master and the pricer of one LP. `Pricer` explains ``proven``.
 
     Attributes
     ----------
     precision
         The flow that a column may leave unbalanced.
     solves
-        How many times the blocks have been priced.
+        How many pricing problems have been solved.
     """
 
-    def __init__(self, blocks: Sequence[OccupancyLP], precision: float = TERMS, proven: bool = False):
-        self.master = Master(Inequalities.of(blocks), len(blocks))
-        self.pricers = [Pricer(lp, block, proven) for block, lp in enumerate(blocks)]
-        self.exact = all(pricer.exact for pricer in self.pricers)
+    def __init__(self, lp: OccupancyLP, precision: float = TERMS, proven: bool = False):
+        self.lp, self.master, self.pricer = lp, Master(Inequalities.of(lp)), Pricer(lp, proven)
+        self.exact = self.pricer.exact
         self.precision = precision
         self.solves = 0
 
-    def add_best(self, weights: Floats, accuracy: float) -> tuple[list[Column], bool]:
-        """Adds each block's best column for a weighted sum of the rows. Returns them, and whether any is new."""
+    def add_best(self, weights: Floats, accuracy: float) -> tuple[Column, bool]:
+        """Adds the best column for a weighted sum of the rows. Returns it, and whether it is new."""
         self.solves += 1
-        known = self.master.columns
-        for pricer in self.pricers:
-            pricer.resume(known, weights)
-        columns = [pricer.best(weights, accuracy, self.precision) for pricer in self.pricers]
-        return columns, self.master.add(columns)
+        self.pricer.resume(self.master.columns, weights)
+        column = self.pricer.best(weights, accuracy, self.precision)
+        return column, self.master.add([column])
 
     def ensure_policies(self) -> None:
-        """Adds any policy at all if some block has none, since its convexity row needs one."""
-        with_policy = {column.block for column in self.master.columns if column.ray is None}
-        if len(with_policy) < len(self.pricers):
+        """Adds any policy at all if there is none, since the convexity row needs one."""
+        if all(column.ray is not None for column in self.master.columns):
             self.add_best(np.zeros(len(self.master.limits.bounds) + 1), 1.0)
 
     def refine(self, precision: float) -> None:
@@ -60,4 +54,4 @@ class ColumnPool:
     def _evaluated_again(self, column: Column) -> Column:
         if column.ray is not None:
             return column
-        return self.pricers[column.block].column(column.rule, self.precision, column.visits)
+        return self.pricer.column(column.rule, self.precision, column.visits)

@@ -1,8 +1,8 @@
 """Dantzig-Wolfe decomposition with dual smoothing (Wentges): the column generation loop.
 
 Every flow is a convex combination of deterministic policies' flows, plus extreme rays. The restricted master optimises
-over the columns found so far, and its duals are prices ``p`` for the limits ``C z <= d``. Pricing solves each block's
-MDP with reward ``r - p C``, which gives the next columns and the Lagrangian bound ``L(p) = max (r - p C) z + p d``. The
+over the columns found so far, and its duals are prices ``p`` for the limits ``C z <= d``. Pricing solves the
+MDP with reward ``r - p C``, which gives the next column and the Lagrangian bound ``L(p) = max (r - p C) z + p d``. The
 optimum lies between the master's value and the least ``L(p)``, and columns are added until the two meet.
 
 One rule sets the accuracy: **pricing may err by `GAP_SHARE` of the present gap.** ``L(p)`` is then only an estimate, so
@@ -93,27 +93,27 @@ class DantzigWolfe:
 
             accuracy = GAP_SHARE * (gap / solution.size if gap < solution.size else 1.0)
             smoothing = smoothing if centre.bound < inf else 0.0
-            columns, new = self.price(solution.prices + smoothing * (centre.prices - solution.prices), accuracy)
+            column, new = self.price(solution.prices + smoothing * (centre.prices - solution.prices), accuracy)
             if not new and not smoothing and (pool.exact or not self.price(solution.prices, finest)[1]):
                 return Result(solution, Stop.PRECISION if self.gap(solution) > target else Stop.CONVERGED)
-            # After a mispricing, where the columns do little at the master's own prices, price at those next.
-            useful = new and self.lagrangian(columns, solution.prices) > solution.value + GAP_SHARE * gap
+            # After a mispricing, where the column does little at the master's own prices, price at those next.
+            useful = new and self.lagrangian(column, solution.prices) > solution.value + GAP_SHARE * gap
             smoothing = full_smoothing if useful else 0.0
         return Result(solution, Stop.ROUNDS)
 
-    def price(self, prices: Floats, accuracy: float) -> tuple[list[Column], bool]:
-        """Adds the best columns at these prices, and moves the centre there if their bound is the least so far.
+    def price(self, prices: Floats, accuracy: float) -> tuple[Column, bool]:
+        """Adds the best column at these prices, and moves the centre there if its bound is the least so far.
 
-        ``accuracy`` is relative to the objective. Returns the columns, and whether any is new.
+        ``accuracy`` is relative to the objective. Returns the column, and whether it is new.
         """
         pool = self.pool
-        columns, new = pool.add_best(*self.pricing_problem(prices, accuracy))
-        bound = self.lagrangian(columns, prices)
+        column, new = pool.add_best(*self.pricing_problem(prices, accuracy))
+        bound = self.lagrangian(column, prices)
         if bound < self.centre.bound:
             self.centre = Centre(prices, bound, max(0.0 if pool.exact else accuracy, pool.precision))
         if not self.size and bound < inf:
-            self.size = float(sum(np.abs(self.problem.weights) @ column.sizes for column in columns))
-        return columns, new
+            self.size = float(np.abs(self.problem.weights) @ column.sizes)
+        return column, new
 
     def recentre(self, prices: Floats, accuracy: float) -> None:
         """Forgets the bound so far, and takes that of these prices."""
@@ -134,12 +134,11 @@ class DantzigWolfe:
         share = self.size / (self.size + priced_levels) if priced_levels else 1.0
         return self.problem.weights - np.append(0.0, prices), accuracy * share
 
-    def lagrangian(self, columns: list[Column], prices: Floats) -> float:
-        """The objective of one column from each block, less the price of their excess. With a ray it is infinite."""
-        if any(column.ray is not None for column in columns):
+    def lagrangian(self, column: Column, prices: Floats) -> float:
+        """The column's objective less the price of its excess. For a ray it is infinite."""
+        if column.ray is not None:
             return inf
-        master, problem = self.pool.master, self.problem
-        totals = np.sum([column.totals for column in columns], axis=0)
+        master, problem, totals = self.pool.master, self.problem, column.totals
         firm_prices = prices if problem.elastic is None else prices * ~problem.elastic
         allowed = master.relaxation * np.abs(firm_prices * master.limits.bounds).sum()
         return float(problem.weights @ totals - prices @ (totals[1:] - master.limits.levels) + allowed)

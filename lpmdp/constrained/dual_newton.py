@@ -48,7 +48,7 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
         return
     # A bound far below the usual total would make its price leap.
     units = np.maximum(limits.units(column.sizes[1:]), GAP_SHARE * column.sizes[1:])
-    (pricer,) = search.pool.pricers
+    pricer = search.pool.pricer
     latest = pricer.latest
     radius, near, corners, model = 1.0, _NEAR, 0, None
     error = GAP_SHARE  # the most by which the column may fall short
@@ -82,8 +82,8 @@ def dual_newton(search: DantzigWolfe, sensitivity: Sensitivity, column: Column, 
 
         predicted = stiffness * step.decrease
         accuracy = GAP_SHARE**2 * min(predicted, 1)  # as the next step will need
-        (found,), _ = search.price(following, accuracy)
-        decrease = (search.lagrangian([column], prices) - search.lagrangian([found], following)) / size
+        found, _ = search.price(following, accuracy)
+        decrease = (search.lagrangian(column, prices) - search.lagrangian(found, following)) / size
         decrease += min(model.shortfall, error)
         fall = -float(slack @ step.change)
         rise = 0.0 if found.ray is not None else float((limits.levels - found.totals[1:]) / units @ step.change)

@@ -1,6 +1,5 @@
 """The limits of an occupancy LP as inequalities, which is the form that the small LPs of this package take."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -30,14 +29,11 @@ class Inequalities:
     signs: Floats
 
     @classmethod
-    def of(cls, blocks: Sequence[OccupancyLP]) -> Self:
-        """The limits that these LPs share. They have the same rows, and each shared bound is the sum of theirs."""
-        bounds = np.sum([[row.bound for row in lp.rows[1:]] for lp in blocks], axis=0, dtype=float)
-        constants = np.sum([lp.constants[1:] for lp in blocks], axis=0)
-        sides = np.array([row.side for row in blocks[0].rows[1:]])
+    def of(cls, lp: OccupancyLP) -> Self:
+        bounds, sides = np.array([row.bound for row in lp.rows[1:]], float), np.array([row.side for row in lp.rows[1:]])
         caps, floors = np.flatnonzero(sides >= 0), np.flatnonzero(sides <= 0)
         signs = np.repeat([1.0, -1.0], [len(caps), len(floors)])
-        return cls(bounds, bounds - constants, sides, np.concatenate([caps, floors]), signs)
+        return cls(bounds, bounds - lp.constants[1:], sides, np.concatenate([caps, floors]), signs)
 
     def tightened(self, share: float, sizes: Floats | float) -> Self:
         """The limits with each cap and floor moved inward by this share of its bound, or more where its terms cancel.

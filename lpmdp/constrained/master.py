@@ -1,11 +1,10 @@
 """The restricted master LP of Dantzig-Wolfe decomposition.
 
-A *block* is an MDP. The blocks are independent but for the limits that they share, and an ordinary question has one.
-Column ``j`` holds the totals ``(r_j, c_j)`` of a deterministic policy of one block, or of an extreme ray. The master is
+Column ``j`` holds the totals ``(r_j, c_j)`` of a deterministic policy, or of an extreme ray. The master is
 
     maximise    sum_j w_j r_j - penalty * t          over w >= 0 and t >= 0
     subject to  sum_j w_j c_j <= d + t * e           the limits, of which the elastic ones have e > 0
-                sum_j w_j = 1                        over the policies of a block: one convexity row for each block
+                sum_j w_j = 1                        the convexity row, over the policies
 
 Every solution with ``t = 0`` is a feasible flow, so its value is at most the optimum.
 """
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.arrays import Floats, Mask
 from lpmdp.constrained.column import Column
 from lpmdp.constrained.limits import Inequalities
 from lpmdp.lp.highs import Columns
@@ -23,7 +22,7 @@ from lpmdp.lp.result import Unbounded
 from lpmdp.lp.small import maximise
 from lpmdp.tolerances import LIMIT
 
-_COLUMNS_WITH_FLOWS = 16  # to save memory, only those in use and this many recent ones of a block keep their flows
+_COLUMNS_WITH_FLOWS = 16  # to save memory, only those in use and this many recent ones keep their flows
 _COLUMNS_PER_ROW = 60  # with more, the older half of the unused columns is dropped, to keep the master quick
 # A ray is made to look better by this share of its size, so that at the master's prices it loses despite rounding.
 _RAY_BONUS = 1e-11
@@ -86,7 +85,7 @@ class MasterSolution(NamedTuple):
 
 
 class Master:
-    """The columns found so far. Before it is solved, each block needs a column that is a policy.
+    """The columns found so far. Before it is solved, it needs a column that is a policy.
 
     Attributes
     ----------
@@ -96,11 +95,11 @@ class Master:
         The columns of the latest solution.
     """
 
-    def __init__(self, limits: Inequalities, n_blocks: int = 1):
-        self.limits, self.n_blocks = limits, n_blocks
+    def __init__(self, limits: Inequalities):
+        self.limits = limits
         self.relaxation = 0.0
         self.in_use: list[Column] = []
-        self._columns: dict[tuple[int, bool, bytes], Column] = {}  # by their keys, oldest first
+        self._columns: dict[tuple[bool, bytes], Column] = {}  # by their keys, oldest first
 
     @property
     def columns(self) -> list[Column]:
@@ -112,10 +111,10 @@ class Master:
         self._columns |= new
         known = self.columns
         in_use = set(self.in_use)
-        for column in known[: -_COLUMNS_WITH_FLOWS * self.n_blocks]:
+        for column in known[:-_COLUMNS_WITH_FLOWS]:
             if column not in in_use:
                 column.visits = None
-        if len(known) > _COLUMNS_PER_ROW * (len(self.limits.rows) + self.n_blocks):
+        if len(known) > _COLUMNS_PER_ROW * (len(self.limits.rows) + 1):
             for column in known[: len(known) // 2]:
                 if column not in in_use:
                     del self._columns[column.key]
@@ -133,8 +132,7 @@ class Master:
 
     def rays_improve(self) -> bool:
         """Whether some sum of rays that uses none of the limits improves the objective by more than rounding."""
-        totals, sizes, blocks = self._arrays()
-        rays = blocks < 0
+        totals, sizes, rays = self._arrays()
         excess = self._scaled_excess(totals, sizes, rays)[0][:, rays]
         m = len(excess)
         gain = np.append(totals[rays, 0] - _RAY_BONUS * sizes[rays, 0], np.zeros(m))
@@ -144,8 +142,7 @@ class Master:
 
     def _solve(self, problem: Problem, prices: Floats, bonus_weights: Floats) -> MasterSolution | None:
         limits = self.limits
-        totals, sizes, blocks = self._arrays()
-        rays = blocks < 0
+        totals, sizes, rays = self._arrays()
         held = problem.held[limits.rows]
         rows = limits.rows[held]
         excess, units = (array[held] for array in self._scaled_excess(totals, sizes, rays))
@@ -159,27 +156,25 @@ class Master:
 
         # The variables are the columns' weights, then t, and then a slack for each inequality.
         elasticity = elastic * (1.0 if problem.violation_unit is None else problem.violation_unit / units)
-        matrix = Columns.with_groups(np.column_stack([excess, -elasticity]), np.append(blocks, -1), m)
+        matrix = Columns.with_groups(np.column_stack([excess, -elasticity]), np.where(np.append(rays, True), -1, 0), m)
         gain = np.concatenate([objective, [-problem.penalty * elastic.any()], np.zeros(m)])
         zero_bound = limits.bounds[rows] == 0
         allowed = self.relaxation * (~zero_bound & ~elastic)
         duals = limits.duals(prices)[held] * units
-        block_duals = np.full(self.n_blocks, -np.inf)
-        np.maximum.at(block_duals, blocks[~rays], (objective - duals @ excess)[~rays])
-        vertex = maximise(gain, matrix, np.append(allowed, np.ones(self.n_blocks)), np.append(duals, block_duals))
+        convexity_dual = (objective - duals @ excess)[~rays].max(initial=-np.inf)
+        vertex = maximise(gain, matrix, np.append(allowed, 1), np.append(duals, convexity_dual))
         if vertex is None:
             return None
 
         # A bound of 0 on what cannot be negative excludes every column that uses any, however small its weight.
         no_column_has_slack = (excess >= 0).all(axis=1) & ~elastic
         weights = vertex.x[:n] * ~(excess[zero_bound & no_column_has_slack] > 0).any(axis=0)
-        block_sums = np.bincount(blocks[~rays], weights[~rays], self.n_blocks)
-        if not block_sums.all():
+        if not (policy_weight := weights[~rays].sum()):
             return None
-        weights[~rays] /= block_sums[blocks[~rays]]
+        weights[~rays] /= policy_weight
 
         duals = vertex.duals[:m] * (vertex.x[n + 1 :] <= LIMIT)
-        surplus = objective - np.append(vertex.duals[m:], 0)[blocks]  # over the dual of the column's convexity row
+        surplus = objective - vertex.duals[m] * ~rays  # over the dual of the convexity row
         for row in np.flatnonzero(no_column_has_slack & (duals > 0) & (allowed == 0)):
             # No column has slack here, so any higher price is optimal too. The least is the true slope.
             duals[row] = 0
@@ -199,20 +194,20 @@ class Master:
         zero_bound_binds = bool((zero_bound & no_column_has_slack & (duals > 0)).any())
         return MasterSolution(parts, limits.prices(unscaled), totals, sizes, value, size, violation, zero_bound_binds)
 
-    def _arrays(self) -> tuple[Floats, Floats, Ints]:
-        """The columns' totals and sizes, and the convexity row of each: its block, or -1 for a ray."""
+    def _arrays(self) -> tuple[Floats, Floats, Mask]:
+        """The columns' totals and sizes, and which are rays."""
         columns = self._columns.values()
-        blocks = np.array([column.block if column.ray is None else -1 for column in columns])
-        return np.array([column.totals for column in columns]), np.array([column.sizes for column in columns]), blocks
+        rays = np.array([column.ray is not None for column in columns])
+        return np.array([column.totals for column in columns]), np.array([column.sizes for column in columns]), rays
 
     def _scaled_excess(self, totals: Floats, sizes: Floats, rays: Mask) -> tuple[Floats, Floats]:
         """The inequalities' rows over the columns, each in its own unit, and those units.
 
-        The convexity rows move the levels to the left side, where each block's policies carry an equal share. The
-        solver then sees the differences from the levels, and not two nearly equal numbers.
+        The convexity row moves the levels to the left side, so the solver sees the differences from them, and not two
+        nearly equal numbers.
         """
         limits = self.limits
-        excess = limits.excess(totals, sizes, ~rays / self.n_blocks).T
+        excess = limits.excess(totals, sizes, (~rays).astype(float)).T
         least = np.empty(len(limits.bounds))  # against a bound of 0, even the least excess of any column must show
         least[limits.rows] = np.abs(excess).min(axis=1, where=excess != 0, initial=np.inf)
         units = limits.units(least)[limits.rows]

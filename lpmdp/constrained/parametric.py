@@ -45,7 +45,7 @@ def best_totals(pool: ColumnPool, problem: Problem, accuracy: float) -> tuple[Fl
     The limits that are not elastic must have passed phase I. Raises `Unbounded` if there is no optimum.
     """
     if not problem.held.any():
-        (column,), _ = pool.add_best(problem.weights, accuracy)
+        column, _ = pool.add_best(problem.weights, accuracy)
         if column.ray is not None:
             raise Unbounded
         return column.totals, column.sizes
@@ -68,7 +68,7 @@ class Curve:
 
     def __init__(self, pool: ColumnPool, row: int):
         self._pool, self._row = pool, row
-        lp = pool.pricers[0].lp
+        lp = pool.lp
         self._held: Mask = np.arange(len(lp.rows) - 1) != row
         self._accuracy = finest_accuracy(lp)
 
@@ -186,7 +186,7 @@ class Curve:
 
 def price_range(lp: OccupancyLP, rows: list[int], prices: Floats) -> Floats:
     """Right-hand-side ranging: for each limit row, the least and greatest bound at which its price stays valid."""
-    pool, ranges = ColumnPool([lp], proven=True), []
+    pool, ranges = ColumnPool(lp, proven=True), []
     everything = np.ones(len(prices), bool)
     if not can_meet(pool, everything):
         raise ConvergenceError("float64 is too coarse to vary these limits. Loosen them a little.")

@@ -107,18 +107,15 @@ def _raise_if_infeasible(search: DantzigWolfe) -> None:
     margin = -search.centre.bound - tolerated
     bound, proof = _farkas_bound(pool, prices, margin / 2) if margin > 0 else (np.inf, None)
     if bound < -tolerated:
-        rows = pool.pricers[0].lp.rows[1:]
+        rows = pool.lp.rows[1:]
         names = list(dict.fromkeys(row.name for row, price in zip(rows, prices) if price))
         raise InfeasibleError(f"No policy meets the limits {', '.join(map(repr, names))}.", names, proof=proof)
 
 
 def _farkas_bound(pool: ColumnPool, prices: Floats, goal: float) -> tuple[float, Proof | None]:
-    """The proven Lagrangian bound with no objective, to within about ``goal``, and its proof if there is one block."""
-    bounds = []
-    for pricer in pool.pricers:
-        try:
-            dp_result = pricer.optimise(np.append(0.0, -prices), 0.0)
-        except UnboundedRay:
-            return np.inf, None
-        bounds.append(dual_bound(pricer.lp, 0.0, prices, dp_result, goal / len(pool.pricers)))
-    return sum(bound for bound, _ in bounds), bounds[0][1] if len(bounds) == 1 else None
+    """The proven Lagrangian bound with no objective, to within about ``goal``, and its proof."""
+    try:
+        dp_result = pool.pricer.optimise(np.append(0.0, -prices), 0.0)
+    except UnboundedRay:
+        return np.inf, None
+    return dual_bound(pool.lp, 0.0, prices, dp_result, goal)

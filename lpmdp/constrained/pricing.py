@@ -1,6 +1,6 @@
 """The pricing problem of Dantzig-Wolfe decomposition.
 
-At prices ``p`` a block's column with the best reduced cost is an optimal policy of its unconstrained MDP with reward
+At prices ``p`` the column with the best reduced cost is an optimal policy of the unconstrained MDP with reward
 ``r - p C``, which dynamic programming finds. If that MDP is unbounded, the column is an extreme ray.
 
 Two numbers say how much work is done. The *accuracy* is the share of the priced objective by which the policy may fall
@@ -27,7 +27,7 @@ _UNIFORM_WEIGHT = (
 
 
 class Pricer:
-    """Solves the pricing problems of one block, each warm-started from the one before.
+    """Solves the pricing problems of one LP, each warm-started from the one before.
 
     If no certificate will check the results, ``proven`` must be set. Accuracy and precision are then not estimated.
 
@@ -43,8 +43,8 @@ class Pricer:
 
     latest: tuple[DecisionRule, Floats]
 
-    def __init__(self, lp: OccupancyLP, block: int = 0, proven: bool = False):
-        self.lp, self.block, self._proven = lp, block, proven
+    def __init__(self, lp: OccupancyLP, proven: bool = False):
+        self.lp, self._proven = lp, proven
         self.dp_result: DPResult | None = None
         self._visits: Floats | None = None  # of a policy near the next one
         self._sizes = np.zeros(len(lp.rows))  # of the latest policy's totals
@@ -56,7 +56,7 @@ class Pricer:
         """On a large model, warm-starts the next solve from the known policy that is best for these weights."""
         if not self._stationary or self.dp_result is None or self.lp.pricing.exact_is_cheap:
             return
-        if policies := [column for column in columns if column.block == self.block and column.ray is None]:
+        if policies := [column for column in columns if column.ray is None]:
             column = max(policies, key=lambda known: weights @ known.totals)
             self.dp_result = self.dp_result._replace(rule=column.rule)
             self._visits = self._visits if column.visits is None else column.visits
@@ -77,7 +77,7 @@ class Pricer:
         try:
             return self.column(self._optimise(weights, stopping).rule, precision)
         except UnboundedRay as ray:
-            return Column.of_ray(self.lp, self.block, ray)
+            return Column.of_ray(self.lp, ray)
 
     def column(self, rule: DecisionRule, precision: float, guess: Floats | None = None) -> Column:
         """Evaluates a deterministic rule. ``guess`` is an estimate of its visits.
@@ -101,7 +101,7 @@ class Pricer:
         if self._stationary and not all(row.bound for row in lp.rows[1:]):
             # Against a bound of 0 any flow at all counts, and only the graph can tell it from rounding.
             visits = np.where(lp.reached(rule), np.where(visits > 0, visits, _TRACE), 0)
-        column = Column.of(lp, self.block, rule.pairs, visits)
+        column = Column.of(lp, rule.pairs, visits)
         self._visits, self._sizes, self.latest = visits, column.sizes, (rule, visits)
         if not precision and entrywise is None:
             column.totals = lp.pricing.measure(rule)

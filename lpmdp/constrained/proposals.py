@@ -44,7 +44,7 @@ _STEPS_PER_PRICING = 2  # of sequential LP, for the same work
 
 
 class Proposer:
-    """Makes the candidates of a decomposition that has one block.
+    """Makes the candidates of a decomposition.
 
     Attributes
     ----------
@@ -56,7 +56,7 @@ class Proposer:
 
     def __init__(self, search: DantzigWolfe, tolerance: float, finishing: bool):
         self._search, self._tolerance, self.finishing = search, tolerance, finishing
-        (self._pricer,) = search.pool.pricers
+        self._pricer = search.pool.pricer
         self.lp = self._pricer.lp
         self.sensitivity = Sensitivity(self.lp)
         self.accuracy = _TOLERANCE_SHARE * tolerance
@@ -151,7 +151,7 @@ class Proposer:
                 lp.pricing.witnesses(lp.pricing.reward([1.0, *-prices]), dp_result, 0.0, both_sides=False)
         except UnboundedRay as ray:
             self._solved = None
-            self._search.pool.master.add([Column.of_ray(lp, 0, ray)])
+            self._search.pool.master.add([Column.of_ray(lp, ray)])
             return Refusal.GAP
         return refusal
 

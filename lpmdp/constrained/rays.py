@@ -65,8 +65,8 @@ def rules_reaching_rays(
 
 
 def unbounded_error(pool: ColumnPool) -> Exception:
-    """The error for an unbounded master with one block."""
-    lp, master, limits = pool.pricers[0].lp, pool.master, pool.master.limits
+    """The error for an unbounded master."""
+    lp, master, limits = pool.lp, pool.master, pool.master.limits
     looping = lp.pair_state[np.concatenate([column.rule.pairs for column in master.columns if column.ray is not None])]
     names = lp.reduction.name_states(looping)
     if not master.rays_improve():

@@ -49,7 +49,7 @@ def add_columns_of(search: DantzigWolfe, rule: DecisionRule) -> None:
     For a vertex of the LP, which has at most one such action for each limit, these columns span its flow.
     """
     pool = search.pool
-    (pricer,) = pool.pricers
+    pricer = pool.pricer
     lp, main = pricer.lp, rule.likeliest()
     spare = rule.pairs[rule.pairs != main[rule.states]]
     count = min(len(search.problem.held), lp.comm.add(len(spare)))

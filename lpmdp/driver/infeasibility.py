@@ -114,7 +114,7 @@ class InfeasibleSet:
         """An unproven estimate for `_nearest_uses`, for a limit of any kind, over policies with a finite objective."""
         limit_rows = self._rows([name])
         lp = formulation_of(self.criterion).pose(self.question, _without(self.names, name))
-        pool = ColumnPool([lp], proven=True)
+        pool = ColumnPool(lp, proven=True)
         pool.ensure_policies()
         if not can_meet(pool, ~limit_rows):
             return None
@@ -132,10 +132,10 @@ class InfeasibleSet:
 
     @cached_property
     def _pool(self) -> ColumnPool:
-        return ColumnPool([formulation_of(self.criterion).pose(self.feasibility_question(self.names))], proven=True)
+        return ColumnPool(formulation_of(self.criterion).pose(self.feasibility_question(self.names)), proven=True)
 
     def _rows(self, names: Sequence[str]) -> Mask:
-        return np.array([row.name in names for row in self._pool.pricers[0].lp.rows[1:]])
+        return np.array([row.name in names for row in self._pool.lp.rows[1:]])
 
     def _infeasible_subset(self, names: list[str]) -> list[str] | None:
         """A subset of these limits that is proven infeasible, or None."""

@@ -28,7 +28,7 @@ def local_search(lp: OccupancyLP, rule: DecisionRule, prices: Floats) -> Iterato
     if not isinstance(lp, TransientLP) or lp.product.copies > 1 or len(lp.start) < _FEWEST_STATES:
         return
     rule = DecisionRule(rule.likeliest())
-    limits, sensitivity = Inequalities.of([lp]), Sensitivity(lp)
+    limits, sensitivity = Inequalities.of(lp), Sensitivity(lp)
     pair_state, n_rows = lp.pair_state, len(lp.rows)
     predicted: Floats | None = None
     for extra in _EXTRA_SWAPS:

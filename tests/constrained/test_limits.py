@@ -168,7 +168,7 @@ def test_purification_keeps_the_totals_where_an_action_is_all_but_never_taken():
     weights[[1, 41, 81, 121, 161]] = 1e-15, 1e-14, 0.5, 0.5, 0.5
     pairs = np.flatnonzero(weights)
     mixed = DecisionRule.proportional(pairs, weights[pairs], mdp.pair_state[pairs])
-    pure = purification.purify(lp, Inequalities.of([lp]), mixed, np.zeros(2), 1e-8)
+    pure = purification.purify(lp, Inequalities.of(lp), mixed, np.zeros(2), 1e-8)
     before, after = (evaluate(mdp, lp.reduction.policy(rule), criterion) for rule in (mixed, pure))
     assert len(pure.pairs) <= mdp.n_states + 2
     for name in ("wear", "fuel"):

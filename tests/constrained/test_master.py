@@ -1,8 +1,7 @@
-"""The master with several blocks, against SciPy's solution of the whole LP."""
+"""The master, against SciPy's solution of the whole LP."""
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from scipy.optimize import linprog
 
 from lpmdp import MDP, Average, Discounted, Horizon, InfeasibleError, Total, expected, gallery
@@ -18,28 +17,22 @@ CRITERIA = [Discounted(0.9), Horizon(6), Average()]
 EVERY_LIMIT = np.ones(3, bool)
 
 
-def blocks(criterion, count, use):
-    """Different small models that share a cap, a floor and an equality. Each has a different share of the bounds."""
+def posed(criterion, seed, use):
+    """A small model with a cap, a floor and an equality."""
     steps = {Discounted: 10, Horizon: 6, Average: 1}[type(criterion)]
-    for k in range(count):
-        rng, base = np.random.default_rng(k), gallery.garnet(5 + k % 7, 4, 3, seed=k)
-        metrics = {name: rng.random(base.n_pairs) for name in "bc"} | {"a": base.pair_action / 3}
-        share = steps * 2 * (k + 1) / (count + 1)
-        limits = [expected("a") <= use * share, expected("b") >= 0.55 * share, expected("c") == 0.5 * share]
-        yield formulation_of(criterion).pose(ask(base.replace(metrics=metrics, start=0), "reward", None, limits, None))
+    rng, base = np.random.default_rng(seed), gallery.garnet(20, 4, 3, seed=seed)
+    metrics = {name: rng.random(base.n_pairs) for name in "bc"} | {"a": base.pair_action / 3}
+    limits = [expected("a") <= use * steps, expected("b") >= 0.55 * steps, expected("c") == 0.5 * steps]
+    return formulation_of(criterion).pose(ask(base.replace(metrics=metrics, start=0), "reward", None, limits, None))
 
 
-def whole_lp(lps, held):
-    balances, supplies = zip(*(lp.balance(lp.start) for lp in lps))
-    parts = [
-        np.pad(lp.coefficients().toarray(), [(0, 0), (0, b.shape[1] - len(lp.pair_state))])
-        for lp, b in zip(lps, balances)
-    ]
-    reward, *rows = np.hstack(parts)
-    bounds = np.sum([[row.bound for row in lp.rows[1:]] for lp in lps], axis=0)
-    signs = np.array([1, -1, 1, -1]) * held[[0, 1, 2, 2]]
-    above = signs[:, None] * np.array(rows)[[0, 1, 2, 2]], signs * bounds[[0, 1, 2, 2]]
-    return linprog(-reward, *above, sp.block_diag(balances), np.concatenate(supplies))
+def whole_lp(lp, held):
+    balance, supply = lp.balance(lp.start)
+    reward, *rows = np.pad(lp.coefficients().toarray(), [(0, 0), (0, balance.shape[1] - len(lp.pair_state))])
+    bounds, signs = np.array([row.bound for row in lp.rows[1:]]), np.array([1, -1, 1, -1]) * held[[0, 1, 2, 2]]
+    return linprog(
+        -reward, signs[:, None] * np.array(rows)[[0, 1, 2, 2]], signs * bounds[[0, 1, 2, 2]], balance, supply
+    )
 
 
 def decomposed(pool, held):
@@ -49,40 +42,29 @@ def decomposed(pool, held):
     return solution
 
 
-@pytest.mark.parametrize("count", [2, 5, 40])
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
-def test_blocks_that_share_limits(criterion, count):
-    lps = list(blocks(criterion, count, 0.4))
-    pool = ColumnPool(lps)
+def test_one_pool_serves_several_problems(criterion, seed):
+    pool = ColumnPool(lp := posed(criterion, seed, 0.4))
     for held in (EVERY_LIMIT, np.array([True, False, False])):
-        solution, reference = decomposed(pool, held), whole_lp(lps, held)
+        solution, reference = decomposed(pool, held), whole_lp(lp, held)
         assert solution.value == pytest.approx(-reference.fun, rel=1e-8)
         cap, floor, at_most, at_least = -reference.ineqlin.marginals
         assert solution.prices == pytest.approx([cap, -floor, at_most - at_least], abs=1e-6)
-        weights = np.bincount([column.block for _, column in solution.parts], [weight for weight, _ in solution.parts])
-        assert weights == pytest.approx(np.ones(count)) and len(solution.parts) <= count + held.sum()
+        assert sum(weight for weight, _ in solution.parts) == pytest.approx(1) and len(solution.parts) <= 1 + held.sum()
 
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=repr)
-def test_blocks_that_cannot_meet_their_limits(criterion):
-    lps = list(blocks(criterion, 5, 0.001))
-    assert whole_lp(lps, EVERY_LIMIT).status == 2
+def test_limits_that_cannot_be_met(criterion):
+    lp = posed(criterion, 0, 0.001)
+    assert whole_lp(lp, EVERY_LIMIT).status == 2
     with pytest.raises(InfeasibleError):
-        phase_one(ColumnPool(lps), EVERY_LIMIT)
+        phase_one(ColumnPool(lp), EVERY_LIMIT)
 
 
-def test_a_ray_belongs_to_no_convexity_row():
-    def block(pay):
-        mdp = MDP.from_pairs(
-            [[1, 0], [0, 1], [0, 1]],
-            [0, 0, 1],
-            [0, 1, 0],
-            [pay, 1, 0],
-            metrics={"use": [1, 0, 0]},
-            terminal=[1],
-            start=0,
-        )
-        return formulation_of(Total()).pose(ask(mdp, "reward", None, [expected("use") <= 5], None))
-
-    solution = decomposed(ColumnPool([block(2), block(3)]), np.ones(1, bool))
-    assert solution.value == pytest.approx(32) and [ray.block for ray in solution.rays] == [1]
+def test_a_ray_is_not_in_the_convexity_row():
+    options = {"metrics": {"use": [1, 0, 0]}, "terminal": [1], "start": 0}
+    mdp = MDP.from_pairs([[1, 0], [0, 1], [0, 1]], [0, 0, 1], [0, 1, 0], [3, 1, 0], **options)
+    lp = formulation_of(Total()).pose(ask(mdp, "reward", None, [expected("use") <= 5], None))
+    solution = decomposed(ColumnPool(lp), np.ones(1, bool))
+    assert solution.value == pytest.approx(16) and len(solution.rays) == 1
