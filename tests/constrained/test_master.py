@@ -30,9 +30,8 @@ def whole_lp(lp, held):
     balance, supply = lp.balance(lp.start)
     reward, *rows = np.pad(lp.coefficients().toarray(), [(0, 0), (0, balance.shape[1] - len(lp.pair_state))])
     bounds, signs = np.array([row.bound for row in lp.rows[1:]]), np.array([1, -1, 1, -1]) * held[[0, 1, 2, 2]]
-    return linprog(
-        -reward, signs[:, None] * np.array(rows)[[0, 1, 2, 2]], signs * bounds[[0, 1, 2, 2]], balance, supply
-    )
+    above = signs[:, None] * np.array(rows)[[0, 1, 2, 2]], signs * bounds[[0, 1, 2, 2]]
+    return linprog(-reward, *above, balance, supply)
 
 
 def decomposed(pool, held):
