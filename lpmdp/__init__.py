@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from lpmdp.model import MDP as MDP, by_period as by_period
     from lpmdp.model.fleet import Fleet as Fleet
     from lpmdp.model.metric_tables import read_metrics as read_metrics
+    from lpmdp.model.uncertainty import L1 as L1, Confidence as Confidence, Intervals as Intervals
     from lpmdp.policy import (
         Controller as Controller,
         MemoryPolicy as MemoryPolicy,
@@ -83,6 +84,7 @@ _NAMES = {
     "model": "MDP by_period",
     "model.fleet": "Fleet",
     "model.metric_tables": "read_metrics",
+    "model.uncertainty": "Confidence Intervals L1",
     "policy": "Controller MemoryPolicy Mixture Policy",
     "policy.forms": "as_policy",
     "pomdp": "POMDP",

@@ -79,6 +79,8 @@ class Structure:
         Kept only for metrics by outcome. Its arrays may be `Packed`, so read them through `all_outcomes`.
     source, outcome_source
         Each pair's row in the draft, if they differ; and each outcome's entry there, for metrics by outcome.
+    counts, support, bounds
+        What the transitions were estimated from, and their lower and upper bounds. All are shaped like them.
     """
 
     pairs: Pairs
@@ -89,6 +91,9 @@ class Structure:
     source: Ints | None = None
     outcome_source: Ints | None = None
     continuous_time: ContinuousTime | None = None
+    counts: Sparse | None = None
+    support: Sparse | None = None
+    bounds: tuple[Sparse, Sparse] | None = None
 
     def all_outcomes(self) -> Outcomes:
         """Those that are kept, or else one for each transition."""

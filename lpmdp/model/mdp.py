@@ -31,6 +31,7 @@ from lpmdp.model.replacing import with_transitions
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.spaces import Space
 from lpmdp.model.table import draft_from_table
+from lpmdp.model.uncertainty import Intervals
 from lpmdp.pickling import ReadOnlyMapping
 
 
@@ -75,6 +76,11 @@ class MDP:
     continuous_time
         With rates, each pair's total rate, lump sums and accruals; or else ``None``. ``transitions`` are then those
         of the next event, and ``metrics`` what adds up until it.
+    counts, support
+        For a model from counts, how often each transition was seen, and which can happen at all if that was given.
+        Both are shaped like ``transitions``; or else ``None``.
+    uncertainty
+        The model's own `Intervals`, which questions use unless they give another set; or ``None``.
     metrics
         The expected value of each metric for each pair: ``(n_pairs,)``, or ``(periods, n_pairs)``.
     labels, terminal
@@ -101,6 +107,9 @@ class MDP:
     discount: float | None
     periods: int | None = None
     continuous_time: ContinuousTime | None = None
+    counts: Sparse | None = None
+    support: Sparse | None = None
+    uncertainty: Intervals | None = None
     _structure: Structure
 
     def __init__(self, draft: Draft, **options: Unpack[Options]):
@@ -537,7 +546,9 @@ class MDP:
         for array in (*arrays, *metrics.values(), *labels.values()):
             if isinstance(array, np.ndarray):
                 frozen(array)
-        read_only(dynamics.stored)
+        for matrix in (dynamics.stored, structure.counts, structure.support, *(structure.bounds or ())):
+            if matrix is not None:
+                read_only(matrix)
         vars(self).update(
             _structure=structure,
             states=pairs.states,
@@ -551,6 +562,9 @@ class MDP:
             dynamics=dynamics,
             continuous_time=structure.continuous_time,
             endings=None if structure.endings is None else read_only(structure.endings),
+            counts=structure.counts,
+            support=structure.support,
+            uncertainty=structure.bounds and Intervals(*structure.bounds),
             terminal=terminal,
             metrics=MappingProxyType(metrics),
             labels=MappingProxyType(labels),

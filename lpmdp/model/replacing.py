@@ -26,7 +26,7 @@ def with_transitions(
 ) -> tuple[Structure, dict[str, Floats]]:
     """The structure with these transitions, or rates, and each metric's mean for each pair."""
     time = old.continuous_time
-    structure = _settled(old, _by_pair(given, old.pairs), rates)
+    structure = _settled(old, by_pair(given, old.pairs), rates)
     metrics = {name: Metric(values) for name, values in (means if time is None else time.lumps).items()}
     if old.outcomes is not None:
         outcomes = _carried_over(old, structure.dynamics.matrix, metrics)
@@ -41,22 +41,22 @@ def with_transitions(
     return structure, {name: metrics[name].by_pair for name in means}
 
 
-def _by_pair(given: Any, pairs: Pairs) -> Sparse:
+def by_pair(given: Any, pairs: Pairs, what: str = "transitions") -> Sparse:
     """A new matrix with a row for each pair, from one of those or from what ``from_arrays`` takes."""
     states, actions = pairs.states, pairs.actions
     if not (sp.issparse(given) or is_pandas(given) or is_matrix_list(given)):
-        given = numbers(given, "the transitions")
+        given = numbers(given, f"the {what}")
     shape, cube = getattr(given, "shape", None), (len(states), len(actions), len(states))
     if shape == (len(pairs), len(states)):
         return draft_from_pairs(given, pairs.state, pairs.action, None, states, actions).matrix
     if not is_matrix_list(given) and sorted(shape or ()) != sorted(cube):
         raise ModelError(
-            f"The transitions have shape {shape}. Give {(len(pairs), len(states))}, with a row for each of mdp.pairs, "
+            f"The {what} have shape {shape}. Give {(len(pairs), len(states))}, with a row for each of mdp.pairs, "
             f"or a matrix for each action, or {cube}."
         )
     if not is_matrix_list(given) and len(states) == len(actions) > 1:
         raise ModelError(
-            f"The shape {shape} of the transitions does not show which axis is the action. Give a list with a matrix "
+            f"The shape {shape} of the {what} does not show which axis is the action. Give a list with a matrix "
             "for each action, or a row for each of mdp.pairs."
         )
     matrix = draft_from_arrays(given, None, None, None, states, actions).matrix

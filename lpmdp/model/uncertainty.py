@@ -1,0 +1,149 @@
+"""Sets of transition probabilities: as users state them, and as the plain arrays that solvers and the checker read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lpmdp.arrays import Floats
+from lpmdp.errors import ModelError, UnsupportedError
+from lpmdp.model.boxes import Boxes as Boxes, interval_boxes
+from lpmdp.model.by_state import numbers
+from lpmdp.model.confidence import confidence_boxes
+from lpmdp.model.labelled import has_labels, is_pandas
+from lpmdp.model.names import quoted
+from lpmdp.model.replacing import by_pair
+from lpmdp.pickling import Frozen
+
+if TYPE_CHECKING:
+    from lpmdp.model.mdp import MDP
+
+_DIAMETER = 2.0  # no two distributions are further apart
+
+
+@dataclass(frozen=True, eq=False)
+class L1:
+    """The rows ``q`` on the successors of the model's row ``p`` with ``sum |q - p| <= radius``.
+
+    So half of the radius moves from some successors to others.
+
+    Parameters
+    ----------
+    radius
+        One number, one for each of ``mdp.pairs``, or a mapping from ``(state, action)``.
+    """
+
+    radius: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Intervals:
+    """The rows ``q`` with ``lower <= q <= upper`` that sum to 1.
+
+    Parameters
+    ----------
+    lower, upper
+        Dense or sparse, shaped like ``mdp.transitions``. An upper bound may allow a transition that the model lacks.
+    """
+
+    lower: Any
+    upper: Any
+
+    def __repr__(self) -> str:
+        return "Intervals(lower, upper)"
+
+
+@dataclass(frozen=True)
+class Confidence:
+    """For a model from counts, a set that holds all the true rows at once with probability at least ``level``.
+
+    Each transition that can happen, seen or not, gets an exact binomial (Clopper-Pearson) interval, and these share
+    ``1 - level`` equally. The guarantee then holds for every policy, also one chosen on the same data.
+
+    Parameters
+    ----------
+    level
+        Between 0 and 1, such as 0.95.
+    sequential
+        Binomial intervals assume that how often a pair was tried does not depend on its outcomes. Along a trajectory
+        it does. ``True`` gives wider intervals (a confidence sequence) that hold however the data were gathered.
+    """
+
+    level: float
+    sequential: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.level, float | Real) or not 0 < self.level < 1:
+            raise ModelError(f"The confidence level is {self.level!r}. Give a number between 0 and 1, such as 0.95.")
+
+
+Uncertainty: TypeAlias = L1 | Intervals | Confidence
+
+
+@dataclass(frozen=True, eq=False)
+class Balls(Frozen):
+    """An L1 ball for each pair, on and around its own outcomes: its transitions and its endings.
+
+    Attributes
+    ----------
+    radius
+        From 0 to 2 for each pair, and 0 in terminal states.
+    """
+
+    radius: Floats
+
+
+def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
+    """Each pair's set of rows, checked against the model. A model with `Boxes` has no endings."""
+    if not isinstance(uncertainty, Uncertainty):
+        raise ModelError(
+            f"`uncertainty` is {quoted(uncertainty)}. Give L1(radius), Intervals(lower, upper) or Confidence(level)."
+        )
+    if mdp.periods is not None:
+        raise UnsupportedError(
+            "Uncertainty needs transitions that are the same in every period. Ask about one period's model, "
+            "mdp.at(period), or leave out `uncertainty`."
+        )
+    if mdp.continuous_time is not None:
+        raise UnsupportedError(
+            "Uncertainty needs a model in discrete time, and this one has rates. Build it from the probabilities of "
+            "one time step, or leave out `uncertainty`."
+        )
+    if isinstance(uncertainty, L1):
+        return Balls(_radii(mdp, uncertainty.radius))
+    if isinstance(uncertainty, Confidence) and mdp.counts is None:
+        raise ModelError(
+            f"Confidence needs to know how often each pair was tried, and {mdp.pairs.mention(0)} has no counts, nor "
+            "has any other. Build the model with MDP.from_counts or read(path, counts=True), or use L1 or Intervals."
+        )
+    if mdp.endings is not None:
+        raise UnsupportedError(
+            f"{type(uncertainty).__name__} cannot bound an outcome that ends the episode in a state that is not "
+            f"terminal, as one of {mdp.pairs.mention(mdp.endings.nonzero()[0][0])} does. Use L1, or give such outcomes "
+            "a next state of their own and list it in `terminal`."
+        )
+    if isinstance(uncertainty, Confidence):
+        live = ~mdp.terminal[mdp.pair_state]
+        return confidence_boxes(mdp.counts, mdp.support, mdp.pairs, live, uncertainty.level, uncertainty.sequential)
+    lower = by_pair(uncertainty.lower, mdp.pairs, "lower bounds")
+    upper = by_pair(uncertainty.upper, mdp.pairs, "upper bounds")
+    return interval_boxes(lower, upper, mdp.transitions, ~mdp.terminal[mdp.pair_state], mdp.pairs.mention)
+
+
+def _radii(mdp: "MDP", given: Any) -> Floats:
+    if isinstance(given, Mapping) or (is_pandas(given) and has_labels(given)):
+        named, given = given, np.full(mdp.n_pairs, None)
+        for pair, value in named.items():
+            given[mdp.pairs.index(pair)] = value
+    radius = numbers(given, "the radius")
+    if radius.shape not in ((), (mdp.n_pairs,)):
+        raise ModelError(
+            f"The radius has shape {radius.shape}. Give one number, or one for each of the {mdp.n_pairs:,} mdp.pairs."
+        )
+    radius = np.where(mdp.terminal[mdp.pair_state], 0.0, radius)
+    for pair in np.flatnonzero(~(radius >= 0))[:1]:
+        found = "missing" if np.isnan(radius[pair]) else f"{radius[pair]:.10g}"
+        raise ModelError(f"The radius of {mdp.pairs.mention(pair)} is {found}. Give a number from 0 to 2.")
+    return radius.clip(max=_DIAMETER)
