@@ -43,7 +43,9 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
         ``metrics``, ``labels``, ``start``, ``terminal``, ``discount`` and ``normalize``, as for `MDP`; they add to
         what the file holds, or override it.
         A table also takes ``columns``, ``sheet``, ``encoding``, ``decimal``, ``ignore``
-        and ``exact_names``. The PRISM language and JANI take ``constants`` and ``max_states``.
+        and ``exact_names``. With ``counts=True``, or with ``count`` in place of ``probability``, it is a log as for
+        `MDP.from_counts`, and takes ``support``.
+        The PRISM language and JANI take ``constants`` and ``max_states``.
 
     Raises
     ------
@@ -57,6 +59,9 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
         reader = _function(module, f"read_{name}")
         own = [key for key, given in signature(reader).parameters.items() if given.kind == given.KEYWORD_ONLY]
         require_options(options, own)
+        support = options.get("support")
+        if isinstance(support, str | os.PathLike) and _format(support, writing=False)[1] is not _TABLE:
+            options["support"] = read(support)
         return reader(path, **options)
     except OSError as error:
         raise ModelError(f"{path}: The file cannot be read: {error.strerror or error}.") from error
@@ -82,6 +87,11 @@ def write(model: Any, path: str | os.PathLike[str]) -> None:
     path, kind = _format(path, writing=True)
     if mdp.continuous_time is not None and kind not in (_TABLE, _NPZ):
         raise ModelError(f"{path.name} cannot hold rates. Use .npz or a table.")
+    without = "or write mdp.nominal() to leave them out"
+    if mdp.counts is not None and kind is not _NPZ:
+        raise ModelError(f"{path.name} cannot hold the model's counts. Use .npz, {without}.")
+    if mdp.uncertainty is not None and kind not in (_DRN, _UMB, _NPZ):
+        raise ModelError(f"{path.name} cannot hold the model's intervals. Use .npz, .umb or .drn, {without}.")
     if mdp.periods is not None:
         if kind not in (_TABLE, _NPZ):
             raise ModelError(f"{path.name} cannot hold transitions that change by period. Use .npz or a table.")

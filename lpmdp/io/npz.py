@@ -20,9 +20,11 @@ from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.jump_chain import require_moderate
 from lpmdp.model.layouts import checked_indices
-from lpmdp.model.mdp import MDP, from_periods
+from lpmdp.model.logs import MAX_COUNT
+from lpmdp.model.mdp import MDP
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
+from lpmdp.model.nonstationary_mdp import from_periods
 from lpmdp.model.options import Options
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.pool import Pool
@@ -31,7 +33,8 @@ from lpmdp.model.stages import stages_of
 
 # Version 2 has outcomes in place of transitions. A model with no metric by outcome is written as version 1.
 # Version 3 has transitions by period, each stored as in one of those. Version 4 adds rates to one of the first two.
-VERSIONS = (1, 2, 3, 4)
+# Version 5 adds counts, a support or intervals to one of the first two.
+VERSIONS = (1, 2, 3, 4, 5)
 _HEADER = "lpmdp"  # JSON, as an array of bytes
 _DAMAGE = (zipfile.BadZipFile, EOFError, ValueError, TypeError, LookupError, RuntimeError, OverflowError, OSError)
 
@@ -50,6 +53,11 @@ def write_npz(model: Any, path: Path) -> None:
         accruing = [name for name in time.accruals if name != TIME]
         header |= {"version": 4, "jump_chain_version": header["version"], "accruals": accruing}
         arrays |= {"rates": time.rates} | {f"accrual_{k}": time.accruals[name] for k, name in enumerate(accruing)}
+    if mdp.counts is not None or mdp.uncertainty is not None:
+        header |= {"version": 5, "nominal_version": header["version"]}
+        arrays |= _matrix_arrays("counts", mdp.counts) | _matrix_arrays("support", mdp.support)
+        for name in ("lower", "upper"):
+            arrays |= _matrix_arrays(name, getattr(mdp.uncertainty, name, None))
     arrays |= moves | _matrix_arrays("sensor", getattr(model, "sensor", None))
     named = {"state": mdp.states, "action": mdp.actions} | ({} if model is mdp else {"observation": model.observations})
     for kind, names in named.items():
@@ -250,7 +258,7 @@ def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
     state = checked_indices(arrays["pair_state"], "pair_state", n_pairs, len(states))
     action = checked_indices(arrays["pair_action"], "pair_action", n_pairs, len(actions))
     has_rates = header["version"] == 4
-    version = header["jump_chain_version" if has_rates else "version"]
+    version = header[{4: "jump_chain_version", 5: "nominal_version"}.get(header["version"], "version")]
     matrix, ends = _entries(version, arrays, n_pairs, len(states))
 
     def metric(means: NDArray[Any], by_outcome: NDArray[Any] | None = None) -> Earnings | ByOutcome:
@@ -286,4 +294,20 @@ def _draft(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Draft:
         draft.total_rates = arrays["rates"].astype(float).reshape(n_pairs)
         draft.accruals = {str(name): metric(arrays[f"accrual_{k}"]) for k, name in enumerate(header["accruals"])}
         require_moderate(draft, draft.total_rates)
+    if header["version"] == 5:
+        _add_uncertainty(draft, arrays)
     return draft
+
+
+def _add_uncertainty(draft: Draft, arrays: dict[str, NDArray[Any]]) -> None:
+    counts, support, lower, upper = (
+        _matrix(name, arrays, *draft.matrix.shape) if f"{name}_data" in arrays else None
+        for name in ("counts", "support", "lower", "upper")
+    )
+    if counts is not None:
+        if not ((counts.data >= 0) & (counts.data <= MAX_COUNT) & (counts.data == counts.data.round())).all():
+            raise ValueError("the counts are not whole numbers")
+        draft.counts, draft.support = counts.astype(np.int64), None if support is None else support.astype(bool)
+    if (lower is None) != (upper is None):
+        raise ValueError("the intervals lack one end")
+    draft.bounds = None if lower is None else (lower, upper)

@@ -13,17 +13,18 @@ from lpmdp.io.matrices import draft_from_sheets
 from lpmdp.io.written import written_metrics
 from lpmdp.model import headings, table
 from lpmdp.model.cells import typed_names
-from lpmdp.model.columns import WRITTEN_METRICS, column_names, heading_key
+from lpmdp.model.columns import WRITTEN_METRICS, column_names, heading_key, missing
 from lpmdp.model.declarations import LONGEST, declaration
 from lpmdp.model.frames import read_frame
-from lpmdp.model.heading_search import NoTable
+from lpmdp.model.logs import COUNT
 from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names, as_plain_tuple, quoted
 from lpmdp.model.options import Options
 from lpmdp.model.rates import TIME
-from lpmdp.model.renaming import RATE_TABLE_KEYS, Columns, Renaming
+from lpmdp.model.renaming import RATE_TABLE_KEYS, Columns, MissingColumn, Renaming
 from lpmdp.model.stages import has_endings, stages_of
 from lpmdp.model.table_files import table_suffix
+from lpmdp.model.table_rows import TRANSITION
 from lpmdp.model.typos import spelled_alike
 
 _ALTERED = re.compile("[\0\r\ud800-\udfff]")  # characters that do not survive in a text file
@@ -38,22 +39,49 @@ def read_table(
     decimal: str | None = None,
     ignore: Iterable[str] = (),
     exact_names: bool = False,
+    counts: bool = False,
+    support: Any = None,
     **options: Unpack[Options],
 ) -> MDP:
-    """The model in a CSV, TSV, Excel or Parquet file. A workbook with no such table may hold matrices."""
-    renaming = Renaming(table.COLUMNS, columns)
+    """The model or log in a CSV, TSV, Excel or Parquet file. A workbook with no such table may hold matrices."""
+    reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding}
+
+    def from_log() -> MDP:
+        own = reading | {"columns": columns, "decimal": decimal, "ignore": ignore, "exact_names": exact_names}
+        return MDP.from_counts(path, support=support, **own, **options)
+
+    if counts:
+        return from_log()
     try:
-        frame = read_frame(path, table.COLUMNS, sheet=sheet, encoding=encoding, renaming=renaming)
-    except NoTable:
-        whole_workbook = table_suffix(path) == ".xlsx" and sheet is None and columns is None
+        renaming = Renaming(table.COLUMNS, columns)
+        frame = read_frame(path, table.COLUMNS, renaming=renaming, **reading)
+    except MissingColumn:
+        if _has_counts(path, columns, reading):
+            return from_log()
+        whole_workbook = table_suffix(path) == ".xlsx" and sheet is None and columns is None and support is None
         if not whole_workbook or (draft := draft_from_sheets(path, decimal, ignore)) is None:
             raise
         return MDP(draft, **options)
+    if missing(renaming(list(frame.columns)), table.COLUMNS):  # Parquet's headings are not searched for
+        if _has_counts(path, columns, reading):
+            return from_log()
+    elif support is not None:
+        raise ModelError("`support` is for a log, and this table has probabilities. Leave it out.")
     if columns is None and (metrics := written_metrics(frame)) is not None:
         frame.attrs[WRITTEN_METRICS] = metrics
         exact_names = exact_names or frame.attrs.get("unedited", False)
     columns = columns if renaming.listed is None else None  # listed headings are in place already
     return MDP.from_table(frame, columns=columns, decimal=decimal, ignore=ignore, exact_names=exact_names, **options)
+
+
+def _has_counts(path: Path, columns: Columns, reading: dict[str, Any]) -> bool:
+    required = (*TRANSITION, COUNT)
+    try:
+        renaming = Renaming(required, columns)
+        renaming.require(list(read_frame(path, required, renaming=renaming, **reading).columns))
+    except MissingColumn:
+        return False
+    return True
 
 
 def write_table(mdp: MDP, path: Path) -> None:

@@ -67,13 +67,14 @@ def without_comments(frame: Any, exact_names: bool, ignore: Collection[str]) -> 
 
 
 def _are_whole(rows: Any) -> Mask:
-    """Which rows have all their names and a probability, unlike a sentence that commas have split."""
+    """Which rows have all their names and any probability or count, unlike a sentence that commas have split."""
     whole = np.ones(len(rows), bool)
     for heading in (*_STATES, "action"):
         codes, cells = distinct(rows[heading])
         whole &= np.array([cell is not None for cell in cells], bool)[codes]
-    codes, cells = distinct(rows["probability"])
-    whole &= np.array([is_number(str(cell).removeprefix("#")) for cell in cells], bool)[codes]
+    for heading in [heading for heading in ("probability", "count") if heading in rows][:1]:
+        codes, cells = distinct(rows[heading])
+        whole &= np.array([is_number(str(cell).removeprefix("#")) for cell in cells], bool)[codes]
     return whole
 
 

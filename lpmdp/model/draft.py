@@ -14,7 +14,7 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.names import Pairs, nearest, quoted
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.rates import ContinuousTime
-from lpmdp.model.row_faults import negative_entry, require_not_transposed, transposition, wrong_sums
+from lpmdp.model.row_faults import negative_entry, require_not_transposed, require_supported, transposition, wrong_sums
 
 MAX_INDEX = 2**31 - 1  # of states, pairs and transitions: indices take 32 bits
 Normalize = bool | Literal["rows"]  # "rows" divides even those of a matrix that looks transposed
@@ -46,6 +46,8 @@ class Draft:
         Whether the entries of ``matrix`` are rates.
     total_rates, accruals
         In continuous time, each row's total rate once ``matrix`` has probabilities, and metrics per unit of time.
+    counts, support, bounds
+        As in `Structure`, with the rows of ``matrix``.
     """
 
     matrix: Sparse
@@ -67,6 +69,9 @@ class Draft:
     has_rates: bool = False
     total_rates: Floats | None = None
     accruals: Mapping[str, Any] = field(default_factory=dict)
+    counts: Sparse | None = None
+    support: Sparse | None = None
+    bounds: tuple[Sparse, Sparse] | None = None
 
 
 @dataclass(frozen=True)
@@ -191,7 +196,20 @@ def settle(draft: Draft, terminal: Mask, normalize: Normalize = False) -> Struct
     if draft.total_rates is not None:
         rates = draft.total_rates if source is None else draft.total_rates[source]
         time = ContinuousTime(frozen(np.where(terminal[pairs.state], 0.0, rates)))
-    return Structure(pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source, time)
+
+    def carried(given: Sparse | None) -> Sparse | None:
+        if given is None:
+            return None
+        rows = _rows(given, source, ended)
+        return _tidy(csr(rows.data, rows.indices, rows.indptr, rows.shape[1]), pairs, mention)
+
+    counts, support = carried(draft.counts), carried(draft.support)
+    if counts is not None and support is not None:
+        require_supported(counts, support, pairs, mention)
+    bounds = draft.bounds and (carried(draft.bounds[0]), carried(draft.bounds[1]))
+    return Structure(
+        pairs, dynamics, frozen(terminal), endings, outcomes, source, outcome_source, time, counts, support, bounds
+    )
 
 
 def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
@@ -228,7 +246,7 @@ def _sorted(draft: Draft, terminal: Mask) -> tuple[Pairs, Ints, Ints | None]:
 
 def _no_action(draft: Draft, stuck: Ints) -> ModelError:
     states, place, guess = draft.pairs.states, "", []
-    if stuck[0] in draft.pairs.state:
+    if draft.counts is None and stuck[0] in draft.pairs.state:
         return ModelError(
             f"Every reward of state {quoted(states[stuck[0]])} is -inf, which removes all its actions. Give one of "
             "them a finite reward, or list the state in `terminal` if the episode ends there."
@@ -236,11 +254,16 @@ def _no_action(draft: Draft, stuck: Ints) -> ModelError:
     if draft.locate_state:  # in a table, a misspelt next state looks like a state with no action
         place = f" (see {draft.locate_state(int(stuck[0]))})"
         if isinstance(states[stuck[0]], str):
-            guess = nearest(states[stuck[0]], map(states.__getitem__, np.unique(draft.pairs.state).tolist()))
+            guess = nearest(states[stuck[0]], map(states.__getitem__, np.setdiff1d(draft.pairs.state, stuck).tolist()))
+    where = f"state {states.mention(stuck)}{place}. " + "".join(f"Did you mean {quoted(name)}? " for name in guess)
+    if draft.counts is not None:
+        return ModelError(
+            f"The log never leaves {where}List it in `terminal` if the episode ends there, or if nothing after it is "
+            "to count. Or else add rows that leave it."
+        )
     return ModelError(
-        f"No action is available in state {states.mention(stuck)}{place}. "
-        + "".join(f"Did you mean {quoted(name)}? " for name in guess)
-        + "Give every state an action, or list those where the episode ends in `terminal`."
+        f"No action is available in {where}Give every state an action, or list those where the episode ends in "
+        "`terminal`."
     )
 
 

@@ -119,7 +119,7 @@ def _read_text(path: Path, required: Sequence[str], renaming: Renaming | None, e
         columns = list(map(_unescaped, columns))
     grid = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), numbers, copy=False)
     frame = _under_headings(grid, renaming, delimiter=delimiter, blanks=blanks)
-    if "probability" in required and (renaming is None or renaming.listed is None) and _lacks_first_heading(frame):
+    if "next_state" in required and (renaming is None or renaming.listed is None) and _lacks_first_heading(frame):
         return frame.set_axis(["", *frame.columns[:-1]], axis=1)
     return frame
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import is_number
 from lpmdp.model.columns import heading_key, lacking, missing
-from lpmdp.model.renaming import INDEX, Renaming
+from lpmdp.model.renaming import INDEX, MissingColumn, Renaming
 
 Sample = Sequence[Sequence[Any]]  # the cells of the first rows
 Way = TypeVar("Way")  # of splitting the rows
@@ -19,7 +19,7 @@ MATRIX = (
 )
 
 
-class NoTable(ModelError):
+class NoTable(MissingColumn):
     """No row holds the required headings."""
 
 
@@ -86,6 +86,9 @@ def _first_data(samples: Mapping[Way, Sample], listed: Sequence[str]) -> tuple[i
     top = next(number for number, width in enumerate(widths[way]) if width >= max(len(listed) - 1, 2))
     first = _filled(samples[way][top])
     own_headings = not any(map(is_number, first)) and not str(first[0]).startswith("#")
+    # A log may hold no number at all. Then its first action, unlike a heading, comes again in other rows.
+    later = (cells for cells in map(_filled, samples[way][top + 1 :]) if cells != first)
+    own_headings &= "probability" in listed or not any(first[1] in cells for cells in later)
     if own_headings and list(map(heading_key, first)) != list(map(heading_key, listed)):
         raise ModelError(
             f"Line {top + 1} holds no number, so it could be headings or a title, but `columns` lists those of a table "

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain
 from types import MappingProxyType
-from typing import Any, NoReturn, Self, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, frozen, read_only
-from lpmdp.errors import ModelError
+from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model import by_state
 from lpmdp.model.builder import draft_from_variables, in_each_period, on_positions, on_states
 from lpmdp.model.communicator import SINGLE_PROCESS
@@ -19,19 +18,20 @@ from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.environment import draft_from_gymnasium
 from lpmdp.model.jump_chain import by_kind, jump_chain, no_periods, per_decision
 from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
+from lpmdp.model.logs import draft_from_log
 from lpmdp.model.metrics import ByPeriod, Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, unknown
-from lpmdp.model.nonstationary import first_periods, joined, of_period, staged
+from lpmdp.model.nonstationary import staged
 from lpmdp.model.options import Options, by_name, checked_discount, require_options, with_rewards
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
+from lpmdp.model.periods import require_period, row_of
 from lpmdp.model.rates import TIME, ContinuousTime
 from lpmdp.model.renaming import Columns
 from lpmdp.model.replacing import with_transitions
 from lpmdp.model.search import MAX_STATES, MAX_TRANSITIONS, Budget, draft_from_function
 from lpmdp.model.spaces import Space
 from lpmdp.model.table import draft_from_table
-from lpmdp.model.uncertainty import Intervals
+from lpmdp.model.uncertainty import Intervals, bounds_of
 from lpmdp.pickling import ReadOnlyMapping
 
 
@@ -78,7 +78,7 @@ class MDP:
         of the next event, and ``metrics`` what adds up until it.
     counts, support
         For a model from counts, how often each transition was seen, and which can happen at all if that was given.
-        Both are shaped like ``transitions``; or else ``None``.
+        Both are shaped like ``transitions``, and cover the ``endings`` too; or else ``None``.
     uncertainty
         The model's own `Intervals`, which questions use unless they give another set; or ``None``.
     metrics
@@ -122,6 +122,11 @@ class MDP:
         if options.get("terminal") is not None:
             terminal |= by_state.state_mask(states, options["terminal"], labels, "`terminal`")
         normalize = checked_normalize(options.get("normalize"))
+        if options.get("rates") and not (draft.counts is None and draft.bounds is None):
+            raise UnsupportedError(
+                "Counts and intervals describe probabilities, not rates. Leave out rates=True. If a metric holds the "
+                "duration of each step, Average(per=...) takes it."
+            )
         if draft.has_rates or (options.get("rates") and draft.total_rates is None):
             draft = jump_chain(draft, terminal)
         structure = settle(draft, terminal, normalize if draft.total_rates is None else False)
@@ -213,6 +218,8 @@ class MDP:
     @classmethod
     def _from_drafts(cls, given: Any, draft: Callable[..., Draft], states: Any, actions: Any, options: Options) -> Self:
         """``draft`` takes transitions, rewards and names. Later periods are matched with the names of the first."""
+        from lpmdp.model.nonstationary_mdp import from_periods
+
         if not isinstance(given, ByPeriod):
             return cls(
                 draft(given, by_name(options.get("metrics"), "metrics").get("reward"), states, actions), **options
@@ -256,6 +263,46 @@ class MDP:
         """
         drafts = draft_from_table(frame, columns, decimal, ignore, exact_names)
         return cls._from_drafts(drafts, lambda draft, *_: draft, None, None, options)
+
+    @classmethod
+    def from_counts(
+        cls,
+        log: Any,
+        *,
+        support: Any = None,
+        columns: Columns = None,
+        sheet: str | None = None,
+        encoding: str = "utf-8-sig",
+        decimal: str | None = None,
+        ignore: Iterable[str] = (),
+        exact_names: bool = False,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The model whose probabilities are the frequencies in a log. It keeps the ``counts``, for `Confidence`.
+
+        A pair that was never seen is not available. Other options are those of `from_table` and `lpmdp.read`.
+
+        Parameters
+        ----------
+        log
+            A table, or the path of one, with the columns ``state``, ``action``, ``next_state`` and perhaps ``count``.
+            Other numeric columns are metrics, except those that number the rows, such as ``episode`` and ``step``.
+        support
+            A model, a table or the path of a table, with the transitions that can happen at all. By default any can.
+
+        Examples
+        --------
+        >>> log = {"state": ["up"] * 4, "action": ["run"] * 4, "next_state": ["up", "up", "up", "down"]}
+        >>> MDP.from_counts(log, terminal="down").transitions.toarray()[0]
+        array([0.75, 0.25])
+        """
+        draft = draft_from_log(log, support, columns, sheet, encoding, decimal, ignore, exact_names)
+        try:
+            return cls(draft, **options)
+        except ModelError as error:
+            if "no state" in str(error):
+                error.args = (f"{error} To add a state that was never seen, give a row to it with a count of 0.",)
+            raise
 
     @classmethod
     def from_function(
@@ -358,6 +405,7 @@ class MDP:
         spaces = space.by_period(periods)
         options["metrics"] = {name: in_each_period(spaces, name, metric) for name, metric in metrics.items()}
         with closing(space.batches(len(spaces), 1, "periods")) as shown:
+            from lpmdp.model.nonstationary_mdp import from_periods
 
             def draft_of(own: Space, *_: Any) -> Draft:
                 next(shown)
@@ -383,6 +431,7 @@ class MDP:
         metrics: Mapping[str, Any] | None = None,
         labels: Mapping[str, Any] | None = None,
         start: Any = None,
+        uncertainty: Intervals | None = None,
     ) -> Self:
         """A changed copy, which shares the transitions unless others are given.
 
@@ -393,11 +442,20 @@ class MDP:
         ----------
         transitions
             A row for each of ``pairs``, or as for `from_arrays`. Metrics by outcome are averaged anew, and an outcome
-            that is new pays its pair's old mean. The endings stay.
+            that is new pays its pair's old mean. The endings stay. Counts, support and intervals do not, since they
+            describe the old transitions.
         rates
             In continuous time, whether these are rates. If not, each pair keeps its total rate.
+        uncertainty
+            `Intervals` to keep with the model, as an interval file does.
         """
+        if uncertainty is not None:
+            changed = self.replace(transitions=transitions, rates=rates, metrics=metrics, labels=labels, start=start)
+            bounds = bounds_of(changed, uncertainty)
+            return cast(Self, changed._with(replace(changed._structure, bounds=bounds), dict(changed.metrics)))
         if isinstance(transitions, ByPeriod):
+            from lpmdp.model.nonstationary_mdp import NonstationaryMDP
+
             if self.continuous_time is not None:
                 raise no_periods()
             periods = range(len(transitions.periods))
@@ -431,6 +489,11 @@ class MDP:
         changed = object.__new__(type(self))
         changed.__setstate__((*_with_metrics(structure, reader, all_metrics), all_labels, vector, self.discount))
         return changed
+
+    def nominal(self) -> Self:
+        """The same model without its counts, support and intervals, as if its probabilities were known."""
+        plain = replace(self._structure, counts=None, support=None, bounds=None)
+        return cast(Self, self._with(plain, dict(self.metrics)))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -515,6 +578,8 @@ class MDP:
         parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
         parts += [] if self.periods is None else [f"transitions for {self.periods:,} period{'s' * (self.periods > 1)}"]
         parts += [] if self.continuous_time is None else ["in continuous time"]
+        parts += [] if self.counts is None else [f"from {(seen := self.counts.sum()):,} observation{'s' * (seen != 1)}"]
+        parts += [] if self.uncertainty is None else ["with intervals"]
         parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
         named: dict[str, Iterable[str]] = {"variables": self.variables, "metrics": self.metrics, "labels": self.labels}
         parts += [f"{kind}: {', '.join(names)}" for kind, names in named.items() if names]
@@ -572,70 +637,6 @@ class MDP:
             has_start=has_start,
             discount=discount,
         )
-
-
-class NonstationaryMDP(MDP):
-    """A model whose transitions change by period. The first stage gives the labels, the start and the discount."""
-
-    periods: int
-    _stages: tuple[MDP, ...]
-    _COMMON = "states actions pairs pair_state pair_action n_states n_actions n_pairs terminal labels start has_start"
-
-    def __init__(self, stages: Iterable[MDP], order: Sequence[int]):
-        first = next(stages := iter(stages))
-        structures, metrics = joined(((stage._structure, stage.metrics) for stage in chain([first], stages)), order)
-        made = [
-            first._with(structure, {name: row_of(values, period) for name, values in metrics.items()})
-            for structure, period in zip(structures, first_periods(order))
-        ]
-        vars(self).update(
-            {name: getattr(first, name) for name in self._COMMON.split()},
-            _stages=tuple(made[number] for number in order),
-            periods=len(order),
-            dynamics=PeriodDynamics([made[number].dynamics for number in order]),
-            metrics=MappingProxyType(metrics),
-            discount=first.discount,
-        )
-
-    def _only_by_period(self) -> NoReturn:
-        raise only_by_period(self.periods)
-
-    transitions = endings = outcomes = _structure = property(_only_by_period)
-
-    def at(self, period: int) -> MDP:
-        return self._stages[require_period(period, self.periods)]
-
-    def replace(self, **changes: Any) -> Self:
-        metrics = by_name(changes.pop("metrics", None), "metrics")
-
-        def changed(period: int, _: MDP | None) -> MDP:
-            return self._stages[period].replace(metrics=of_period(metrics, period), **of_period(changes, period))
-
-        return type(self)(*staged(self._stages, {**changes, **metrics}, changed))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        numbers = {stage: number for number, stage in enumerate(dict.fromkeys(self._stages))}
-        return type(self), (list(numbers), [numbers[stage] for stage in self._stages])
-
-
-def from_periods(
-    parts: Sequence[Any], draft_of: Callable[[Any, Mapping[str, Any], MDP | None], Draft], options: Options
-) -> MDP:
-    """The model with one of ``parts`` in each period, which may be anything that describes its transitions.
-
-    ``draft_of`` takes a part, that period's metrics and, after period 0, the model of period 0.
-    """
-    if options.get("rates"):
-        raise no_periods()
-    metrics = by_name(options.get("metrics"), "metrics")
-
-    def stage(period: int, first: MDP | None) -> MDP:
-        own: Any = {**options, "metrics": of_period(metrics, period)}
-        if first is not None:
-            own |= {"terminal": first.terminal, "labels": None, "start": None}
-        return MDP(draft_of(parts[period], own["metrics"], first), **own)
-
-    return NonstationaryMDP(*staged(parts, metrics, stage))
 
 
 def _with_metrics(

@@ -17,6 +17,7 @@ _SYNONYMS = {
     "next_state": "s' sp sprime snext nexts state' next nextstates statenext to tostate stateto newstate successor "
     "nextstateid target targetstate dest destination dst endstate resultstate",
     "probability": "p pr proba probs probabilities transitionprobability transitionprob transprob p(s'|s,a) t(s,a,s')",
+    "count": "counts",
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
     "value": "v values v(s)",
@@ -28,6 +29,10 @@ _SYNONYMS = {
 _RATES = {"rate", "rates", "transitionrate", "intensity"}  # stand in for the probability, if no other column does
 RATE_TABLE_KEYS = {*_RATES, "probability", *_SYNONYMS["probability"].split()}  # a table of rates has just one of them
 INDEX = ""  # in `columns`, the column before the first heading, where pandas and R write a table's index
+
+
+class MissingColumn(ModelError):
+    """A table lacks a required heading."""
 
 
 class Renaming:
@@ -58,7 +63,7 @@ class Renaming:
                 "headings for a table that has none."
             )
         if self.listed is not None and (absent := missing(self(self.listed), required)):
-            raise ModelError(f"`columns` lacks {absent[0]!r}. List a heading for each column, in the table's order.")
+            raise MissingColumn(f"`columns` lacks {absent[0]!r}. List a heading for each column, in the table's order.")
 
     def __call__(self, headings: Sequence[Any]) -> list[Any]:
         """The headings, with lpmdp's in place of those that stand for them."""
@@ -68,6 +73,14 @@ class Renaming:
     def with_states_in_index(self) -> "Renaming":
         """The same, with the column before the first heading as the state."""
         return Renaming(self.required, {**self._chosen, INDEX: "state"}, self._optional, self.takes_columns)
+
+    def once_headed(self) -> "Renaming":
+        """The same, for a table that a reader has already put under the listed headings."""
+        return Renaming(self.required, self._chosen, self._optional, self.takes_columns)
+
+    def for_another_table(self) -> "Renaming":
+        """The same, for a second table that need not have the columns which the user has renamed."""
+        return Renaming(self.required, self._chosen, takes_columns=False)
 
     def headed(self, frame: Any) -> Any:
         """A DataFrame under the listed headings, if there are any."""
@@ -108,10 +121,10 @@ class Renaming:
 
     def require(self, headings: Sequence[Any]) -> None:
         """Raises unless these headings hold the required columns, and all those that the user has renamed."""
-        for theirs in (theirs for theirs in self._chosen if not _positions(theirs, headings)):
+        for theirs in (theirs for theirs in self._chosen if self.takes_columns and not _positions(theirs, headings)):
             raise unknown("column to rename called", theirs, headings)
         if missing(self(headings), self.required):
-            raise ModelError(self.lacking(headings))
+            raise MissingColumn(self.lacking(headings))
 
     def lacking(self, headings: Sequence[Any]) -> str:
         """A message about the columns that these headings lack."""
@@ -128,6 +141,8 @@ class Renaming:
         advice = f"Say which column that is, as in columns={{'HEADING': {absent[0]!r}}}."
         if absent == ["action"]:
             advice += " If there is none, add one; for a Markov chain, it has the same name in every row."
+        elif absent == ["probability"]:
+            advice += " If the rows are observed transitions, use MDP.from_counts or read with counts=True."
         elif absent == ["next_state", "probability"]:
             advice += (
                 " If there is a column for each next state, give MDP.from_table a row for each outcome, through "

@@ -83,3 +83,12 @@ def require_not_transposed(matrix: Sparse, pairs: Pairs, action_axis: int | None
             f"The rows are not normalized. {cause} If the rows are right, and the columns have that sum by chance, "
             "give normalize='rows'."
         )
+
+
+def require_supported(counts: Sparse, support: Sparse, pairs: Pairs, mention: Callable[[int], str]) -> None:
+    """Raises if a transition was observed that is said to be impossible."""
+    for row, target in zip(*(counts - counts.multiply(support)).nonzero()):
+        raise ModelError(
+            f"In the log, {mention(int(row))} leads to {quoted(pairs.states[target])}, but `support` lacks that "
+            "transition. Add it there under the same names, or correct the log."
+        )

@@ -32,11 +32,12 @@ def spelled_alike(names: Names) -> list[list[int]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def require_one_spelling(names: Names, own: Ints, other: Ints, place: Callable[[int], str], has_rates: bool) -> None:
+def require_one_spelling(names: Names, own: Ints, other: Ints, place: Callable[[int], str], any_sum: bool) -> None:
     """Raises if two states that are spelled alike share no action, or two such actions share no state.
 
-    Those that do share one cannot be the same, since a pair's probabilities would then sum to 2. Rates have no such
-    sum. Pair ``i`` has the name ``own[i]`` of this kind and ``other[i]`` of the other kind, and begins in ``place(i)``.
+    Those that do share one cannot be the same, since a pair's probabilities would then sum to 2. Rates and counts
+    have ``any_sum``. Pair ``i`` has the name ``own[i]`` of this kind and ``other[i]`` of the other kind, and begins in
+    ``place(i)``.
     """
     groups = [group for group in spelled_alike(names) if len(group) <= _COMPARED]
     if not groups:
@@ -46,7 +47,7 @@ def require_one_spelling(names: Names, own: Ints, other: Ints, place: Callable[[
         pairs = [order[offsets[name] : offsets[name + 1]] for name in group]
         partners = [(rows[0], set(other[rows].tolist())) for rows in pairs if len(rows)]
         for (first, firsts), (second, seconds) in combinations(partners, 2):
-            if has_rates or firsts.isdisjoint(seconds):
+            if any_sum or firsts.isdisjoint(seconds):
                 raise ModelError(
                     f"The {names.kind}s {quoted(names[own[first]])} ({place(first)}) and {quoted(names[own[second]])} "
                     f"({place(second)}) differ only in capitals or spaces. Spell them alike. If they do differ, give "

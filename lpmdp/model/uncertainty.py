@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lpmdp.arrays import Floats
+from lpmdp.arrays import Floats, Sparse
 from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model.boxes import Boxes as Boxes, interval_boxes
 from lpmdp.model.by_state import numbers
 from lpmdp.model.confidence import confidence_boxes
+from lpmdp.model.draft import csr
 from lpmdp.model.labelled import has_labels, is_pandas
 from lpmdp.model.names import quoted
 from lpmdp.model.replacing import by_pair
@@ -130,6 +131,18 @@ def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
     lower = by_pair(uncertainty.lower, mdp.pairs, "lower bounds")
     upper = by_pair(uncertainty.upper, mdp.pairs, "upper bounds")
     return interval_boxes(lower, upper, mdp.transitions, ~mdp.terminal[mdp.pair_state], mdp.pairs.mention)
+
+
+def bounds_of(mdp: "MDP", intervals: Intervals) -> tuple[Sparse, Sparse]:
+    """The checked lower and upper bounds, as new matrices for a model to keep."""
+    if not isinstance(intervals, Intervals) or not isinstance(boxes := sets_of(mdp, intervals), Boxes):
+        raise ModelError(
+            f"A model keeps only Intervals(lower, upper), not {quoted(intervals)}. Give that to solve as `uncertainty`."
+        )
+    lower, upper = (csr(own, boxes.indices, boxes.indptr, mdp.n_states).copy() for own in (boxes.lower, boxes.upper))
+    lower.eliminate_zeros()
+    upper.eliminate_zeros()
+    return lower, upper
 
 
 def _radii(mdp: "MDP", given: Any) -> Floats:
