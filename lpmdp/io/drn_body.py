@@ -13,12 +13,14 @@ from lpmdp.io import drn_scanner
 from lpmdp.io.archives import MAX_SIZE
 from lpmdp.io.drn_header import Header, too_long
 from lpmdp.io.explicit import unused
+from lpmdp.io.intervals import uncertain_reward
 from lpmdp.io.notes import MAX_LINE
 from lpmdp.io.tra_rows import decimal_or_fraction, not_a_number, pays_to_compile
 from lpmdp.model.names import quoted
 
 _BLOCK = 1 << 20  # characters read at once
 MAX_RATIO = 400  # models pack about 10 to 1; only a file that repeats one short line packs so well
+_INTERVAL = re.compile(rb"\[([^][,]*),([^][,]*)\]")
 _LABEL = re.compile(r'"([^"]+)"|(\S+)')
 
 
@@ -66,7 +68,10 @@ class Body:
 
     def column(self, name: str) -> Any:
         """Takes one of the columns named in `_scan`, whole."""
-        return np.concatenate(self._parts.pop(name))
+        parts = self._parts.pop(name)
+        if name == "probability" and any(part.ndim > 1 for part in parts):  # a plain number is an interval too
+            parts = [part if part.ndim > 1 else np.column_stack([part, part]) for part in parts]
+        return np.concatenate(parts)
 
     def _scan(self, text: bytes, compiled: bool) -> None:
         rows = len(text) // 4 + 1  # no line with anything to keep is shorter than "0:1\n"
@@ -97,13 +102,14 @@ class Body:
             "choice rewards": rewards.take(choices[:, 2], axis=0),
             "action": np.array(names, np.int32)[choices[:, 3]],
             "target": moves[:, 0].copy(),
-            "probability": _numbers(*pools[drn_scanner.PROBABILITY]).take(moves[:, 1]),
+            "probability": _probabilities(*pools[drn_scanner.PROBABILITY]).take(moves[:, 1], axis=0),
         }
         for name, part in columns.items():
             self._parts[name].append(part)
 
     def _rewards(self, texts: list[bytes], lines: Ints) -> Floats:
         """A row of numbers for each bracket. A line with no bracket earns nothing."""
+        texts = [text if text.rfind(b"[") < 1 else _without_intervals(text, line) for text, line in zip(texts, lines)]
         given = [number for number, text in enumerate(texts) if text and not text[1:-1].isspace() and text != b"[]"]
         models, unnamed = self.reward_models, self._header.unnamed
         if given and not models:  # an editor that trims spaces erases the declaration of a single unnamed one
@@ -145,6 +151,23 @@ def _words(texts: list[bytes], lines: Ints) -> list[str]:
         except UnicodeDecodeError:
             raise ModelError(f"Line {line} has {_shown(text)}, which is not UTF-8. Save the file as UTF-8.") from None
     return words
+
+
+def _without_intervals(text: bytes, line: int) -> bytes:
+    """Storm writes each reward of an interval model as an interval, even if it is one number."""
+    for low, high in _INTERVAL.findall(text, 1):
+        if low.strip() != high.strip() and len(set(_numbers([low, high], np.full(2, line)))) > 1:
+            raise uncertain_reward(f"Line {line}")
+    return b"[" + _INTERVAL.sub(rb"\1", text[1:])
+
+
+def _probabilities(texts: list[bytes], lines: Ints) -> Floats:
+    """A number for each text, or if any is an interval a row with two ends."""
+    if b"[" not in b"".join(texts):
+        return _numbers(texts, lines)
+    found = (_INTERVAL.fullmatch(text.strip()) for text in texts)
+    ends = [end for text, match in zip(texts, found) for end in (match.groups() if match else (text, text))]
+    return _numbers(ends, lines[: len(texts)].repeat(2)).reshape(-1, 2)
 
 
 def _numbers(texts: list[bytes], lines: Ints) -> Floats:

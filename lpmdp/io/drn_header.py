@@ -79,7 +79,7 @@ def _checked(fields: dict[str, tuple[int, str]], notes: dict[str, list[Any]], en
     if kind.upper() not in ("MDP", "DTMC"):
         raise ModelError(f"Line {line} declares the type {quoted(kind)}. lpmdp reads the DRN types MDP and DTMC.")
     line, kind = fields.get("value_type", (0, "double"))
-    if kind.lower() not in ("double", "rational"):
+    if kind.lower().removesuffix("-interval") not in ("double", "rational"):
         raise ModelError(f"Line {line} declares {quoted(kind)} values. Export the model with double or rational ones.")
     for key in ("parameters", "placeholders"):
         line, names = fields.get(key, (0, ""))

@@ -91,9 +91,10 @@ def scan_drn(
                     left += 1
             right = left
             if left < end and text[left] == 91:
-                while right < end and text[right] != 93:
+                depth, right = 1, left + 1  # a reward may be an interval, in brackets of its own
+                while depth and right <= end:
+                    depth += int(text[right] == 91) - int(text[right] == 93)
                     right += 1
-                right += 1
             if right > end or (kind == ACTION and right < end):
                 fault = MALFORMED
             elif kind == ACTION:

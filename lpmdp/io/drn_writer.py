@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats
 from lpmdp.atomic import atomic
+from lpmdp.errors import ModelError
 from lpmdp.io.archives import write_archive
 from lpmdp.io.drn_header import NOTE
+from lpmdp.io.intervals import Branches
 from lpmdp.io.notes import Export, comments
 from lpmdp.model.mdp import MDP
 
@@ -21,6 +23,10 @@ _BLOCK = 200_000  # transitions turned into text at once
 def write_drn(mdp: MDP, path: Path) -> None:
     """Writes a terminal state as a loop that earns nothing, and labels each state where it may start ``init``."""
     export = Export.of(mdp, "DRN")
+    for name in () if mdp.uncertainty is None else mdp.outcomes.metrics:
+        raise ModelError(
+            f"DRN holds only each pair's mean of {name!r}, but within intervals that mean moves. Use .umb or .npz."
+        )
     if path.suffix.lower() != ".gz":
         with atomic(path) as temporary, temporary.open("wb") as file:
             file.writelines(text.encode() for text in _text(mdp, export))
@@ -32,24 +38,26 @@ def write_drn(mdp: MDP, path: Path) -> None:
 
 def _text(mdp: MDP, export: Export) -> Iterator[str]:
     yield from comments(export.notes, NOTE)
-    yield "@type: MDP\n@value_type: double\n@parameters\n\n"
+    yield f"@type: MDP\n@value_type: double{'' if mdp.uncertainty is None else '-interval'}\n@parameters\n\n"
     yield f"@reward_models\n{''.join(name + ' ' for name in export.metrics)}\n"
     yield f"@nr_states\n{mdp.n_states}\n@nr_choices\n{mdp.n_pairs}\n@model\n"
-    yield from _body(mdp, export.actions, export.labels)
+    yield from _body(mdp, export.branches, export.actions, export.labels)
 
 
 def _texts(values: Floats, after: str) -> NDArray[Any]:
-    """Each number's shortest exact text, worked out once for each different one."""
+    """Each number's shortest exact text, worked out once for each different one. A row is an interval."""
+    if values.ndim > 1:
+        return np.asarray("[" + _texts(values[:, 0], ", ") + _texts(values[:, 1], "]" + after))
     found, codes = np.unique(values, return_inverse=True)
     return np.array([repr(value).removesuffix(".0") + after for value in found.tolist()], object)[codes]
 
 
-def _body(mdp: MDP, actions: list[str], labels: dict[str, Any]) -> Iterator[str]:
-    matrix, offsets, n_metrics = mdp.transitions, mdp.dynamics.offsets, len(mdp.metrics)
+def _body(mdp: MDP, branches: Branches, actions: list[str], labels: dict[str, Any]) -> Iterator[str]:
+    offsets, n_metrics = mdp.dynamics.offsets, len(mdp.metrics)
     targets = np.array([f"\t\t{state} : " for state in range(mdp.n_states)], object)
     openings = np.array([f"\taction {token}{' [' if n_metrics else chr(10)}" for token in actions], object)
     zeros = f" [{', '.join('0' * n_metrics)}]" if n_metrics else ""
-    cuts = matrix.indptr[offsets].searchsorted(np.arange(_BLOCK, matrix.nnz, _BLOCK))
+    cuts = branches.offsets[offsets].searchsorted(np.arange(_BLOCK, len(branches.target), _BLOCK))
     bounds = np.unique([0, *cuts, mdp.n_states]).tolist()
     for first, end in zip(bounds, bounds[1:]):  # noqa: RUF007
         rows = slice(offsets[first], offsets[end])
@@ -63,7 +71,7 @@ def _body(mdp: MDP, actions: list[str], labels: dict[str, Any]) -> Iterator[str]
         choices[mdp.terminal[pair_state]] += targets[pair_state[mdp.terminal[pair_state]]] + "1\n"
         leading = offsets[first:end] - offsets[first]
         choices[leading] = states + "\n" + choices[leading]
-        indptr = matrix.indptr[rows.start : rows.stop + 1]
+        indptr = branches.offsets[rows.start : rows.stop + 1]
         moves = slice(indptr[0], indptr[-1])
-        pieces = np.column_stack([targets[matrix.indices[moves]], _texts(matrix.data[moves], "\n")]).ravel()
+        pieces = np.column_stack([targets[branches.target[moves]], _texts(branches.probability[moves], "\n")]).ravel()
         yield "".join(np.insert(pieces, 2 * (indptr[:-1] - indptr[0]), choices).tolist())

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import ModelError
+from lpmdp.io.intervals import add_intervals
 from lpmdp.model.draft import Draft, csr, starts
 from lpmdp.model.listed import in_natural_order
 from lpmdp.model.metrics import ByOutcome, Earnings
@@ -42,6 +43,8 @@ class Explicit:
     ----------
     first_choice, first_branch
         Where those of each state and of each choice begin, and where the last end.
+    probability
+        An entry for each branch, or a row with the two ends of its interval.
     words, word
         The names of actions, and which of them each choice has. Without ``word``, no choice has a name.
     """
@@ -68,14 +71,20 @@ class Explicit:
         initial = labels.pop(INITIAL, None)
         for name in labels.keys() & metrics.keys():  # the checkers keep the two kinds of name apart
             labels[unused(f"{name}_label", {*labels, *metrics})] = labels.pop(name)
-        return Draft(
-            csr(self.probability, self.target, self.first_branch, n_states),
+        has_intervals = self.probability.ndim > 1
+        draft = Draft(
+            csr(
+                self.probability[:, 0] if has_intervals else self.probability, self.target, self.first_branch, n_states
+            ),
             Pairs(Names("state", range(n_states) if names is None else names), actions, state, action),
             metrics,
             labels,
             start=None if initial is None or not initial.any() else initial / np.count_nonzero(initial),
             by_outcome=any(isinstance(metric, ByOutcome) for metric in metrics.values()),
         )
+        if has_intervals:
+            add_intervals(draft, self.probability[:, 1])
+        return draft
 
     def with_loops(self) -> "Explicit":
         """As in PRISM and Storm, a state with no choice gets an unnamed loop and the label ``deadlock``."""
@@ -86,7 +95,7 @@ class Explicit:
         branches = self.first_branch[choices]
 
         def padded(values: Any, places: Ints, value: Any = 0) -> Any:
-            return None if values is None else np.insert(values, places, value)
+            return None if values is None else np.insert(values, places, value, axis=0)
 
         return replace(
             self,

@@ -12,6 +12,7 @@ import numpy as np
 from lpmdp.arrays import Mask
 from lpmdp.errors import ModelError
 from lpmdp.io.explicit import INITIAL, MAX_REWARD_MODELS, UNNAMED, action_name
+from lpmdp.io.intervals import Branches
 from lpmdp.io.json_names import dumps, name_from
 from lpmdp.model.declarations import declaration, declared
 from lpmdp.model.draft import Draft
@@ -35,11 +36,12 @@ class Export:
     metrics: list[str]
     labels: dict[str, Mask]
     notes: Notes
+    branches: Branches
 
     @classmethod
     def of(cls, mdp: MDP, form: str) -> "Export":
         """Raises if the format called ``form`` cannot hold the model."""
-        remedy = "Use .npz or a table."
+        remedy = "Use .npz or a table." if mdp.uncertainty is None else "Use .npz."
         if mdp.endings is not None:
             raise ModelError(f"{form} cannot hold transitions that end the episode in an ordinary state. {remedy}")
         if len(mdp.metrics) > MAX_REWARD_MODELS:
@@ -63,7 +65,10 @@ class Export:
         notes = {key: items for key, items in notes.items() if items}
         if not mdp.has_start or np.count_nonzero(mdp.start) > 1:
             notes["start"] = mdp.start[mdp.start > 0].tolist() if mdp.has_start else []
-        return cls(actions, metrics, dict(zip([INITIAL, *labels], [mdp.start > 0, *mdp.labels.values()])), notes)
+        if (branches := Branches.of(mdp)).nominal is not None:
+            notes["nominal"] = np.insert(branches.nominal, branches.offsets[:-1][ended], 1).tolist()
+        masks = dict(zip([INITIAL, *labels], [mdp.start > 0, *mdp.labels.values()]))
+        return cls(actions, metrics, masks, notes, branches)
 
 
 def comments(notes: Mapping[str, Any], mark: str) -> Iterator[str]:
@@ -125,6 +130,8 @@ def apply_notes(draft: Draft, notes: Notes) -> None:
         initial, draft.start = np.flatnonzero(draft.start), np.zeros(size) if notes["start"] else None
         if notes["start"]:
             draft.start[initial] = np.array(notes["start"], float).reshape(len(initial))
+    if "nominal" in notes and draft.bounds is not None:
+        draft.matrix.data = np.array(notes["nominal"], float).reshape(len(draft.matrix.data))
     if "discount" in notes:
         (draft.discount,) = notes["discount"]
 

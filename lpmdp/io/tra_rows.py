@@ -223,7 +223,7 @@ def decimal_or_fraction(text: bytes) -> float:
 def not_a_number(text: bytes, line: int) -> ModelError:
     """The error for what `decimal_or_fraction` cannot read."""
     shown = quoted(text.strip().decode(errors="replace"))
-    remedy = "lpmdp does not solve interval models. " if b"[" in text else ""
+    remedy = "lpmdp reads intervals, as in [0.4, 0.9], from DRN and UMB only. " if b"[" in text else ""
     return ModelError(f"Line {line} has {shown} for a number. {remedy}Give a finite decimal or a fraction.")
 
 

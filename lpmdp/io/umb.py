@@ -13,6 +13,7 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.io.archives import members, unpacked
 from lpmdp.io.explicit import INITIAL, Explicit, Rewards, check_counts, unused
+from lpmdp.io.intervals import uncertain_reward
 from lpmdp.io.json_names import name_from
 from lpmdp.io.notes import apply_notes, fitting
 from lpmdp.io.umb_valuations import variables_of
@@ -111,7 +112,7 @@ class _Archive:
             folder = f"annotations/rewards/{key}"
             model.rewards[unused(str(name), model.rewards)] = Rewards(
                 **{
-                    kind: self._numbers(f"{folder}/{kind}/values.bin", self._counts[kind], annotation["type"])
+                    kind: self._rewards(f"{folder}/{kind}/values.bin", self._counts[kind], annotation["type"])
                     for kind in _deterministic(annotation)["applies-to"]
                 }
             )
@@ -146,9 +147,18 @@ class _Archive:
             bool
         )
 
+    def _rewards(self, name: str, count: int, declared: Any) -> Floats:
+        values = self._numbers(name, count, declared)
+        if values.ndim > 1 and (values[:, 0] != values[:, 1]).any():
+            raise uncertain_reward(name)
+        return values[:, 0].copy() if values.ndim > 1 else values
+
     def _numbers(self, name: str, count: int, declared: Any, required: bool = False) -> Floats:
         if required and name not in self._files:
             raise KeyError(name)
+        if name in self._files and declared["type"] in ("double-interval", "rational-interval"):
+            end = {"type": declared["type"].removesuffix("-interval"), "size": declared.get("size", 256) // 2}
+            return self._numbers(name, 2 * count, end).reshape(count, 2)
         if declared["type"] == "double" or name not in self._files:
             return self._array(name, count, "<f8")
         if declared["type"] != "rational":

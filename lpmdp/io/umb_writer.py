@@ -17,9 +17,9 @@ from lpmdp.io.notes import Export
 from lpmdp.io.umb_valuations import layout_of
 from lpmdp.model.draft import starts
 from lpmdp.model.mdp import MDP
-from lpmdp.model.metrics import by_transition
 
 _DOUBLE, _BOOL = {"type": "double", "size": 64}, {"type": "bool", "size": 1}
+_INTERVAL = {"type": "double-interval", "size": 128}
 
 
 def write_umb(mdp: MDP, path: Path) -> None:
@@ -32,10 +32,10 @@ def write_umb(mdp: MDP, path: Path) -> None:
 
 
 def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
-    matrix, ended = mdp.transitions, mdp.terminal[mdp.pair_state]
+    branches, ended = export.branches, mdp.terminal[mdp.pair_state]
     labels, notes = dict(export.labels), dict(export.notes)
-    initial, loops = labels.pop(INITIAL), matrix.indptr[:-1][ended]
-    index = _index(mdp, export, matrix.nnz + len(loops))
+    initial, loops = labels.pop(INITIAL), branches.offsets[:-1][ended]
+    index = _index(mdp, export, len(branches.target) + len(loops))
     own = mdp.states.valuations
     valuations = own.records() if own is not None and own.are_integers else None
     if valuations is not None:
@@ -44,15 +44,15 @@ def _files(mdp: MDP, export: Export) -> Iterator[tuple[str, Any]]:
     yield umb.INDEX, json.dumps(index, indent=1).encode()
     yield umb.CHOICES, mdp.dynamics.offsets.astype("<u8")
     yield umb.STARTS, _bits(initial)
-    yield umb.BRANCHES, starts(np.diff(matrix.indptr) + ended).astype("<u8")
-    yield umb.TARGETS, np.insert(matrix.indices, loops, mdp.pair_state[ended]).astype("<u8")
-    yield umb.PROBABILITIES, np.insert(matrix.data, loops, 1).astype("<f8")
+    yield umb.BRANCHES, starts(np.diff(branches.offsets) + ended).astype("<u8")
+    yield umb.TARGETS, np.insert(branches.target, loops, mdp.pair_state[ended]).astype("<u8")
+    yield umb.PROBABILITIES, np.insert(branches.probability, loops, 1, axis=0).astype("<f8", order="C")
     words = [word.encode() for word in export.actions]
     yield f"{umb.ACTIONS}values.bin", mdp.pair_action.astype("<u4")
     yield f"{umb.ACTIONS}string-mapping.bin", starts(np.array(list(map(len, words)))).astype("<u8")
     yield f"{umb.ACTIONS}strings.bin", b"".join(words)
     for number, (name, means) in enumerate(mdp.metrics.items()):
-        values = np.insert(by_transition(mdp.outcomes, name), loops, 0) if name in mdp.outcomes.metrics else means
+        values = np.insert(branches.paid(mdp, name), loops, 0) if name in mdp.outcomes.metrics else means
         yield f"annotations/rewards/{_key(number)}/{_paid_on(mdp, name)}/values.bin", values.astype("<f8")
     for number, mask in enumerate(labels.values()):
         yield f"annotations/aps/{_key(number)}/states/values.bin", _bits(mask)
@@ -84,7 +84,7 @@ def _index(mdp: MDP, export: Export, n_branches: int) -> dict[str, Any]:
             "#branches": n_branches,
             "#branch-actions": 0,
             "#observations": 0,
-            "branch-probability-type": _DOUBLE,
+            "branch-probability-type": _DOUBLE if mdp.uncertainty is None else _INTERVAL,
         },
         "annotations": {group: members for group, members in groups.items() if members},
     }

@@ -221,6 +221,10 @@ def _check_hideable(mdp: MDP) -> None:
             "A POMDP cannot have transitions that change by period. Put the period into the state, or use "
             "lpmdp.solve if the state is seen."
         )
+    if mdp.uncertainty is not None:
+        raise UnsupportedError(
+            "A POMDP cannot have intervals. Build it on mdp.nominal(), or use lpmdp.solve if the state is seen."
+        )
     short = np.flatnonzero((np.diff(mdp.dynamics.offsets) < mdp.n_actions) & ~mdp.terminal)
     if len(short):
         missing = np.setdiff1d(np.arange(mdp.n_actions), mdp.pair_action[mdp.pair_state == short[0]])

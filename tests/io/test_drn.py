@@ -93,9 +93,9 @@ def test_an_unnamed_reward_model(load, line, reward, metrics):
     ("old", "new", "message"),
     [
         ("MDP", "CTMC", "Line 2.*CTMC"),
-        ("rational", "double-interval", "Line 3"),
+        ("rational", "parametric", "Line 3"),
         ("@parameters\n", "@parameters\np q", "Line 5.*parameters"),
-        ("1 : 1/4", "1 : [0.1, 0.3]", "Line 16.*interval"),
+        ("1 : 1/4", "1 : [0.1; 0.3]", "Line 16.*interval"),
         ("1 : 1/4", "1 : 1/0", "Line 16"),
         ("1 : 1/4", "1 : nan", "Line 16"),
         ("1 : 1/4", "1 : 0.35", r"state 0, action 'go' \(from line 15\) sum to 1.1"),

@@ -127,7 +127,7 @@ def test_states_with_variables_go_through_every_file(load, tmp_path):
         ("m.tra", "2 0 3", "2 0 4", "Line 8 has state 4"),
         ("m.tra", "2 0 3", "2 0 99999999999999999999", "Line 8"),
         ("m.tra", "2 0 3 0.75", "2 0 3", "Line 8 has '2 0 3'. Expected 'state choice target probability"),
-        ("m.tra", ".25", "[0.2,0.3]", "Line 7 has '[0.2,0.3]' for a number. lpmdp does not solve interval"),
+        ("m.tra", ".25", "[0.2,0.3]", "Line 7 has '[0.2,0.3]' for a number. lpmdp reads intervals"),
         ("m.tra", ".25", "0,25", "Line 7 has '0,25'"),
         ("m.tra", ".25", "inf", "Line 7 has 'inf'"),
         ("m.tra", ".25", ".125", "(from line 7) sum to 0.875"),

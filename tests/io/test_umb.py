@@ -109,7 +109,7 @@ def test_a_chain_with_every_default(load):
     [
         ({}, changed(time="stochastic"), "continuous time"),
         ({}, changed(**{"#observations": 2}), "observations"),
-        ({}, changed(**{"branch-probability-type": {"type": "double-interval"}}), "'double-interval'"),
+        ({}, changed(**{"branch-probability-type": {"type": "int"}}), "'int'"),
         ({}, changed(**{"#states": 2 * 10**9}), "limit"),
         ({}, changed(**{"#branches": 2 * 10**9}), "does not hold"),
         ({}, changed(**{"#choices": 2 * 10**9}), "does not rise"),
