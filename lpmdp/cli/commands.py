@@ -10,7 +10,7 @@ import click
 
 import lpmdp
 from lpmdp.cli.failures import INTERRUPTED, NO_ANSWER, Program
-from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, READING, TIME_LIMIT, once
+from lpmdp.cli.flags import FILES, JSON, MODEL, QUESTION, READING, TIME_LIMIT, UNCERTAINTY, once
 from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 
 _EPISODES, _LONG_EPISODES = 100, 10  # by default: of a horizon, and of a criterion that has none
@@ -30,6 +30,7 @@ def main() -> None:
 
 @main.command()
 @QUESTION
+@UNCERTAINTY
 @MODEL
 @once("--method", metavar="M", help="auto, primal_lp, dual_lp, value_iteration, policy_iteration and so on.")
 @click.option("--deterministic", is_flag=True, help="Allows only one action in each state.")
@@ -92,6 +93,7 @@ def cross_check(**flags: Any) -> None:
 @once("--values", metavar="FILE", help="A table with state and value.")
 @once("--q", metavar="FILE", help="A table with state, action and q. Each of these may also be .json or .npy.")
 @QUESTION
+@UNCERTAINTY
 @MODEL
 @once("--tolerance", type=float, metavar="X", help="The relative error that still passes: 1e-6.")
 @TIME_LIMIT
@@ -119,6 +121,7 @@ def check(**flags: Any) -> None:
 
 @main.command()
 @QUESTION
+@UNCERTAINTY
 @MODEL
 @click.argument("proof")
 @click.option("--exact", is_flag=True, help="Computes in fractions instead of float64.")
@@ -250,7 +253,7 @@ def _require_place(given: str, flags: dict[str, Any]) -> None:
 
     path = Path(os.path.expanduser(given))
     named = (named_file(text)[1] for text in (*flags["metrics"], *flags.get("models", ())))
-    sources = map(os.path.expanduser, [flags.get("file") or flags["units"], *named])
+    sources = map(os.path.expanduser, filter(None, [flags.get("file"), flags.get("units"), flags["support"], *named]))
     if not os.path.isdir(path.parent):
         raise ModelError(f"Cannot write {given}: there is no folder {path.parent}.")
     if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in sources):

@@ -40,6 +40,8 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
     rows += [(title, f"{named(name)}: {_values(own)}") for title in variables for name, own in variables[title].items()]
     rows += [] if mdp.periods is None else [("periods", f"{mdp.periods:,}")]
     rows += [("pairs", f"{mdp.n_pairs:,}"), ("transitions", f"{transitions:,}")]
+    doubt_rows, doubt = _doubt(mdp)
+    rows += doubt_rows
     rates = None if (time := mdp.continuous_time) is None else (time.rates.min(), time.rates.max())
     rows += (
         [("total rates", "from {} to {}; metrics are for each decision".format(*map(figure, rates)))] if rates else []
@@ -55,13 +57,31 @@ def facts(model: Any) -> tuple[str, dict[str, Any]]:
 
     record: dict[str, Any] = {kind: len(names) for kind, names in named_sets.items()}
     record |= {} if mdp.periods is None else {"periods": mdp.periods}
-    record |= {"rates": rates} if rates else {}
+    record |= ({"rates": rates} if rates else {}) | doubt
     record |= {"pairs": mdp.n_pairs, "transitions": transitions, "discount": mdp.discount, "metrics": ranges}
     for title, own in variables.items():
         record |= {title.replace(" ", "_") + "s": {name: list(own[name].values) for name in own}} if own else {}
     record |= {"labels": {name: len(states) for name, states in labels.items()}, "start": start}
     record |= {"terminal": len(terminal), "unreachable": len(unreachable), "closed_classes": len(sizes)}
     return "\n".join(f"{title:16}{text}" for title, text in rows), record
+
+
+def _doubt(mdp: MDP) -> tuple[list[tuple[str, str]], dict[str, Any]]:
+    """The lines and the data about a model's counts and intervals."""
+    rows: list[tuple[str, str]] = []
+    record: dict[str, Any] = {}
+    if mdp.counts is not None and mdp.counts.nnz:
+        tried = mdp.counts.sum(axis=1)
+        rarest = np.where(tried > 0, tried, np.inf).argmin()
+        total, least, possible = int(tried.sum()), int(tried[rarest]), None if mdp.support is None else mdp.support.nnz
+        rows.append(("counts", f"{total:,} in all; the least is {least:,}, for {mdp.pairs.mention(rarest)}"))
+        rows.append(("support", "not given" if possible is None else f"{possible:,} possible transitions"))
+        record |= {"total_count": total, "least_count": least, "support": possible}
+    if mdp.uncertainty is not None:
+        widths = mdp.uncertainty.upper - mdp.uncertainty.lower
+        record |= {"intervals": widths.nnz, "widest_interval": widths.max()}
+        rows.append(("intervals", f"{widths.nnz:,}, up to {figure(widths.max())} wide"))
+    return rows, record
 
 
 def _counted(names: Names, positions: Ints | range) -> str:

@@ -14,7 +14,7 @@ from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedEr
 NO_ANSWER, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 _NAME = r"""(?:'[^']*'|"[^"]*")"""
-_FLAGS = "method|tolerance|columns|sheet|encoding|decimal|start|terminal|policy|values|q"
+_FLAGS = "method|tolerance|columns|sheet|encoding|decimal|start|terminal|support|policy|values|q"
 _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\n    .*": r"\g<0>",  # lines of Python that are meant as such
     rf"(?<!\w){_NAME}": r"\g<0>",  # the user's own names stay as they are
@@ -41,6 +41,14 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bsurely=\[(.*?)\](?= to keep)": lambda found: " ".join(
         f"--surely {name}" for name in re.findall(_NAME, found[1]) or ["''"]
     ),
+    r"\buse MDP\.from_counts or read with counts=True": "read a log with --counts",
+    r"\bcounts=True": "--counts",
+    r"\b(?:write )?mdp\.nominal\(\)": "give --nominal",
+    r"\b(?:uncertainty=)?Confidence\((?:level|\.\.\.)\)": "--confidence LEVEL",
+    r"\b(?:uncertainty=)?Confidence\(([\d.]+)\)": r"--confidence \1",
+    r"\bConfidence\b(?!\()": "--confidence",
+    r"\bL1 or Intervals|(?<=[Uu]se )L1\b(?!\()|\b(?:uncertainty=)?L1\(radius\)": "--l1 RADIUS",
+    r"`uncertainty`": "--confidence and --l1",
     r"\bexact_names=True": "--exact-names",
     r"\bnormalize=True": "--normalize",
     r"\bnormalize='rows'": "--normalize-rows",

@@ -41,7 +41,8 @@ class Files:
         flags = self._flags
         if flags["columns"] and flags["column"]:
             raise ModelError("--columns is for a table with no headings, and --column renames one. Give one of them.")
-        options = {name: flags[name] for name in ("ignore", "exact_names", "normalize", "max_states") if flags[name]}
+        passed = "ignore", "exact_names", "normalize", "max_states", "counts", "support"
+        options = {name: flags[name] for name in passed if flags[name]}
         if flags["normalize_rows"]:
             options["normalize"] = "rows"
         if _suffix(flags["file"]) in SUFFIXES or not self._metrics:  # or these are for the tables of metrics alone

@@ -51,6 +51,9 @@ READING = _together(
         "--normalize", is_flag=True, help="Divides each row, and the start, by its sum: for counts or rounded rows."
     ),
     option("--normalize-rows", is_flag=True, help="The same, even if a matrix looks transposed."),
+    option("--counts", is_flag=True, help="The table is a log, with a row for each transition that was observed."),
+    once("--support", metavar="FILE", help="For a log, a table or model of the transitions that can happen at all."),
+    option("--nominal", is_flag=True, help="Leaves out the model's counts and intervals."),
     option("--constant", multiple=True, metavar="NAME=X", help="Sets a constant of a PRISM or JANI model. May repeat."),
     once("--max-states", type=int, metavar="N", help="The most states that such a model may have: 20 million."),
     option("--observed", is_flag=True, help="Ignores a POMDP's observations, as if the state were seen."),
@@ -89,6 +92,11 @@ QUESTION = _together(
         metavar='"NAME <= X"',
         help='Also "P(hole) <= 5%", "labour + 2*parts <= 9" or "late <= 0.1 in each period". May repeat.',
     ),
+)
+UNCERTAINTY = _together(
+    once("--confidence", type=float, metavar="LEVEL", help="Holds for the true model of a log, with this probability."),
+    option("--sequential", is_flag=True, help="Widens --confidence, to hold however the log was gathered."),
+    once("--l1", type=float, metavar="RADIUS", help="Holds for all rows within this L1 distance of the model's."),
 )
 TIME_LIMIT = once("--time-limit", type=float, metavar="SECONDS", help="Gives up after this long.")
 JSON = option("--json", "as_json", is_flag=True, help="Prints one JSON object in place of the text.")

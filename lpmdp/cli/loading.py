@@ -14,6 +14,7 @@ from lpmdp.model import MDP
 from lpmdp.model.by_state import start_vector
 from lpmdp.model.names import Names, quoted, unknown
 from lpmdp.model.spelling import assignments, find_typed, having, is_spelled, spelling, spellings
+from lpmdp.model.uncertainty import L1, Confidence, Uncertainty
 
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|((?:[^,(]|\((?:[^()]|\([^()]*\))*\)|\()+))""")
 
@@ -57,7 +58,8 @@ def load(flags: dict[str, Any], **options: Any) -> Any:
         model = read(flags["file"], **options | {"terminal": {mdp.states[state] for state in terminal}})
     elif options["start"] is not None:
         model = mdp.replace(start=start_vector(mdp.states, options["start"], "normalize" in options))
-    return mdp_of(model) if flags["observed"] else model
+    model = mdp_of(model) if flags["observed"] else model
+    return model.nominal() if flags["nominal"] and isinstance(model, MDP) else model
 
 
 def mdp_of(model: Any) -> MDP:
@@ -92,7 +94,22 @@ def request(flags: dict[str, Any]) -> Request:
     if flags["limit"]:
         question["limits"] = vocabulary.limits(flags["limit"])
     question |= {name: flags[name] for name in ("tolerance", "time_limit") if flags.get(name) is not None}
+    if (uncertainty := _uncertainty(flags)) is not None:
+        if not isinstance(model, MDP):
+            raise UnsupportedError("A POMDP takes no --confidence or --l1. Leave it out, or add --observed.")
+        question["uncertainty"] = uncertainty
     return Request(model.replace(labels=vocabulary.new_labels) if vocabulary.new_labels else model, criterion, question)
+
+
+def _uncertainty(flags: dict[str, Any]) -> Uncertainty | None:
+    level, radius = flags.get("confidence"), flags.get("l1")
+    if level is not None and radius is not None:
+        raise ModelError("--confidence and --l1 are different sets of models. Give one of them.")
+    if level is not None:
+        return Confidence(level, flags["sequential"])
+    if flags.get("sequential"):
+        raise ModelError("--sequential widens a confidence set. Give --confidence LEVEL too.")
+    return None if radius is None else L1(radius)
 
 
 def _criterion(flags: dict[str, Any], vocabulary: Vocabulary) -> Criterion:

@@ -117,7 +117,7 @@ def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
     if isinstance(uncertainty, Confidence) and mdp.counts is None:
         raise ModelError(
             f"Confidence needs to know how often each pair was tried, and {mdp.pairs.mention(0)} has no counts, nor "
-            "has any other. Build the model with MDP.from_counts or read(path, counts=True), or use L1 or Intervals."
+            "has any other. Use L1 or Intervals, or use MDP.from_counts or read with counts=True."
         )
     if mdp.endings is not None:
         raise UnsupportedError(
