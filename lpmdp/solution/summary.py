@@ -16,6 +16,7 @@ from lpmdp.policy import AnyPolicy, Policy
 from lpmdp.policy.layers import Layers
 from lpmdp.question import Question
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.solution.evidence import estimate_only, least_data
 from lpmdp.solution.page import Table, counted, figure, named, named_value
 from lpmdp.solution.parts import LimitResult
 from lpmdp.solution.thresholds import rule_section
@@ -103,7 +104,7 @@ def policy_section(evaluation: Evaluation, values: Floats, is_ratio: bool) -> li
     if len(shown) < mdp.n_states:
         chosen = "the most visited" + ", and some where it randomises" * bool(len(mixed))
         section.append(f"  These are {len(shown)} of {mdp.n_states:,} states: {chosen}.")
-    return section
+    return [*section, *least_data(evaluation, meaning)]
 
 
 def _kind(policy: AnyPolicy, n_mixed: int) -> str:
@@ -189,7 +190,8 @@ def certificate_section(question: Question, certificate: Certificate, method: st
         claim = f"Certified by LP duality: no policy{allowed} does better than {figure(certificate.bound)}."
     else:
         claim = f"The policy was checked on the model. The bound of {figure(certificate.bound)} is the solver's own."
-    return [claim, f"{errors} Method: {method}.", *(f"Repaired: {repair}" for repair in repairs)]
+    repaired = (f"Repaired: {repair}" for repair in repairs)
+    return [claim, f"{errors} Method: {method}.", *repaired, *estimate_only(question.mdp)]
 
 
 def _at_most(error: float) -> str:
