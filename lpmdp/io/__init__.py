@@ -58,6 +58,8 @@ def read(path: str | os.PathLike[str], **options: Any) -> Any:
             raise ModelError("This is not an ordinary file.")
         reader = _function(module, f"read_{name}")
         own = [key for key, given in signature(reader).parameters.items() if given.kind == given.KEYWORD_ONLY]
+        if "counts" not in own and options.keys() & {"counts", "support"}:
+            raise ModelError("counts=True and `support` are for a log in a table. Leave them out for this file.")
         require_options(options, own)
         support = options.get("support")
         if isinstance(support, str | os.PathLike) and _format(support, writing=False)[1] is not _TABLE:

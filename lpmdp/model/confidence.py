@@ -4,6 +4,15 @@ Every transition that can happen has an interval, whether or not it was seen, an
 of ``1 - level``. That list of transitions is fixed before the data are drawn, so the union bound applies. Those of a
 pair that were never seen all have the same interval, which is stored once. The bound on their total follows from the
 intervals, and so needs no share of its own, although it is random which they are.
+
+Along a trajectory, how often a pair is tried depends on its outcomes. Binomial intervals still cover if the policy is
+stationary and the log ends after a set number of steps or of episodes. Fix one transition, and call each try of its
+pair a hit or a miss. By the Markov property, the excursions from one try to the next are independent given which of
+the two it was, so draw a list of excursions for each beforehand. The pair is then tried again after ``h`` hits and
+``m`` misses just if the first ``h`` and ``m`` of those leave some of the budget, which stays true for smaller ``h``
+and ``m``. Of the stopping points whose upper end is too low, take ``(H, M)`` with the most hits, and then the fewest
+misses. All of them have ``h <= H`` and ``m >= M``, so to reach any takes at most ``H`` hits in the first ``H + M``
+tries. That is the binomial tail which the interval at ``(H, M)`` bounds. The lower end is symmetric.
 """
 
 import numpy as np

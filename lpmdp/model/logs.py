@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from lpmdp.arrays import Floats, Ints, add_up
 from lpmdp.errors import ModelError
 from lpmdp.model.cells import cells_of, flag_column, typed_names
-from lpmdp.model.columns import heading_key, place_of
+from lpmdp.model.columns import heading_key, missing, place_of
 from lpmdp.model.draft import Draft, normalized
 from lpmdp.model.frames import read_frame
 from lpmdp.model.headings import METRIC, MODEL_PERIOD, TERMINATED
+from lpmdp.model.labelled import is_pandas
 from lpmdp.model.names import quoted
 from lpmdp.model.renaming import Columns, Renaming
 from lpmdp.model.support import Support
@@ -34,20 +35,8 @@ _EPISODES = {
 _STAMPS = {*_EPISODES, "step", "timestep", "timestamp", "date", "datetime", "id", "index", "row", "seed"}
 _CLOCKS = {"t", "time", "period", "hour", "day", "week", "month", "year"}  # these may also be metrics
 _TRUNCATED = {"truncated", "truncation", "timeout", "timeouts"}
-_LIKE_COUNTS = {
-    "n",
-    "cnt",
-    "num",
-    "number",
-    "freq",
-    "frequency",
-    "occurrences",
-    "times",
-    "visits",
-    "weight",
-    "size",
-    "0",
-}
+_UNNAMED_SERIES = "0"  # the heading that pandas gives to the result of `groupby(...).size()`
+_LIKE_COUNTS = {"n", "cnt", "num", "number", "freq", "frequency", "occurrences", "times", "visits", "weight", "size"}
 
 
 def draft_from_log(
@@ -65,6 +54,8 @@ def draft_from_log(
     if isinstance(log, str | PathLike):
         log = read_frame(log, TRANSITION, sheet=sheet, encoding=encoding, renaming=renaming)
         renaming = renaming.once_headed()
+    elif is_pandas(log) and log.index.nlevels >= len(TRANSITION) and all(log.index.names):
+        log = _ungrouped(log, renaming)
     frame, exact_names = tidy_table(log, renaming, ignore, exact_names)
     rows = _merged(_observations(frame, decimal, exact_names))
     possible = None if support is None else Support.of(support, renaming, encoding)
@@ -83,13 +74,26 @@ def draft_from_log(
     return draft
 
 
+def _ungrouped(log: Any, renaming: Renaming) -> Any:
+    """What ``value_counts`` or ``groupby`` gives, with all its keys as columns: they may include metrics and flags."""
+    frame = log.to_frame() if log.ndim == 1 else log
+    if not missing(renaming(list(frame.columns)), TRANSITION):
+        return frame
+    return frame.reset_index([name for name in frame.index.names if name not in frame.columns])
+
+
 def _observations(frame: Any, decimal: str | None, exact_names: bool) -> Rows:
     """The rows with a count each, and without the columns that only say when they were observed."""
     frame = frame.drop(columns=list(_variable_columns(frame)))
     frame = frame.rename(columns={name: COUNT for name in frame.columns if heading_key(name) == COUNT})
     _require_clear_counts(list(frame.columns))
     keys = {name: heading_key(name) for name in frame.columns if name not in TRANSITION}
-    unused = {*_STAMPS, *_TRUNCATED, "probability", heading_key(MODEL_PERIOD)}
+    for name in (name for name, key in keys.items() if key == heading_key(MODEL_PERIOD)):
+        raise ModelError(
+            f"A log gives the same transitions in every period, but this one has the column {quoted(name)}. Give "
+            f"ignore=[{quoted(name)}] to pool the periods, or make the period part of the state."
+        )
+    unused = {*_STAMPS, *_TRUNCATED, "probability"}
     stamps = [name for name, key in keys.items() if key in unused or frame[name].dtype.kind == "M"]
     rows = Rows.of(frame.drop(columns=stamps), COUNT, decimal, exact_names)
     for name in (name for name, key in keys.items() if key in _CLOCKS and name in rows.numbers and COUNT not in keys):
@@ -130,7 +134,7 @@ def _require_clear_counts(headings: list[str]) -> None:
                 f"The table has a column {quoted(heading)} and no {COUNT!r}, so it may be a model and not a log. Read "
                 f"it without counts=True; or, if each row was observed once, give ignore=[{quoted(heading)}]."
             )
-        if heading_key(heading) in _LIKE_COUNTS:
+        if heading_key(heading) in (*_LIKE_COUNTS, _UNNAMED_SERIES):
             raise ModelError(
                 f"The column {quoted(heading)} could say how often each row was observed. If it does, give "
                 f"columns={{{heading!r}: {COUNT!r}}}. If it is a metric, rename it {METRIC + heading!r}; or give "

@@ -578,7 +578,8 @@ class MDP:
         parts = [", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())]
         parts += [] if self.periods is None else [f"transitions for {self.periods:,} period{'s' * (self.periods > 1)}"]
         parts += [] if self.continuous_time is None else ["in continuous time"]
-        parts += [] if self.counts is None else [f"from {(seen := self.counts.sum()):,} observation{'s' * (seen != 1)}"]
+        seen = 0 if self.counts is None else int(self.counts.sum())
+        parts += [f"from {seen:,} observation{'s' * (seen != 1)}"] if seen else []
         parts += [] if self.uncertainty is None else ["with intervals"]
         parts += [f"{self.terminal.sum():,} terminal"] if self.terminal.any() else []
         named: dict[str, Iterable[str]] = {"variables": self.variables, "metrics": self.metrics, "labels": self.labels}

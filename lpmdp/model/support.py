@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lpmdp.model.headings import TERMINAL
 from lpmdp.model.listed import in_natural_order
 from lpmdp.model.names import Names, Pairs
 from lpmdp.model.renaming import Renaming
+from lpmdp.model.table_files import SUFFIXES
 from lpmdp.model.table_rows import TRANSITION, Rows, tidy_table
 
 
@@ -35,6 +37,8 @@ class Support:
                 return cls._of_model(getattr(given, "mdp", given))
             renaming = renaming.for_another_table()
             if isinstance(given, str | PathLike):
+                if Path(given).suffix.lower() not in SUFFIXES:
+                    raise ModelError(f"{Path(given).name} is not a table. For a model's file, give lpmdp.read(path).")
                 given = read_frame(given, TRANSITION, encoding=encoding, renaming=renaming)
             return cls._of_table(tidy_table(given, renaming, (), False)[0])
         except ModelError as error:

@@ -68,8 +68,9 @@ class Confidence:
     level
         Between 0 and 1, such as 0.95.
     sequential
-        Binomial intervals assume that how often a pair was tried does not depend on its outcomes. Along a trajectory
-        it does. ``True`` gives wider intervals (a confidence sequence) that hold however the data were gathered.
+        By default the guarantee is proven if each pair was tried a set number of times, or if a fixed stationary
+        policy was followed for a set number of steps or of whole episodes. ``True`` gives wider intervals (a
+        confidence sequence), which also hold if the policy learned from the data or the data decided when to stop.
     """
 
     level: float
