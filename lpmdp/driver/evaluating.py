@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from lpmdp.criteria import Criterion, criterion_for
+from lpmdp.criteria import Average, Criterion, criterion_for
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
+from lpmdp.model.uncertainty import Uncertainty
 from lpmdp.policy.forms import as_policy
 from lpmdp.question import require_model
 
 
-def evaluate(mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None) -> Evaluation:
+def evaluate(
+    mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None, uncertainty: Uncertainty | None = None
+) -> Evaluation:
     """What a policy earns: any quantity from the start or from each state, its Q, its occupancy and its chain.
 
     Parameters
@@ -17,6 +20,8 @@ def evaluate(mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None) 
     policy
         A solution's policy, a list with an action for each state, an ``(S, A)`` array of probabilities, a mapping from
         states to actions or to ``{action: probability}``, or a table. Under `Horizon` there may be one for each period.
+    uncertainty
+        A set of models as for `solve`, over which the result's ``range`` has the least and greatest of any quantity.
 
     Examples
     --------
@@ -27,4 +32,12 @@ def evaluate(mdp: MDP, policy: Any, criterion: Criterion, *, start: Any = None) 
     """
     require_model(mdp)
     criterion = criterion_for(mdp, criterion)
-    return Evaluation(mdp, as_policy(mdp, policy, criterion.periods), criterion, mdp.start_vector(start))
+    given = mdp, as_policy(mdp, policy, criterion.periods), criterion, mdp.start_vector(start)
+    if uncertainty is None and (mdp.uncertainty is None or isinstance(criterion, Average)):
+        return Evaluation(*given)
+    from lpmdp.driver.robust import require_robust_criterion
+    from lpmdp.model.model_set import ModelSet
+    from lpmdp.robust.results import RobustEvaluation
+
+    require_robust_criterion(criterion)
+    return RobustEvaluation(*given, ModelSet(mdp, mdp.uncertainty if uncertainty is None else uncertainty))

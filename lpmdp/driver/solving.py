@@ -12,6 +12,7 @@ from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
+from lpmdp.model.uncertainty import Uncertainty, require_known
 from lpmdp.monitor import Monitor
 from lpmdp.proof.alignment import with_origin
 from lpmdp.quantities import Limits, Objective
@@ -29,6 +30,7 @@ class _Options(TypedDict, total=False):
     minimize: Objective | None
     limits: Limits | None
     start: Any
+    uncertainty: Uncertainty | None
     method: str
     deterministic: bool
     warm_start: bool
@@ -55,6 +57,7 @@ def solve(
     minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
+    uncertainty: Uncertainty | None = None,
     method: str = "auto",
     deterministic: bool = False,
     warm_start: bool = True,
@@ -76,6 +79,9 @@ def solve(
         A list such as ``[expected("downtime") <= 1.5]``, or a mapping that names them. They hold from ``start``.
     start
         Overrides the model's start.
+    uncertainty
+        A set of models: `L1`, `Intervals` or `Confidence`, and by default the model's own intervals. The objective is
+        then the worst case over the set, and the limits hold on every model of it.
     method
         ``"auto"`` takes the fastest route. ``"primal_lp"`` and ``"dual_lp"`` have HiGHS solve the whole LP.
         Without limits there are also ``"value_iteration"``, ``"gauss_seidel"``, ``"policy_iteration"`` and
@@ -106,6 +112,12 @@ def solve(
     (3.5, {0: 0.75, 1: 0.25}, 3.0)
     """
     options = sweeps, tolerance, time_limit, progress
+    if isinstance(mdp, MDP) and (uncertainty := mdp.uncertainty if uncertainty is None else uncertainty) is not None:
+        question, criterion = pose(mdp, criterion, maximize, minimize, limits, start, robust=True)
+        _refuse_options(
+            method=method != "auto", deterministic=deterministic and bool(question.limits), initial=initial is not None
+        )
+        return _solve_robustly(question, criterion, uncertainty, tolerance, time_limit, progress)
     if isinstance(mdp, MDP):
         question, criterion = pose(mdp, criterion, maximize, minimize, limits, start)
         return solve_question(question, criterion, method, deterministic, warm_start, initial, *options)
@@ -113,11 +125,39 @@ def solve(
     from lpmdp.fleet_question import ask_fleet
 
     asked = ask_fleet(mdp, criterion, maximize, minimize, limits, start)
+    if uncertainty is not None:
+        raise UnsupportedError("A fleet takes no `uncertainty`. Give it each model's solve(mdp, ...).worst_case.")
     if deterministic:
         raise UnsupportedError("Leave out deterministic=True for a fleet: plan.allocate gives each unit one action.")
     initial = initial._solution if isinstance(initial, FleetPlan) else initial
     relaxed = solve_question(asked.relaxed, asked.criterion, method, False, warm_start, initial, *options)
     return FleetPlan(asked, relaxed)
+
+
+def _refuse_options(**given: bool) -> None:
+    for name in filter(given.get, given):
+        raise UnsupportedError(f"A worst case over a set of models has a method of its own. Leave out {name}=.")
+
+
+def _solve_robustly(
+    question: Question,
+    criterion: Criterion,
+    uncertainty: Uncertainty,
+    tolerance: float,
+    time_limit: float | None,
+    progress: bool | None,
+) -> Solution:
+    from lpmdp.driver.robust import RobustSolver
+    from lpmdp.model.model_set import ModelSet
+
+    stopping = stopping_rule_for(question, "auto", tolerance, None, time_limit)
+    with Monitor(time_limit, progress) as monitor:
+        solver = RobustSolver(question, criterion, ModelSet(question.mdp, uncertainty), stopping, monitor)
+        if not question.limits:
+            return solver.solve()
+        from lpmdp.driver.robust_limits import SafeSolver
+
+        return SafeSolver(solver).solve()
 
 
 def solve_question(
@@ -182,9 +222,15 @@ def pose(
     limits: Limits | None = (),
     start: Any = None,
     limited: bool = False,
+    robust: bool = False,
 ) -> tuple[Question, Criterion]:
-    """The question and its criterion, if these arguments describe a whole one. ``limited`` says that limits follow."""
+    """The question and its criterion, if these arguments describe a whole one.
+
+    ``limited`` says that limits follow, and ``robust`` that the caller heeds a model's intervals.
+    """
     question = ask(mdp, maximize, minimize, limits, start)
+    if not robust:
+        require_known(mdp)
     criterion = criterion_for(mdp, criterion)
     if (
         (question.limits or limited)

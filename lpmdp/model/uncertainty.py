@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _DIAMETER = 2.0  # no two distributions are further apart
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class L1:
     """The rows ``q`` on the successors of the model's row ``p`` with ``sum |q - p| <= radius``.
 
@@ -37,6 +37,9 @@ class L1:
     """
 
     radius: Any
+
+    def __repr__(self) -> str:
+        return f"L1({self.radius})" if np.isscalar(self.radius) else "L1(radius)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +59,7 @@ class Intervals:
         return "Intervals(lower, upper)"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Confidence:
     """For a model from counts, a set that holds all the true rows at once with probability at least ``level``.
 
@@ -80,13 +83,16 @@ class Confidence:
         if not isinstance(self.level, float | Real) or not 0 < self.level < 1:
             raise ModelError(f"The confidence level is {self.level!r}. Give a number between 0 and 1, such as 0.95.")
 
+    def __repr__(self) -> str:
+        return f"Confidence({self.level}{', sequential=True' * bool(self.sequential)})"
+
 
 Uncertainty: TypeAlias = L1 | Intervals | Confidence
 
 
 @dataclass(frozen=True, eq=False)
 class Balls(Frozen):
-    """An L1 ball for each pair, on and around its own outcomes: its transitions and its endings.
+    """An L1 ball for each pair, on and around its own row.
 
     Attributes
     ----------
@@ -98,23 +104,21 @@ class Balls(Frozen):
 
 
 def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
-    """Each pair's set of rows, checked against the model. A model with `Boxes` has no endings."""
+    """Each pair's set of rows, checked against the model."""
     if not isinstance(uncertainty, Uncertainty):
         raise ModelError(
             f"`uncertainty` is {quoted(uncertainty)}. Give L1(radius), Intervals(lower, upper) or Confidence(level)."
         )
     if mdp.periods is not None:
         raise UnsupportedError(
-            "Uncertainty needs transitions that are the same in every period. Ask about one period's model, "
-            "mdp.at(period), or leave out `uncertainty`."
+            f"The model's transitions change by period, and {type(uncertainty).__name__} bounds just one matrix. Use "
+            "L1, or ask about one period's model, mdp.at(period)."
         )
     if mdp.continuous_time is not None:
         raise UnsupportedError(
             "Uncertainty needs a model in discrete time, and this one has rates. Build it from the probabilities of "
             "one time step, or leave out `uncertainty`."
         )
-    if isinstance(uncertainty, L1):
-        return Balls(_radii(mdp, uncertainty.radius))
     if isinstance(uncertainty, Confidence) and mdp.counts is None:
         raise ModelError(
             f"Confidence needs to know how often each pair was tried, and {mdp.pairs.mention(0)} has no counts, nor "
@@ -123,15 +127,26 @@ def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
     if mdp.endings is not None:
         raise UnsupportedError(
             f"{type(uncertainty).__name__} cannot bound an outcome that ends the episode in a state that is not "
-            f"terminal, as one of {mdp.pairs.mention(mdp.endings.nonzero()[0][0])} does. Use L1, or give such outcomes "
+            f"terminal, as one of {mdp.pairs.mention(mdp.endings.nonzero()[0][0])} does. Give such outcomes "
             "a next state of their own and list it in `terminal`."
         )
+    if isinstance(uncertainty, L1):
+        return Balls(_radii(mdp, uncertainty.radius))
     if isinstance(uncertainty, Confidence):
         live = ~mdp.terminal[mdp.pair_state]
         return confidence_boxes(mdp.counts, mdp.support, mdp.pairs, live, uncertainty.level, uncertainty.sequential)
     lower = by_pair(uncertainty.lower, mdp.pairs, "lower bounds")
     upper = by_pair(uncertainty.upper, mdp.pairs, "upper bounds")
     return interval_boxes(lower, upper, mdp.transitions, ~mdp.terminal[mdp.pair_state], mdp.pairs.mention)
+
+
+def require_known(mdp: "MDP") -> None:
+    """For a call that has no worst case to offer."""
+    if mdp.uncertainty is not None:
+        raise UnsupportedError(
+            "This model has intervals, which only solve, evaluate, check and verify heed. For the probabilities in "
+            "the middle of them, write mdp.nominal()."
+        )
 
 
 def bounds_of(mdp: "MDP", intervals: Intervals) -> tuple[Sparse, Sparse]:

@@ -157,3 +157,51 @@ class Proof(Frozen):
 
     def __repr__(self) -> str:
         return f"<Proof that {'the question is' if self.claim == 'infeasible' else 'a policy is'} {self.claim}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Guarantee(Frozen):
+    """What a policy is claimed to be sure of from each of the model's states, whatever nature does.
+
+    ``witness`` is a little below that, over all memories. `Horizon` needs none. ``thresholds`` has a multiplier for each
+    pair that the policy plays: see `lpmdp.verify.guarantees`.
+    """
+
+    values: Floats
+    thresholds: Floats
+    witness: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Frozen):
+    """One model of a set: some choices of all its rows, and which of them each period has."""
+
+    probabilities: tuple[Floats, ...]
+    targets: tuple[Ints, ...]
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustProof(Frozen):
+    """All that `lpmdp.verify` needs to check an answer for a set of models, or that there is none.
+
+    Attributes
+    ----------
+    member, on_member
+        A model of the set, and the proof of its own optimum or that it has no policy.
+    guarantees
+        For the objective, and for each row of the limits as a floor.
+    """
+
+    member: Member
+    on_member: Proof
+    memory: tuple[Event, ...] = ()
+    policy: Component | None = None
+    guarantees: tuple[Guarantee, ...] = ()
+
+    @property
+    def claim(self) -> str:
+        return self.on_member.claim
+
+    def __repr__(self) -> str:
+        return f"<Proof for a set of models, that {'no policy will do' if self.policy is None else 'a policy is safe'}>"

@@ -24,7 +24,7 @@ class Certificate:
     value_error
         No finite entry of ``values`` is further from the truth.
     kind
-        ``"duality"``, or ``"solver"`` if the bound is a solver's word and only the policy has been checked.
+        ``"duality"``; ``"bounds"`` if both sides are proven but need not meet; or ``"solver"`` if the bound is a solver's word and only the policy has been checked.
     lower, upper
         When maximising, the policy earns at least ``lower``, and ``upper`` is ``bound``. When minimising, ``lower`` is
         ``bound``, and the policy costs at most ``upper``.
@@ -33,7 +33,7 @@ class Certificate:
     bound: float
     gap: float
     value_error: float
-    kind: Literal["duality", "solver"]
+    kind: Literal["duality", "bounds", "solver"]
     lower: float
     upper: float
 

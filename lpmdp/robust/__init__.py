@@ -1,0 +1,1 @@
+"""Robust MDPs: nature picks each pair's row from a set, against the policy and anew at each step."""

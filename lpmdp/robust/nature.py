@@ -1,0 +1,122 @@
+"""The rows that nature holds at present, and how it changes them in response to values."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmdp import monitor
+from lpmdp.arrays import Floats, Ints, Mask
+from lpmdp.backends.blocks import run, split
+from lpmdp.backends.views import fixed
+from lpmdp.model.draft import csr
+from lpmdp.model.dynamics import Dynamics
+from lpmdp.model.model_set import Rows
+from lpmdp.robust import kernels
+from lpmdp.verify.game import Step
+
+HUGE = 1e100
+"""Stands for an infinite value, where states are only compared."""
+
+_WORK = 8  # the time that an entry takes here, in those of a matrix product
+
+
+class Response(NamedTuple):
+    """For each pair: its advantage, how much of that rounding could explain, its threshold, and if its row changed."""
+
+    advantage: Floats
+    noise: Floats
+    threshold: Floats
+    changed: Mask
+
+
+class Nature:
+    """It holds a row from each set of a step. ``step`` may be replaced by another that has the same sets."""
+
+    def __init__(self, step: Step, held: Rows | None = None):
+        self.step, sets = step, step.sets
+        rows, targets = held or (sets.member, sets.targets)
+        self.rows, self.targets = rows.copy(), targets if sets.slots is None else targets.copy()
+        self._scratch = np.arange(len(rows), dtype=np.int32), np.empty(len(rows)), np.empty(len(rows))
+
+    def respond(self, pairs: Ints, own: Floats, following: Floats) -> Response:
+        """Gives these pairs their worst rows. An advantage is ``r + discount * q . following - own``."""
+        monitor.check()
+        step, sets, count = self.step, self.step.sets, len(pairs)
+        targets = sets.worst_targets(following)
+        found = Response(np.empty(count), np.empty(count), np.empty(count), np.empty(count, bool))
+        bounds = sets.indptr.astype(np.int32, copy=False), sets.lower, sets.upper, sets.extra
+        payments = step.state, step.reward, np.zeros(0) if step.pay is None else step.pay, step.going
+        given = tuple(map(fixed, bounds)), tuple(map(fixed, payments)), step.discount, (fixed(own), fixed(following))
+        held = fixed(self.targets), self.rows, *self._scratch
+        blocks = split(count, _WORK * len(targets) * count // len(step.state))
+        kernel = kernels.for_size(kernels.respond, len(targets))
+        run(kernel, blocks, *given, fixed(targets), held, fixed(pairs.astype(np.intp, copy=False)), tuple(found))
+        if sets.slots is not None:
+            moved = np.zeros(len(step.state), bool)
+            moved[pairs[found.changed]] = True
+            np.copyto(self.targets, targets, where=sets.spread(moved))
+        return found
+
+    def best(
+        self, offsets: Ints, current: Ints | None, own: Floats, following: Floats, slack: float = 0.0
+    ) -> tuple[Ints, Response]:
+        """The best pair in each state against its worst row. ``current`` stays unless another wins by over ``slack``.
+
+        A pair's held row bounds its advantage from above, so most pairs need no response.
+        """
+        step, firsts = self.step, offsets[:-1]
+        moved = csr(self.rows, self.targets, step.sets.indptr, step.n_states) @ (step.discount * following)
+        hope = self.rewards() + moved * step.going
+        choice = _argmax(hope, firsts, step.state) if current is None else current.copy()
+        found = self.respond(choice, own, following)
+        bar = found.advantage + found.noise + slack
+        hope[choice] = -np.inf
+        rivals = np.flatnonzero(hope > (bar + own - 4 * step.sets.rounding.max() * np.abs(own))[step.state])
+        others, states = self.respond(rivals, own, following), step.state[rivals]
+        winners = np.flatnonzero(others.advantage - others.noise > bar[states])
+        winners = winners[np.argsort(others.advantage[winners], kind="stable")]  # the last of a state counts
+        states = states[winners]
+        choice[states] = rivals[winners]
+        for whole, part in zip(found, others._replace(changed=np.ones(len(rivals), bool))):
+            whole[states] = part[winners]
+        return choice, found
+
+    def rewards(self) -> Floats:
+        """What each row is expected to pay."""
+        step = self.step
+        return step.reward if step.pay is None else step.reward + step.going * step.sets.sums(self.rows * step.pay)
+
+    def dynamics(self, offsets: Ints) -> Dynamics:
+        """The model with the held rows, whose arrays it may share."""
+        sets, going = self.step.sets, self.step.going
+        rows = self.rows if going.all() else self.rows * sets.spread(going)
+        return Dynamics(
+            sets.matrix(rows, self.targets, self.step.n_states), offsets, None if going.all() else 1.0 * ~going
+        )
+
+    def take(self, pairs: Ints, ended: Mask | None = None) -> tuple["Nature", Ints]:
+        """Nature for these pairs alone, and their entries here. In the ``ended`` states nothing moves or pays."""
+        step, entries = self.step.take(pairs)
+        if ended is not None:
+            step = replace(step, going=step.going & ~ended[step.state], reward=step.reward * ~ended[step.state])
+        return Nature(step, Rows(self.rows[entries], self.targets[entries])), entries
+
+    def put(self, entries: Ints | Mask, rows: Rows) -> None:
+        self.rows[entries] = rows.probabilities
+        if self.step.sets.slots is not None:
+            self.targets[entries] = rows.targets
+
+    def held(self) -> Rows:
+        """A copy of the rows."""
+        return Rows(self.rows.copy(), self.targets if self.step.sets.slots is None else self.targets.copy())
+
+
+def finite(values: Floats) -> Floats:
+    """With `HUGE` for infinity. A total that has no value counts as the worst."""
+    return np.nan_to_num(values, nan=-HUGE, posinf=HUGE, neginf=-HUGE)
+
+
+def _argmax(scores: Floats, firsts: Ints, state: Ints) -> Ints:
+    tops = np.flatnonzero(~(scores < np.maximum.reduceat(scores, firsts)[state]))
+    return tops[tops.searchsorted(firsts)]

@@ -1,0 +1,117 @@
+"""What a policy is sure to collect in a `Game`, whatever nature does.
+
+By LP duality, for any threshold ``m``, no row of a set gives the amounts ``z`` a mean below::
+
+    m + sum(min(lower * (z - m), upper * (z - m))) + extra * min(0, min(z) - m)
+
+That bounds the policy's advantage in each state from below, for a witness ``u``. Under `Horizon` the values follow by
+recursion. Otherwise no advantage may be negative, and then ``n`` steps collect at least ``u(start) - E u(X_n)``.
+Without a discount the advantage must also be positive wherever ``u`` is, so that a run which stays among those states
+gains without bound.
+"""
+
+import numpy as np
+
+from lpmdp import monitor
+from lpmdp.arrays import Floats, Ints, Mask, add_up
+from lpmdp.errors import ProofError
+from lpmdp.tolerances import EPSILON, TERMS, UNDERFLOW
+from lpmdp.verify.game import Game, Step
+from lpmdp.verify.proof import Component, Guarantee
+
+
+class Played:
+    """The rows of one period that a policy plays, with their probabilities."""
+
+    def __init__(self, step: Step, weights: Floats):
+        self.step, self.weights = step, weights
+
+    @classmethod
+    def of(cls, game: Game, policy: Component, period: int = 0) -> tuple["Played", slice]:
+        """Also where that period's pairs are among the policy's."""
+        monitor.check()
+        pairs, chances = (
+            policy.pairs,
+            np.ones(len(policy.pairs)) if policy.probabilities is None else policy.probabilities,
+        )
+        require(pairs.ndim == 1 and chances.shape == pairs.shape, "the policy is malformed")
+        own = slice(*pairs.searchsorted([period * game.n_pairs, (period + 1) * game.n_pairs]))
+        pairs, chances = pairs[own] - period * game.n_pairs, chances[own]
+        require(len(pairs) and pairs[0] >= 0 and pairs[-1] < game.n_pairs and (np.diff(pairs) > 0).all(), _OTHER)
+        step = game.at(period).take(pairs)[0]
+        sums = add_up(step.state, chances, game.n_states)
+        require((chances > 0).all() and (abs(sums - 1) <= TERMS).all(), "the policy's probabilities do not sum to 1")
+        return cls(step, chances / sums[step.state]), own
+
+    def least_advantages(self, thresholds: Floats, own: Floats, following: Floats) -> Floats:
+        """For each state, a lower bound on ``r + discount * q . following - own``. Values may be ``-inf``."""
+        step, sets = self.step, self.step.sets
+        require(thresholds.shape == step.reward.shape and np.isfinite(thresholds).all(), _OTHER)
+        targets, lost = sets.worst_targets(following), ~np.isfinite(following)
+        here = np.where(np.isfinite(own), own, 0)[step.state]
+        amounts = step.discount * (np.where(lost, 0, following)[targets] - sets.spread(here))
+        pay = 0.0 if step.pay is None else step.pay
+        over = amounts + pay - 4 * EPSILON * (np.abs(amounts) + np.abs(pay)) - sets.spread(thresholds)
+        terms = np.where(over < 0, sets.upper, sets.lower) * over
+        lowest = np.zeros(len(here))
+        if sets.extra.any():
+            filled = np.flatnonzero(sets.widths)
+            lowest[filled] = sets.extra[filled] * np.minimum(np.minimum.reduceat(over, sets.indptr[filled]), 0)
+        moving = np.where(step.going, thresholds + sets.sums(terms) + lowest, 0)
+        size = np.abs(thresholds) + sets.sums(np.abs(terms)) - lowest + UNDERFLOW * sets.any(over < 0)
+        kept = np.where(step.going, 1 - step.discount, 1) * here
+        rounding = 2 * sets.rounding + np.bincount(step.state)[step.state] * EPSILON
+        error = rounding * (np.abs(step.reward) + size * step.going + np.abs(kept))
+        advantages = add_up(step.state, self.weights * (step.reward + moving - kept - error), step.n_states)
+        return np.where(self._may_enter(lost, targets), -np.inf, advantages) if lost.any() else advantages
+
+    def arrives(self, rank: Ints, astray: Mask) -> Mask:
+        """The states that have a rank, if each of them surely keeps to those and may surely end or come lower."""
+        step, sets = self.step, self.step.sets
+        require(rank.shape == astray.shape, _OTHER)
+        height = np.where(rank < 0, np.inf, rank)
+        targets = sets.worst_targets(-height)
+        down = height[targets] < sets.spread(height[step.state])
+        avoidable = sets.any(~down) & (sets.sums(sets.upper * ~down) + sets.extra >= 1 - sets.rounding)
+        descends = ~step.going | sets.any(down & (sets.lower > 0)) | ~avoidable
+        failing = astray | self._may_enter(rank < 0, targets) | ~self._in_any_row(descends)
+        require(not (failing & (rank >= 0)).any(), "the policy may never reach the label")
+        return rank >= 0
+
+    def _may_enter(self, states: Mask, targets: Ints) -> Mask:
+        sets = self.step.sets
+        return self._in_any_row(self.step.going & sets.any(states[targets] & (sets.upper > 0)))
+
+    def _in_any_row(self, rows: Mask) -> Mask:
+        return np.bincount(self.step.state[rows], minlength=self.step.n_states) > 0
+
+
+def failing_states(advantages: Floats, witness: Floats, discount: float) -> Mask:
+    """Where a stationary witness does not hold."""
+    holds = (advantages > 0) | ((advantages == 0) & ((witness <= 0) | (discount < 1)))
+    return ~holds & (witness != -np.inf)
+
+
+def guaranteed(game: Game, policy: Component, guarantee: Guarantee) -> Floats:
+    """A lower bound in each state, and under `Horizon` in each period. It leaves out the quantity's constant."""
+    if game.periods is None:
+        witness = guarantee.witness
+        require(witness is not None and witness.shape == (game.n_states,) and (witness < np.inf).all(), _OTHER)
+        assert witness is not None
+        advantages = Played.of(game, policy)[0].least_advantages(guarantee.thresholds, witness, witness)
+        require(not failing_states(advantages, witness, game.discount).any(), "a value is above what nature allows")
+        return witness
+    values, nothing = np.empty((game.periods + 1, game.n_states)), np.zeros(game.n_states)
+    values[-1] = game.final - EPSILON * np.abs(game.final)
+    for t in reversed(range(game.periods)):
+        played, own = Played.of(game, policy, t)
+        values[t] = played.least_advantages(guarantee.thresholds[own], nothing, values[t + 1])
+    return values
+
+
+_OTHER = "it was made for a model of another size, or another question"
+
+
+def require(holds: object, failure: str) -> None:
+    if not holds:
+        raise ProofError(failure)
