@@ -17,7 +17,6 @@ _SYNONYMS = {
     "next_state": "s' sp sprime snext nexts state' next nextstates statenext to tostate stateto newstate successor "
     "nextstateid target targetstate dest destination dst endstate resultstate",
     "probability": "p pr proba probs probabilities transitionprobability transitionprob transprob p(s'|s,a) t(s,a,s')",
-    "count": "counts",
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
     "value": "v values v(s)",

@@ -76,7 +76,7 @@ class StationaryWorstCase:
         unbounded = ~np.isfinite(self.values) | (False if self._ended is None else self._ended)
         unbounded = may_reach(self._whole, unbounded) if unbounded.any() else unbounded
         found = played.respond(rule.pairs, finite(self.values), finite(self.values))
-        doubt = np.where(unbounded | self._idle, 0, rule.mean(np.abs(found.advantage) + 2 * found.noise))
+        doubt = np.where(unbounded | self._idle, 0, np.abs(rule.mean(found.advantage)) + 2 * rule.mean(found.noise))
         if self._tolerance or self._restricted:  # errors then spread from state to state
             doubt = np.where(self._idle, 0, doubt.max())
         checker = Played(self._whole, rule.probabilities)
