@@ -70,6 +70,13 @@ class Evaluation:
             )
         return value
 
+    def range(self, quantity: Objective | EachPeriod) -> tuple[Any, Any]:
+        """With ``uncertainty``: the least and the greatest of a quantity from the start, over that set of models."""
+        raise UnsupportedError(
+            "A range is over a set of models, under Discounted, Horizon or Total. Pass one as `uncertainty`, or use "
+            "measure for the model as given."
+        )
+
     def values_of(self, quantity: Objective) -> Floats:
         """The quantity from each state. A total that oscillates is NaN, as is a ratio with no positive denominator."""
         if isinstance(quantity, Ratio):

@@ -58,7 +58,9 @@ def case(seed, kind):
     elif kind == "intervals":
         lower = P * rng.choice([0, 0.5, 1], P.shape)
         upper = np.minimum(P + rng.choice([0, 0.1, 0.7], P.shape) * ((P > 0) | (rng.random(P.shape) < 0.15)), 1)
-        uncertainty = Intervals(*(np.vstack([own.reshape(-1, STATES), np.zeros((2, STATES))]) for own in (lower, upper)))
+        uncertainty = Intervals(
+            *(np.vstack([own.reshape(-1, STATES), np.zeros((2, STATES))]) for own in (lower, upper))
+        )
     else:
         boxes = sets_of(mdp, uncertainty := Confidence(0.5))
         upper = np.broadcast_to(boxes.unseen_each[: LIVE * ACTIONS].reshape(LIVE, ACTIONS, 1), P.shape).copy()

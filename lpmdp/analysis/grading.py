@@ -9,6 +9,7 @@ import numpy as np
 
 from lpmdp.analysis.mistakes import Optimum, regret_or_nan
 from lpmdp.analysis.report import Report
+from lpmdp.analysis.robust_grading import RobustOptimum, grade_safe_answer
 from lpmdp.arrays import Floats
 from lpmdp.certify import negligible_gap_of
 from lpmdp.criteria import Criterion
@@ -22,6 +23,7 @@ from lpmdp.model.labelled import aligned
 from lpmdp.policy import Policy
 from lpmdp.policy.forms import as_policy
 from lpmdp.quantities import Limit
+from lpmdp.robust.results import RobustSolution
 from lpmdp.solution import Solution
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.arithmetic import Arithmetic
@@ -54,7 +56,8 @@ def check(
     tolerance
         The error allowed, relative to what the optimal policy gains and loses from each state.
     question
-        As for `solve`: ``maximize``, ``minimize``, ``limits``, ``start``, ``deterministic`` and ``time_limit``.
+        As for `solve`: ``maximize``, ``minimize``, ``limits``, ``start``, ``uncertainty``,
+        ``deterministic`` and ``time_limit``.
 
     Examples
     --------
@@ -74,12 +77,14 @@ def check(
     if solution.question.limits or solution.question.ratio or solution.certificate.kind == "solver":
         if q is not None:
             raise UnsupportedError("With limits or a ratio there is no one optimal Q-table. Check the policy instead.")
+        if isinstance(solution, RobustSolution):
+            return grade_safe_answer(solution, values, policy, tolerance)
         return _from_start(solution, values, policy, tolerance)
     if solution.method == "inexact_policy_iteration":
         # The default is accurate on the scale of the largest value, and here each state is judged on its own.
         solution = solve(mdp, criterion, **{**question, "method": "policy_iteration", "initial": solution})
 
-    optimum = Optimum(solution, tolerance)
+    optimum = (RobustOptimum if isinstance(solution, RobustSolution) else Optimum)(solution, tolerance)
     report = Report(solution)
     if values is not None:
         report = optimum.grade_values(report, values)

@@ -94,13 +94,18 @@ class Report(Printed):
         start = name_start(solution.mdp, solution.start)
         wrong = self.wrong_values or self.falls_short or self.broken
         verdict = "Optimal" if self.ok else "Not optimal" if wrong else "Not proven optimal"
-        head = [f"{verdict}. The optimum is {figure(solution.objective)} from {start}."]
+        best = "The best that was found" if solution.certificate.kind == "bounds" else "The optimum"
+        head = [f"{verdict}. {best} is {figure(solution.objective)} from {start}."]
         if self.regret is not None and np.isnan(self.regret):
             head.append("Regret: unknown. The policy lasts too long, or mixes too slowly, for float64 to measure it.")
         elif self.regret is not None:
             lost = self.falls_short or self.broken or self.unproven
             head.append(f"Regret: {figure(self.regret) if lost else 'none'} from the start.")
-        if self.unproven and not wrong:
+        if self.unproven and not wrong and solution.certificate.kind == "bounds":
+            head.append(
+                f"No better answer was found, but only one beyond {figure(solution.certificate.bound)} is ruled out."
+            )
+        elif self.unproven and not wrong:
             head.append(
                 f"In {counted(self.unproven, 'state')} the proven errors are too wide to tell. Raise the tolerance, or "
                 "check under Discounted(...) or Horizon(periods)."

@@ -12,6 +12,7 @@ from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedEr
 from lpmdp.indices.arm import Arm, rested_arm, restless_arm
 from lpmdp.indices.indexability import Counterexample, find_indices
 from lpmdp.model import MDP
+from lpmdp.model.uncertainty import require_known
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Objective, Quantity
 from lpmdp.question import ask
@@ -111,6 +112,7 @@ def _pose(
 ) -> tuple[Criterion, Quantity]:
     """The criterion as it applies to the model, and the objective as it is maximised."""
     question = ask(mdp, maximize, minimize)
+    require_known(mdp)
     if question.ratio or question.objective.events:
         raise UnsupportedError(f"An index needs an expected sum, not {question.stated_objective}. Name a metric.")
     criterion = criterion_for(mdp, criterion)

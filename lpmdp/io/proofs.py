@@ -16,13 +16,14 @@ from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.errors import ModelError
 from lpmdp.io.npz import opened_archive, require_version, write_archive
 from lpmdp.quantities import Event
-from lpmdp.verify.proof import Proof
+from lpmdp.verify.proof import Proof, RobustProof
 
-VERSIONS = (1,)
+_KINDS = {1: Proof, 2: RobustProof}  # by version
+VERSIONS = tuple(_KINDS)
 _ARRAY_TYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Mask: np.bool_}
 
 
-def write_proof(proof: Proof, path: str | os.PathLike[str]) -> None:
+def write_proof(proof: Proof | RobustProof, path: str | os.PathLike[str]) -> None:
     names: dict[int, str] = {}  # an array that the proof holds twice is stored once
     arrays: dict[str, NDArray[Any]] = {}
 
@@ -35,10 +36,10 @@ def write_proof(proof: Proof, path: str | os.PathLike[str]) -> None:
             return {field.name: encoded(getattr(value, field.name)) for field in fields(value)}
         return list(map(encoded, value)) if isinstance(value, tuple) else value
 
-    write_archive(path, {"version": VERSIONS[-1], "proof": encoded(proof)}, arrays)
+    write_archive(path, {"version": 1 + isinstance(proof, RobustProof), "proof": encoded(proof)}, arrays)
 
 
-def read_proof(path: str | os.PathLike[str]) -> Proof:
+def read_proof(path: str | os.PathLike[str]) -> Proof | RobustProof:
     """The proof in an ``.npz`` file that `write_result` wrote. Nothing in it is believed until it is verified."""
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"Give the path of a file, not a {type(path).__name__}.")
@@ -49,7 +50,7 @@ def read_proof(path: str | os.PathLike[str]) -> Proof:
             if "proof" not in header:
                 raise ModelError("This file holds a model, not a proof. A proof comes from writing a solution as .npz.")
             require_version(header, VERSIONS)
-            proof: Proof = _decoded(Proof, header["proof"], arrays)
+            proof: Proof | RobustProof = _decoded(_KINDS[header["version"]], header["proof"], arrays)
             return proof
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from None

@@ -31,7 +31,7 @@ from lpmdp.proof.policies import policy_of
 from lpmdp.question import require_model
 from lpmdp.solution.plain_data import jsonable
 from lpmdp.tolerances import TERMS
-from lpmdp.verify.proof import Proof
+from lpmdp.verify.proof import Proof, RobustProof
 
 _WRITTEN = (*SUFFIXES, ".json", ".npz")
 _INFINITIES = {
@@ -47,7 +47,7 @@ def write_result(result: Any, path: str | os.PathLike[str]) -> None:
     `InfeasibleError`, for `read_proof`. A failure leaves an old file whole.
     """
     if isinstance(path, str | os.PathLike) and result_suffix(path) == ".npz":
-        if not isinstance(proof := getattr(result, "proof", result), Proof):
+        if not isinstance(proof := getattr(result, "proof", result), Proof | RobustProof):
             raise ModelError(
                 f"An .npz file holds a proof, and this {type(result).__name__} has none. Only solve() gives one: in "
                 "its solution, or in its error if even a randomised policy cannot meet the limits."
@@ -225,8 +225,10 @@ def _numbers(rows: Rows, column: str, used: Ints) -> Floats:
     return numbers
 
 
-def _policy_in(mdp: MDP, proof: Proof) -> AnyPolicy:
+def _policy_in(mdp: MDP, proof: Proof | RobustProof) -> AnyPolicy:
     require_model(mdp)
+    if isinstance(proof, RobustProof):
+        raise ModelError("This proof is for a set of models. For the policy, write the solution as a table or as JSON.")
     if not proof.policy:
         raise ModelError("This proof shows that no policy meets the limits, so it holds none.")
     if (aligned := in_models_order(proof, mdp)) is None:

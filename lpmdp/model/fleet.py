@@ -13,6 +13,7 @@ from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names, listing, quoted, unknown
 from lpmdp.model.renaming import Columns
 from lpmdp.model.stages import has_endings
+from lpmdp.model.uncertainty import require_known
 from lpmdp.model.union import disjoint_union
 from lpmdp.model.units import COLUMNS, UnitTable
 from lpmdp.pickling import Picklable, ReadOnlyMapping
@@ -176,6 +177,7 @@ def _require_models(models: Any) -> None:
             raise ModelError(
                 f"The model {quoted(name)} is a {type(model).__name__}. Give an MDP, such as lpmdp.read(path) returns."
             )
+        require_known(model)
         if model.continuous_time is not None:
             raise UnsupportedError(
                 f"The model {quoted(name)} has rates, but a fleet's units all decide at once, in each period. Give its "

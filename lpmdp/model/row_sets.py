@@ -49,9 +49,10 @@ class RowSets:
     def of(cls, mdp: MDP, uncertainty: Uncertainty) -> Self:
         sets, own = sets_of(mdp, uncertainty), mdp.transitions
         if not isinstance(sets, Boxes):
-            return cls(
-                own.indptr, own.indices, np.zeros(own.nnz), own.data, sets.radius / 2, own.data, None, mdp.n_states
-            )
+            widths = np.diff(own.indptr)
+            known = (sets.radius == 0) & (widths > 0)
+            lower = own.data * known.repeat(widths) if known.any() else np.zeros(own.nnz)
+            return cls(own.indptr, own.indices, lower, own.data, sets.radius / 2, own.data, None, mdp.n_states)
         member = entries_on(csr(sets.lower, sets.indices, sets.indptr, mdp.n_states), own)
         plain = cls(
             sets.indptr, sets.indices, sets.lower, sets.upper, np.zeros(mdp.n_pairs), member, None, mdp.n_states

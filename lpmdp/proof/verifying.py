@@ -3,14 +3,15 @@
 from typing import TYPE_CHECKING, Any
 
 from lpmdp.criteria import Criterion, criterion_for
-from lpmdp.errors import ModelError, ProofError
+from lpmdp.errors import ModelError, ProofError, UnsupportedError
 from lpmdp.model import MDP
+from lpmdp.model.uncertainty import Uncertainty
 from lpmdp.proof.alignment import in_limits_order, in_models_order
 from lpmdp.quantities import Limits, Objective
 from lpmdp.question import Question, ask
 from lpmdp.tolerances import DEFAULT, require_tolerance
 from lpmdp.verify.check import check
-from lpmdp.verify.proof import Proof
+from lpmdp.verify.proof import Proof, RobustProof
 from lpmdp.verify.verdict import Certificate
 
 if TYPE_CHECKING:
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
 def verify(
     mdp: "MDP | Fleet",
     criterion: Criterion,
-    proof: Proof,
+    proof: Proof | RobustProof,
     *,
     maximize: Objective | None = None,
     minimize: Objective | None = None,
     limits: Limits | None = (),
     start: Any = None,
+    uncertainty: Uncertainty | None = None,
     tolerance: float = DEFAULT,
     exact: bool = False,
 ) -> Certificate:
@@ -40,7 +42,7 @@ def verify(
         A model, or a `Fleet` with the proof of its plan.
     proof
         ``solution.proof``, ``error.proof``, or what `read_proof` returns.
-    maximize, minimize, limits, start, tolerance
+    maximize, minimize, limits, start, uncertainty, tolerance
         As for `solve`.
     exact
         Whether to compute in fractions, with each row of the model divided by its exact sum. The certificate's numbers
@@ -65,6 +67,9 @@ def verify(
         criterion.accept(mdp, row.quantity)
     if proof is None:
         raise ModelError("There is no proof. That only deterministic policies are infeasible is the solver's word.")
+    uncertainty = mdp.uncertainty if uncertainty is None else uncertainty
+    if isinstance(proof, RobustProof) or (isinstance(proof, Proof) and uncertainty is not None):
+        return _for_a_set(question, criterion, proof, uncertainty, tolerance, exact)
     if not isinstance(proof, Proof):
         raise ModelError(f"Expected a proof, but got {type(proof).__name__}. Use solution.proof or read_proof(path).")
     if proof.claim not in ("optimal", "infeasible"):
@@ -77,6 +82,32 @@ def verify(
     if verdict.failure is not None:
         raise ProofError(
             f"The proof does not hold: {verdict.failure}. {_advice(question, criterion, aligned, tolerance, exact)}"
+        )
+    return verdict.certificate
+
+
+def _for_a_set(
+    question: Question,
+    criterion: Criterion,
+    proof: Proof | RobustProof,
+    uncertainty: Uncertainty | None,
+    tolerance: float,
+    exact: bool,
+) -> Certificate:
+    from lpmdp.model.model_set import ModelSet
+    from lpmdp.verify.robust import verdict_on
+
+    if isinstance(proof, Proof):
+        raise ProofError("This proof is for one model, not a set. Leave out `uncertainty`, and give mdp.nominal().")
+    if uncertainty is None:
+        raise ProofError("This proof is for a set of models. Give the same `uncertainty` as to solve.")
+    if exact:
+        raise UnsupportedError("A proof for a set of models is checked in float64 only. Leave out exact=True.")
+    verdict = verdict_on(question, criterion, ModelSet(question.mdp, uncertainty), proof, tolerance)
+    if verdict.failure is not None:
+        raise ProofError(
+            f"The proof does not hold: {verdict.failure}. Give the model, the set and the question that it was made "
+            "for, in the same order, or solve again."
         )
     return verdict.certificate
 

@@ -70,7 +70,8 @@ def respond(
             e = order[i]
             most, chance = upper[e] + (extra[pair] if i == begin else 0.0), lower[e]
             if filling and most - chance <= remaining + dust:
-                remaining, chance, level = remaining - (most - chance), min(most, 1.0), worth[e]
+                level = worth[e] if most > chance else level
+                remaining, chance = remaining - (most - chance), min(most, 1.0)
             elif filling:  # any threshold between two entries will do, and the one nearest 0 rounds least
                 filling, level = False, worth[e] if remaining > dust else min(max(level, 0.0), worth[e])
                 chance += remaining if remaining > dust else 0.0

@@ -1,6 +1,5 @@
 """The rows that nature holds at present, and how it changes them in response to values."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,11 +94,9 @@ class Nature:
             sets.matrix(rows, self.targets, self.step.n_states), offsets, None if going.all() else 1.0 * ~going
         )
 
-    def take(self, pairs: Ints, ended: Mask | None = None) -> tuple["Nature", Ints]:
-        """Nature for these pairs alone, and their entries here. In the ``ended`` states nothing moves or pays."""
+    def take(self, pairs: Ints) -> tuple["Nature", Ints]:
+        """Nature for these pairs alone, and their entries here."""
         step, entries = self.step.take(pairs)
-        if ended is not None:
-            step = replace(step, going=step.going & ~ended[step.state], reward=step.reward * ~ended[step.state])
         return Nature(step, Rows(self.rows[entries], self.targets[entries])), entries
 
     def put(self, entries: Ints | Mask, rows: Rows) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.arrays import Floats, frozen
+from lpmdp.arrays import Floats, Mask, frozen
 from lpmdp.errors import ConvergenceError, ProofError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
@@ -15,7 +15,9 @@ from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Objective, Quantity, as_quantity
 from lpmdp.reductions.product import ProductMDP
+from lpmdp.robust.attractors import attractor, may_reach, states_of
 from lpmdp.robust.nature import HUGE, Nature, finite
+from lpmdp.robust.saddle_points import component_of
 from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase
 from lpmdp.solution import Solution, summary
 from lpmdp.solution.page import Page, figure
@@ -57,6 +59,11 @@ class RobustEvaluation(Evaluation):
             sure = np.full(guarantee.values.shape, -np.inf)
         return guarantee.values, sure
 
+    def arrives(self) -> Mask:
+        """The states from which the policy surely reaches the label of ``Total(until=...)``, if there is one."""
+        rank = component_of(*self._game(Quantity({}))).arrival
+        return np.ones(self.mdp.n_states, bool) if rank is None else rank[: self.mdp.n_states] >= 0
+
     def worst_model(self, quantity: Quantity) -> tuple[MDP, Floats]:
         """A model of the set on which the quantity is least, and there each pair's Q, which is also its least."""
         game, rule = self._game(quantity)
@@ -95,7 +102,7 @@ class RobustEvaluation(Evaluation):
         scale = max(np.abs(values[np.isfinite(values)]).max(initial=0), TERMS / DEFAULT * self._largest(quantity))
         if least == -np.inf or abs(least - proven) <= DEFAULT * scale:
             return least + quantity.constant
-        if least == np.inf and self._keeps_its_graph(quantity):
+        if least == np.inf and self._surely_endless(quantity):
             return least
         if not np.isfinite(least):
             raise UnsupportedError(
@@ -107,12 +114,16 @@ class RobustEvaluation(Evaluation):
             f"{least:.10g}, because episodes may last too long. Use a discount further from 1, or Horizon(periods)."
         )
 
-    def _keeps_its_graph(self, quantity: Quantity) -> bool:
-        """Whether all models of the set have the same transitions, and none pays less than 0."""
-        step = self._game(quantity)[0].at(0)
-        sets, gaining = step.sets, step.reward.min() >= 0 and (step.pay is None or step.pay.min(initial=0) >= 0)
-        needed = (sets.lower > 0) | (sets.spread(sets.sums(sets.upper) + sets.extra + sets.rounding) - sets.upper < 1)
-        return bool(gaining and (needed | (sets.upper == 0) | sets.spread(sets.widths == 1)).all())
+    def _surely_endless(self, quantity: Quantity) -> bool:
+        """Whether nothing is ever lost, and nature cannot keep the start from states that gain for ever."""
+        game, rule = self._game(quantity)
+        played = Nature(game.at(0)).take(rule.pairs)[0]
+        step, nothing = played.step, np.zeros(game.n_states)
+        if step.reward.min() < 0 or (step.pay is not None and step.pay.min(initial=0) < 0):
+            return False
+        gaining = states_of(step, played.respond(np.arange(len(rule.pairs)), nothing, nothing).advantage > 0)
+        endless = ~may_reach(step, (attractor(step, gaining).rank < 0) | states_of(step, ~step.going))
+        return bool((attractor(step, endless).rank[: len(self.start)][self.start > 0] >= 0).any())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -149,10 +160,6 @@ class RobustSolution(Solution):
     @cached_property
     def evaluation(self) -> RobustEvaluation:
         return RobustEvaluation(self.mdp, self.policy, self.criterion, self.start, self.models)
-
-    def range(self, quantity: Objective | EachPeriod) -> tuple[Any, Any]:
-        """The least and the greatest of a quantity under the policy, over the set."""
-        return self.evaluation.range(quantity)
 
     @cached_property
     def values(self) -> Floats:

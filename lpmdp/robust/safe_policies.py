@@ -25,7 +25,7 @@ from lpmdp.robust.attractors import may_enter, winning_region
 from lpmdp.robust.nature import Nature
 from lpmdp.robust.saddle_points import component_of
 from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase
-from lpmdp.tolerances import EVALUATION, TERMS
+from lpmdp.tolerances import CANCELLED, EVALUATION, TERMS
 from lpmdp.verify.game import Game
 from lpmdp.verify.robust import at_start
 
@@ -100,16 +100,8 @@ class SafePolicySearch:
         )
         if not np.isfinite(earned).all():
             return None
-        # A floor near 0 on terms that cancel leaves no tolerance, so the policy keeps clear of it.
         tolerance = EVALUATION * np.abs(self._floors)
-        sizes = np.array([np.abs(own[np.isfinite(own)]).max() * bool(total) for own, total in zip(values, earned)])[1:]
-        mixed = np.array(
-            [
-                np.nanmin(own) < 0 < np.nanmax(own) or bool(game.quantity.constant)
-                for own, game in zip(values, self._games)
-            ]
-        )[1:]
-        clearance = np.maximum(EVALUATION * sizes * mixed - tolerance, 0)
+        clearance = np.maximum([_clearance(*own) for own in zip(self._games[1:], values[1:])] - tolerance, 0)
         slack = earned[1:] - self._floors - clearance
         point = Point(table, rule, earned, values, slack, bool((slack >= -tolerance - clearance / 2).all()))
         self.safe = sorted([*self.safe, *[point] * point.safe], key=lambda own: own.earned[0])[-4:]
@@ -174,7 +166,7 @@ class SafePolicySearch:
         seen = np.array([own.visits.ravel() for own in slopes])
         gains, n = advantages * seen[:, self._owner], seen.shape[1]
         gains[:, self._barred] = -_FAR * np.abs(gains[:, ~self._barred]).max(axis=1, keepdims=True)
-        room = point.slack + np.maximum(TERMS * np.abs(self._floors), 0) + gains[1:] @ -point.table.ravel()
+        room = point.slack + TERMS * np.abs(self._floors) - gains[1:] @ point.table.ravel()
         knapsack = Knapsack(Units(np.arange(n), np.ones(n), np.ones(n, int)), self._offsets, gains[0], -gains[1:], room)
         try:
             shares, self.prices = relax(knapsack)
@@ -188,9 +180,11 @@ class SafePolicySearch:
         score = np.where(self._barred, -np.inf, weights @ advantages)
         greedy = np.bincount(knapsack.best(score), minlength=len(score))
         shares = np.where(seen.any(axis=0)[self._owner], shares * (shares > TERMS), greedy)
-        change = np.add.reduceat(np.abs((shares - point.table.ravel()) * advantages).sum(axis=0), self._offsets[:-1])
-        sizes = sum(np.abs(np.nan_to_num(np.atleast_2d(own)[0], posinf=0, neginf=0)).max() for own in point.values)
-        shares = np.where((change <= TERMS * TERMS**0.25 * sizes)[self._owner], point.table.ravel(), shares)
+        noise = CANCELLED * np.array([np.abs(own[np.isfinite(own)]).max() for own in point.values])
+        moved = np.abs((shares - point.table.ravel()) * advantages) > noise[:, None]
+        shares = np.where(
+            np.logical_or.reduceat(moved.any(axis=0), self._offsets[:-1])[self._owner], shares, point.table.ravel()
+        )
         shares /= np.add.reduceat(shares, self._offsets[:-1])[self._owner]
         return shares.reshape(point.table.shape), weight, prices
 
@@ -206,3 +200,10 @@ class SafePolicySearch:
             if (middle := self.visit((1 - share) * safe.table + share * unsafe.table, safe)) is None:
                 return
             safe, unsafe = (middle, unsafe) if middle.safe else (safe, middle)
+
+
+def _clearance(game: Game, values: Floats) -> float:
+    """How far to keep from a floor if the terms may cancel, since one near 0 then leaves no room for the proof."""
+    step = game.at(0 if game.period is None else game.period)
+    terms = np.concatenate([step.reward, [] if step.pay is None else step.pay, [game.quantity.constant]])
+    return EVALUATION * float(np.abs(values[np.isfinite(values)]).max()) * bool(terms.min() < 0 < terms.max())

@@ -48,10 +48,12 @@ class StationaryWorstCase:
         ended: Mask | None = None,
         solver_state: SolverState | None = None,
     ):
-        self._idle = idle_states(nature.take(rule.pairs, ended)[0].step)
-        self.played, entries = nature.take(rule.pairs, self._idle)
+        self.played, entries = nature.take(rule.pairs)
+        self._whole = self.played.step
+        self._idle = idle_states(self._whole if ended is None else self._whole.ending_at(ended))
+        self.played.step = self._whole.ending_at(self._idle)
         self.rule = replace(rule, pairs=np.arange(len(rule.pairs)))
-        self._whole, self._ended, self._solver_state = nature.step.take(rule.pairs)[0], ended, solver_state
+        self._ended, self._solver_state = ended, solver_state
         step, self._tolerance = self.played.step, tolerance
         guess = np.zeros(step.n_states) if guess is None else np.where(np.isfinite(guess), guess, 0)
         self._restricted = None

@@ -117,6 +117,10 @@ class Solution(Picklable):
         """What the policy collects of any quantity from the start."""
         return self.evaluation.measure(quantity)
 
+    def range(self, quantity: Objective | EachPeriod) -> tuple[Any, Any]:
+        """With ``uncertainty``: the least and the greatest that the policy collects of a quantity, over the set."""
+        return self.evaluation.range(quantity)
+
     @property
     def cost_of_determinism(self) -> float | None:
         """With ``deterministic=True``, how much better the objective is if a policy may randomise and remember."""

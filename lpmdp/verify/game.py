@@ -5,7 +5,7 @@ memory says that it was decided before. Every payment is rounded down.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -39,6 +39,11 @@ class Step:
         sets, entries = self.sets.take(rows)
         own = self.state[rows], self.reward[rows], None if self.pay is None else self.pay[entries], self.going[rows]
         return type(self)(sets, *own, self.discount, self.n_states), entries
+
+    def ending_at(self, states: Mask) -> Self:
+        """The same, except that in these states nothing moves or pays."""
+        kept = ~states[self.state]
+        return replace(self, going=self.going & kept, reward=self.reward * kept)
 
 
 def ends_of(mdp: MDP, criterion: Criterion) -> Mask:

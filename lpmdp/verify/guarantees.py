@@ -58,7 +58,9 @@ class Played:
             filled = np.flatnonzero(sets.widths)
             lowest[filled] = sets.extra[filled] * np.minimum(np.minimum.reduceat(over, sets.indptr[filled]), 0)
         moving = np.where(step.going, thresholds + sets.sums(terms) + lowest, 0)
-        size = np.abs(thresholds) + sets.sums(np.abs(terms)) - lowest + UNDERFLOW * sets.any(over < 0)
+        size = (
+            np.abs(thresholds) + sets.sums(np.abs(terms)) - lowest + UNDERFLOW * sets.any((over < 0) & (sets.upper > 0))
+        )
         kept = np.where(step.going, 1 - step.discount, 1) * here
         rounding = 2 * sets.rounding + np.bincount(step.state)[step.state] * EPSILON
         error = rounding * (np.abs(step.reward) + size * step.going + np.abs(kept))

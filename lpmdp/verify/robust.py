@@ -6,17 +6,19 @@ optimum of one model, checked by `lpmdp.verify.check`, bounds them all from abov
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 
 import numpy as np
 
 from lpmdp.arrays import Floats
-from lpmdp.criteria import Criterion
+from lpmdp.criteria import Average, Criterion
 from lpmdp.errors import ProofError
 from lpmdp.model import MDP
 from lpmdp.model.model_set import ModelSet, Rows
 from lpmdp.question import Question, Row
 from lpmdp.tolerances import EPSILON, LIMIT, TERMS
+from lpmdp.verify.check import check
 from lpmdp.verify.game import Game, memory_for
 from lpmdp.verify.guarantees import Played, guaranteed, require
 from lpmdp.verify.proof import Member, RobustProof
@@ -46,10 +48,23 @@ def checked_member(models: ModelSet, member: Member, periods: int | None) -> MDP
     return models.member([stages[number] for number in member.order], periods)
 
 
+def verdict_on(
+    question: Question, criterion: Criterion, models: ModelSet, proof: RobustProof, tolerance: float
+) -> Verdict:
+    """The findings on a whole proof."""
+    try:
+        require(not isinstance(criterion, Average), "no proof covers an average over a set of models")
+        model = checked_member(models, proof.member, criterion.periods)
+    except ProofError as error:
+        return Verdict.failed(proof.on_member, question.sign, str(error), Refusal.GAP)
+    above = check(replace(question, mdp=model), criterion, proof.on_member, tolerance)
+    return check_robust(question, criterion, models, proof, above, tolerance)
+
+
 def check_robust(
     question: Question, criterion: Criterion, models: ModelSet, proof: RobustProof, above: Verdict, tolerance: float
 ) -> Verdict:
-    """The findings on a proof. ``above`` has those on ``proof.on_member``, for the model of `checked_member`."""
+    """`verdict_on`, given the findings ``above`` on ``proof.on_member``, for the model of `checked_member`."""
     try:
         require(above.failure is None, f"on its own model, {above.failure}")
         if above.proof.claim == "infeasible":

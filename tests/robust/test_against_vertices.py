@@ -39,8 +39,12 @@ def check_optimum(seed, kind, name):
     plan = solve(own.mdp, criterion, uncertainty=own.uncertainty, **asked)
     assert sign * np.atleast_2d(plan.values)[0, :LIVE] == pytest.approx(wanted, abs=1e-9)
     assert plan.certificate.lower - 1e-12 <= sign * wanted[0] <= plan.certificate.upper + 1e-12
-    assert least(own, plan.policy.probabilities[..., :LIVE, :], sign * paid, **options)[0] == pytest.approx(wanted[0], abs=1e-9)
-    assert evaluate(plan.worst_case, plan.policy, criterion).measure(quantity) == pytest.approx(plan.objective, abs=1e-9)
+    assert least(own, plan.policy.probabilities[..., :LIVE, :], sign * paid, **options)[0] == pytest.approx(
+        wanted[0], abs=1e-9
+    )
+    assert evaluate(plan.worst_case, plan.policy, criterion).measure(quantity) == pytest.approx(
+        plan.objective, abs=1e-9
+    )
 
 
 def check_range(seed, kind, name):
