@@ -78,7 +78,7 @@ class ModelSet(Picklable):
 
     def _stage(self, rows: Rows, period: int, periods: int | None) -> MDP:
         stage, sets = stage_of(self.mdp, period), self.at(period)
-        matrix = sets.matrix(*rows, stage.n_states)
+        matrix = sets.canonical(csr(*rows, sets.indptr, stage.n_states).copy())
         lasting = [name for name, own in self.mdp.metrics.items() if own.ndim == 1 or len(own) >= (periods or np.inf)]
         means, paid = {name: row_of(stage.metrics[name], period) for name in lasting}, {}
         for name in (name for name in lasting if self.by_outcome(name, period)):

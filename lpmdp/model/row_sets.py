@@ -64,6 +64,10 @@ class RowSets:
         return np.diff(self.indptr)
 
     @cached_property
+    def widest(self) -> int:
+        return int(self.widths.max())
+
+    @cached_property
     def rounding(self) -> Floats:
         """The relative error of a sum over each row. A sum that is so near to 1 counts as 1."""
         return (self.widths + 8.0) * EPSILON
@@ -119,14 +123,11 @@ class RowSets:
         whole = np.abs(self.sums(rows) - (self.widths > 0)) <= 2 * self.rounding
         return bool((rows >= self.lower).all() and within.all() and whole.all())
 
-    def matrix(self, rows: Floats, targets: Ints, n_states: int) -> Sparse:
-        """With sorted indices and no stored zeros. It may share the given arrays."""
-        matrix = csr(rows, targets, self.indptr, n_states)
-        if self.slots is not None or not rows.all():
-            matrix = matrix.copy()
-            matrix.eliminate_zeros()
-            matrix.has_sorted_indices = self.slots is None
-            matrix.sort_indices()
+    def canonical(self, matrix: Sparse) -> Sparse:
+        """Sorts the indices of some of these rows and drops their zeros, in place."""
+        matrix.eliminate_zeros()
+        matrix.has_sorted_indices = self.slots is None
+        matrix.sort_indices()
         return matrix
 
     def _tightened(self) -> Self:

@@ -58,19 +58,20 @@ class Maximin(Backup[Ints]):
 
     def __init__(self, nature: Nature, bellman: BellmanOperator, solver_state: SolverState | None):
         self._nature, self.bellman, self._solver_state = nature, bellman, solver_state
-        self._rule = DecisionRule(np.arange(nature.step.n_states))
-        self._chain: Chain | None = None
+        self._system: PolicySystem | None = None
 
     def improve(self, values: Floats, current: Ints | None, slack: float) -> tuple[Ints, Residual]:
         choice, found = self._nature.best(self.bellman.dynamics.offsets, current, values, values)
         if changes := int(np.count_nonzero(found.changed)):
-            self._chain = None
+            self._system = None
         return choice, Residual(found.advantage, found.noise, changes)
 
     def reward_of(self, policy: Ints) -> Floats:
         return self._nature.rewards()[policy]
 
     def system_of(self, policy: Ints) -> PolicySystem:
-        if self._chain is None:
-            self._chain = Chain(self._nature.take(policy)[0], self._rule, self._solver_state)
-        return self._chain.system
+        if self._system is None:
+            chain = self._nature.dynamics(np.arange(len(policy) + 1), policy)
+            bellman = bellman_for(chain, self.bellman.discount, self._solver_state)
+            self._system = bellman.policy_system(np.arange(len(policy)))
+        return self._system

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from lpmdp.backends.jit import Kernel, interpreting_pays, lean_kernel
+from lpmdp.backends.jit import Kernel, interpreting_pays
 from lpmdp.backends.size import SMALL_STATES
 from lpmdp.tolerances import EPSILON, NOISE
 
-_exact_kernel = partial(lean_kernel, fastmath=False)
+_SHORT_ROW = 48  # entries
+_exact_kernel = partial(Kernel, fastmath=False)
 
 
 def for_size(kernel: Kernel, entries: int) -> Any:
@@ -32,62 +33,57 @@ def respond(
     """Gives each pair its worst row, which fills the entries in ascending order of worth, as in a fractional knapsack.
 
     The held row stays unless the new one is worse beyond rounding, so that a tie neither opens a loop nor closes one.
-    Each row's order is kept from one call to the next, where it is nearly right.
     """
-    indptr, lower, upper, extra = sets
+    indptr, lower, upper, extra, widest = sets
     state, reward, pay, going = step
     own, following = values
-    held_targets, rows, order, worth, proposed = held
+    held_targets, rows = held
     advantage, noise, threshold, changed = found
+    order, worth, proposed = np.empty(widest, np.uint32), np.empty(widest), np.empty(widest)
     for k in range(first, last):
         pair = pairs[k]
-        begin, end, here = np.int64(indptr[pair]), np.int64(indptr[pair + 1]), own[state[pair]]
-        dust, changed[k] = (end - begin + 8) * EPSILON, False
+        begin, width, here = indptr[pair], indptr[pair + 1] - indptr[pair], own[state[pair]]
+        dust, changed[k] = (width + 8) * EPSILON, False
         if not going[pair]:
             advantage[k], noise[k], threshold[k] = reward[pair] - here, dust * (abs(reward[pair]) + abs(here)), 0.0
             continue
         before, size, remaining = 0.0, 0.0, 1.0
-        for e in range(begin, end):
+        for i in range(width):
+            e = np.uint32(begin + i)
             paid = pay[e] if len(pay) else 0.0
             old = discount * (following[held_targets[e]] - here) + paid
-            worth[e] = old if targets[e] == held_targets[e] else discount * (following[targets[e]] - here) + paid
-            before, size, remaining = before + rows[e] * old, size + rows[e] * abs(old), remaining - lower[e]
+            worth[i] = old if targets[e] == held_targets[e] else discount * (following[targets[e]] - here) + paid
+            before, size, remaining, order[i] = before + rows[e] * old, size + rows[e] * abs(old), remaining - lower[e], i
 
-        gap = 1  # Shell's sort
-        while 9 * gap < end - begin - 9:
-            gap = 3 * gap + 1
-        while gap:
-            for i in range(begin + gap, end):
-                moved, j = order[i], i
-                while j - gap >= begin and worth[order[j - gap]] > worth[moved]:
-                    order[j] = order[j - gap]
-                    j -= gap
-                order[j] = moved
-            gap //= 3
+        if width > _SHORT_ROW:
+            order[:width] = np.argsort(worth[:width], kind="mergesort")
+        for i in range(width if width <= _SHORT_ROW else 0):  # counting has no branches to mispredict
+            place = 0
+            for j in range(width):
+                place += (worth[j] < worth[i]) | ((worth[j] == worth[i]) & (j < i))
+            order[place] = i
 
         after, leaving, filling, level = 0.0, 0.0, True, -np.inf
-        for i in range(begin, end):
-            e = order[i]
-            most, chance = upper[e] + (extra[pair] if i == begin else 0.0), lower[e]
+        for place in range(width):
+            i = order[place]
+            e = np.uint32(begin + i)
+            most, chance = upper[e] + (0.0 if place else extra[pair]), lower[e]
             if filling and most - chance <= remaining + dust:
-                level = worth[e] if most > chance else level
+                level = worth[i] if most > chance else level
                 remaining, chance = remaining - (most - chance), min(most, 1.0)
             elif filling:  # any threshold between two entries will do, and the one nearest 0 rounds least
-                filling, level = False, worth[e] if remaining > dust else min(max(level, 0.0), worth[e])
+                filling, level = False, worth[i] if remaining > dust else min(max(level, 0.0), worth[i])
                 chance += remaining if remaining > dust else 0.0
-            proposed[e], after = chance, after + chance * worth[e]
+            proposed[i], after = chance, after + chance * worth[i]
             leaving += chance if targets[e] != state[pair] else 0.0
         kept = (1 - discount) * here
         error = dust * (abs(reward[pair]) + size + abs(kept)) + NOISE * abs(here) * (leaving + 1 - discount)
         if after < before - error:
             before, changed[k] = after, True
-            for e in range(begin, end):
-                rows[e] = proposed[e]
-        advantage[k], noise[k], threshold[k] = (
-            reward[pair] + before - kept,
-            error,
-            max(level, 0.0) if filling else level,
-        )
+            for i in range(width):
+                rows[begin + i] = proposed[i]
+        advantage[k], noise[k] = reward[pair] + before - kept, error
+        threshold[k] = max(level, 0.0) if filling else level
 
 
 @_exact_kernel

@@ -7,7 +7,7 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.blocks import run, split
-from lpmdp.backends.views import fixed
+from lpmdp.backends.views import fixed, unsigned
 from lpmdp.model.draft import csr
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.model_set import Rows
@@ -36,7 +36,6 @@ class Nature:
         self.step, sets = step, step.sets
         rows, targets = held or (sets.member, sets.targets)
         self.rows, self.targets = rows.copy(), targets if sets.slots is None else targets.copy()
-        self._scratch = np.arange(len(rows), dtype=np.int32), np.empty(len(rows)), np.empty(len(rows))
 
     def respond(self, pairs: Ints, own: Floats, following: Floats) -> Response:
         """Gives these pairs their worst rows. An advantage is ``r + discount * q . following - own``."""
@@ -46,11 +45,11 @@ class Nature:
         found = Response(np.empty(count), np.empty(count), np.empty(count), np.empty(count, bool))
         bounds = sets.indptr.astype(np.int32, copy=False), sets.lower, sets.upper, sets.extra
         payments = step.state, step.reward, np.zeros(0) if step.pay is None else step.pay, step.going
-        given = tuple(map(fixed, bounds)), tuple(map(fixed, payments)), step.discount, (fixed(own), fixed(following))
-        held = fixed(self.targets), self.rows, *self._scratch
+        given = (*map(fixed, bounds), sets.widest), tuple(map(fixed, payments)), step.discount, (fixed(own), fixed(following))
+        held = unsigned(self.targets), self.rows
         blocks = split(count, _WORK * len(targets) * count // len(step.state))
         kernel = kernels.for_size(kernels.respond, len(targets))
-        run(kernel, blocks, *given, fixed(targets), held, fixed(pairs.astype(np.intp, copy=False)), tuple(found))
+        run(kernel, blocks, *given, unsigned(targets), held, fixed(pairs.astype(np.intp, copy=False)), tuple(found))
         if sets.slots is not None:
             moved = np.zeros(len(step.state), bool)
             moved[pairs[found.changed]] = True
@@ -86,13 +85,14 @@ class Nature:
         step = self.step
         return step.reward if step.pay is None else step.reward + step.going * step.sets.sums(self.rows * step.pay)
 
-    def dynamics(self, offsets: Ints) -> Dynamics:
-        """The model with the held rows, whose arrays it may share."""
-        sets, going = self.step.sets, self.step.going
-        rows = self.rows if going.all() else self.rows * sets.spread(going)
-        return Dynamics(
-            sets.matrix(rows, self.targets, self.step.n_states), offsets, None if going.all() else 1.0 * ~going
-        )
+    def dynamics(self, offsets: Ints, pairs: Ints | None = None) -> Dynamics:
+        """The model with the held rows, of these pairs or of all."""
+        sets, going = self.step.sets, self.step.going if pairs is None else self.step.going[pairs]
+        matrix = csr(self.rows, self.targets, sets.indptr, self.step.n_states)
+        matrix = matrix.copy() if pairs is None else matrix[pairs]
+        if not going.all():
+            matrix.data *= going.repeat(np.diff(matrix.indptr))
+        return Dynamics(sets.canonical(matrix), offsets, None if going.all() else 1.0 * ~going)
 
     def take(self, pairs: Ints) -> tuple["Nature", Ints]:
         """Nature for these pairs alone, and their entries here."""
