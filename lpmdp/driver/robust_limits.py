@@ -1,6 +1,6 @@
 """Limits that hold on every model of a set.
 
-The search starts from the plain answer with its limits tightened until it is safe, or else from the safest policy. The
+The search starts from the plain answer with its limits tightened until it is safe, or else from the best policy for one row. The
 bound is the plain optimum of one model, which nature picks to make the objective least at the limits' prices.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from lpmdp.arrays import Floats
 from lpmdp.driver.infeasibility import ignoring_failure
 from lpmdp.driver.robust import RobustSolver
-from lpmdp.errors import ConvergenceError, InfeasibleError, UnsupportedError
+from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.model.model_set import Rows
@@ -55,9 +55,9 @@ class SafeSolver:
         search, latest = self._search, self._by_tightening()
         if latest is not None:
             latest = search.climb(search.best or latest)
-        for k in range(1, len(self._rows)):
-            if search.best is None and (latest is None or latest.slack[k - 1] < 0):
-                latest = search.climb(safest) if (safest := self._safest(k)) is not None else latest
+        for k in [*range(1, len(self._rows)), 0]:
+            if search.best is None and (latest is None or not k or latest.slack[k - 1] < 0):
+                latest = latest if (alone := self._best_alone(k)) is None else search.climb(alone)
         point = search.best or latest
         if search.best is None:
             if point is not None:
@@ -114,7 +114,7 @@ class SafeSolver:
             floors = np.maximum(used + (room - point.slack) / np.clip(change, 0.25, 4), self._floors)
         return latest
 
-    def _safest(self, k: int) -> Point | None:
+    def _best_alone(self, k: int) -> Point | None:
         """The best policy for one row alone. Raises if its worst model shows that no policy meets the limits."""
         proposal = None
         with ignoring_failure():
@@ -126,7 +126,7 @@ class SafeSolver:
             table[len(rows) :] = table[len(rows) - 1]
             rows += [Nature(self._games[0].at(t)).held() for t in range(len(rows), periods)]
         point = self._search.visit(table)
-        if point is None or point.slack[k - 1] < 0:
+        if point is None or (k and point.slack[k - 1] < 0):
             self._on_member(rows, None if point is None or len(self._rows) > 2 else point.earned[k])
         return point
 
@@ -172,6 +172,8 @@ class SafeSolver:
         member, model = self._solver.member(rows)
         try:
             return member, model, self._solver.plain(replace(self._question, mdp=model))
+        except UnboundedError as error:
+            raise self._solver.on_one_model(error, member) from None
         except InfeasibleError as error:
             names = list(error.clash or self._question.limits)
             listed = " and ".join(f"{name!r} ({self._question.limits[name]})" for name in names)

@@ -53,7 +53,12 @@ def respond(
             paid = pay[e] if len(pay) else 0.0
             old = discount * (following[held_targets[e]] - here) + paid
             worth[i] = old if targets[e] == held_targets[e] else discount * (following[targets[e]] - here) + paid
-            before, size, remaining, order[i] = before + rows[e] * old, size + rows[e] * abs(old), remaining - lower[e], i
+            before, size, remaining, order[i] = (
+                before + rows[e] * old,
+                size + rows[e] * abs(old),
+                remaining - lower[e],
+                i,
+            )
 
         if width > _SHORT_ROW:
             order[:width] = np.argsort(worth[:width], kind="mergesort")

@@ -45,7 +45,12 @@ class Nature:
         found = Response(np.empty(count), np.empty(count), np.empty(count), np.empty(count, bool))
         bounds = sets.indptr.astype(np.int32, copy=False), sets.lower, sets.upper, sets.extra
         payments = step.state, step.reward, np.zeros(0) if step.pay is None else step.pay, step.going
-        given = (*map(fixed, bounds), sets.widest), tuple(map(fixed, payments)), step.discount, (fixed(own), fixed(following))
+        given = (
+            (*map(fixed, bounds), sets.widest),
+            tuple(map(fixed, payments)),
+            step.discount,
+            (fixed(own), fixed(following)),
+        )
         held = unsigned(self.targets), self.rows
         blocks = split(count, _WORK * len(targets) * count // len(step.state))
         kernel = kernels.for_size(kernels.respond, len(targets))

@@ -204,10 +204,15 @@ class RobustSolution(Solution):
         head[-1] += f", at worst over {self.models.uncertainty}"
         limits = summary.limits_section(question, self.limits)
         limits[:1] = ["Limits, each on its own worst model"] * bool(limits)
-        safe = " that meets the limits on every model" * bool(question.limits)
-        proof = [
-            f"Certified from both sides: the policy is sure of {figure(self.objective)}, and no policy{safe} is sure "
-            f"of better than {figure(certificate.bound)}.",
-            *summary.certificate_section(question, certificate, self.method, self.stats.repairs)[1:2],
-        ]
+        if question.limits:
+            proof = [
+                f"Certified: the policy meets the limits on every model, and is sure of {figure(self.objective)}.",
+                f"No such policy is sure of better than {figure(certificate.bound)}. Method: {self.method}.",
+            ]
+        else:
+            proof = [
+                f"Certified from both sides: the policy is sure of {figure(self.objective)}, and on one model of the "
+                "set no policy does better.",
+                summary.certificate_section(question, certificate, self.method, ())[1],
+            ]
         return Page([head, limits, summary.policy_section(self.evaluation, self.values, False), proof])

@@ -32,6 +32,7 @@ from lpmdp.verify.robust import at_start
 _STEPS, _HALVINGS = 40, 7
 _BISECTIONS = 30
 _SETTLED = 1e-9  # a gain of this share of the objective is not worth another step
+_CREEPING = 1e-6  # nor is this, of a shortened step: the steps then zigzag along a kink where nature changes a row
 _FAR = 1e6  # times the largest finite value: what stands for an infinite one in the linear program
 
 
@@ -132,7 +133,8 @@ class SafePolicySearch:
             else:
                 break
             gain, point = merit(trial) - merit(point), trial
-            if point.safe and 0 <= gain <= _SETTLED * abs(point.earned[0]) and weight:
+            enough = _CREEPING if length < 1 else _SETTLED * point.safe
+            if weight and self.safe and 0 <= gain <= enough * abs(point.earned[0]):
                 break
         self._approach(point)
         return point
@@ -166,7 +168,7 @@ class SafePolicySearch:
         seen = np.array([own.visits.ravel() for own in slopes])
         gains, n = advantages * seen[:, self._owner], seen.shape[1]
         gains[:, self._barred] = -_FAR * np.abs(gains[:, ~self._barred]).max(axis=1, keepdims=True)
-        room = point.slack + TERMS * np.abs(self._floors) - gains[1:] @ point.table.ravel()
+        room = point.slack - gains[1:] @ point.table.ravel()
         knapsack = Knapsack(Units(np.arange(n), np.ones(n), np.ones(n, int)), self._offsets, gains[0], -gains[1:], room)
         try:
             shares, self.prices = relax(knapsack)

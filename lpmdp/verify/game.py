@@ -92,8 +92,7 @@ class Game:
         self._sets: dict[RowSets, RowSets] = {}
 
     def at(self, period: int) -> Step:
-        """Without a horizon, all periods are alike."""
-        return self._step(period) if self.periods else self._stationary
+        return self._stationary if self._is_stationary else self._step(period)
 
     @cached_property
     def final(self) -> Floats:
@@ -111,6 +110,13 @@ class Game:
         until = self.criterion.ends(self.mdp)
         assert until is not None
         return np.tile(self.mdp.terminal & ~until, self.copies)
+
+    @cached_property
+    def _is_stationary(self) -> bool:
+        mdp, names = self.mdp, self.quantity.metrics
+        steady = all(self._weight(name, 0) == self._weight(name, 1) for name in names)
+        same = mdp.periods is None and all(name in mdp.labels or mdp.metrics[name].ndim == 1 for name in names)
+        return steady and same and self.period is None
 
     @cached_property
     def _stationary(self) -> Step:
