@@ -118,3 +118,14 @@ def test_road_agency(run, tmp_path):
     assert 0.999 * 3e6 < work["lane-km"] @ prices[list(zip(work["state"], work["action"]))].to_numpy() <= 3e6
     assert 0 < names["runs"].distance < 0.005 * plan.objective
     assert (tmp_path / "road_agency.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_policy_from_log(run):
+    names, printed = run("policy_from_log")
+    truth = lpmdp.read(EXAMPLES / "maintenance.csv", start="new")  # the log was drawn from it
+    policies = ({state: names[name].policy[state] for state in truth.states} for name in ("estimate", "safe"))
+    estimate, safe = (lpmdp.evaluate(truth, policy, lpmdp.Discounted(0.95)) for policy in policies)
+    assert (
+        safe.measure("downtime") < 2.5 < estimate.measure("downtime") and safe.measure("cost") < names["safe"].objective
+    )
+    assert "for the estimate only" in printed and "meets the limits on every model" in printed

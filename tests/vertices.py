@@ -35,7 +35,7 @@ def corners(lower, upper, extra):
 
 
 def case(seed, kind):
-    """The metric "cost" is often 0, so that loops may be free. "gain" has both signs, and "prize" is paid at the end."""
+    """The metric "cost" is often 0, so that loops may be free. "gain" has both signs, and "prize" comes last."""
     rng, shape = np.random.default_rng(seed), (LIVE, ACTIONS, STATES)
     counts = np.zeros(shape)
     for s, a in np.ndindex(shape[:2]):
@@ -62,7 +62,7 @@ def case(seed, kind):
             *(np.vstack([own.reshape(-1, STATES), np.zeros((2, STATES))]) for own in (lower, upper))
         )
     else:
-        boxes = sets_of(mdp, uncertainty := Confidence(0.5))
+        boxes = sets_of(mdp._structure, uncertainty := Confidence(0.5))
         upper = np.broadcast_to(boxes.unseen_each[: LIVE * ACTIONS].reshape(LIVE, ACTIONS, 1), P.shape).copy()
         lower[s, a, t], upper[s, a, t] = boxes.lower, boxes.upper
     vertices = [[corners(lower[s, a], upper[s, a], extra[s, a]) for a in range(ACTIONS)] for s in range(LIVE)]

@@ -214,6 +214,21 @@ def fleets(options):
             yield f"{name}, an episode", best_time(partial(plan.simulate, episodes=1, seed=0))[0], None
 
 
+def uncertainty(workloads):
+    """Worst cases against the plain solve of the same question."""
+    for name, w in workloads({"garnet": 20_000, "grid": 40_000}):
+        for criterion in (Discounted(w.discount), Horizon(50)):
+            sets = ({"uncertainty": lpmdp.L1(0.1)}, {})
+            yield f"{name}, L1, {criterion}", *(ours(partial(model, w), criterion, **own)[0] for own in sets)
+    for name, w in workloads({"grid": 10_000}):
+        sets = ({"uncertainty": lpmdp.Intervals(0.9 * w.P, (1.1 * w.P).minimum(1))}, {})
+        yield f"{name}, intervals, Total", *(ours(partial(undiscounted, w), Total("goal"), **own)[0] for own in sets)
+    for name, w in workloads({"garnet": 2000, "grid": 2500}):
+        criterion, sets = Discounted(w.discount), ({"uncertainty": lpmdp.L1(0.02)}, {})
+        limits = halfway(model(w), criterion, COSTS[:1])[1]
+        yield f"{name}, L1, a limit", *(ours(partial(model, w), criterion, limits=limits, **own)[0] for own in sets)
+
+
 def indices(options):
     """Whittle and Gittins indices of dense random arms, from arrays, against markovianbandit."""
     for n_states in [5] if options.toy else [5, 50, 1000, 3000]:
@@ -314,6 +329,7 @@ SECTIONS = {
         variables,
         periods,
         rates,
+        uncertainty,
         fleets,
         indices,
         criteria,

@@ -53,7 +53,7 @@ def grade_safe_answer(
             broken[name] = used
     earned, sure = (at_start(question.start, own) for own in _worst(solution, policy))
     falls_short = not earned >= found - allowed
-    unproven = report.unproven or not (broken or falls_short or sure >= bound - allowed)
+    unproven = bool(report.unproven) or not (broken or falls_short or sure >= bound - allowed)
     regret = found - earned if broken else max(found - earned, 0.0)
     return replace(report, regret=regret, broken=broken, falls_short=falls_short, unproven=int(unproven))
 

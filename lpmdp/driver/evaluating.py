@@ -33,11 +33,13 @@ def evaluate(
     require_model(mdp)
     criterion = criterion_for(mdp, criterion)
     given = mdp, as_policy(mdp, policy, criterion.periods), criterion, mdp.start_vector(start)
-    if uncertainty is None and (mdp.uncertainty is None or isinstance(criterion, Average)):
+    if uncertainty is None and not isinstance(criterion, Average):
+        uncertainty = mdp.uncertainty
+    if uncertainty is None:
         return Evaluation(*given)
     from lpmdp.driver.robust import require_robust_criterion
     from lpmdp.model.model_set import ModelSet
     from lpmdp.robust.results import RobustEvaluation
 
     require_robust_criterion(criterion)
-    return RobustEvaluation(*given, ModelSet(mdp, mdp.uncertainty if uncertainty is None else uncertainty))
+    return RobustEvaluation(*given, ModelSet(mdp, uncertainty))

@@ -99,13 +99,13 @@ class RobustSolver:
         """The model with these rows, for the memory in which nothing has been decided."""
         numbers: dict[int, int] = {}
         order = [numbers.setdefault(id(own), len(numbers)) for own in rows]
-        stages = [
-            own
-            if len(own.targets) == (count := len(self.models.at(t).targets))
-            else Rows(own[0][:count], own[1][:count] % self.question.mdp.n_states)
-            for t, own in ((t, rows[t]) for t in map(order.index, numbers.values()))
-        ]
-        member = Member(*zip(*stages), tuple(order))
+        n, stages = self.question.mdp.n_states, []
+        for period in map(order.index, numbers.values()):
+            own, count = rows[period], len(self.models.at(period).targets)
+            stages.append(
+                own if len(own.targets) == count else Rows(own.probabilities[:count], own.targets[:count] % n)
+            )
+        member = Member(tuple(own.probabilities for own in stages), tuple(own.targets for own in stages), tuple(order))
         return member, checked_member(self.models, member, self.criterion.periods)
 
     def plain(self, question: Question, initial: Floats | None = None) -> Solution:

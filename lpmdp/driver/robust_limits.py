@@ -1,7 +1,7 @@
 """Limits that hold on every model of a set.
 
-The search starts from the plain answer with its limits tightened until it is safe, or else from the best policy for one row. The
-bound is the plain optimum of one model, which nature picks to make the objective least at the limits' prices.
+The search starts from the plain answer with its limits tightened until it is safe, or else from the best policy for
+one row. The bound is the plain optimum of one model, whose rows are the worst for the objective at the limits' prices.
 """
 
 from dataclasses import replace

@@ -12,7 +12,8 @@ from lpmdp.driver.running import answer
 from lpmdp.errors import InfeasibleError, ModelError, UnsupportedError
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
-from lpmdp.model.uncertainty import Uncertainty, require_known
+from lpmdp.model.stages import require_known
+from lpmdp.model.uncertainty import Uncertainty
 from lpmdp.monitor import Monitor
 from lpmdp.proof.alignment import with_origin
 from lpmdp.quantities import Limits, Objective

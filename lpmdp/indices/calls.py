@@ -12,7 +12,7 @@ from lpmdp.errors import ConvergenceError, LpmdpError, ModelError, UnsupportedEr
 from lpmdp.indices.arm import Arm, rested_arm, restless_arm
 from lpmdp.indices.indexability import Counterexample, find_indices
 from lpmdp.model import MDP
-from lpmdp.model.uncertainty import require_known
+from lpmdp.model.stages import require_known
 from lpmdp.monitor import Monitor
 from lpmdp.quantities import Objective, Quantity
 from lpmdp.question import ask

@@ -17,7 +17,7 @@ def central(lower: Floats, upper: Floats, offsets: Ints) -> Floats:
     lower, upper = lower.clip(0, 1), upper.clip(0, 1)
     room = row_sums(upper - lower, offsets)
     share = (1 - row_sums(lower, offsets)).clip(0, room) / np.where(room > 0, room, 1)
-    return lower + share.repeat(np.diff(offsets)) * (upper - lower)
+    return np.asarray(lower + share.repeat(np.diff(offsets)) * (upper - lower))
 
 
 def add_intervals(draft: Draft, upper: Floats) -> None:

@@ -21,10 +21,9 @@ from lpmdp.model.draft import MAX_INDEX, Draft, csr
 from lpmdp.model.jump_chain import require_moderate
 from lpmdp.model.layouts import checked_indices
 from lpmdp.model.logs import MAX_COUNT
-from lpmdp.model.mdp import MDP
+from lpmdp.model.mdp import MDP, from_periods
 from lpmdp.model.metrics import ByOutcome, ByPeriod, Earnings
 from lpmdp.model.names import Names, Pairs, quoted
-from lpmdp.model.nonstationary_mdp import from_periods
 from lpmdp.model.options import Options
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.pool import Pool

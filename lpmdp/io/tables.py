@@ -47,7 +47,7 @@ def read_table(
     reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding}
 
     def from_log() -> MDP:
-        own = reading | {"columns": columns, "decimal": decimal, "ignore": ignore, "exact_names": exact_names}
+        own: Any = reading | {"columns": columns, "decimal": decimal, "ignore": ignore, "exact_names": exact_names}
         return MDP.from_counts(path, support=support, **own, **options)
 
     if counts:

@@ -12,8 +12,7 @@ from lpmdp.model.draft import starts
 from lpmdp.model.mdp import MDP
 from lpmdp.model.names import Names, listing, quoted, unknown
 from lpmdp.model.renaming import Columns
-from lpmdp.model.stages import has_endings
-from lpmdp.model.uncertainty import require_known
+from lpmdp.model.stages import has_endings, require_known
 from lpmdp.model.union import disjoint_union
 from lpmdp.model.units import COLUMNS, UnitTable
 from lpmdp.pickling import Picklable, ReadOnlyMapping

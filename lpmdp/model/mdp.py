@@ -3,8 +3,9 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from types import MappingProxyType
-from typing import Any, Self, Unpack, cast
+from typing import Any, NoReturn, Self, Unpack, cast
 
 import numpy as np
 
@@ -21,10 +22,10 @@ from lpmdp.model.layouts import draft_from_arrays, draft_from_pairs
 from lpmdp.model.logs import draft_from_log
 from lpmdp.model.metrics import ByPeriod, Metric, MetricReader
 from lpmdp.model.names import Names, Pairs, unknown
-from lpmdp.model.nonstationary import staged
+from lpmdp.model.nonstationary import first_periods, joined, of_period, staged
 from lpmdp.model.options import Options, by_name, checked_discount, require_options, with_rewards
 from lpmdp.model.outcomes import Outcomes
-from lpmdp.model.periods import require_period, row_of
+from lpmdp.model.periods import PeriodDynamics, only_by_period, require_period, row_of
 from lpmdp.model.rates import TIME, ContinuousTime
 from lpmdp.model.renaming import Columns
 from lpmdp.model.replacing import with_transitions
@@ -218,8 +219,6 @@ class MDP:
     @classmethod
     def _from_drafts(cls, given: Any, draft: Callable[..., Draft], states: Any, actions: Any, options: Options) -> Self:
         """``draft`` takes transitions, rewards and names. Later periods are matched with the names of the first."""
-        from lpmdp.model.nonstationary_mdp import from_periods
-
         if not isinstance(given, ByPeriod):
             return cls(
                 draft(given, by_name(options.get("metrics"), "metrics").get("reward"), states, actions), **options
@@ -405,7 +404,6 @@ class MDP:
         spaces = space.by_period(periods)
         options["metrics"] = {name: in_each_period(spaces, name, metric) for name, metric in metrics.items()}
         with closing(space.batches(len(spaces), 1, "periods")) as shown:
-            from lpmdp.model.nonstationary_mdp import from_periods
 
             def draft_of(own: Space, *_: Any) -> Draft:
                 next(shown)
@@ -451,11 +449,9 @@ class MDP:
         """
         if uncertainty is not None:
             changed = self.replace(transitions=transitions, rates=rates, metrics=metrics, labels=labels, start=start)
-            bounds = bounds_of(changed, uncertainty)
+            bounds = bounds_of(changed._structure, uncertainty)
             return cast(Self, changed._with(replace(changed._structure, bounds=bounds), dict(changed.metrics)))
         if isinstance(transitions, ByPeriod):
-            from lpmdp.model.nonstationary_mdp import NonstationaryMDP
-
             if self.continuous_time is not None:
                 raise no_periods()
             periods = range(len(transitions.periods))
@@ -638,6 +634,77 @@ class MDP:
             has_start=has_start,
             discount=discount,
         )
+
+
+class NonstationaryMDP(MDP):
+    """A model whose transitions change by period. The first stage gives the labels, the start and the discount."""
+
+    periods: int
+    _stages: tuple[MDP, ...]
+    _COMMON = "states actions pairs pair_state pair_action n_states n_actions n_pairs terminal labels start has_start"
+
+    def __init__(self, stages: Iterable[MDP], order: Sequence[int]):
+        first = next(stages := iter(stages))
+        structures, metrics = joined(((stage._structure, stage.metrics) for stage in chain([first], stages)), order)
+        made = [
+            first._with(structure, {name: row_of(values, period) for name, values in metrics.items()})
+            for structure, period in zip(structures, first_periods(order))
+        ]
+        vars(self).update(
+            {name: getattr(first, name) for name in self._COMMON.split()},
+            _stages=tuple(made[number] for number in order),
+            periods=len(order),
+            dynamics=PeriodDynamics([made[number].dynamics for number in order]),
+            metrics=MappingProxyType(metrics),
+            discount=first.discount,
+        )
+
+    def _only_by_period(self) -> NoReturn:
+        raise only_by_period(self.periods)
+
+    transitions = endings = outcomes = _structure = property(_only_by_period)
+
+    def at(self, period: int) -> MDP:
+        return self._stages[require_period(period, self.periods)]
+
+    def nominal(self) -> Self:
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        if changes.get("uncertainty") is not None:
+            raise UnsupportedError(
+                "Intervals bound one matrix, and this model has one for each period. Use L1 in solve."
+            )
+        metrics = by_name(changes.pop("metrics", None), "metrics")
+
+        def changed(period: int, _: MDP | None) -> MDP:
+            return self._stages[period].replace(metrics=of_period(metrics, period), **of_period(changes, period))
+
+        return type(self)(*staged(self._stages, {**changes, **metrics}, changed))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        numbers = {stage: number for number, stage in enumerate(dict.fromkeys(self._stages))}
+        return type(self), (list(numbers), [numbers[stage] for stage in self._stages])
+
+
+def from_periods(
+    parts: Sequence[Any], draft_of: Callable[[Any, Mapping[str, Any], MDP | None], Draft], options: Options
+) -> MDP:
+    """The model with one of ``parts`` in each period, which may be anything that describes its transitions.
+
+    ``draft_of`` takes a part, that period's metrics and, after period 0, the model of period 0.
+    """
+    if options.get("rates"):
+        raise no_periods()
+    metrics = by_name(options.get("metrics"), "metrics")
+
+    def stage(period: int, first: MDP | None) -> MDP:
+        own: Any = {**options, "metrics": of_period(metrics, period)}
+        if first is not None:
+            own |= {"terminal": first.terminal, "labels": None, "start": None}
+        return MDP(draft_of(parts[period], own["metrics"], first), **own)
+
+    return NonstationaryMDP(*staged(parts, metrics, stage))
 
 
 def _with_metrics(

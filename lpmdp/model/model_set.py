@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
+from lpmdp.errors import UnsupportedError
 from lpmdp.model.boxes import entries_on
 from lpmdp.model.draft import csr
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP
-from lpmdp.model.nonstationary_mdp import NonstationaryMDP
+from lpmdp.model.mdp import MDP, NonstationaryMDP
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.model.periods import row_of
 from lpmdp.model.row_sets import RowSets
 from lpmdp.model.stages import stage_of, stages_of
-from lpmdp.model.uncertainty import L1, Uncertainty, sets_of
+from lpmdp.model.uncertainty import Confidence, Intervals, Uncertainty
 from lpmdp.pickling import Picklable, ReadOnlyMapping
 
 
@@ -33,9 +33,12 @@ class ModelSet(Picklable):
 
     def __init__(self, mdp: MDP, uncertainty: Uncertainty):
         self.mdp, self.uncertainty = mdp, uncertainty
-        if mdp.periods is not None and not isinstance(uncertainty, L1):
-            sets_of(mdp, uncertainty)  # which says why not
-        self.at(0)
+        if mdp.periods is not None and isinstance(uncertainty, Intervals | Confidence):
+            raise UnsupportedError(
+                f"The model's transitions change by period, and {type(uncertainty).__name__} bounds just one matrix. "
+                "Use L1, or ask about one period's model, mdp.at(period)."
+            )
+        self.at(0)  # which checks the sets
 
     @cached_property
     def _sets(self) -> dict[Dynamics, RowSets]:
@@ -87,5 +90,5 @@ class ModelSet(Picklable):
             paid[name] = entries_on(matrix, csr(amounts, rows.targets, sets.indptr, stage.n_states))
         outcomes = replace(Outcomes.of(matrix), metrics=ReadOnlyMapping(paid)) if paid else None
         dynamics = Dynamics(matrix, stage.dynamics.offsets, stage.dynamics.termination)
-        known = {"counts": None, "support": None, "bounds": None}
+        known: dict[str, Any] = {"counts": None, "support": None, "bounds": None}
         return stage._with(replace(stage._structure, dynamics=dynamics, outcomes=outcomes, **known), means)

@@ -1,7 +1,7 @@
 """Every kind of uncertainty in one form: for each pair, a set of rows on a list of entries.
 
 A row ``q`` is in its set if it sums to 1, if ``q >= lower``, and if ``q`` exceeds ``upper`` by at most ``extra`` in
-all. Intervals have no ``extra``. An L1 ball has no ``lower``, its centre as ``upper``, and half its radius as ``extra``.
+all. Intervals have no ``extra``. An L1 ball has no ``lower``, its centre as ``upper``, and ``extra = radius / 2``.
 
 A confidence set gives every state that was never seen the interval ``[0, each]``. Only a few of them can be full at
 once, so a row has that many *slots*: entries whose targets are chosen anew, as the worst states outside the row.
@@ -47,7 +47,7 @@ class RowSets:
 
     @classmethod
     def of(cls, mdp: MDP, uncertainty: Uncertainty) -> Self:
-        sets, own = sets_of(mdp, uncertainty), mdp.transitions
+        sets, own = sets_of(mdp._structure, uncertainty), mdp.transitions
         if not isinstance(sets, Boxes):
             widths = np.diff(own.indptr)
             known = (sets.radius == 0) & (widths > 0)
@@ -84,9 +84,8 @@ class RowSets:
     def take(self, rows: Ints) -> tuple[Self, Ints]:
         """These rows, and the entries that they have here."""
         entries, indptr = spans(self.indptr[rows], self.indptr[rows + 1])[1], starts(self.widths[rows]).astype(np.int32)
-        targets, lower, upper, member = (
-            own.take(entries) for own in (self.targets, self.lower, self.upper, self.member)
-        )
+        lower, upper, member = (own.take(entries) for own in (self.lower, self.upper, self.member))
+        targets = self.targets.take(entries)
         slots = None if self.slots is None else self.slots[rows]
         return type(self)(indptr, targets, lower, upper, self.extra[rows], member, slots, self.block), entries
 

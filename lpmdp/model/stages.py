@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lpmdp.arrays import Floats, Mask, Sparse
+from lpmdp.errors import UnsupportedError
 from lpmdp.model.draft import csr
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.mdp import MDP
@@ -70,3 +71,12 @@ def _mean(matrices: Sequence[Sparse], count: int) -> Sparse:
     mean = csr(beside.data / count, beside.indices % n_states, beside.indptr.copy(), n_states)
     mean.sum_duplicates()
     return mean
+
+
+def require_known(mdp: MDP) -> None:
+    """Raises if the model has intervals, for a call that has no worst case to offer."""
+    if mdp.uncertainty is not None:
+        raise UnsupportedError(
+            "This model has intervals, which only solve, evaluate, check and verify heed. For the probabilities in "
+            "the middle of them, write mdp.nominal()."
+        )

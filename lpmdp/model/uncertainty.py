@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,11 @@ from lpmdp.errors import ModelError, UnsupportedError
 from lpmdp.model.boxes import Boxes as Boxes, interval_boxes
 from lpmdp.model.by_state import numbers
 from lpmdp.model.confidence import confidence_boxes
-from lpmdp.model.draft import csr
+from lpmdp.model.draft import Structure, csr
 from lpmdp.model.labelled import has_labels, is_pandas
 from lpmdp.model.names import quoted
 from lpmdp.model.replacing import by_pair
 from lpmdp.pickling import Frozen
-
-if TYPE_CHECKING:
-    from lpmdp.model.mdp import MDP
 
 _DIAMETER = 2.0  # no two distributions are further apart
 
@@ -39,7 +36,7 @@ class L1:
     radius: Any
 
     def __repr__(self) -> str:
-        return f"L1({self.radius})" if np.isscalar(self.radius) else "L1(radius)"
+        return f"L1({self.radius})" if isinstance(self.radius, Real) else "L1(radius)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,76 +100,66 @@ class Balls(Frozen):
     radius: Floats
 
 
-def sets_of(mdp: "MDP", uncertainty: Uncertainty) -> Balls | Boxes:
+def sets_of(model: Structure, uncertainty: Uncertainty) -> Balls | Boxes:
     """Each pair's set of rows, checked against the model."""
     if not isinstance(uncertainty, Uncertainty):
         raise ModelError(
             f"`uncertainty` is {quoted(uncertainty)}. Give L1(radius), Intervals(lower, upper) or Confidence(level)."
         )
-    if mdp.periods is not None:
-        raise UnsupportedError(
-            f"The model's transitions change by period, and {type(uncertainty).__name__} bounds just one matrix. Use "
-            "L1, or ask about one period's model, mdp.at(period)."
-        )
-    if mdp.continuous_time is not None:
+    if model.continuous_time is not None:
         raise UnsupportedError(
             "Uncertainty needs a model in discrete time, and this one has rates. Build it from the probabilities of "
             "one time step, or leave out `uncertainty`."
         )
-    if isinstance(uncertainty, Confidence) and mdp.counts is None:
+    if isinstance(uncertainty, Confidence) and model.counts is None:
         raise ModelError(
-            f"Confidence needs to know how often each pair was tried, and {mdp.pairs.mention(0)} has no counts, nor "
+            f"Confidence needs to know how often each pair was tried, and {model.pairs.mention(0)} has no counts, nor "
             "has any other. Use L1 or Intervals, or use MDP.from_counts or read with counts=True."
         )
-    if mdp.endings is not None:
+    if model.endings is not None:
         raise UnsupportedError(
             f"{type(uncertainty).__name__} cannot bound an outcome that ends the episode in a state that is not "
-            f"terminal, as one of {mdp.pairs.mention(mdp.endings.nonzero()[0][0])} does. Give such outcomes "
+            f"terminal, as one of {model.pairs.mention(model.endings.nonzero()[0][0])} does. Give such outcomes "
             "a next state of their own and list it in `terminal`."
         )
     if isinstance(uncertainty, L1):
-        return Balls(_radii(mdp, uncertainty.radius))
+        return Balls(_radii(model, uncertainty.radius))
     if isinstance(uncertainty, Confidence):
-        live = ~mdp.terminal[mdp.pair_state]
-        return confidence_boxes(mdp.counts, mdp.support, mdp.pairs, live, uncertainty.level, uncertainty.sequential)
-    lower = by_pair(uncertainty.lower, mdp.pairs, "lower bounds")
-    upper = by_pair(uncertainty.upper, mdp.pairs, "upper bounds")
-    return interval_boxes(lower, upper, mdp.transitions, ~mdp.terminal[mdp.pair_state], mdp.pairs.mention)
-
-
-def require_known(mdp: "MDP") -> None:
-    """For a call that has no worst case to offer."""
-    if mdp.uncertainty is not None:
-        raise UnsupportedError(
-            "This model has intervals, which only solve, evaluate, check and verify heed. For the probabilities in "
-            "the middle of them, write mdp.nominal()."
+        live = ~model.terminal[model.pairs.state]
+        return confidence_boxes(
+            model.counts, model.support, model.pairs, live, uncertainty.level, uncertainty.sequential
         )
+    lower = by_pair(uncertainty.lower, model.pairs, "lower bounds")
+    upper = by_pair(uncertainty.upper, model.pairs, "upper bounds")
+    return interval_boxes(lower, upper, model.dynamics.matrix, ~model.terminal[model.pairs.state], model.pairs.mention)
 
 
-def bounds_of(mdp: "MDP", intervals: Intervals) -> tuple[Sparse, Sparse]:
+def bounds_of(model: Structure, intervals: Intervals) -> tuple[Sparse, Sparse]:
     """The checked lower and upper bounds, as new matrices for a model to keep."""
-    if not isinstance(intervals, Intervals) or not isinstance(boxes := sets_of(mdp, intervals), Boxes):
+    if not isinstance(intervals, Intervals) or not isinstance(boxes := sets_of(model, intervals), Boxes):
         raise ModelError(
             f"A model keeps only Intervals(lower, upper), not {quoted(intervals)}. Give that to solve as `uncertainty`."
         )
-    lower, upper = (csr(own, boxes.indices, boxes.indptr, mdp.n_states).copy() for own in (boxes.lower, boxes.upper))
+    lower, upper = (
+        csr(own, boxes.indices, boxes.indptr, len(model.terminal)).copy() for own in (boxes.lower, boxes.upper)
+    )
     lower.eliminate_zeros()
     upper.eliminate_zeros()
     return lower, upper
 
 
-def _radii(mdp: "MDP", given: Any) -> Floats:
+def _radii(model: Structure, given: Any) -> Floats:
     if isinstance(given, Mapping) or (is_pandas(given) and has_labels(given)):
-        named, given = given, np.full(mdp.n_pairs, None)
+        named, given = given, np.full(len(model.pairs), None)
         for pair, value in named.items():
-            given[mdp.pairs.index(pair)] = value
+            given[model.pairs.index(pair)] = value
     radius = numbers(given, "the radius")
-    if radius.shape not in ((), (mdp.n_pairs,)):
+    if radius.shape not in ((), (len(model.pairs),)):
         raise ModelError(
-            f"The radius has shape {radius.shape}. Give one number, or one for each of the {mdp.n_pairs:,} mdp.pairs."
+            f"The radius has shape {radius.shape}. Give one number, or one for each of the {len(model.pairs):,} mdp.pairs."
         )
-    radius = np.where(mdp.terminal[mdp.pair_state], 0.0, radius)
+    radius = np.where(model.terminal[model.pairs.state], 0.0, radius)
     for pair in np.flatnonzero(~(radius >= 0))[:1]:
         found = "missing" if np.isnan(radius[pair]) else f"{radius[pair]:.10g}"
-        raise ModelError(f"The radius of {mdp.pairs.mention(pair)} is {found}. Give a number from 0 to 2.")
+        raise ModelError(f"The radius of {model.pairs.mention(pair)} is {found}. Give a number from 0 to 2.")
     return radius.clip(max=_DIAMETER)

@@ -7,9 +7,8 @@ import numpy as np
 from lpmdp.arrays import Floats, Ints
 from lpmdp.model.draft import Structure, csr, starts
 from lpmdp.model.dynamics import Dynamics
-from lpmdp.model.mdp import MDP
+from lpmdp.model.mdp import MDP, NonstationaryMDP
 from lpmdp.model.names import Names, Pairs
-from lpmdp.model.nonstationary_mdp import NonstationaryMDP
 from lpmdp.model.outcomes import Outcomes
 from lpmdp.pickling import ReadOnlyMapping
 

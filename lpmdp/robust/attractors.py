@@ -42,7 +42,7 @@ def states_of(step: Step, rows: Mask) -> Mask:
 def may_enter(step: Step, states: Mask) -> Mask:
     """The rows that nature can make enter these states."""
     sets = step.sets
-    return step.going & sets.any(states[sets.worst_targets(-1.0 * states)] & (sets.upper > 0))
+    return step.going & sets.any(states[sets.worst_targets(-states.astype(float))] & (sets.upper > 0))
 
 
 def may_reach(step: Step, states: Mask) -> Mask:

@@ -41,7 +41,7 @@ class RestrictedNature:
             values, lowest = self._restricted(margin)
             response = played.respond(rule.pairs, finite(values), finite(values))
             worse = rule.mean(response.advantage + response.noise) < lowest
-            worse &= rule.mean(1.0 * response.changed) > 0
+            worse &= rule.mean(response.changed.astype(float)) > 0
             if not worse.any():
                 self._hold(self._chosen)
                 return values

@@ -1,6 +1,6 @@
 """The rows that nature holds at present, and how it changes them in response to values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,8 +43,8 @@ class Nature:
         step, sets, count = self.step, self.step.sets, len(pairs)
         targets = sets.worst_targets(following)
         found = Response(np.empty(count), np.empty(count), np.empty(count), np.empty(count, bool))
-        bounds = sets.indptr.astype(np.int32, copy=False), sets.lower, sets.upper, sets.extra
-        payments = step.state, step.reward, np.zeros(0) if step.pay is None else step.pay, step.going
+        bounds: Any = sets.indptr.astype(np.int32, copy=False), sets.lower, sets.upper, sets.extra
+        payments: Any = step.state, step.reward, np.zeros(0) if step.pay is None else step.pay, step.going
         given = (
             (*map(fixed, bounds), sets.widest),
             tuple(map(fixed, payments)),
@@ -97,7 +97,7 @@ class Nature:
         matrix = matrix.copy() if pairs is None else matrix[pairs]
         if not going.all():
             matrix.data *= going.repeat(np.diff(matrix.indptr))
-        return Dynamics(sets.canonical(matrix), offsets, None if going.all() else 1.0 * ~going)
+        return Dynamics(sets.canonical(matrix), offsets, None if going.all() else (~going).astype(float))
 
     def take(self, pairs: Ints) -> tuple["Nature", Ints]:
         """Nature for these pairs alone, and their entries here."""

@@ -175,12 +175,12 @@ class RobustSolution(Solution):
         return frozen(self.question.sign * self._worst[1] + self.question.objective.constant + 0.0)
 
     @property
-    def lagrangian_values(self) -> Floats:  # type: ignore[override]
+    def lagrangian_values(self) -> Floats:
         self._require_no_limits()
         return self.values
 
     @property
-    def pair_priced_q(self) -> Floats:  # type: ignore[override]
+    def pair_priced_q(self) -> Floats:
         self._require_no_limits()
         return self.pair_q
 

@@ -74,11 +74,12 @@ def proposals(
 class _Players:
     def __init__(self, game: Game):
         self._game, self._step = game, game.at(0)
-        self.nature, self._lost_in = Nature(self._step), np.zeros(game.n_states, np.int64)
+        self.nature = Nature(self._step)
+        self._lost_in: Ints = np.zeros(game.n_states, np.int64)
         sets, own = self._step.sets, game.mdp.dynamics
         as_given = sets.member is own.matrix.data and (self._step.going == (sets.widths > 0)).all()
         dynamics = own if as_given else Nature(self._step).dynamics(game.offsets)
-        self._nominal = bellman_for(dynamics, min(game.discount, NEARLY_ONE) if game.discount == 1 else game.discount)
+        self._nominal = bellman_for(dynamics, NEARLY_ONE if game.discount == 1 else game.discount)
         self._solver_state = self._nominal.solver_state if sets.slots is None and sets.member.all() else None
         self._arriving: Ints | None = None
         if game.criterion.ends(game.mdp) is not None:

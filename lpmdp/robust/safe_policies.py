@@ -181,7 +181,7 @@ class SafePolicySearch:
         weights = np.append(weight, prices)
         score = np.where(self._barred, -np.inf, weights @ advantages)
         greedy = np.bincount(knapsack.best(score), minlength=len(score))
-        shares = np.where(seen.any(axis=0)[self._owner], shares * (shares > TERMS), greedy)
+        shares = np.where(seen.sum(axis=0)[self._owner] > 0, shares * (shares > TERMS), greedy)
         noise = CANCELLED * np.array([np.abs(own[np.isfinite(own)]).max() for own in point.values])
         moved = np.abs((shares - point.table.ravel()) * advantages) > noise[:, None]
         shares = np.where(

@@ -91,7 +91,7 @@ class Played:
 def failing_states(advantages: Floats, witness: Floats, discount: float) -> Mask:
     """Where a stationary witness does not hold."""
     holds = (advantages > 0) | ((advantages == 0) & ((witness <= 0) | (discount < 1)))
-    return ~holds & (witness != -np.inf)
+    return np.asarray(~holds & (witness != -np.inf))
 
 
 def guaranteed(game: Game, policy: Component, guarantee: Guarantee) -> Floats:

@@ -163,8 +163,8 @@ class Proof(Frozen):
 class Guarantee(Frozen):
     """What a policy is claimed to be sure of from each of the model's states, whatever nature does.
 
-    ``witness`` is a little below that, over all memories. `Horizon` needs none. ``thresholds`` has a multiplier for each
-    pair that the policy plays: see `lpmdp.verify.guarantees`.
+    ``witness`` is a little below that, over all memories. `Horizon` needs none. ``thresholds`` has a multiplier for
+    each pair that the policy plays: see `lpmdp.verify.guarantees`.
     """
 
     values: Floats

@@ -24,6 +24,8 @@ from lpmdp.verify.guarantees import Played, guaranteed, require
 from lpmdp.verify.proof import Member, RobustProof
 from lpmdp.verify.verdict import Certificate, Refusal, Verdict
 
+_SUM_TERMS = 64  # NumPy adds pairwise, so a sum of any length rounds no more often
+
 
 def as_floor(row: Row) -> Row:
     """A ceiling, as a floor on the negated quantity."""
@@ -101,7 +103,7 @@ def _judged(
 
     earned, sizes = from_start(claimed), np.array([at_start(question.start, np.abs(own)) for own in sure])
     sizes += [abs(row.quantity.constant) for row in rows]
-    least = from_start(sure) - min(np.count_nonzero(question.start) + 2, 64) * EPSILON * sizes
+    least = from_start(sure) - min(len(np.flatnonzero(question.start)) + 2, _SUM_TERMS) * EPSILON * sizes
     require(np.isfinite(least[0]) and np.isfinite(earned[0]), "the policy is sure of no finite amount")
     for row, use in zip(rows[1:], least[1:]):
         require(use >= row.bound - LIMIT * abs(row.bound), f"the policy may break the limit {row.name!r}")
@@ -111,7 +113,7 @@ def _judged(
     if not question.limits:  # the policy must be optimal from every state
         happened = sum(weight * event.happens(mdp) for event, weight in rows[0].quantity.events.items())
         most = above.values[..., :n] + happened
-        errors = np.maximum(errors, most - values + (above.errors[..., :n] if np.ndim(above.errors) else above.errors))
+        errors = np.maximum(errors, most - values + np.broadcast_to(above.errors, above.values.shape)[..., :n])
         require(((values == most) | np.isfinite(values)).all(), "a value is infinite on one side only")
     finite = np.isfinite(values)
     errors = np.where(finite, errors, 0)

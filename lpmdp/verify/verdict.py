@@ -24,7 +24,8 @@ class Certificate:
     value_error
         No finite entry of ``values`` is further from the truth.
     kind
-        ``"duality"``; ``"bounds"`` if both sides are proven but need not meet; or ``"solver"`` if the bound is a solver's word and only the policy has been checked.
+        ``"duality"``; ``"bounds"`` if both sides are proven but need not meet; or ``"solver"`` if the bound is a
+        solver's word and only the policy has been checked.
     lower, upper
         When maximising, the policy earns at least ``lower``, and ``upper`` is ``bound``. When minimising, ``lower`` is
         ``bound``, and the policy costs at most ``upper``.
