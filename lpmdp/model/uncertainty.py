@@ -156,7 +156,8 @@ def _radii(model: Structure, given: Any) -> Floats:
     radius = numbers(given, "the radius")
     if radius.shape not in ((), (len(model.pairs),)):
         raise ModelError(
-            f"The radius has shape {radius.shape}. Give one number, or one for each of the {len(model.pairs):,} mdp.pairs."
+            f"The radius has shape {radius.shape}. Give one number, or one for each of the {len(model.pairs):,} "
+            "mdp.pairs."
         )
     radius = np.where(model.terminal[model.pairs.state], 0.0, radius)
     for pair in np.flatnonzero(~(radius >= 0))[:1]:
