@@ -48,7 +48,7 @@ _REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\b(?:uncertainty=)?Confidence\(([\d.]+)\)": r"--confidence \1",
     r"\bConfidence\b(?!\()": "--confidence",
     r"\bL1 or Intervals|(?<=[Uu]se )L1\b(?!\()|\b(?:uncertainty=)?L1\(radius\)": "--l1 RADIUS",
-    r"`uncertainty`": "--confidence and --l1",
+    r"`uncertainty`": "--confidence or --l1",
     r"\bexact_names=True": "--exact-names",
     r"\bnormalize=True": "--normalize",
     r"\bnormalize='rows'": "--normalize-rows",

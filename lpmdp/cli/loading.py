@@ -105,6 +105,8 @@ def _uncertainty(flags: dict[str, Any]) -> Uncertainty | None:
     level, radius = flags.get("confidence"), flags.get("l1")
     if level is not None and radius is not None:
         raise ModelError("--confidence and --l1 are different sets of models. Give one of them.")
+    if level is not None and flags["nominal"]:
+        raise ModelError("--nominal leaves out the counts that --confidence needs. Give one of them.")
     if level is not None:
         return Confidence(level, flags["sequential"])
     if flags.get("sequential"):

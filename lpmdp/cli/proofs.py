@@ -14,6 +14,8 @@ def findings(claim: str, certificate: Certificate, exact: bool, asked: Any) -> t
     """The text, and the same as a record. In the text, both bounds are rounded outwards."""
     posed = {name: asked.question.get(name) for name in ("maximize", "minimize", "limits", "start")}
     question = ask(asked.mdp, **posed).describe(asked.criterion)
+    if (uncertainty := asked.question.get("uncertainty", asked.mdp.uncertainty)) is not None:
+        question += f", at worst over {uncertainty}"
     record: dict[str, Any] = {"question": question, "claim": claim, "exact": exact}
     heading = f"Question: {question}\nThe proof holds in {'exact fractions' if exact else 'float64'}"
     if claim == "infeasible":

@@ -1,5 +1,6 @@
 """The transitions that can happen at all, from a model or a table, matched with those of a log by name."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -15,10 +16,11 @@ from lpmdp.model.columns import heading_key
 from lpmdp.model.frames import read_frame
 from lpmdp.model.headings import TERMINAL
 from lpmdp.model.listed import in_natural_order
-from lpmdp.model.names import Names, Pairs
+from lpmdp.model.names import Names, Pairs, quoted
 from lpmdp.model.renaming import Renaming
 from lpmdp.model.table_files import SUFFIXES
 from lpmdp.model.table_rows import TRANSITION, Rows, tidy_table
+from lpmdp.model.typos import spelled_alike
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Support:
                 if Path(given).suffix.lower() not in SUFFIXES:
                     raise ModelError(f"{Path(given).name} is not a table. For a model's file, give lpmdp.read(path).")
                 given = read_frame(given, TRANSITION, encoding=encoding, renaming=renaming)
+            elif not isinstance(given, Iterable):
+                raise ModelError(
+                    f"A {type(given).__name__} lists no transitions. Give a table of them, or a model, such as one "
+                    "from MDP.from_function or MDP.from_gymnasium."
+                )
             return cls._of_table(tidy_table(given, renaming, (), False)[0])
         except ModelError as error:
             raise ModelError(f"In `support`: {error}") from None
@@ -59,6 +66,23 @@ class Support:
         for chance in list(number_columns(chances, rows.place).values())[:1]:
             rows = rows.take(np.flatnonzero(chance))
         return cls(rows.pairs, rows.target, ended)
+
+    def require_same_names(self, rows: Rows) -> None:
+        """A row under a name that the log lacks is passed over, so a slip would rule its transition out."""
+        for own, logged in ((self.pairs.states, rows.pairs.states), (self.pairs.actions, rows.pairs.actions)):
+            new = [name for name in own if name not in logged]
+            if len(new) == len(own) > 0:
+                raise ModelError(
+                    f"The log and `support` have no {own.kind} in common: the log has names such as "
+                    f"{quoted(logged[0])}, and `support` such as {quoted(own[0])}. Name them alike."
+                )
+            both = Names(own.kind, [*logged, *new])
+            for first, *_, last in () if rows.exact_names or not new else spelled_alike(both):
+                if first < len(logged) <= last:
+                    raise ModelError(
+                        f"The {own.kind}s {quoted(both[first])} in the log and {quoted(both[last])} in `support` look "
+                        "alike. Spell them alike. If they do differ, give exact_names=True."
+                    )
 
     def with_states_added(self, rows: Rows, observed: Mask) -> Rows:
         """The log's rows, among whose states are now all those to which an ``observed`` pair can lead."""

@@ -35,6 +35,8 @@ def overview(result: Any, figure: Any = None, **options: Any) -> Any:
         question = result.question
         title = f"{'Most' if question.sign > 0 else 'Least'} {question.stated_objective} under {result.criterion}"
         title = f"{rounded(title)}{', within the limits' * bool(question.limits)}: {number(result.objective, 4)}"
+        if (uncertainty := Subject(result, None).uncertainty) is not None:
+            title += f", at worst over {uncertainty}"
         figure.suptitle(text(title, 150))
     return figure
 

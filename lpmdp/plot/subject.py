@@ -27,6 +27,7 @@ class Subject:
             raise ModelError(f"Give the result of solve or evaluate to draw, not a {type(result).__name__}.")
         self.result, self.mdp, self.period, self.periods = result, result.mdp, period, result.criterion.periods
         self.evaluation = result.evaluation if isinstance(result, Solution) else result
+        self.uncertainty = result.models.uncertainty if hasattr(result, "models") else None
         if period is not None and not (isinstance(period, int | np.integer) and 0 <= period < (self.periods or 0)):
             known = f"They are numbered from 0 to {self.periods - 1}." if self.periods else "Only Horizon has periods."
             raise ModelError(f"There is no period {period!r}. {known}")
@@ -77,10 +78,11 @@ class Subject:
         result = self.result
         if quantity is None and isinstance(result, Solution):
             quantity, values = result.question.stated_objective, result.values
+            model = " at worst"
         else:
             quantity = quantity if isinstance(quantity, Ratio) else choose_objective(self.mdp, quantity, None)[0]
-            values = self.evaluation.values_of(quantity)
-        name = rounded(str(quantity))
+            values, model = self.evaluation.values_of(quantity), " on the model as given"
+        name = rounded(str(quantity)) + model * (self.uncertainty is not None)
         if not isinstance(result.criterion, Average):
             return name, values
         if not np.ptp(values) <= 1e-6 * np.abs(values).max():

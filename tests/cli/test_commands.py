@@ -216,3 +216,13 @@ def test_rates_ratios_and_averages_per_unit():
     assert thrifty["objective"] == pytest.approx(12 / 2.625)
     assert "total rates     from 0.5 to 4" in run("info", "pump.csv")
     assert "ask different questions" in run("solve", "pump.csv", "--per", "time", "--total", status=2)
+
+
+def test_a_worst_case_is_called_one():
+    from lpmdp.plot.subject import Subject
+
+    run("solve", *PLAN, "--l1", 0.1, "-o", "proof.npz")
+    assert "at worst over L1(0.1)" in run("verify", *PLAN, "proof.npz", "--l1", 0.1)
+    assert "Give one of them" in run("solve", *PLAN, "--confidence", 0.9, "--nominal", status=2)
+    drawn = Subject(lpmdp.solve(lpmdp.read(PLANT), Discounted(0.9), uncertainty=lpmdp.L1(0.1)), None)
+    assert [drawn.values(name)[0] for name in (None, "cost")] == ["cost at worst", "cost on the model as given"]

@@ -9,6 +9,7 @@ from lpmdp.model.uncertainty import sets_of
 
 ROWS = [("a", "go", "a", 1), ("a", "go", "b", 0), ("a", "go", "a", 3), ("b", "stay", "b", 2)]
 LOG = pd.DataFrame(ROWS, columns=["state", "action", "next_state", "reward"])
+ONCE = LOG.drop(index=2)  # no transition twice
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,35 @@ def test_a_log_as_people_save_it(text, tmp_path):
     [
         (LOG.assign(count=[1, -2, 1, 1]), {}, "state 'a', action 'go' has the count -2"),
         (LOG.assign(n=5), {}, "could say how often"),
+        (ONCE.assign(Patients=[40, 2, 7]), {}, "'Patients' could say how often"),
+        (ONCE.assign(proportion=[0.67, 0.33, 1]), {}, "looks like shares"),
+        (LOG.assign(done=[0, 0, 1, 0]), {}, "In row 2, .* time limit"),
+        (LOG.drop(columns="next_state"), {}, "pandas.melt"),
         (LOG, {"support": LOG.iloc[[0, 3]]}, "support"),
+        (LOG, {"support": pd.concat([LOG, LOG.tail(1).assign(state="B", next_state="a")])}, "'b' in the log and 'B'"),
+        (LOG, {"support": LOG.assign(action=0)}, "no action in common"),
+        (LOG, {"support": len}, "lists no transitions"),
     ],
 )
 def test_refusals(log, options, words):
     with pytest.raises(ModelError, match=words):
         MDP.from_counts(log, **options)
+
+
+@pytest.mark.parametrize("heading", ["truncateds", "TimeLimit.truncated"])
+def test_a_rollout_goes_on_after_a_time_limit(heading):
+    flags = [False, False, True, False]
+    mdp = MDP.from_counts(LOG.assign(done=flags, info=[{"prob": 1}] * 4, **{heading: flags}))
+    assert mdp.endings is None and list(mdp.metrics) == ["reward"]
+
+
+def test_a_state_that_was_never_seen_pays_on_arrival():
+    log = pd.DataFrame(
+        {"state": [0, 0, 1], "action": 0, "next_state": [0, 1, 1], "count": [9, 0, 0], "cost": [0, 0, 50]}
+    )
+    mdp = MDP.from_counts(log.assign(**{"state:terminal": log.state == 1}), start=0)
+    worst = lpmdp.solve(mdp, Horizon(2), uncertainty=Confidence(0.9))
+    assert worst.objective == pytest.approx(50 * (1 - 0.05 ** (1 / 9)))
 
 
 def test_the_intervals_are_clopper_pearsons_with_a_union_bound():
