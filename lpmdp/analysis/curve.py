@@ -19,6 +19,7 @@ from lpmdp.monitor import Monitor
 from lpmdp.quantities import Limits, Quantity, as_quantity
 from lpmdp.question import Question
 from lpmdp.solution import Solution
+from lpmdp.solution.evidence import estimate_only
 from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.printed import Printed
 from lpmdp.solution.reach import unreached_labels
@@ -110,6 +111,7 @@ class Frontier(Printed):
                     f"each row is the optimum with {self.against} {self.relation} its level",
                     *(f"Subject to {limit}" for limit in question.limits.values()),
                     *unreached_labels(question, self.criterion, [self.against]),
+                    *estimate_only(question.mdp)[:1],
                     f"{counted(count, 'corner')}, {accuracy}{omitted}",
                     Table([named(self.against), named(question.objective), "slope from here"], rows, 0),
                 ]

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lpmdp.robust.results import RobustSolution
 from lpmdp.solution import Solution
+from lpmdp.solution.evidence import estimate_only
 from lpmdp.solution.page import Page, Table, counted, figure, named
 from lpmdp.solution.plain_data import jsonable
 from lpmdp.solution.printed import Printed
@@ -95,7 +97,8 @@ class Report(Printed):
         wrong = self.wrong_values or self.falls_short or self.broken
         verdict = "Optimal" if self.ok else "Not optimal" if wrong else "Not proven optimal"
         best = "The best that was found" if solution.certificate.kind == "bounds" else "The optimum"
-        head = [f"{verdict}. {best} is {figure(solution.objective)} from {start}."]
+        robust = f", at worst over {solution.models.uncertainty}" if isinstance(solution, RobustSolution) else ""
+        head = [f"{verdict}. {best} is {figure(solution.objective)} from {start}{robust}."]
         if self.regret is not None and np.isnan(self.regret):
             head.append("Regret: unknown. The policy lasts too long, or mixes too slowly, for float64 to measure it.")
         elif self.regret is not None:
@@ -121,7 +124,8 @@ class Report(Printed):
         for name, used in self.broken.items():
             listed = ", ".join(map(figure, np.atleast_1d(used)))
             head.append(f"It breaks the limit {name!r} ({solution.question.limits[name]}) with {listed}.")
-        return Page([head + unreached_labels(solution.question, solution.criterion), self._mistakes()])
+        head += unreached_labels(solution.question, solution.criterion)
+        return Page([head + ([] if robust else estimate_only(solution.mdp)), self._mistakes()])
 
     def _mistakes(self) -> list[str | Table]:
         if not self.mistakes:

@@ -37,6 +37,11 @@ def _discount(context: click.Context, flag: click.Parameter, values: tuple[str, 
     return factors.get("", factors or None)
 
 
+def _share(text: str) -> float:
+    """As in ``0.95`` or ``95%``."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def once(*names: str, **settings: Any) -> Callable[[F], F]:
     """An option with one value. Click's own would silently keep the last of two."""
     return option(*names, multiple=True, callback=_only, **settings)
@@ -94,7 +99,9 @@ QUESTION = _together(
     ),
 )
 UNCERTAINTY = _together(
-    once("--confidence", type=float, metavar="LEVEL", help="Holds for the true model of a log, with this probability."),
+    once(
+        "--confidence", type=_share, metavar="LEVEL", help="Holds for the true model of a log, with this probability."
+    ),
     option("--sequential", is_flag=True, help="Widens --confidence, to hold however the log was gathered."),
     once("--l1", type=float, metavar="RADIUS", help="Holds for all rows within this L1 distance of the model's."),
 )

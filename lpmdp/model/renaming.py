@@ -12,10 +12,11 @@ Columns = Mapping[Any, str] | Sequence[str] | None
 _PRIMES = str.maketrans("\u2032\u2019\u00b4", "'''")
 # Each as `heading_key` leaves it. One stands in only for a column that the table lacks, and only if it has no rival.
 _SYNONYMS = {
-    "state": "s states stateid from fromstate statefrom current currentstate source sourcestate src origin startstate",
+    "state": "s states stateid from fromstate statefrom current currentstate source sourcestate src origin startstate "
+    "obs",
     "action": "a actions actionid act choice decision",
     "next_state": "s' sp sprime snext nexts state' next nextstates statenext to tostate stateto newstate successor "
-    "nextstateid target targetstate dest destination dst endstate resultstate",
+    "nextstateid target targetstate dest destination dst endstate resultstate nextobs",
     "probability": "p pr proba probs probabilities transitionprobability transitionprob transprob p(s'|s,a) t(s,a,s')",
     "reward": "r rewards r(s) r(s,a) r(s,a,s')",
     "cost": "costs",
