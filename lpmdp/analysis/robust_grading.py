@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,14 @@ from lpmdp.analysis.mistakes import Optimum
 from lpmdp.analysis.report import Report
 from lpmdp.arrays import Floats
 from lpmdp.dp.chain_values import Estimate
+from lpmdp.driver.solving import solve
 from lpmdp.evaluation import Evaluation
 from lpmdp.policy import AnyPolicy
 from lpmdp.robust.results import RobustEvaluation, RobustSolution
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.robust import at_start
+
+_NARROW = 0.01  # of the allowed error: a bound within this needs no refining
 
 
 class RobustOptimum(Optimum):
@@ -28,7 +32,17 @@ class RobustOptimum(Optimum):
 
     @cached_property
     def _error_bound(self) -> Floats:
-        return self._errors_of(self._solution._verdict)
+        """The certificate's may be on the scale of the largest value. Then both of its sides are proven anew."""
+        solution = self._solution
+        error_bound = self._errors_of(solution._verdict)
+        if (error_bound <= _NARROW * self._allowed_error).all():
+            return error_bound
+        goal: dict[str, Any] = {"maximize" if self._sign > 0 else "minimize": solution.question.objective}
+        plain = solve(solution.worst_case, solution.criterion, start=solution.start, **goal)
+        above = Optimum(plain, self._tolerance)
+        most, sure = above._values + above._error_bound, _worst(solution, solution.policy)[1]
+        with np.errstate(invalid="ignore"):
+            return np.fmin(error_bound, np.maximum(most - self._values, self._values - sure))
 
 
 def grade_safe_answer(

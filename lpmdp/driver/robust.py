@@ -1,13 +1,14 @@
 """From a question about a set of models to a solution that is certified from both sides."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import ceil, log10
 
 import numpy as np
 
 from lpmdp.arrays import Floats, Ints
-from lpmdp.criteria import Average, Criterion
+from lpmdp.criteria import Average, Criterion, Total
 from lpmdp.dp.stopping import StoppingRule
 from lpmdp.driver.running import answer, auxiliary_solve
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
@@ -20,7 +21,7 @@ from lpmdp.robust.saddle_points import Proposal, component_of, proposals
 from lpmdp.solution import Solution, Stats
 from lpmdp.verify.game import Game, memory_for
 from lpmdp.verify.proof import Member, RobustProof
-from lpmdp.verify.robust import at_start, check_robust, checked_member
+from lpmdp.verify.robust import check_robust, checked_member
 from lpmdp.verify.verdict import Verdict
 
 
@@ -30,6 +31,10 @@ def require_robust_criterion(criterion: Criterion) -> None:
             f"A worst case over a set of models needs Discounted(...), Horizon(periods) or Total(), not {criterion}. "
             "Use a discount near 1, or for the model as given, mdp.nominal() without `uncertainty`."
         )
+
+
+class NoBound(UnsupportedError):
+    """One model's optimum is an infinite gain, which says nothing of the worst case."""
 
 
 class RobustSolver:
@@ -54,21 +59,21 @@ class RobustSolver:
                 f"With {question.objective} the worst rows depend on whether {event} has been decided, so no one model "
                 f"has them. Make {event.label!r} terminal, or put a limit on {event}."
             )
-        game, passed, nearest = Game(self.models, self.criterion, objective), None, None
+        game, passed, nearest, strays = Game(self.models, self.criterion, objective), None, None, False
         for proposal in self.proposals(game):
-            earned = at_start(question.start, proposal.values)
-            if earned == np.inf:
+            if (np.atleast_2d(proposal.values)[0, question.start > 0] == np.inf).any():
                 raise UnboundedError(
                     f"Whatever the model in the set, a policy can make the total of {question.objective} infinite. Use "
                     "Discounted(...) or Horizon(periods)."
                 )
             member, model = self.member(proposal.rows)
+            policy = component_of(game, proposal.rule)
+            strays |= policy.arrival is not None and bool((proposal.values[policy.arrival < 0] > -np.inf).any())
             try:
-                above = self.plain(replace(question, mdp=model), self._guess(proposal))
-            except (InfeasibleError, UnboundedError) as error:
-                raise self.on_one_model(error, member) if not earned > -np.inf else self._unproven(None) from None
-            policy, guarantee = component_of(game, proposal.rule), proposal.guarantee(game.n_states)
-            proof = RobustProof(member, above._verdict.proof, (), policy, (guarantee,))
+                above = self._optimum_on(member, replace(question, mdp=model), self._guess(proposal))
+            except NoBound:
+                continue
+            proof = RobustProof(member, above._verdict.proof, (), policy, (proposal.guarantee(game.n_states),))
             verdict = check_robust(
                 question, self.criterion, self.models, proof, above._verdict, self.stopping.tolerance
             )
@@ -76,24 +81,28 @@ class RobustSolver:
                 if verdict.tight or passed is not None:
                     return self.solution(proof, verdict, model, "robust_policy_iteration")
                 passed = proof, verdict, model
+            elif passed is not None:
+                break
             elif nearest is None or verdict.passing_tolerance <= nearest.passing_tolerance:
                 nearest = verdict
-            if passed is not None and verdict.failure is not None:
-                break
-        if passed is None:
-            raise self._unproven(nearest)
-        return self.solution(*passed, "robust_policy_iteration")
+        if passed is not None:
+            return self.solution(*passed, "robust_policy_iteration")
+        if strays:
+            raise UnsupportedError(
+                f"A loop improves the worst total of {question.objective}, but on some model of the set it never ends. "
+                "So a policy does better the more rarely it leaves, and none may be best. Use Total(), "
+                "Discounted(...) or Horizon(periods)."
+            )
+        raise self.unproven(nearest)
 
     def proposals(self, game: Game) -> Iterator[Proposal]:
         def best_response(rows: list[Rows]) -> tuple[Ints, Floats]:
-            asked = replace(self.question.optimising(game.quantity, 1), mdp=self.member(rows)[1], limits={})
-            try:
-                best = self.plain(asked)
-            except (InfeasibleError, UnboundedError) as error:
-                raise self.on_one_model(error, self.member(rows)[0]) from None
+            member, model = self.member(rows)
+            best = self._optimum_on(member, replace(self.question.optimising(game.quantity, 1), mdp=model, limits={}))
             return best._verdict.proof.policy[0].pairs, best.values - game.quantity.constant
 
-        return proposals(game, self.stopping, best_response)
+        with suppress(NoBound):
+            yield from proposals(game, self.stopping, best_response)
 
     def member(self, rows: list[Rows]) -> tuple[Member, MDP]:
         """The model with these rows, for the memory in which nothing has been decided."""
@@ -122,21 +131,33 @@ class RobustSolver:
         )
 
     def on_one_model(self, error: InfeasibleError | UnboundedError, member: Member) -> Exception:
-        error.args = (f"On a model in the set, {str(error)[0].lower()}{str(error)[1:]}",)
+        """The error for the set. Only what fails for every policy on one model also fails over the set."""
+        reason = str(error)[0].lower() + str(error)[1:]
+        if isinstance(error, UnboundedError) and "every policy" not in reason:
+            return NoBound(f"No bound could be proven for the set. On one of its models, {reason}")
+        error.args = (f"On a model in the set, {reason}",)
         if isinstance(error, InfeasibleError) and error.proof is not None:
             error.proof = RobustProof(member, error.proof)
         return error
+
+    def _optimum_on(self, member: Member, question: Question, initial: Floats | None = None) -> Solution:
+        try:
+            return self.plain(question, initial)
+        except (InfeasibleError, UnboundedError) as error:
+            raise self.on_one_model(error, member) from None
 
     def _guess(self, proposal: Proposal) -> Floats | None:
         if self.criterion.periods or not np.isfinite(proposal.values).all():
             return None
         return self.question.sign * proposal.values + self.question.objective.constant
 
-    def _unproven(self, nearest: Verdict | None) -> ConvergenceError:
+    def unproven(self, nearest: Verdict | None) -> ConvergenceError:
         remedy = "Use Horizon(periods), or Discounted with a discount further from 1."
         if nearest is None:
             return ConvergenceError(f"No worst case was found on which the total is finite. {remedy}")
         if (enough := 2 * nearest.passing_tolerance) < 0.1:
             remedy = f"Raise the tolerance to {10.0 ** ceil(log10(enough)):.0e}."
+        elif isinstance(self.criterion, Total):
+            remedy = f"On some model, episodes may last too long, or gains and losses cancel on a loop. {remedy}"
         bounds = nearest.certificate.lower, nearest.certificate.upper
         return ConvergenceError(f"No answer could be certified for the set: {nearest.failure}. {remedy}", bounds)

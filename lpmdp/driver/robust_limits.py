@@ -15,6 +15,7 @@ from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, Unsu
 from lpmdp.formulations import formulation_of
 from lpmdp.model import MDP
 from lpmdp.model.model_set import Rows
+from lpmdp.monitor import OutOfTime
 from lpmdp.policy import Mixture
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import Question
@@ -53,23 +54,15 @@ class SafeSolver:
 
     def solve(self) -> RobustSolution:
         search, latest = self._search, self._by_tightening()
-        if latest is not None:
-            latest = search.climb(search.best or latest)
-        for k in [*range(1, len(self._rows)), 0]:
-            if search.best is None and (latest is None or not k or latest.slack[k - 1] < 0):
-                latest = latest if (alone := self._best_alone(k)) is None else search.climb(alone)
-        point = search.best or latest
         if search.best is None:
-            if point is not None:
-                self._bound(
-                    point, np.append(0, np.maximum(-point.slack, 0) / np.maximum(point.earned[1:] ** 2, 1e-300))
-                )
+            self._seek_safety(latest)
+        if search.best is None:
             raise ConvergenceError(
                 "No policy was found that meets the limits on every model of the set, nor a proof that there is none. "
                 "Loosen the limits, or narrow the set."
             )
-        assert point is not None
-        member, model, above = self._bound(point, np.append(1, search.prices))
+        search.climb(search.best)
+        member, model, above = self._bound(search.best, np.append(1, search.prices))
         for point in reversed(search.safe):
             n = self._question.mdp.n_states
             guarantees = tuple(search.worst_case(k, point.rule, point).guarantee(n) for k in range(len(self._rows)))
@@ -81,6 +74,8 @@ class SafeSolver:
             )
             if verdict.failure is None:
                 return self._solver.solution(proof, verdict, model, "robust_sequential_lp")
+        if verdict.passing_tolerance < np.inf:
+            raise self._solver.unproven(verdict)
         raise ConvergenceError(
             f"No answer could be certified for the set: {verdict.failure}. Loosen the limits a little, or shorten the "
             "time that matters with a lower discount or a horizon."
@@ -98,8 +93,7 @@ class SafeSolver:
                     break
                 floors = (floors + feasible) / 2
                 continue
-            rule = ProductMDP(solution.mdp, self._memory).rule_of(solution.policy, self._criterion.periods)
-            if (point := self._search.visit(self._table(rule), latest)) is None:
+            if (point := self._visit(solution, latest)) is None:
                 break
             latest, feasible = point, floors
             used = np.concatenate(
@@ -113,6 +107,23 @@ class SafeSolver:
                 break
             floors = np.maximum(used + (room - point.slack) / np.clip(change, 0.25, 4), self._floors)
         return latest
+
+    def _seek_safety(self, latest: Point | None) -> None:
+        """Climbs from this point, then from the best policy for each floor that is missed, and for the objective."""
+        search = self._search
+        latest = None if latest is None else search.climb(latest)
+        for k in [*range(1, len(self._rows)), 0]:
+            if search.best is None and (latest is None or not k or latest.slack[k - 1] < 0):
+                latest = latest if (alone := self._best_alone(k)) is None else search.climb(alone)
+        if search.best is None and latest is not None:  # one model may prove that none is safe, or its optimum be safe
+            self._bound(latest, np.append(0, search.missed(latest)))
+
+    def _visit(self, plain: Solution, near: Point | None) -> Point | None:
+        """The point for the policy of one model, unless that needs a memory which the search lacks."""
+        if isinstance(policy := plain.policy, Mixture) or not set(policy.layers.events) <= set(self._memory):
+            return None
+        rule = ProductMDP(plain.mdp, self._memory).rule_of(policy, self._criterion.periods)
+        return self._search.visit(self._table(rule), near)
 
     def _best_alone(self, k: int) -> Point | None:
         """The best policy for one row alone. Raises if its worst model shows that no policy meets the limits."""
@@ -133,18 +144,22 @@ class SafeSolver:
     def _bound(self, point: Point, weights: Floats) -> tuple[Member, MDP, Solution]:
         """Nature's rows are first those worst for this policy, and then for each model's own priced values."""
         values = [np.atleast_2d(finite(own)) for own in point.values]
-        found = []
+        found: list[tuple[float, Member, MDP, Solution]] = []
         for _ in range(_MODELS):
-            member, model, above = self._on_member(self._worst_rows(weights, values))
-            found.append((self._question.sign * above.certificate.bound, member, model, above))
-            if (len(found) > 1 and found[-1][0] >= found[-2][0]) or isinstance(above.policy, Mixture):
+            try:
+                member, model, above = self._on_member(self._worst_rows(weights, values))
+            except (UnsupportedError, ConvergenceError) as error:
+                if isinstance(error, OutOfTime):
+                    raise
                 break
-            rule = ProductMDP(model, self._memory).rule_of(above.policy, self._criterion.periods)
-            if (own := self._search.visit(self._table(rule), point)) is None:
+            found.append((self._question.sign * above.certificate.bound, member, model, above))
+            if (len(found) > 1 and found[-1][0] >= found[-2][0]) or (own := self._visit(above, point)) is None:
                 break
             prices = np.abs(np.concatenate([np.ravel(limit.price) for limit in above.limits.values()]))
             weights = np.append(1, np.nan_to_num(prices, posinf=0))
             values = [np.atleast_2d(finite(part)) for part in own.values]
+        if not found:  # any model of the set gives a bound
+            return self._on_member([Nature(self._games[0].at(t)).held() for t in range(self._criterion.periods or 1)])
         return min(found, key=lambda entry: entry[0])[1:]
 
     def _worst_rows(self, weights: Floats, values: list[Floats]) -> list[Rows]:

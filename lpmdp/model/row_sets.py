@@ -72,6 +72,12 @@ class RowSets:
         """The relative error of a sum over each row. A sum that is so near to 1 counts as 1."""
         return (self.widths + 8.0) * EPSILON
 
+    @cached_property
+    def in_slot(self) -> Mask:
+        return np.asarray(
+            np.arange(len(self.targets)) >= self.spread(self.indptr[1:] - (0 if self.slots is None else self.slots))
+        )
+
     def spread(self, by_row: np.ndarray) -> np.ndarray:
         return by_row.repeat(self.widths)
 
@@ -122,6 +128,14 @@ class RowSets:
         whole = np.abs(self.sums(rows) - (self.widths > 0)) <= 2 * self.rounding
         return bool((rows >= self.lower).all() and within.all() and whole.all())
 
+    def admits(self, targets: Ints) -> bool:
+        """Whether these differ from the sets' own targets only in slots, and no row has a state twice."""
+        if targets is self.targets:
+            return True
+        fits = (targets == self.targets) | (self.in_slot & (targets >= 0) & (targets < self.block))
+        keys = np.sort(self.spread(np.arange(len(self.widths))) * self.block + targets)
+        return bool(fits.all() and np.diff(keys).all())
+
     def canonical(self, matrix: Sparse) -> Sparse:
         """Sorts the indices of some of these rows and drops their zeros, in place."""
         matrix.eliminate_zeros()
@@ -132,7 +146,8 @@ class RowSets:
     def _tightened(self) -> Self:
         """Without room that no row can use, and with a member in each set that the model's row lies outside."""
         spare = 1 - self.sums(self.lower)
-        upper = np.where(self.spread(spare <= 0) & (self.lower == 0), 0, self.upper)
+        full = spare <= (self.sums(np.sign(self.lower)) - 1) * EPSILON / 2  # 0.1 + 0.2 + 0.7 may round to less than 1
+        upper = np.where(self.spread(full) & (self.lower == 0), 0, self.upper)
         room = self.sums(upper - self.lower)
         share = np.clip(np.divide(spare, room, out=np.zeros(len(room)), where=room > 0), 0, 1)
         outside = self.spread(self.any((self.member < self.lower) | (self.member > upper)))

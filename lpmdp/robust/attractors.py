@@ -24,7 +24,7 @@ def attractor(step: Step, seeds: Mask, allowed: Mask | None = None, forced: bool
     sets, n, count = step.sets, step.n_states, int(seeds.sum())
     takes = np.where(sets.lower > 0 if forced else sets.upper > 0, np.inf, sets.upper)
     if sets.slots is not None:  # nature can move a slot to another state
-        takes[np.arange(len(takes)) >= sets.spread(sets.indptr[1:] - sets.slots)] = 0
+        takes[sets.in_slot] = 0
     incoming = csr(takes, sets.targets, sets.indptr, n).tocsc()
     found, queue = Attractor(np.full(n, -1), np.full(n, -1)), np.zeros(n, np.int64)
     queue[:count], found.rank[seeds] = np.flatnonzero(seeds), np.arange(count)

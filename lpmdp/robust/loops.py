@@ -4,6 +4,8 @@ A few rows for each state make an ordinary MDP, whose loops and infinite totals 
 round adds the rows that are worst at its values, until none is worse than those that it has.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -22,6 +24,7 @@ from lpmdp.policy.rule import DecisionRule
 from lpmdp.question import ask
 from lpmdp.robust.backups import Chain
 from lpmdp.robust.nature import Nature, finite
+from lpmdp.tolerances import TERMS
 
 _ROUNDS = 200  # few are needed, so this is only a guard
 
@@ -34,11 +37,25 @@ class RestrictedNature:
         self._found: list[tuple[Ints, Rows, Dynamics, Floats]] = []
         self._add(np.ones(self._n, bool))
 
-    def solve(self, margin: Floats | float = 0.0) -> Floats:
-        """The least values, if each step that is not on a free loop also costs ``margin``. Nature is left at them."""
+    def least(self) -> Floats:
+        """The least values. Nature is left at them.
+
+        States of infinite value all tie, so the rows that would make one of them finite are sought separately: those
+        that surely lead out of these states, and those that close a loop which gains nothing.
+        """
+        values, before = self.solve(), np.zeros(self._n, bool)
+        while (endless := values == np.inf).any() and (endless != before).any():
+            self._add_exits(endless)
+            size = np.abs(self._played.step.payments).max()
+            self.solve(TERMS * size * endless, np.where(endless, size, np.inf))
+            values, before = self.solve(), endless
+        return values
+
+    def solve(self, margin: Floats | float = 0.0, cap: Floats | float = np.inf) -> Floats:
+        """The values if each step that is on no free loop also costs ``margin``, and nature may stop for ``cap``."""
         played, rule = self._played, self._rule
         for _ in range(_ROUNDS):
-            values, lowest = self._restricted(margin)
+            values, lowest = self._restricted(margin, np.broadcast_to(cap, self._n))
             response = played.respond(rule.pairs, finite(values), finite(values))
             worse = rule.mean(response.advantage + response.noise) < lowest
             worse &= rule.mean(response.changed.astype(float)) > 0
@@ -52,6 +69,14 @@ class RestrictedNature:
         chain, own = Chain(self._played, self._rule), np.flatnonzero(states)
         self._found.append((own, self._played.held(), chain.dynamics, chain.reward))
 
+    def _add_exits(self, states: Mask) -> None:
+        """Gives these states the rows that are likeliest to lead out of them."""
+        step = self._played.step
+        leaving = Nature(replace(step.ending_at(~states), reward=np.where(states[step.state], 0.0, -1.0), pay=None))
+        RestrictedNature(leaving, self._rule).solve()
+        self._played.put(np.ones(len(leaving.rows), bool), leaving.held())
+        self._add(states)
+
     def _hold(self, rounds: Ints) -> None:
         """Gives each state the rows that it had in that round."""
         step = self._played.step
@@ -59,13 +84,18 @@ class RestrictedNature:
         for number, (_, rows, _, _) in enumerate(self._found):
             self._played.put(own := by_entry == number, Rows(rows.probabilities[own], rows.targets[own]))
 
-    def _restricted(self, margin: Floats | float) -> tuple[Floats, Floats]:
+    def _restricted(self, margin: Floats | float, cap: Floats) -> tuple[Floats, Floats]:
         """The values of the restricted MDP, and the least advantage of each state's rows at them, without a margin."""
-        state = np.concatenate([own for own, *_ in self._found])
-        order = np.argsort(state, kind="stable")
-        rounds = np.arange(len(self._found)).repeat([len(own) for own, *_ in self._found])[order]
-        matrix = sp.vstack([chain.matrix[own] for own, _, chain, _ in self._found], format="csr")[order]
-        reward = np.concatenate([reward[own] for own, *_, reward in self._found])[order]
+        capped = np.flatnonzero(cap < np.inf)
+        options = [
+            (own, np.full(len(own), number), chain.matrix[own], reward[own])
+            for number, (own, _, chain, reward) in enumerate(self._found)
+        ]
+        options.append((capped, 0 * capped, sp.csr_array((len(capped), self._n)), cap[capped]))
+        states, numbers, matrices, rewards = zip(*options)
+        order = np.argsort(state := np.concatenate(states), kind="stable")
+        rounds, reward = np.concatenate(numbers)[order], np.concatenate(rewards)[order]
+        matrix = sp.vstack(matrices, format="csr")[order]
         state, ended = state[order], np.diff(matrix.indptr) == 0
         dynamics = Dynamics(matrix, starts(np.bincount(state)), 1.0 * ended)
         free = Graph(dynamics).end_components(reward == 0)[1]

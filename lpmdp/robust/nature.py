@@ -14,8 +14,10 @@ from lpmdp.model.model_set import Rows
 from lpmdp.robust import kernels
 from lpmdp.verify.game import Step
 
-HUGE = 1e100
-"""Stands for an infinite value, where states are only compared."""
+HUGE = 1e200
+"""Stands for an infinite loss, where states are only compared."""
+
+_HUGE_GAIN = 1e120  # far less, since no chance of an infinite gain makes up for one of an infinite loss
 
 _WORK = 8  # the time that an entry takes here, in those of a matrix product
 
@@ -71,7 +73,7 @@ class Nature:
         step, firsts = self.step, offsets[:-1]
         moved = csr(self.rows, self.targets, step.sets.indptr, step.n_states) @ (step.discount * following)
         hope = self.rewards() + moved * step.going
-        choice = _argmax(hope, firsts, step.state) if current is None else current.copy()
+        choice = argmax(hope, firsts, step.state) if current is None else current.copy()
         found = self.respond(choice, own, following)
         bar = found.advantage + found.noise + slack
         hope[choice] = -np.inf
@@ -115,10 +117,11 @@ class Nature:
 
 
 def finite(values: Floats) -> Floats:
-    """With `HUGE` for infinity. A total that has no value counts as the worst."""
-    return np.nan_to_num(values, nan=-HUGE, posinf=HUGE, neginf=-HUGE)
+    """With huge numbers for infinities. A total that has no value counts as the worst."""
+    return np.nan_to_num(values, nan=-HUGE, posinf=_HUGE_GAIN, neginf=-HUGE)
 
 
-def _argmax(scores: Floats, firsts: Ints, state: Ints) -> Ints:
+def argmax(scores: Floats, firsts: Ints, state: Ints) -> Ints:
+    """Each state's first pair of the highest score."""
     tops = np.flatnonzero(~(scores < np.maximum.reduceat(scores, firsts)[state]))
     return tops[tops.searchsorted(firsts)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lpmdp.arrays import Floats, Mask, frozen
-from lpmdp.errors import ConvergenceError, ProofError, UnsupportedError
+from lpmdp.errors import ConvergenceError, UnsupportedError
 from lpmdp.evaluation import Evaluation
 from lpmdp.model import MDP
 from lpmdp.model.model_set import ModelSet
@@ -15,17 +15,15 @@ from lpmdp.policy import AnyPolicy, MemoryPolicy, Mixture, Policy
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.quantities import EachPeriod, Objective, Quantity, as_quantity
 from lpmdp.reductions.product import ProductMDP
-from lpmdp.robust.attractors import attractor, may_reach, states_of
-from lpmdp.robust.nature import HUGE, Nature, finite
+from lpmdp.robust.nature import Nature, finite
 from lpmdp.robust.saddle_points import component_of
-from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase
+from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase, proven_values
 from lpmdp.solution import Solution, summary
 from lpmdp.solution.page import Page, figure
 from lpmdp.solution.plain_data import jsonable
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.game import Game, memory_for
-from lpmdp.verify.guarantees import guaranteed
-from lpmdp.verify.proof import Component, RobustProof
+from lpmdp.verify.proof import RobustProof
 from lpmdp.verify.robust import at_start
 
 
@@ -51,13 +49,8 @@ class RobustEvaluation(Evaluation):
         """The least of a quantity from each state, without its constant, and a proven lower bound on that."""
         game, rule = self._game(quantity, period)
         worst = StationaryWorstCase(Nature(game.at(0)), rule) if game.periods is None else HorizonWorstCase(game, rule)
-        guarantee, n = worst.guarantee(self.mdp.n_states), self.mdp.n_states
-        try:
-            with np.errstate(all="ignore"):
-                sure = guaranteed(game, Component(1.0, rule.pairs, rule.weights), guarantee)[..., :n]
-        except ProofError:
-            sure = np.full(guarantee.values.shape, -np.inf)
-        return guarantee.values, sure
+        guarantee = worst.guarantee(self.mdp.n_states)
+        return guarantee.values, proven_values(game, rule, guarantee)
 
     def arrives(self) -> Mask:
         """The states from which the policy surely reaches the label of ``Total(until=...)``, if there is one."""
@@ -76,12 +69,17 @@ class RobustEvaluation(Evaluation):
             found = HorizonWorstCase(game, rule, keep_rows=True, keep_q=True)
             return self.models.member(found.rows, game.periods), found.q
         nature = Nature(game.at(0))
-        values = finite(StationaryWorstCase(nature, rule).values)
-        others = np.setdiff1d(np.arange(game.n_pairs), rule.pairs)
-        nature.respond(others, values, values)
+        values = StationaryWorstCase(nature, rule).values
+        values = np.where(self.arrives(), values, -np.inf)
+        ordering = finite(values)
+        nature.respond(np.setdiff1d(np.arange(game.n_pairs), rule.pairs), ordering, ordering)
         rows = nature.held()
-        q = nature.respond(np.arange(game.n_pairs), 0 * values, values).advantage
-        return self.models.member([rows], None), np.where(np.abs(q) > HUGE**0.5, np.copysign(np.inf, q), q)
+        q = nature.respond(np.arange(game.n_pairs), 0 * ordering, ordering).advantage
+        for infinity, states in (np.inf, values == np.inf), (-np.inf, ~(values > -np.inf)):
+            q[nature.step.going & nature.step.sets.any(states[nature.targets] & (nature.rows > 0))] = infinity
+        if self.criterion.ends(self.mdp) is not None:
+            q[game.astray[game.state]] = -np.inf
+        return self.models.member([rows], None), q
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RobustEvaluation, (*super().__reduce__()[1], self.models)
@@ -97,12 +95,11 @@ class RobustEvaluation(Evaluation):
 
     def _least_from_start(self, quantity: Quantity, period: int | None = None) -> float:
         values, sure = self.least(quantity, period)
-        with np.errstate(invalid="ignore"):
-            least, proven = at_start(self.start, values), at_start(self.start, sure)
+        least, proven = at_start(self.start, values), at_start(self.start, sure)
         scale = max(np.abs(values[np.isfinite(values)]).max(initial=0), TERMS / DEFAULT * self._largest(quantity))
         if least == -np.inf or abs(least - proven) <= DEFAULT * scale:
             return least + quantity.constant
-        if least == np.inf and self._surely_endless(quantity):
+        if least == np.inf and proven > -np.inf:
             return least
         if not np.isfinite(least):
             raise UnsupportedError(
@@ -113,17 +110,6 @@ class RobustEvaluation(Evaluation):
             f"float64 can prove only that the least of {quantity} over the set lies between {proven:.10g} and "
             f"{least:.10g}, because episodes may last too long. Use a discount further from 1, or Horizon(periods)."
         )
-
-    def _surely_endless(self, quantity: Quantity) -> bool:
-        """Whether nothing is ever lost, and nature cannot keep the start from states that gain for ever."""
-        game, rule = self._game(quantity)
-        played = Nature(game.at(0)).take(rule.pairs)[0]
-        step, nothing = played.step, np.zeros(game.n_states)
-        if step.reward.min() < 0 or (step.pay is not None and step.pay.min(initial=0) < 0):
-            return False
-        gaining = states_of(step, played.respond(np.arange(len(rule.pairs)), nothing, nothing).advantage > 0)
-        endless = ~may_reach(step, (attractor(step, gaining).rank < 0) | states_of(step, ~step.going))
-        return bool((attractor(step, endless).rank[: len(self.start)][self.start > 0] >= 0).any())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -58,7 +58,10 @@ def proposals(
         return
     players = _Players(game)
     choice, values = players.by_newton(replace(stopping, tolerance=_SHARE * stopping.tolerance))
-    yield players.improved(choice, values, _SHARE * stopping.tolerance, evaluate_only=game.discount < 1)
+    yield (latest := players.improved(choice, values, _SHARE * stopping.tolerance, evaluate_only=game.discount < 1))
+    if game.criterion.ends(game.mdp) is None and not (latest.values > -np.inf).all():
+        yield (latest := players.by_slight_discount(choice, values))
+        choice, values = latest.rule.pairs, latest.values
     for _ in range(_ALTERNATIONS):
         yield (latest := players.improved(choice, values, 0.0))
         rows = latest.rows
@@ -96,6 +99,22 @@ class _Players:
         nature.step = self._step
         return outcome.policy, outcome.values
 
+    def by_slight_discount(self, choice: Ints, values: Floats) -> Proposal:
+        """States with an infinite loss all tie, so there both players follow the optimum of a discounted game."""
+        game, nature, discounted = self._game, self.nature, replace(self._step, discount=NEARLY_ONE)
+        nature.step = discounted
+        for _ in range(_IMPROVEMENTS):
+            values, before = StationaryWorstCase(nature, DecisionRule(choice), values).values, choice
+            choice, _ = nature.best(game.offsets, before, values, values, TERMS * np.abs(values).max())
+            if (choice == before).all():
+                break
+        nature.step = self._step
+        found = self.improved(choice, values, 0.0)
+        nature.step = discounted
+        nature.respond(np.flatnonzero(~(found.values > -np.inf)[game.state]), values, values)
+        nature.step = self._step
+        return found._replace(rows=[nature.held()])
+
     def improved(self, choice: Ints, values: Floats, tolerance: float, evaluate_only: bool = False) -> Proposal:
         """The policy changes only where that is strictly better, so its worst case never falls."""
         game, nature, lost = self._game, self.nature, self._lost_in > 0
@@ -115,7 +134,7 @@ class _Players:
                 game.offsets, choice, ordering, ordering, TERMS * scale if game.discount == 1 else 0
             )
             seen.add(hash(choice.tobytes()))
-            choice = np.where(lost, choice, better)
+            choice = np.where(lost | (values == np.inf), choice, better)
             if hash(choice.tobytes()) in seen:
                 break
         if lost.any():

@@ -3,6 +3,7 @@
 By the performance difference lemma, a small change of the policy moves each row's worst case by its advantages times
 the visits on that row's own worst model. A linear program finds the best policy for these slopes, and a step toward it
 is taken if it raises an exact penalty function. This is sequential linear programming with conservative steps.
+It may stall just outside the safe policies, at a kink where nature changes a row, and a last phase then steps inside.
 """
 
 from collections.abc import Sequence
@@ -22,15 +23,16 @@ from lpmdp.model.model_set import Rows
 from lpmdp.monitor import OutOfTime
 from lpmdp.policy.rule import DecisionRule
 from lpmdp.robust.attractors import may_enter, winning_region
-from lpmdp.robust.nature import Nature
+from lpmdp.robust.nature import Nature, argmax
 from lpmdp.robust.saddle_points import component_of
-from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase
+from lpmdp.robust.worst_case import HorizonWorstCase, StationaryWorstCase, proven_values
 from lpmdp.tolerances import CANCELLED, EVALUATION, TERMS
 from lpmdp.verify.game import Game
 from lpmdp.verify.robust import at_start
 
 _STEPS, _HALVINGS = 40, 7
-_BISECTIONS = 30
+_BISECTIONS, _RESTORATIONS = 30, 100
+_OVERSHOOT = 1.7  # below 2, a step comes nearer to every safe policy that the slopes allow
 _SETTLED = 1e-9  # a gain of this share of the objective is not worth another step
 _CREEPING = 1e-6  # nor is this, of a shortened step: the steps then zigzag along a kink where nature changes a row
 _FAR = 1e6  # times the largest finite value: what stands for an infinite one in the linear program
@@ -91,7 +93,7 @@ class SafePolicySearch:
         if (arrival := component_of(self._first, rule).arrival) is not None and (arrival[self._start > 0] < 0).any():
             return None
         try:
-            values = [self.worst_case(k, rule, near).values for k in range(len(self._games))]
+            values, clearances = zip(*(self._assessed(k, rule, near) for k in range(len(self._games))))
         except ConvergenceError as error:
             if isinstance(error, OutOfTime):
                 raise
@@ -102,9 +104,9 @@ class SafePolicySearch:
         if not np.isfinite(earned).all():
             return None
         tolerance = EVALUATION * np.abs(self._floors)
-        clearance = np.maximum([_clearance(*own) for own in zip(self._games[1:], values[1:])] - tolerance, 0)
+        clearance = np.maximum(clearances[1:] - tolerance, 0)
         slack = earned[1:] - self._floors - clearance
-        point = Point(table, rule, earned, values, slack, bool((slack >= -tolerance - clearance / 2).all()))
+        point = Point(table, rule, earned, list(values), slack, bool((slack >= -tolerance - clearance / 2).all()))
         self.safe = sorted([*self.safe, *[point] * point.safe], key=lambda own: own.earned[0])[-4:]
         return point
 
@@ -123,7 +125,7 @@ class SafePolicySearch:
             penalties = np.maximum(2 * prices, (penalties + 2 * prices) / 2) if weight else prices
 
             def merit(own: Point, weight: float = weight, penalties: Floats = penalties) -> float:
-                return float(weight * own.earned[0] - penalties @ np.maximum(-own.slack, 0))
+                return float(own.earned[0] + penalties @ own.slack.clip(max=0)) if weight else -self._distance(own)
 
             longest = min(1.0, 4 * length)
             for length in dict.fromkeys([1.0, *longest / 2.0 ** np.arange(_HALVINGS)]):
@@ -136,8 +138,9 @@ class SafePolicySearch:
             enough = _CREEPING if length < 1 else _SETTLED * point.safe
             if weight and self.safe and 0 <= gain <= enough * abs(point.earned[0]):
                 break
+        restored = self._restore(point)
         self._approach(point)
-        return point
+        return restored or point
 
     def slopes(self, k: int, point: Point) -> Slopes:
         game, table = self._games[k], point.table
@@ -158,6 +161,27 @@ class SafePolicySearch:
             here = (here[game.state] * table[t] * step.going) @ csr(*rows, step.sets.indptr, game.n_states)
         return Slopes(advantages, presence, found.rows)
 
+    def missed(self, point: Point) -> Floats:
+        """A weight for each floor: the slope of its squared relative shortfall."""
+        scales = np.maximum(np.abs(self._floors), np.abs(point.earned[1:]))
+        return np.asarray(np.maximum(-point.slack, 0) / np.where(scales > 0, scales, 1) ** 2)
+
+    def _assessed(self, k: int, rule: DecisionRule, near: Point | None) -> tuple[Floats, float]:
+        """A row's values, and how far to keep from its floor: if terms cancel, one near 0 leaves the proof no room."""
+        game, worst = self._games[k], self.worst_case(k, rule, near)
+        values, terms = worst.values, np.append(game.at(game.period or 0).payments, game.quantity.constant)
+        if not (k and terms.min() < 0 < terms.max()):
+            return values, 0.0
+        if at_start(self._start, np.abs(values)) == 0:  # the policy may never meet those terms
+            proven = proven_values(game, rule, worst.guarantee(game.n_states))
+            if at_start(self._start, proven) == 0:
+                return values, 0.0
+        return values, EVALUATION * float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+    def _distance(self, point: Point) -> float:
+        """The sum of the squared relative shortfalls."""
+        return float(-self.missed(point) @ point.slack)
+
     def _direction(self, point: Point) -> tuple[Floats, float, Floats]:
         """The best policy for the slopes, the weight of the objective, and those of the floors.
 
@@ -174,8 +198,7 @@ class SafePolicySearch:
             shares, self.prices = relax(knapsack)
             weight, prices = 1.0, self.prices
         except NoAssignment:
-            scales = np.maximum(np.abs(self._floors), np.abs(point.earned[1:]))
-            weight, prices = 0.0, np.maximum(-point.slack, 0) / np.where(scales > 0, scales, 1) ** 2
+            weight, prices = 0.0, self.missed(point)
             shares = np.bincount(knapsack.best(prices @ gains[1:]), minlength=len(self._owner)).astype(float)
         # A state that no row visits takes its best pair at the prices, and a tie keeps what is played.
         weights = np.append(weight, prices)
@@ -189,6 +212,30 @@ class SafePolicySearch:
         )
         shares /= np.add.reduceat(shares, self._offsets[:-1])[self._owner]
         return shares.reshape(point.table.shape), weight, prices
+
+    def _restore(self, point: Point) -> Point | None:
+        """A safe point nearby, by the relaxation method: each step overshoots the slopes' edge of the broken floors.
+
+        A step that brings the floors no nearer is still taken, so a kink does not stop it. The next is then shorter.
+        """
+        length = _OVERSHOOT
+        for _ in range(_RESTORATIONS):
+            if point.safe:
+                return point
+            weights, table = self.missed(point), point.table.ravel()
+            gains = np.zeros(len(table))
+            for k in np.flatnonzero(weights).tolist():
+                own = self.slopes(k + 1, point)
+                gains += weights[k] * own.advantages.ravel() * own.visits.ravel()[self._owner]
+            best = argmax(np.where(self._barred, -np.inf, gains), self._offsets[:-1], self._owner)
+            moved = _least_move(table, (gains[best][self._owner] - gains).clip(0), length * self._distance(point))
+            table = table - moved
+            table[best] += np.add.reduceat(moved, self._offsets[:-1])
+            if not moved.any() or (trial := self.visit(table.reshape(point.table.shape), point)) is None:
+                return None
+            nearer = self._distance(trial) < self._distance(point)
+            point, length = trial, min(1.5 * length, _OVERSHOOT) if nearer else length / 2
+        return point if point.safe else None
 
     def _approach(self, unsafe: Point) -> None:
         """Bisects between the best safe point and a better one that is not safe."""
@@ -204,8 +251,13 @@ class SafePolicySearch:
             safe, unsafe = (middle, unsafe) if middle.safe else (safe, middle)
 
 
-def _clearance(game: Game, values: Floats) -> float:
-    """How far to keep from a floor if the terms may cancel, since one near 0 then leaves no room for the proof."""
-    step = game.at(0 if game.period is None else game.period)
-    terms = np.concatenate([step.reward, [] if step.pay is None else step.pay, [game.quantity.constant]])
-    return EVALUATION * float(np.abs(values[np.isfinite(values)]).max()) * bool(terms.min() < 0 < terms.max())
+def _least_move(chances: Floats, gains: Floats, wanted: float) -> Floats:
+    """How much of each chance to give up, in proportion to its gain, so as to gain ``wanted`` or else all there is."""
+    useful = np.flatnonzero((chances > 0) & (gains > TERMS * gains.max()))
+    moved, shares, gains = np.zeros(len(chances)), chances[useful], gains[useful]
+    if len(useful):
+        order = np.argsort(rates := shares / gains)  # at which each chance is used up
+        gained = np.cumsum((shares * gains)[order]) + rates[order] * (gains @ gains - np.cumsum(gains[order] ** 2))
+        rate = np.interp(wanted, np.append(0, gained), np.append(0, rates[order]))
+        moved[useful] = np.where(rate < rates, np.minimum(rate * gains, shares), shares)
+    return moved

@@ -2,6 +2,7 @@
 
 The witness is the worst case of a reward that is lower by a small margin in each step. Its advantages are then positive
 by that margin, which rounding cannot hide. States from which nothing is ever paid get none, so a risk of 0 is proven 0.
+Where the value is an infinite gain, the witness is what remains if nature may stop there for a large price.
 """
 
 from dataclasses import replace
@@ -13,6 +14,7 @@ from lpmdp.arrays import Floats, Mask
 from lpmdp.dp.forcing import Accuracy
 from lpmdp.dp.policy_iteration import Ending, policy_iteration
 from lpmdp.dp.stopping import StoppingRule
+from lpmdp.errors import ProofError
 from lpmdp.linalg.solver_state import SolverState
 from lpmdp.model.model_set import Rows
 from lpmdp.policy.rule import DecisionRule
@@ -20,14 +22,26 @@ from lpmdp.robust.attractors import attractor, idle_states, may_reach, states_of
 from lpmdp.robust.backups import Chain, WorstCase
 from lpmdp.robust.loops import RestrictedNature
 from lpmdp.robust.nature import Nature, finite
+from lpmdp.tolerances import TERMS
 from lpmdp.verify.game import Game
-from lpmdp.verify.guarantees import Played, failing_states
-from lpmdp.verify.proof import Guarantee
+from lpmdp.verify.guarantees import Played, failing_states, guaranteed
+from lpmdp.verify.proof import Component, Guarantee
 
 NEARLY_ONE = 1 - 1e-6
 """A discount at which every policy can be evaluated, and most choices rank as they do without one."""
 
-_MARGINS = 4, 64, 4096, 2**18  # times the residual and its noise
+_GROWTHS = 2, 1.25, 4, 64, 4096  # of the margin: at first of the residual and its noise, and then after each failure
+_CAPS = 16.0 ** np.arange(1, 9)  # times the largest value or payment
+
+
+def proven_values(game: Game, rule: DecisionRule, guarantee: Guarantee) -> Floats:
+    """What the checker finds the rule sure of, from the states that the guarantee has values for."""
+    try:
+        with np.errstate(all="ignore"):
+            sure = guaranteed(game, Component(1.0, rule.pairs, rule.weights), guarantee)
+    except ProofError:
+        return np.full(guarantee.values.shape, -np.inf)
+    return sure[..., : guarantee.values.shape[-1]]
 
 
 class StationaryWorstCase:
@@ -64,7 +78,7 @@ class StationaryWorstCase:
             self._iterated(self.played, guess, StoppingRule(tolerance=1e-6))
             self.played.step = step
             self._restricted = RestrictedNature(self.played, self.rule)
-            self.values = self._restricted.solve()
+            self.values = self._restricted.least()
         self._rows = self.played.held()
         nature.put(entries, self._rows)
 
@@ -73,28 +87,43 @@ class StationaryWorstCase:
         return Chain(Nature(self.played.step, self._rows), self.rule, self._solver_state)
 
     def guarantee(self, n_states: int) -> Guarantee:
-        """With the least margin that passes. A state that may lead to an infinite value gets no bound."""
+        """With the least margin that passes. A state that may lead to an infinite loss gets no bound."""
         played, rule, step = self.played, self.rule, self.played.step
-        unbounded = ~np.isfinite(self.values) | (False if self._ended is None else self._ended)
+        unbounded = ~(self.values > -np.inf) | (False if self._ended is None else self._ended)
         unbounded = may_reach(self._whole, unbounded) if unbounded.any() else unbounded
-        found = played.respond(rule.pairs, finite(self.values), finite(self.values))
-        doubt = np.where(unbounded | self._idle, 0, np.abs(rule.mean(found.advantage)) + 2 * rule.mean(found.noise))
-        if self._tolerance or self._restricted:  # errors then spread from state to state
-            doubt = np.where(self._idle, 0, doubt.max())
+        values, cap = self._capped()
+        found = played.respond(rule.pairs, finite(values), finite(values))
+        residual = np.minimum(rule.mean(found.advantage), cap - np.where(unbounded, 0, values))
+        margin = np.where(unbounded | self._idle, 0, np.abs(residual) + 2 * rule.mean(found.noise))
         checker = Played(self._whole, rule.probabilities)
-        for factor in _MARGINS:
-            witness = np.where(unbounded, -np.inf, np.where(self._idle, 0, self._lowered(factor * doubt)))
+        for growth in _GROWTHS:
+            if self._tolerance or self._restricted:  # errors then spread from state to state
+                margin = np.where(self._idle, 0, margin.max())
+            margin = growth * margin
+            witness = np.where(unbounded, -np.inf, np.where(self._idle, 0, self._lowered(margin, cap)))
             whole = Nature(self._whole, Rows(played.rows, played.targets))
             thresholds = whole.respond(rule.pairs, finite(witness), finite(witness)).threshold
             advantages = checker.least_advantages(thresholds, witness, witness)
             if not failing_states(advantages, witness, step.discount).any():
                 break
-            doubt = np.maximum(doubt, np.where(np.isfinite(advantages) & ~unbounded, -advantages, 0) / factor)
+            margin += np.where(np.isfinite(advantages) & ~unbounded, -advantages, 0).clip(0)
         return Guarantee(self.values[:n_states], thresholds, witness)
 
-    def _lowered(self, margin: Floats) -> Floats:
+    def _capped(self) -> tuple[Floats, Floats | float]:
+        """The values with a cap on infinite gains, and that cap, which is so high that the finite values stay."""
+        endless, known = self.values == np.inf, np.isfinite(self.values)
+        if self._restricted is None or not endless.any():
+            return self.values, np.inf
+        size = np.abs(np.append(self.values[known], self._whole.payments)).max()
+        for factor in _CAPS:
+            values = self._restricted.solve(0.0, cap := np.where(endless, factor * size, np.inf))
+            if (values[known] >= self.values[known] - TERMS * size).all():
+                break
+        return values, cap
+
+    def _lowered(self, margin: Floats, cap: Floats | float) -> Floats:
         if self._restricted is not None:
-            return self._restricted.solve(margin)
+            return self._restricted.solve(margin, cap)
         step = self.played.step
         if step.discount < 1 and self._tolerance:
             return self.values - margin / (1 - step.discount)

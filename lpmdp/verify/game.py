@@ -34,6 +34,11 @@ class Step:
     discount: float
     n_states: int
 
+    @property
+    def payments(self) -> Floats:
+        """All that a row or an entry pays."""
+        return self.reward if self.pay is None else np.append(self.reward, self.pay)
+
     def take(self, rows: Ints) -> tuple[Self, Ints]:
         """These rows, and the entries that they have here."""
         sets, entries = self.sets.take(rows)

@@ -10,6 +10,8 @@ Without a discount the advantage must also be positive wherever ``u`` is, so tha
 gains without bound.
 """
 
+from typing import Any
+
 import numpy as np
 
 from lpmdp import monitor
@@ -18,6 +20,20 @@ from lpmdp.errors import ProofError
 from lpmdp.tolerances import EPSILON, TERMS, UNDERFLOW
 from lpmdp.verify.game import Game, Step
 from lpmdp.verify.proof import Component, Guarantee
+
+_OTHER = "it was made for a model of another size, or another question"
+
+
+def require(holds: object, failure: str) -> None:
+    if not holds:
+        raise ProofError(failure)
+
+
+def checked(array: Any, kind: str, shape: tuple[int, ...] | None = None) -> Any:
+    """An array of the proof, if it has this kind of entry, and this shape or else one axis. Floats become float64."""
+    require(isinstance(array, np.ndarray) and array.dtype.kind == kind, _OTHER)
+    require(array.shape == (shape or (array.size,)), _OTHER)
+    return np.asarray(array, np.float64 if kind == "f" else None)
 
 
 class Played:
@@ -30,18 +46,22 @@ class Played:
     def of(cls, game: Game, policy: Component, period: int = 0) -> tuple["Played", slice]:
         """Also where that period's pairs are among the policy's."""
         monitor.check()
-        pairs, chances = (
-            policy.pairs,
-            np.ones(len(policy.pairs)) if policy.probabilities is None else policy.probabilities,
-        )
-        require(pairs.ndim == 1 and chances.shape == pairs.shape, "the policy is malformed")
+        pairs = checked(policy.pairs, "i").astype(np.int64, copy=False)
         own = slice(*pairs.searchsorted([period * game.n_pairs, (period + 1) * game.n_pairs]))
-        pairs, chances = pairs[own] - period * game.n_pairs, chances[own]
-        require(len(pairs) and pairs[0] >= 0 and pairs[-1] < game.n_pairs and (np.diff(pairs) > 0).all(), _OTHER)
+        chances = None if policy.probabilities is None else checked(policy.probabilities, "f", pairs.shape)[own]
+        pairs = pairs[own] - period * game.n_pairs
+        require(len(pairs) and pairs[0] >= 0 and pairs[-1] < game.n_pairs and (pairs[1:] > pairs[:-1]).all(), _OTHER)
+        chances = np.ones(len(pairs)) if chances is None else chances
         step = game.at(period).take(pairs)[0]
         sums = add_up(step.state, chances, game.n_states)
         require((chances > 0).all() and (abs(sums - 1) <= TERMS).all(), "the policy's probabilities do not sum to 1")
         return cls(step, chances / sums[step.state]), own
+
+    @property
+    def never_loses(self) -> bool:
+        """If so, 0 is a bound that needs no room for rounding."""
+        step = self.step
+        return bool(step.reward.min() >= 0 and (step.pay is None or step.pay.min(initial=0) >= 0))
 
     def least_advantages(self, thresholds: Floats, own: Floats, following: Floats) -> Floats:
         """For each state, a lower bound on ``r + discount * q . following - own``. Values may be ``-inf``."""
@@ -65,12 +85,13 @@ class Played:
         rounding = 2 * sets.rounding + np.bincount(step.state)[step.state] * EPSILON
         error = rounding * (np.abs(step.reward) + size * step.going + np.abs(kept))
         advantages = add_up(step.state, self.weights * (step.reward + moving - kept - error), step.n_states)
+        advantages[~np.isfinite(advantages)] = -np.inf  # after an overflow; and a slot would pass over NaN
         return np.where(self._may_enter(lost, targets), -np.inf, advantages) if lost.any() else advantages
 
-    def arrives(self, rank: Ints, astray: Mask) -> Mask:
+    def arrives(self, ranks: Ints | None, astray: Mask) -> Mask:
         """The states that have a rank, if each of them surely keeps to those and may surely end or come lower."""
         step, sets = self.step, self.step.sets
-        require(rank.shape == astray.shape, _OTHER)
+        rank: Ints = checked(ranks, "i", astray.shape)
         height = np.where(rank < 0, np.inf, rank)
         targets = sets.worst_targets(-height)
         down = height[targets] < sets.spread(height[step.state])
@@ -96,24 +117,19 @@ def failing_states(advantages: Floats, witness: Floats, discount: float) -> Mask
 
 def guaranteed(game: Game, policy: Component, guarantee: Guarantee) -> Floats:
     """A lower bound in each state, and under `Horizon` in each period. It leaves out the quantity's constant."""
+    thresholds = checked(guarantee.thresholds, "f")
     if game.periods is None:
-        witness = guarantee.witness
-        require(witness is not None and witness.shape == (game.n_states,) and (witness < np.inf).all(), _OTHER)
-        assert witness is not None
-        advantages = Played.of(game, policy)[0].least_advantages(guarantee.thresholds, witness, witness)
+        witness: Floats = checked(guarantee.witness, "f", (game.n_states,))
+        require((witness < np.inf).all(), _OTHER)
+        played = Played.of(game, policy)[0]
+        advantages = played.least_advantages(thresholds, witness, witness)
         require(not failing_states(advantages, witness, game.discount).any(), "a value is above what nature allows")
-        return witness
+        return witness.clip(0) if played.never_loses else witness
     values, nothing = np.empty((game.periods + 1, game.n_states)), np.zeros(game.n_states)
     values[-1] = game.final - EPSILON * np.abs(game.final)
     for t in reversed(range(game.periods)):
         played, own = Played.of(game, policy, t)
-        values[t] = played.least_advantages(guarantee.thresholds[own], nothing, values[t + 1])
+        values[t] = played.least_advantages(thresholds[own], nothing, values[t + 1])
+        if played.never_loses and values[t + 1].min() >= 0:
+            values[t] = values[t].clip(0)
     return values
-
-
-_OTHER = "it was made for a model of another size, or another question"
-
-
-def require(holds: object, failure: str) -> None:
-    if not holds:
-        raise ProofError(failure)

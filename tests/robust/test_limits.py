@@ -7,6 +7,10 @@ from vertices import ACTIONS, KINDS, LIVE, STATES, best, case, least
 
 import lpmdp
 from lpmdp import L1, MDP, Discounted, Horizon, Total, each_period, evaluate, expected, probability, solve
+from lpmdp.driver.robust_limits import SafeSolver
+from lpmdp.model.model_set import ModelSet
+from lpmdp.robust import safe_policies
+from lpmdp.verify.game import Game
 
 RISKY = MDP.from_pairs(
     [[0, 1, 0], [0, 0.9, 0.1]], [0, 0], [0, 1], [1, 5], start=0, terminal=[1, 2], labels={"failed": [2]}
@@ -80,3 +84,21 @@ def test_limits_on_each_period_and_on_an_event_that_must_be_remembered():
     assert (plan.range(each_period("cost"))[1] <= costs * (1 + 1e-9)).all()
     assert plan.range(probability("risky"))[1] == pytest.approx(plan.limits["risky"].value)
     assert plan.limits["risky"].value <= risk * (1 + 1e-9) and plan.objective >= free.range("gain")[0]
+
+
+def test_a_search_that_stalls_outside_the_limits_steps_inside(monkeypatch):
+    monkeypatch.setattr(safe_policies, "_STEPS", 0)
+    models = ModelSet(RISKY, L1(0.2))
+    games = [Game(models, Horizon(1), quantity) for quantity in (expected("reward"), -probability("failed"))]
+    search = safe_policies.SafePolicySearch(games, np.array([-0.05]), RISKY.start)
+    assert search.climb(search.visit(np.array([[0.7, 0.3, 1, 1]]))).safe
+    assert search.best.earned[0] == pytest.approx(2)
+
+
+def test_the_given_model_bounds_the_optimum_if_the_worst_cannot_be_solved(monkeypatch):
+    def fail(*_):
+        raise lpmdp.ConvergenceError("No answer could be certified.")
+
+    monkeypatch.setattr(SafeSolver, "_worst_rows", fail)
+    plan = solve(RISKY, Horizon(1), limits=[probability("failed") <= 0.05], uncertainty=L1(0.2))
+    assert (plan.objective, plan.certificate.bound) == pytest.approx((2, 3))
