@@ -79,8 +79,8 @@ class RobustSolver:
             )
             if verdict.failure is None:
                 if verdict.tight or passed is not None:
-                    return self.solution(proof, verdict, model, "robust_policy_iteration")
-                passed = proof, verdict, model
+                    return self.solution(proof, verdict, "robust_policy_iteration")
+                passed = proof, verdict
             elif passed is not None:
                 break
             elif nearest is None or verdict.passing_tolerance <= nearest.passing_tolerance:
@@ -123,12 +123,10 @@ class RobustSolver:
         with auxiliary_solve():
             return answer(question, self.criterion, stopping, self.monitor, initial=initial)
 
-    def solution(self, proof: RobustProof, verdict: Verdict, model: MDP, method: str) -> RobustSolution:
+    def solution(self, proof: RobustProof, verdict: Verdict, method: str) -> RobustSolution:
         method = "robust_backward_induction" if self.criterion.periods and not self.question.limits else method
         stats = Stats(self.monitor.seconds, tuple(self.monitor.errors))
-        return RobustSolution(
-            self.question, self.criterion, verdict, method, stats, models=self.models, _proof=proof, _member=model
-        )
+        return RobustSolution(self.question, self.criterion, verdict, method, stats, models=self.models, _proof=proof)
 
     def on_one_model(self, error: InfeasibleError | UnboundedError, member: Member) -> Exception:
         """The error for the set. Only what fails for every policy on one model also fails over the set."""
@@ -147,9 +145,10 @@ class RobustSolver:
             raise self.on_one_model(error, member) from None
 
     def _guess(self, proposal: Proposal) -> Floats | None:
-        if self.criterion.periods or not np.isfinite(proposal.values).all():
+        if self.criterion.periods:
             return None
-        return self.question.sign * proposal.values + self.question.objective.constant
+        values = np.where(np.isfinite(proposal.values), proposal.values, 0)  # the plain solve finds those on the graph
+        return self.question.sign * values + self.question.objective.constant
 
     def unproven(self, nearest: Verdict | None) -> ConvergenceError:
         remedy = "Use Horizon(periods), or Discounted with a discount further from 1."

@@ -62,7 +62,7 @@ class SafeSolver:
                 "Loosen the limits, or narrow the set."
             )
         search.climb(search.best)
-        member, model, above = self._bound(search.best, np.append(1, search.prices))
+        member, above = self._bound(search.best, np.append(1, search.prices))
         for point in reversed(search.safe):
             n = self._question.mdp.n_states
             guarantees = tuple(search.worst_case(k, point.rule, point).guarantee(n) for k in range(len(self._rows)))
@@ -73,7 +73,7 @@ class SafeSolver:
                 self._question, self._criterion, self._solver.models, proof, above._verdict, tolerance
             )
             if verdict.failure is None:
-                return self._solver.solution(proof, verdict, model, "robust_sequential_lp")
+                return self._solver.solution(proof, verdict, "robust_sequential_lp")
         if verdict.passing_tolerance < np.inf:
             raise self._solver.unproven(verdict)
         raise ConvergenceError(
@@ -141,18 +141,18 @@ class SafeSolver:
             self._on_member(rows, None if point is None or len(self._rows) > 2 else point.earned[k])
         return point
 
-    def _bound(self, point: Point, weights: Floats) -> tuple[Member, MDP, Solution]:
+    def _bound(self, point: Point, weights: Floats) -> tuple[Member, Solution]:
         """Nature's rows are first those worst for this policy, and then for each model's own priced values."""
         values = [np.atleast_2d(finite(own)) for own in point.values]
         found: list[tuple[float, Member, MDP, Solution]] = []
         for _ in range(_MODELS):
             try:
-                member, model, above = self._on_member(self._worst_rows(weights, values))
+                member, above = self._on_member(self._worst_rows(weights, values))
             except (UnsupportedError, ConvergenceError) as error:
                 if isinstance(error, OutOfTime):
                     raise
                 break
-            found.append((self._question.sign * above.certificate.bound, member, model, above))
+            found.append((self._question.sign * above.certificate.bound, member, above))
             if (len(found) > 1 and found[-1][0] >= found[-2][0]) or (own := self._visit(above, point)) is None:
                 break
             prices = np.abs(np.concatenate([np.ravel(limit.price) for limit in above.limits.values()]))
@@ -182,11 +182,11 @@ class SafeSolver:
             rows.append(nature.held())
         return rows
 
-    def _on_member(self, rows: list[Rows], least: float | None = None) -> tuple[Member, MDP, Solution]:
+    def _on_member(self, rows: list[Rows], least: float | None = None) -> tuple[Member, Solution]:
         """The plain answer on a model of the set. ``least`` is what the safest policy is sure of, for a single row."""
         member, model = self._solver.member(rows)
         try:
-            return member, model, self._solver.plain(replace(self._question, mdp=model))
+            return member, self._solver.plain(replace(self._question, mdp=model))
         except UnboundedError as error:
             raise self._solver.on_one_model(error, member) from None
         except InfeasibleError as error:

@@ -21,6 +21,7 @@ from lpmdp.model.mdp import MDP
 from lpmdp.model.uncertainty import Uncertainty, sets_of
 from lpmdp.tolerances import EPSILON
 
+_BLOCK = 2**13  # rows: the temporary arrays of a block stay in the cache
 MOST_ENTRIES = 3 * 10**8  # of the sets, or of a worst case over all periods: some 10 GB
 
 
@@ -122,11 +123,15 @@ class RowSets:
 
     def holds(self, rows: Floats) -> bool:
         """Whether each of these rows is in its set, but for rounding."""
-        excess = rows - self.upper
-        np.maximum(excess, 0, out=excess)
-        within = self.sums(excess) <= self.extra + (self.extra > 0) * self.rounding
-        whole = np.abs(self.sums(rows) - (self.widths > 0)) <= 2 * self.rounding
-        return bool((rows >= self.lower).all() and within.all() and whole.all())
+        for first in range(0, len(self.widths), _BLOCK):
+            own, indptr = slice(first, first + _BLOCK), self.indptr[first : first + _BLOCK + 1]
+            entries, extra, rounding = slice(indptr[0], indptr[-1]), self.extra[own], self.rounding[own]
+            chances, indptr = rows[entries], indptr - indptr[0]
+            within = row_sums(np.maximum(chances - self.upper[entries], 0), indptr) <= extra + (extra > 0) * rounding
+            whole = np.abs(row_sums(chances, indptr) - (self.widths[own] > 0)) <= 2 * rounding
+            if not ((chances >= self.lower[entries]).all() and within.all() and whole.all()):
+                return False
+        return True
 
     def admits(self, targets: Ints) -> bool:
         """Whether these differ from the sets' own targets only in slots, and no row has a state twice."""

@@ -7,7 +7,9 @@ import numpy as np
 from lpmdp import monitor
 from lpmdp.arrays import Floats, Ints, Mask
 from lpmdp.backends.blocks import run, split
-from lpmdp.backends.views import fixed, unsigned
+from lpmdp.backends.size import THREADED_ENTRIES
+from lpmdp.backends.views import fixed, rows_of, unsigned
+from lpmdp.linalg import products
 from lpmdp.model.draft import csr
 from lpmdp.model.dynamics import Dynamics
 from lpmdp.model.model_set import Rows
@@ -37,7 +39,7 @@ class Nature:
     def __init__(self, step: Step, held: Rows | None = None):
         self.step, sets = step, step.sets
         rows, targets = held or (sets.member, sets.targets)
-        self.rows, self.targets = rows.copy(), targets if sets.slots is None else targets.copy()
+        self.rows, self.targets = fixed(rows), targets if sets.slots is None else targets.copy()
 
     def respond(self, pairs: Ints, own: Floats, following: Floats) -> Response:
         """Gives these pairs their worst rows. An advantage is ``r + discount * q . following - own``."""
@@ -53,7 +55,7 @@ class Nature:
             step.discount,
             (fixed(own), fixed(following)),
         )
-        held = unsigned(self.targets), self.rows
+        held = unsigned(self.targets), self._writable()
         blocks = split(count, _WORK * len(targets) * count // len(step.state))
         kernel = kernels.for_size(kernels.respond, len(targets))
         run(kernel, blocks, *given, unsigned(targets), held, fixed(pairs.astype(np.intp, copy=False)), tuple(found))
@@ -71,8 +73,7 @@ class Nature:
         A pair's held row bounds its advantage from above, so most pairs need no response.
         """
         step, firsts = self.step, offsets[:-1]
-        moved = csr(self.rows, self.targets, step.sets.indptr, step.n_states) @ (step.discount * following)
-        hope = self.rewards() + moved * step.going
+        hope = self.rewards() + self._expect(following) * step.going
         choice = argmax(hope, firsts, step.state) if current is None else current.copy()
         found = self.respond(choice, own, following)
         bar = found.advantage + found.noise + slack
@@ -86,6 +87,16 @@ class Nature:
         for whole, part in zip(found, others._replace(changed=np.ones(len(rivals), bool))):
             whole[states] = part[winners]
         return choice, found
+
+    def _expect(self, values: Floats) -> Floats:
+        """``discount * q . values`` for every held row."""
+        step, count = self.step, len(self.step.state)
+        matrix = csr(self.rows, self.targets, step.sets.indptr, step.n_states)
+        if len(self.rows) < THREADED_ENTRIES:
+            return np.asarray(matrix @ (step.discount * values))
+        result, blocks = np.empty(count), split(count, len(self.rows))
+        run(products.multiply, blocks, *rows_of(matrix), products.ALL_ROWS, step.discount, 0.0, fixed(values), result)
+        return result
 
     def rewards(self) -> Floats:
         """What each row is expected to pay."""
@@ -107,13 +118,20 @@ class Nature:
         return Nature(step, Rows(self.rows[entries], self.targets[entries])), entries
 
     def put(self, entries: Ints | Mask, rows: Rows) -> None:
-        self.rows[entries] = rows.probabilities
+        self._writable()[entries] = rows.probabilities
         if self.step.sets.slots is not None:
             self.targets[entries] = rows.targets
 
     def held(self) -> Rows:
-        """A copy of the rows."""
-        return Rows(self.rows.copy(), self.targets if self.step.sets.slots is None else self.targets.copy())
+        """The rows as they are now."""
+        self.rows = fixed(self.rows)
+        return Rows(self.rows, self.targets if self.step.sets.slots is None else self.targets.copy())
+
+    def _writable(self) -> Floats:
+        """Rows that are shared are read-only, and are copied before the first change."""
+        if not self.rows.flags.writeable:
+            self.rows = self.rows.copy()
+        return self.rows
 
 
 def finite(values: Floats) -> Floats:

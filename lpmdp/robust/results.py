@@ -24,7 +24,7 @@ from lpmdp.solution.plain_data import jsonable
 from lpmdp.tolerances import DEFAULT, TERMS
 from lpmdp.verify.game import Game, memory_for
 from lpmdp.verify.proof import RobustProof
-from lpmdp.verify.robust import at_start
+from lpmdp.verify.robust import at_start, checked_member
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +122,6 @@ class RobustSolution(Solution):
 
     models: ModelSet
     _proof: RobustProof
-    _member: MDP
 
     @property
     def proof(self) -> RobustProof:  # type: ignore[override]
@@ -151,10 +150,12 @@ class RobustSolution(Solution):
     def values(self) -> Floats:
         return frozen(self.question.sign * self._verdict.values + self.question.objective.constant + 0.0)
 
-    @property
+    @cached_property
     def worst_case(self) -> MDP:
         """A model of the set on which the policy earns just the objective. Without limits, none earns more there."""
-        return self._worst[0] if self.question.limits else self._member
+        if self.question.limits:
+            return self._worst[0]
+        return checked_member(self.models, self._proof.member, self.criterion.periods)
 
     @cached_property
     def pair_q(self) -> Floats:
