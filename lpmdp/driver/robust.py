@@ -148,7 +148,7 @@ class RobustSolver:
         if self.criterion.periods:
             return None
         values = np.where(np.isfinite(proposal.values), proposal.values, 0)  # the plain solve finds those on the graph
-        return self.question.sign * values + self.question.objective.constant
+        return np.asarray(self.question.sign * values + self.question.objective.constant)
 
     def unproven(self, nearest: Verdict | None) -> ConvergenceError:
         remedy = "Use Horizon(periods), or Discounted with a discount further from 1."

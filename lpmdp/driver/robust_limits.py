@@ -13,7 +13,6 @@ from lpmdp.driver.infeasibility import ignoring_failure
 from lpmdp.driver.robust import RobustSolver
 from lpmdp.errors import ConvergenceError, InfeasibleError, UnboundedError, UnsupportedError
 from lpmdp.formulations import formulation_of
-from lpmdp.model import MDP
 from lpmdp.model.model_set import Rows
 from lpmdp.monitor import OutOfTime
 from lpmdp.policy import Mixture
@@ -144,7 +143,7 @@ class SafeSolver:
     def _bound(self, point: Point, weights: Floats) -> tuple[Member, Solution]:
         """Nature's rows are first those worst for this policy, and then for each model's own priced values."""
         values = [np.atleast_2d(finite(own)) for own in point.values]
-        found: list[tuple[float, Member, MDP, Solution]] = []
+        found: list[tuple[float, Member, Solution]] = []
         for _ in range(_MODELS):
             try:
                 member, above = self._on_member(self._worst_rows(weights, values))
