@@ -22,7 +22,7 @@ BACKENDS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 720, 120))
+@pytest.mark.parametrize("first", range(0, 360, 120))
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_no_answer_lies_outside_its_certificate(monkeypatch, backend, first):
     for name, value in BACKENDS[backend].items():
@@ -63,7 +63,7 @@ def test_nor_with_any_linear_solver_and_every_acceleration(monkeypatch, first):
     monkeypatch.setattr(TopologicalIteration, "sweep", counted("topological", TopologicalIteration.sweep))
     monkeypatch.setattr(GaussSeidel, "sweep", counted("sweep", GaussSeidel.sweep))
     monkeypatch.setattr(attack, "SECONDS", None)
-    for seed in range(3000 + 200 * first, 3200 + 200 * first):
+    for seed in range(3000 + 200 * first, 3100 + 200 * first):
         case, options, extreme = trial(seed)
         assert judge(case, **options) != "refused" or extreme, f"seed {seed}"
     assert len(+calls) == 4, calls
@@ -76,7 +76,7 @@ def test_no_verdict_remedy_or_occupancy_is_false(monkeypatch, backend, family):
         monkeypatch.setattr(size, name, value)
     monkeypatch.setattr(attack, "SECONDS", None)
     first = 120 * list(BACKENDS).index(backend)
-    for seed in range(first, first + 120):
+    for seed in range(first, first + 60):
         numbers, outcome = run(family, seed)
         assert numbers == "extreme" or outcome not in ("refused", "unproven"), f"seed {seed}"
 

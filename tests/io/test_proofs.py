@@ -117,7 +117,7 @@ def store(header, arrays, path):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    header, arrays = stored(solve(*QUESTIONS[0][:3]), tmp_path / "proof.npz")
+    header, arrays = stored(solve(*QUESTIONS[0][:2]), tmp_path / "proof.npz")
     store(header | {"version": 3}, arrays, tmp_path / "proof.npz")
     with pytest.raises(ModelError, match="Upgrade"):
         read_proof(tmp_path / "proof.npz")
