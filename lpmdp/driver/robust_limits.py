@@ -163,7 +163,7 @@ class SafeSolver:
 
     def _worst_rows(self, weights: Floats, values: list[Floats]) -> list[Rows]:
         """For a weighted sum of the rows, each of which has these values."""
-        first, rows, nature = self._games[0], [], None
+        first, rows = self._games[0], []
         every, periods = np.arange(first.n_pairs), self._criterion.periods
         for t in range(periods or 1):
             parts = [

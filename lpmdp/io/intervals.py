@@ -6,18 +6,10 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints
 from lpmdp.errors import ModelError
-from lpmdp.model.boxes import entries_on, interval_boxes, union
-from lpmdp.model.draft import Draft, csr, row_sums
+from lpmdp.model.boxes import central, entries_on, interval_boxes, union
+from lpmdp.model.draft import Draft, csr
 from lpmdp.model.mdp import MDP
 from lpmdp.model.metrics import by_transition
-
-
-def central(lower: Floats, upper: Floats, offsets: Ints) -> Floats:
-    """The distributions that lie the same share of the way up every interval of their rows."""
-    lower, upper = lower.clip(0, 1), upper.clip(0, 1)
-    room = row_sums(upper - lower, offsets)
-    share = (1 - row_sums(lower, offsets)).clip(0, room) / np.where(room > 0, room, 1)
-    return np.asarray(lower + share.repeat(np.diff(offsets)) * (upper - lower))
 
 
 def add_intervals(draft: Draft, upper: Floats) -> None:

@@ -62,6 +62,14 @@ def interval_boxes(
     return Boxes(pattern.indptr, pattern.indices, low, high)
 
 
+def central(lower: Floats, upper: Floats, offsets: Ints) -> Floats:
+    """The distributions that lie the same share of the way up every interval of their rows."""
+    lower, upper = lower.clip(0, 1), upper.clip(0, 1)
+    room = row_sums(upper - lower, offsets)
+    share = (1 - row_sums(lower, offsets)).clip(0, room) / np.where(room > 0, room, 1)
+    return np.asarray(lower + share.repeat(np.diff(offsets)) * (upper - lower))
+
+
 def union(live: Mask, *matrices: Sparse) -> Sparse:
     """A matrix with a 1 wherever any of these is not 0, in the ``live`` rows."""
     first, *others = (csr(own.data != 0, own.indices, own.indptr, own.shape[1]) for own in matrices)

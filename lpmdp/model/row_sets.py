@@ -15,7 +15,7 @@ import numpy as np
 
 from lpmdp.arrays import Floats, Ints, Mask, Sparse, spans
 from lpmdp.errors import UnsupportedError
-from lpmdp.model.boxes import Boxes, entries_on
+from lpmdp.model.boxes import Boxes, central, entries_on
 from lpmdp.model.draft import csr, row_sums, starts
 from lpmdp.model.mdp import MDP
 from lpmdp.model.uncertainty import Uncertainty, sets_of
@@ -153,10 +153,8 @@ class RowSets:
         spare = 1 - self.sums(self.lower)
         full = spare <= (self.sums(np.sign(self.lower)) - 1) * EPSILON / 2  # 0.1 + 0.2 + 0.7 may round to less than 1
         upper = np.where(self.spread(full) & (self.lower == 0), 0, self.upper)
-        room = self.sums(upper - self.lower)
-        share = np.clip(np.divide(spare, room, out=np.zeros(len(room)), where=room > 0), 0, 1)
         outside = self.spread(self.any((self.member < self.lower) | (self.member > upper)))
-        inside = np.minimum(self.lower + self.spread(share) * (upper - self.lower), upper)
+        inside = np.minimum(central(self.lower, upper, self.indptr), upper)
         return replace(self, upper=upper, member=np.where(outside, inside, self.member))
 
     def _with_slots(self, boxes: Boxes) -> Self:
